@@ -1,0 +1,43 @@
+/* What a kernel sees of a tensor, and the codes that name element types and operations. */
+#ifndef LG_ARRAY_H
+#define LG_ARRAY_H
+
+#include <stdint.h>
+
+enum { LG_MAX_DIMS = 12 };
+
+/* In order of promotion: the later of two types holds both. */
+typedef enum {
+    LG_BOOL, LG_UINT8, LG_INT32, LG_INT64, LG_BFLOAT16, LG_FLOAT32, LG_FLOAT64, LG_DTYPE_COUNT
+} lg_dtype;
+
+typedef struct {
+    char *data; /* element (0, ..., 0), aligned to the element size only */
+    lg_dtype dtype;
+    int ndim;
+    int64_t shape[LG_MAX_DIMS];
+    int64_t strides[LG_MAX_DIMS]; /* in elements; may be zero or negative */
+} lg_array;
+
+typedef enum {
+    LG_NEG, LG_ABS, LG_SIGN, LG_RELU,
+    /* floating point only, from here on */
+    LG_EXP, LG_LOG, LG_SQRT, LG_RSQRT, LG_RECIPROCAL, LG_SIN, LG_COS, LG_TANH, LG_ERF,
+    LG_SIGMOID, LG_SILU, LG_GELU, LG_GELU_TANH,
+    LG_UNARY_COUNT
+} lg_unary_op;
+
+typedef enum {
+    LG_ADD, LG_SUB, LG_MUL, LG_DIV, LG_POW, LG_MAXIMUM, LG_MINIMUM,
+    /* (gradient, forward output) -> gradient */
+    LG_RELU_BACKWARD, LG_TANH_BACKWARD, LG_SIGMOID_BACKWARD,
+    /* (gradient, forward input) -> gradient */
+    LG_SILU_BACKWARD, LG_GELU_BACKWARD, LG_GELU_TANH_BACKWARD,
+    /* the result is bool, from here on */
+    LG_EQ, LG_NE, LG_LT, LG_LE, LG_GT, LG_GE,
+    LG_BINARY_COUNT
+} lg_binary_op;
+
+typedef enum { LG_SUM, LG_SUM_SQUARES, LG_MAX, LG_MIN } lg_reduce_op;
+
+#endif
