@@ -4,6 +4,11 @@ ctypedef void (*ChunkFunction)(void* context, int64_t chunk) noexcept nogil
 
 # Calls function(context, chunk) for each chunk in [0, chunks), on the calling thread and on whichever
 # workers are free, and returns when all are done. Safe from several threads at once and from inside a chunk.
+# Each thread starts on its own run of consecutive chunks. A chunk must not take the GIL.
 cdef void parallel_for(int64_t chunks, ChunkFunction function, void* context) noexcept nogil
 
 cdef int thread_count() noexcept nogil
+
+# At least `size` bytes that belong to the calling thread, aligned to 64, or NULL if memory has run out.
+# The thread's next call reuses them, and they are freed only when it ends: keep the size bounded.
+cdef void* thread_scratch(size_t size) noexcept nogil

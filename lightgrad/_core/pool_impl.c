@@ -1,0 +1,253 @@
+/* A fork-join pool in which the caller works too.
+ *
+ * A job's chunks are dealt out in consecutive runs, one to each thread's lane, so that from one kernel to
+ * the next a thread meets the rows that are already in its cache. A thread that has emptied its own lane
+ * goes on to the others, so nobody waits for a worker that is asleep or has lost its core.
+ */
+#include "pool_impl.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    CACHE_LINE = 128,
+    STACK_BYTES = 2 << 20,
+    SPINS_PER_CLOCK_READ = 32,
+    /* After this long, a spinning thread offers its core to whoever else wants it. */
+    YIELD_AFTER_NS = 20 * 1000,
+    /* Long enough to bridge the Python code between two kernels. */
+    WORKER_SPIN_NS = 500 * 1000,
+    /* A worker this late may have been preempted: by sleeping, the caller frees a core for it. */
+    CALLER_SPIN_NS = 200 * 1000,
+};
+
+typedef struct {
+    /* Whoever decrements this from n > 0 owns chunk `end - n`. The job cannot finish without that chunk,
+     * so the owner may then read `end` and the job's description. */
+    _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
+    int64_t end;
+    atomic_bool asleep;
+    pthread_t thread;
+    pthread_mutex_t mutex;
+    pthread_cond_t wakeup;
+} Lane;
+
+static Lane lanes[LG_MAX_THREADS]; /* lane 0 is the caller's */
+
+static struct {
+    _Alignas(CACHE_LINE) lg_chunk_function function;
+    void *context;
+    atomic_int lane_count;
+    _Atomic int64_t unfinished;
+} job;
+
+static pthread_mutex_t owner = PTHREAD_MUTEX_INITIALIZER; /* held for the length of a job, or of a fork */
+static int live_threads = 1;                              /* guarded by `owner`; counts the caller */
+static atomic_int wanted_threads = 1;
+static atomic_bool stopping;
+
+/* Waiting */
+
+static inline void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+typedef bool (*Condition)(Lane *lane);
+
+static inline bool spin_until(Condition ready, Lane *lane, int64_t patience_ns) {
+    for (int64_t start = 0;;) {
+        for (int spin = 0; spin < SPINS_PER_CLOCK_READ; spin++) {
+            if (ready(lane)) return true;
+            relax();
+        }
+        int64_t now = now_ns();
+        if (start == 0) start = now;
+        if (now - start > patience_ns) return false;
+        if (now - start > YIELD_AFTER_NS) sched_yield();
+    }
+}
+
+/* The sleeper sets `asleep` and then reads the condition; the waker sets the condition and then reads
+ * `asleep`. All four are sequentially consistent, so at least one of the two sees the other. */
+static inline void wait_until(Condition ready, Lane *lane, int64_t patience_ns) {
+    while (!spin_until(ready, lane, patience_ns)) {
+        pthread_mutex_lock(&lane->mutex);
+        lane->asleep = true;
+        while (lane->asleep && !ready(lane)) pthread_cond_wait(&lane->wakeup, &lane->mutex);
+        lane->asleep = false;
+        pthread_mutex_unlock(&lane->mutex);
+    }
+}
+
+static void wake(Lane *lane) {
+    if (!lane->asleep) return;
+    pthread_mutex_lock(&lane->mutex);
+    lane->asleep = false;
+    pthread_mutex_unlock(&lane->mutex);
+    pthread_cond_signal(&lane->wakeup);
+}
+
+static bool has_orders(Lane *lane) { return lane->unclaimed > 0 || stopping; }
+
+static bool job_is_done(Lane *lane) {
+    (void)lane;
+    return job.unfinished == 0;
+}
+
+/* Working */
+
+static int64_t empty_lane(Lane *lane) {
+    int64_t done = 0, ticket;
+    while (lane->unclaimed > 0 && (ticket = atomic_fetch_sub(&lane->unclaimed, 1)) > 0) {
+        job.function(job.context, lane->end - ticket);
+        done++;
+    }
+    return done;
+}
+
+/* Returns true if this thread finished the job. */
+static bool work_from(int own_lane) {
+    int64_t done = empty_lane(&lanes[own_lane]);
+    int lane_count = job.lane_count;
+    for (int step = 1; step < lane_count; step++) done += empty_lane(&lanes[(own_lane + step) % lane_count]);
+    return done > 0 && atomic_fetch_sub(&job.unfinished, done) == done;
+}
+
+static void *worker_main(void *argument) {
+    Lane *lane = argument;
+    for (;;) {
+        wait_until(has_orders, lane, WORKER_SPIN_NS);
+        if (stopping) return NULL;
+        if (work_from((int)(lane - lanes))) wake(&lanes[0]);
+    }
+}
+
+/* Starting and stopping; the caller holds `owner`. */
+
+static void init_lane(Lane *lane) {
+    pthread_mutex_init(&lane->mutex, NULL);
+    pthread_cond_init(&lane->wakeup, NULL);
+}
+
+static void destroy_lane(Lane *lane) {
+    pthread_mutex_destroy(&lane->mutex);
+    pthread_cond_destroy(&lane->wakeup);
+}
+
+/* If the system refuses a thread, the pool makes do with those it has. */
+static void start_workers(int threads) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* Workers inherit the mask. Signals are for Python's threads, but a fault must reach its handler. */
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    for (; live_threads < threads; live_threads++) {
+        Lane *lane = &lanes[live_threads];
+        init_lane(lane);
+        if (pthread_create(&lane->thread, &attributes, worker_main, lane) != 0) {
+            destroy_lane(lane);
+            break;
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+static void stop_workers(void) {
+    stopping = true;
+    for (int index = 1; index < live_threads; index++) wake(&lanes[index]);
+    for (int index = 1; index < live_threads; index++) {
+        pthread_join(lanes[index].thread, NULL);
+        destroy_lane(&lanes[index]);
+    }
+    live_threads = 1;
+    stopping = false;
+}
+
+/* With no workers alive at a fork, the child inherits no half-done job and no held lock, and Python has
+ * no threads to warn of. Both processes start new workers when they next need them. */
+static void before_fork(void) {
+    pthread_mutex_lock(&owner);
+    stop_workers();
+}
+
+static void after_fork(void) { pthread_mutex_unlock(&owner); }
+
+/* Scratch memory */
+
+static pthread_key_t scratch_key; /* a block that starts with its usable size, padded to a cache line */
+
+void *lg_thread_scratch(size_t size) {
+    void *block = pthread_getspecific(scratch_key);
+    if (block == NULL || *(size_t *)block < size) {
+        void *larger;
+        if (size > SIZE_MAX / 2 || posix_memalign(&larger, CACHE_LINE, CACHE_LINE + size) != 0) return NULL;
+        if (pthread_setspecific(scratch_key, larger) != 0) {
+            free(larger);
+            return NULL;
+        }
+        free(block);
+        block = larger;
+        *(size_t *)block = size;
+    }
+    return (char *)block + CACHE_LINE;
+}
+
+/* The interface */
+
+int lg_pool_init(void) {
+    init_lane(&lanes[0]);
+    int error = pthread_key_create(&scratch_key, free);
+    return error != 0 ? error : pthread_atfork(before_fork, after_fork, after_fork);
+}
+
+int lg_pool_size(void) { return atomic_load_explicit(&wanted_threads, memory_order_relaxed); }
+
+void lg_pool_resize(int threads) { wanted_threads = threads; }
+
+void lg_pool_run(int64_t chunks, lg_chunk_function function, void *context) {
+    int threads = lg_pool_size();
+    if (chunks < threads) threads = (int)chunks;
+    if (threads < 2 || pthread_mutex_trylock(&owner) != 0) {
+        for (int64_t chunk = 0; chunk < chunks; chunk++) function(context, chunk);
+        return;
+    }
+    if (live_threads < threads) start_workers(threads);
+    if (live_threads < threads) threads = live_threads;
+
+    job.function = function;
+    job.context = context;
+    atomic_store_explicit(&job.lane_count, threads, memory_order_relaxed);
+    atomic_store_explicit(&job.unfinished, chunks, memory_order_relaxed);
+    int64_t end = 0;
+    for (int index = 0; index < threads; index++) {
+        int64_t share = chunks / threads + (index < chunks % threads);
+        end += share;
+        lanes[index].end = end;
+        lanes[index].unclaimed = share;
+        if (index > 0) wake(&lanes[index]);
+    }
+    if (!work_from(0)) wait_until(job_is_done, &lanes[0], CALLER_SPIN_NS);
+    pthread_mutex_unlock(&owner);
+}
