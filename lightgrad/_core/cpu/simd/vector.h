@@ -1,0 +1,177 @@
+/* Vectors as wide as the instruction set being compiled for, and what C's operators do not do to them.
+ *
+ * Each operation `vname` picks `vname_f32` or `vname_f64` from the type of its argument, so that one body
+ * serves every floating type: see template.h. A comparison gives a mask, all ones in the lanes where it holds.
+ * Pointers need only their element's alignment.
+ */
+#ifndef LG_VECTOR_H
+#define LG_VECTOR_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "bfloat16.h"
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define X86(operation) _mm512_##operation
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(operation) _mm256_##operation
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define X86(operation) _mm_##operation
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+enum { LANES_F32 = VECTOR_BYTES / 4, LANES_F64 = VECTOR_BYTES / 8 };
+
+typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vf64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t vi64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_F32 of them */
+
+#define BY_SCALAR(name, x) _Generic((x), float: name##_f32, double: name##_f64)
+#define BY_VECTOR(name, v) _Generic((v), vf32: name##_f32, vf64: name##_f64)
+#define BY_POINTER(name, p) _Generic(*(p), float: name##_f32, double: name##_f64, bfloat16: name##_bf16)
+
+/* Memory. bfloat16 is widened to float32 when loaded, and rounded when stored. The partial forms touch only
+ * the first `count` elements (at least 1; more than a vector means a vector), and load zeros after them. */
+#define vload(p) BY_POINTER(vload, p)(p)
+#define vstore(p, v) BY_POINTER(vstore, p)(p, v)
+#define vload_partial(p, count) BY_POINTER(vload_partial, p)(p, count)
+#define vstore_partial(p, v, count) BY_POINTER(vstore_partial, p)(p, v, count)
+#define load_scalar(p) BY_POINTER(load_scalar, p)(p)
+#define store_scalar(p, x) BY_POINTER(store_scalar, p)(p, x)
+
+/* Lane by lane. vmax and vmin give `b` if either is NaN; vmaximum and vminimum give NaN. */
+#define vsplat(x) BY_SCALAR(vsplat, x)(x)
+#define vselect(mask, a, b) BY_VECTOR(vselect, a)(mask, a, b)
+#define vkeep(mask, v) BY_VECTOR(vkeep, v)(mask, v)                               /* else zero */
+#define vkeep_first(v, count, other) BY_VECTOR(vkeep_first, v)(v, count, other) /* else the scalar `other` */
+#define vmax(a, b) BY_VECTOR(vmax, a)(a, b)
+#define vmin(a, b) BY_VECTOR(vmin, a)(a, b)
+#define vmaximum(a, b) BY_VECTOR(vmaximum, a)(a, b)
+#define vminimum(a, b) BY_VECTOR(vminimum, a)(a, b)
+#define vabs(v) BY_VECTOR(vabs, v)(v)
+#define vcopysign(v, sign) BY_VECTOR(vcopysign, v)(v, sign)
+#define vsqrt(v) BY_VECTOR(vsqrt, v)(v)
+
+/* Across lanes. vswap exchanges lanes i and i ^ distance. vreduce_max may or may not pass a NaN on. */
+#define vswap(v, distance) BY_VECTOR(vswap, v)(v, distance)
+#define vreduce_sum(v) BY_VECTOR(vreduce_sum, v)(v)
+#define vreduce_max(v) BY_VECTOR(vreduce_max, v)(v)
+#define vany(mask) vany_bits((vu64)(mask))
+
+INLINE int vany_bits(vu64 mask) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(X86)
+    return X86(movemask_ps)((vf32)mask) != 0;
+#else
+    return (mask[0] | mask[1]) != 0;
+#endif
+}
+
+/* The first `size` bytes of a vector, where `size` is even and less than the whole. */
+INLINE vu64 vload_bytes(const void *source, int64_t size) {
+#if defined(__AVX512F__)
+    return (vu64)_mm512_maskz_loadu_epi16((1u << (size >> 1)) - 1, source);
+#else
+#if defined(__AVX2__)
+    if (size % 4 == 0) {
+        vi32 wanted = (vi32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)size;
+        return (vu64)_mm256_maskload_ps(source, (__m256i)wanted);
+    }
+#endif
+    vu64 v = {0};
+    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece >= 2; done += size & piece, piece /= 2)
+        if (size & piece) memcpy((char *)&v + done, (const char *)source + done, piece);
+    return v;
+#endif
+}
+
+INLINE void vstore_bytes(void *target, vu64 v, int64_t size) {
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_epi16(target, (1u << (size >> 1)) - 1, (__m512i)v);
+#else
+    /* AVX2 has a masked store too, but on AMD it is slower than this. */
+    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece >= 2; done += size & piece, piece /= 2)
+        if (size & piece) memcpy((char *)target + done, (const char *)&v + done, piece);
+#endif
+}
+
+#define LG_TEMPLATE "vector_body.h"
+#include "template.h"
+
+INLINE vf32 vwiden_bf16(vbf16 v) {
+#if VECTOR_BYTES == 64
+    return (vf32)((vu32)_mm512_cvtepu16_epi32((__m256i)v) << 16);
+#elif VECTOR_BYTES == 32
+    return (vf32)((vu32)_mm256_cvtepu16_epi32((__m128i)v) << 16);
+#else
+    return (vf32)(__builtin_convertvector(v, vu32) << 16);
+#endif
+}
+
+/* As bfloat16_from_float. */
+INLINE vbf16 vnarrow_bf16(vf32 v) {
+    vu32 bits = (vu32)v;
+    vu32 rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    vu32 halves = (vu32)vselect(v != v, (vf32)(bits | 0x400000), (vf32)rounded) >> 16;
+#if VECTOR_BYTES == 64
+    return (vbf16)_mm512_cvtepi32_epi16((__m512i)halves);
+#elif VECTOR_BYTES == 32
+    __m256i both = (__m256i)halves;
+    return (vbf16)_mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+#else
+    return __builtin_convertvector(halves, vbf16);
+#endif
+}
+
+INLINE float load_scalar_bf16(const bfloat16 *source) { return bfloat16_to_float(*source); }
+
+INLINE void store_scalar_bf16(bfloat16 *target, float x) { *target = bfloat16_from_float(x); }
+
+INLINE vf32 vload_bf16(const bfloat16 *source) {
+    vbf16 narrow;
+    memcpy(&narrow, source, sizeof narrow);
+    return vwiden_bf16(narrow);
+}
+
+INLINE void vstore_bf16(bfloat16 *target, vf32 v) {
+    vbf16 narrow = vnarrow_bf16(v);
+    memcpy(target, &narrow, sizeof narrow);
+}
+
+typedef union {
+    vu64 whole;
+    vbf16 low_half;
+} vhalves;
+
+INLINE vf32 vload_partial_bf16(const bfloat16 *source, int64_t count) {
+    if (LIKELY(count >= LANES_F32)) return vload_bf16(source);
+    return vwiden_bf16((vhalves){.whole = vload_bytes(source, 2 * count)}.low_half);
+}
+
+INLINE void vstore_partial_bf16(bfloat16 *target, vf32 v, int64_t count) {
+    if (LIKELY(count >= LANES_F32))
+        vstore_bf16(target, v);
+    else
+        vstore_bytes(target, (vhalves){.low_half = vnarrow_bf16(v)}.whole, 2 * count);
+}
+
+#endif

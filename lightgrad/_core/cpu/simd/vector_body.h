@@ -1,0 +1,102 @@
+/* The operations of vector.h, for one floating type. */
+
+#if REAL_BITS == 32
+#define PACKED(operation) X86(operation##_ps)
+#else
+#define PACKED(operation) X86(operation##_pd)
+#endif
+
+INLINE real NAME(load_scalar)(const real *source) { return *source; }
+
+INLINE void NAME(store_scalar)(real *target, real x) { *target = x; }
+
+INLINE vreal NAME(vload)(const real *source) {
+    vreal v;
+    memcpy(&v, source, sizeof v);
+    return v;
+}
+
+INLINE void NAME(vstore)(real *target, vreal v) {
+    typedef real unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+    *(unaligned *)target = v; /* unlike memcpy, this is known not to change integers and pointers */
+}
+
+INLINE vreal NAME(vload_partial)(const real *source, int64_t count) {
+    if (LIKELY(count >= LANES)) return NAME(vload)(source);
+    return (vreal)vload_bytes(source, count * (int64_t)sizeof(real));
+}
+
+INLINE void NAME(vstore_partial)(real *target, vreal v, int64_t count) {
+    if (LIKELY(count >= LANES))
+        NAME(vstore)(target, v);
+    else
+        vstore_bytes(target, (vu64)v, count * (int64_t)sizeof(real));
+}
+
+/* Subtracting zero is free, and keeps the sign of -0. */
+INLINE vreal NAME(vsplat)(real x) { return x - (vreal){0}; }
+
+/* 0, 1, 2, ... */
+INLINE vmask NAME(vlane_numbers)(void) {
+    static const LG_PASTE(LG_PASTE(int, REAL_BITS), _t) numbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                                     8, 9, 10, 11, 12, 13, 14, 15};
+    vmask v;
+    memcpy(&v, numbers, sizeof v);
+    return v;
+}
+
+INLINE vreal NAME(vselect)(vmask mask, vreal a, vreal b) {
+    return (vreal)((vmask)b ^ (((vmask)a ^ (vmask)b) & mask));
+}
+
+INLINE vreal NAME(vkeep)(vmask mask, vreal v) { return (vreal)(mask & (vmask)v); }
+
+INLINE vreal NAME(vkeep_first)(vreal v, int64_t count, real other) {
+    if (LIKELY(count >= LANES)) return v;
+    return NAME(vselect)(NAME(vlane_numbers)() < (int32_t)count, v, NAME(vsplat)(other));
+}
+
+#ifdef X86
+INLINE vreal NAME(vmax)(vreal a, vreal b) { return PACKED(max)(a, b); }
+INLINE vreal NAME(vmin)(vreal a, vreal b) { return PACKED(min)(a, b); }
+INLINE vreal NAME(vsqrt)(vreal v) { return PACKED(sqrt)(v); }
+#else
+INLINE vreal NAME(vmax)(vreal a, vreal b) { return NAME(vselect)(a > b, a, b); }
+INLINE vreal NAME(vmin)(vreal a, vreal b) { return NAME(vselect)(a < b, a, b); }
+INLINE vreal NAME(vsqrt)(vreal v) {
+    for (int lane = 0; lane < LANES; lane++) v[lane] = REAL_BITS == 32 ? sqrtf(v[lane]) : sqrt(v[lane]);
+    return v;
+}
+#endif
+
+INLINE vreal NAME(vmaximum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmax)(a, b)); }
+
+INLINE vreal NAME(vminimum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmin)(a, b)); }
+
+INLINE vreal NAME(vabs)(vreal v) { return (vreal)((vmask)v & ~(vmask)NAME(vsplat)(-0.0)); }
+
+INLINE vreal NAME(vcopysign)(vreal v, vreal sign) { return NAME(vselect)((vmask)NAME(vsplat)(-0.0), sign, v); }
+
+INLINE vreal NAME(vswap)(vreal v, int distance) {
+#ifdef __clang__
+    vreal swapped = v;
+    for (int lane = 0; lane < LANES; lane++) swapped[lane] = v[lane ^ distance];
+    return swapped;
+#else
+    return __builtin_shuffle(v, NAME(vlane_numbers)() ^ distance);
+#endif
+}
+
+INLINE real NAME(vreduce_sum)(vreal v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2) v += NAME(vswap)(v, distance);
+    return v[0];
+}
+
+INLINE real NAME(vreduce_max)(vreal v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2) v = NAME(vmax)(v, NAME(vswap)(v, distance));
+    return v[0];
+}
+
+#undef PACKED

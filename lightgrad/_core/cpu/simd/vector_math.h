@@ -1,0 +1,72 @@
+/* Elementary functions of vectors. They treat NaN, infinities, signed zeros and denormals as libm does.
+ *
+ * The error in float32 and float64, with or without FMA, is below:
+ *     vexp 1.5 ulp    vlog 1.5 ulp    vtanh 3 ulp    vsigmoid 3 ulp    verf 2 ulp    vsin and vcos 3 ulp
+ */
+#ifndef LG_VECTOR_MATH_H
+#define LG_VECTOR_MATH_H
+
+#include <float.h>
+
+#include "vector.h"
+
+#define vexp(v) BY_VECTOR(vexp, v)(v)
+#define vlog(v) BY_VECTOR(vlog, v)(v)
+#define vtanh(v) BY_VECTOR(vtanh, v)(v)
+#define vsigmoid(v) BY_VECTOR(vsigmoid, v)(v)
+#define verf(v) BY_VECTOR(verf, v)(v)
+#define vsin(v) BY_VECTOR(vsin, v)(v)
+#define vcos(v) BY_VECTOR(vcos, v)(v)
+
+/* Polynomials, constant term first: each is the Chebyshev approximation of the function named. */
+
+/* (exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2 */
+static const float exp_terms_f32[] = {0.5f, 0.16666576f, 0.041666556f, 0.008363179f, 0.0013926184f};
+static const double exp_terms_f64[] = {
+    0.5000000000000001,     0.16666666666666669,    0.04166666666662413,    0.008333333333330062,
+    0.0013888888917213717,  0.00019841269863053618, 2.4801521295954376e-05, 2.7557268459997064e-06,
+    2.7620088445409746e-07, 2.510038549551032e-08};
+
+/* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2) */
+static const float log_terms_f32[] = {0.66666687f, 0.3998878f, 0.2957995f};
+static const double log_terms_f64[] = {
+    0.666666666666667,   0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
+    0.18182889125261723, 0.15331721600556042, 0.14616449685043406};
+
+/* erf(x) / x - 1 in x^2, for |x| <= 1 */
+static const float erf_terms_f32[] = {0.12837917f,   -0.37612626f,    0.11283594f,  -0.026854211f,
+                                      0.0051890872f, -0.00080168643f, 7.875875e-05f};
+static const double erf_terms_f64[] = {
+    0.12837916709551256,    -0.37612638903183543,    0.11283791670945006,    -0.02686617064323777,
+    0.0052239776071164225,  -0.0008548325975389692,  0.00012055294904839707, -1.492473690741966e-05,
+    1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10};
+
+/* erfc(x) exp(x^2) in (x - 2) / (x + 2), for x from 1 to where erf rounds to 1 */
+static const float erfc_terms_f32[] = {0.25539568f,   -0.42718598f, 0.2416582f,    -0.07896831f,
+                                       0.0037323718f, 0.00681114f,  -0.0008379754f};
+static const double erfc_terms_f64[] = {
+    0.25539567631050575,     -0.4271858474139579,    0.24165819424246987,    -0.07897858101585253,
+    0.00373289240349224,     0.006997461747753573,   -0.0008471431980760424, -0.0009819773208131022,
+    4.3554202452705896e-05,  0.00017436697232946864, 2.754312818566672e-05,  -2.7647305443610053e-05,
+    -1.4067532694582058e-05, 1.820143195975009e-06,  3.917059299925389e-06};
+
+/* (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4 */
+static const float sin_terms_f32[] = {-0.16666664f, 0.008332743f, -0.00019586882f};
+static const double sin_terms_f64[] = {-0.16666666666666666,   0.008333333333330901,   -0.00019841269836686008,
+                                       2.7557316064986773e-06, -2.505112403138208e-08, 1.59175674789068e-10};
+static const float cos_terms_f32[] = {-0.5f, 0.04166665f, -0.0013887578f, 2.4462444e-05f};
+static const double cos_terms_f64[] = {
+    -0.5, 0.04166666666666664, -0.0013888888888880613, 2.4801587293566486e-05,
+    -2.755731552232423e-07, 2.087587977508042e-09, -1.1367589022546392e-11};
+
+/* Constants as sums of parts. All but the last are short, so that their small multiples are exact. */
+static const float log2_parts_f32[] = {0x1.62e4p-1f, 0x1.7f7d1cp-20f};
+static const double log2_parts_f64[] = {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
+static const float half_pi_parts_f32[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
+static const double half_pi_parts_f64[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                           0x1.b839a252049c1p-104};
+
+#define LG_TEMPLATE "vector_math_body.h"
+#include "template.h"
+
+#endif

@@ -1,0 +1,132 @@
+/* The functions of vector_math.h, for one floating type. */
+
+#define BY_PRECISION(for_float, for_double) ((real)(REAL_BITS == 32 ? (for_float) : (for_double)))
+#define FRACTION_BITS (REAL_BITS == 32 ? 23 : 52)
+#define EXPONENT_BIAS (REAL_BITS == 32 ? 127 : 1023)
+/* Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum. */
+#define ROUNDER BY_PRECISION(0x1.8p23, 0x1.8p52)
+#define POLYNOMIAL(terms, x) NAME(vhorner)(NAME(terms), sizeof NAME(terms) / sizeof(real), x)
+
+INLINE vreal NAME(vhorner)(const real *terms, int count, vreal x) {
+    vreal sum = vsplat(terms[count - 1]);
+#pragma GCC unroll 16
+    for (int power = count - 2; power >= 0; power--) sum = sum * x + terms[power];
+    return sum;
+}
+
+/* 2^n, for an integer n that is the exponent of a normal number. */
+INLINE vreal NAME(vpower_of_two)(vreal n) {
+    return (vreal)((vbits)(n + (ROUNDER + EXPONENT_BIAS)) << FRACTION_BITS);
+}
+
+/* v * 2^n rounded once, for v near 1 and an integer n of up to twice that size. */
+INLINE vreal NAME(vscale)(vreal v, vreal n) {
+#if defined(__AVX512F__) && REAL_BITS == 32
+    return _mm512_scalef_ps(v, n);
+#elif defined(__AVX512F__)
+    return _mm512_scalef_pd(v, n);
+#else
+    vbits biased = (vbits)(n + (ROUNDER + 2 * EXPONENT_BIAS));
+    vbits half = biased >> 1;
+    return v * (vreal)(half << FRACTION_BITS) * (vreal)((biased - half) << FRACTION_BITS);
+#endif
+}
+
+/* Finds an integer n and a small q with exp(x) = 2^n (1 + q), and returns q. */
+INLINE vreal NAME(vexp_split)(vreal x, vreal *n) {
+    *n = (x * (real)1.4426950408889634 + ROUNDER) - ROUNDER;
+    vreal r = x - *n * NAME(log2_parts)[0] - *n * NAME(log2_parts)[1];
+    return r * r * POLYNOMIAL(exp_terms, r) + r;
+}
+
+INLINE vreal NAME(vexp)(vreal x) {
+    /* Lanes that give zero, such as masked scores, are set aside: an underflow is slow on some processors. */
+    vmask nonzero = ~(x < BY_PRECISION(-104, -746));
+    vreal bounded = vmin(vconst(BY_PRECISION(89, 710)), vkeep(nonzero, x));
+    vreal n, q = NAME(vexp_split)(bounded, &n);
+    return vkeep(nonzero, NAME(vscale)(1 + q, n));
+}
+
+INLINE vreal NAME(vsigmoid)(vreal x) {
+    vreal small = NAME(vexp)(-vabs(x));
+    return vselect(x < 0, small, vconst(1)) / (1 + small);
+}
+
+INLINE vreal NAME(vtanh)(vreal x) {
+    vreal bounded = vmin(vconst(BY_PRECISION(10, 20)), vabs(x));
+    vreal n, q = NAME(vexp_split)(2 * bounded, &n);
+    vreal scale = NAME(vpower_of_two)(n);
+    vreal exp_minus_one = scale * q + (scale - 1);
+    return vcopysign(exp_minus_one / (exp_minus_one + 2), x);
+}
+
+/* log(x * 2^shift), for a positive normal x. */
+INLINE vreal NAME(vlog_normal)(vreal x, vreal shift) {
+    /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2) */
+    vbits one = (vbits)vconst(1);
+    vbits exponent = ((vbits)x + (one - (vbits)vconst(0.7071067811865476))) >> FRACTION_BITS;
+    vreal f = (vreal)((vbits)x - (exponent << FRACTION_BITS) + one) - 1;
+    vreal n = (vreal)(exponent | (vbits)vconst(ROUNDER)) - (ROUNDER + EXPONENT_BIAS) + shift;
+
+    /* log(1 + f) = 2 atanh(s), and 2 s = f - s f */
+    vreal s = f / (2 + f);
+    vreal correction = s * (f - s * s * POLYNOMIAL(log_terms, s * s));
+    return n * NAME(log2_parts)[0] + (f - (correction - n * NAME(log2_parts)[1]));
+}
+
+INLINE vreal NAME(vlog)(vreal x) {
+    vmask small = x < BY_PRECISION(FLT_MIN, DBL_MIN);
+    vmask finite = x < (real)INFINITY;
+    if (LIKELY(!vany(small | ~finite))) return NAME(vlog_normal)(x, vconst(-0.0));
+
+    vreal result = NAME(vlog_normal)(vselect(small, x * (real)0x1p64, x), vkeep(small, vconst(-64)));
+    result = vselect(x == 0, vconst(-INFINITY), result);
+    return vselect(x < 0, vconst(NAN), vselect(finite, result, x));
+}
+
+INLINE vreal NAME(verf)(vreal x) {
+    vreal size = vmin(vconst(BY_PRECISION(4, 6)), vabs(x));
+    vreal square = size * size;
+    vreal near_zero = size * POLYNOMIAL(erf_terms, square) + size;
+    vreal n, q = NAME(vexp_split)(-square, &n);
+    vreal scaled_tail = POLYNOMIAL(erfc_terms, (size - 2) / (size + 2)) * NAME(vpower_of_two)(n);
+    vreal near_one = 1 - (scaled_tail * q + scaled_tail);
+    return vcopysign(vselect(size < 1, near_zero, near_one), x);
+}
+
+static __attribute__((noinline, cold, unused)) vreal NAME(vsine_by_libm)(vreal x, vmask lanes, int quarters,
+                                                                         vreal result) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (lanes[lane]) result[lane] = quarters ? cos(x[lane]) : sin(x[lane]);
+    return result;
+}
+
+/* sin(x + quarters * pi / 2), for x >= 0 and quarters 0 or 1. */
+INLINE vreal NAME(vsine)(vreal x, int quarters) {
+    vreal rounded = x * (real)0.6366197723675814 + ROUNDER;
+    vreal n = rounded - ROUNDER, r = x;
+    for (int part = 0; part < 4; part++) r -= n * NAME(half_pi_parts)[part];
+
+    vreal square = r * r;
+    vreal sine = r * square * POLYNOMIAL(sin_terms, square) + r;
+    vreal cosine = square * POLYNOMIAL(cos_terms, square) + 1;
+    vbits quadrant = (vbits)rounded + quarters;
+    vreal result = vselect((quadrant & 1) == 0, sine, cosine);
+    result = (vreal)((vbits)result ^ (quadrant >> 1 << (REAL_BITS - 1)));
+
+    vmask huge = x > BY_PRECISION(6e3, 1e6); /* beyond this, the multiples of the parts are not exact */
+    return UNLIKELY(vany(huge)) ? NAME(vsine_by_libm)(x, huge, quarters, result) : result;
+}
+
+INLINE vreal NAME(vsin)(vreal x) {
+    vbits sign = (vbits)x & (vbits)vconst(-0.0);
+    return (vreal)((vbits)NAME(vsine)(vabs(x), 0) ^ sign);
+}
+
+INLINE vreal NAME(vcos)(vreal x) { return NAME(vsine)(vabs(x), 1); }
+
+#undef BY_PRECISION
+#undef FRACTION_BITS
+#undef EXPONENT_BIAS
+#undef ROUNDER
+#undef POLYNOMIAL
