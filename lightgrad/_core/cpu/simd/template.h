@@ -15,15 +15,15 @@
  */
 #ifndef LG_TEMPLATE_H
 #define LG_TEMPLATE_H
-#define LG_PASTE_(a, b) a##b
-#define LG_PASTE(a, b) LG_PASTE_(a, b)
+#define LG_JOIN_TOKENS(a, b) a##b
+#define LG_JOIN(a, b) LG_JOIN_TOKENS(a, b)
 #endif
 
-#define NAME(name) LG_PASTE(name, SUFFIX)
-#define vreal LG_PASTE(vf, REAL_BITS)
-#define vmask LG_PASTE(vi, REAL_BITS)
-#define vbits LG_PASTE(vu, REAL_BITS)
-#define LANES LG_PASTE(LANES_F, REAL_BITS)
+#define NAME(name) LG_JOIN(name, SUFFIX)
+#define vreal LG_JOIN(vf, REAL_BITS)
+#define vmask LG_JOIN(vi, REAL_BITS)
+#define vbits LG_JOIN(vu, REAL_BITS)
+#define LANES LG_JOIN(LANES_F, REAL_BITS)
 #define vconst(x) vsplat((real)(x))
 
 #define real float

@@ -38,7 +38,7 @@ INLINE vreal NAME(vsplat)(real x) { return x - (vreal){0}; }
 
 /* 0, 1, 2, ... */
 INLINE vmask NAME(vlane_numbers)(void) {
-    static const LG_PASTE(LG_PASTE(int, REAL_BITS), _t) numbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
+    static const LG_JOIN(LG_JOIN(int, REAL_BITS), _t) numbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                                      8, 9, 10, 11, 12, 13, 14, 15};
     vmask v;
     memcpy(&v, numbers, sizeof v);
@@ -46,7 +46,7 @@ INLINE vmask NAME(vlane_numbers)(void) {
 }
 
 INLINE vreal NAME(vselect)(vmask mask, vreal a, vreal b) {
-    return (vreal)((vmask)b ^ (((vmask)a ^ (vmask)b) & mask));
+    return (vreal)((mask & (vmask)a) | (~mask & (vmask)b));
 }
 
 INLINE vreal NAME(vkeep)(vmask mask, vreal v) { return (vreal)(mask & (vmask)v); }
