@@ -86,10 +86,10 @@ INLINE int vany_bits(vu64 mask) {
 #endif
 }
 
-/* The first `size` bytes of a vector, where `size` is even and less than the whole. */
+/* The first `size` bytes of a vector, where `size` is less than the whole. */
 INLINE vu64 vload_bytes(const void *source, int64_t size) {
 #if defined(__AVX512F__)
-    return (vu64)_mm512_maskz_loadu_epi16((1u << (size >> 1)) - 1, source);
+    return (vu64)_mm512_maskz_loadu_epi8((UINT64_C(1) << size) - 1, source);
 #else
 #if defined(__AVX2__)
     if (size % 4 == 0) {
@@ -98,7 +98,7 @@ INLINE vu64 vload_bytes(const void *source, int64_t size) {
     }
 #endif
     vu64 v = {0};
-    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece >= 2; done += size & piece, piece /= 2)
+    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece > 0; done += size & piece, piece /= 2)
         if (size & piece) memcpy((char *)&v + done, (const char *)source + done, piece);
     return v;
 #endif
@@ -106,16 +106,67 @@ INLINE vu64 vload_bytes(const void *source, int64_t size) {
 
 INLINE void vstore_bytes(void *target, vu64 v, int64_t size) {
 #if defined(__AVX512F__)
-    _mm512_mask_storeu_epi16(target, (1u << (size >> 1)) - 1, (__m512i)v);
+    _mm512_mask_storeu_epi8(target, (UINT64_C(1) << size) - 1, (__m512i)v);
 #else
     /* AVX2 has a masked store too, but on AMD it is slower than this. */
-    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece >= 2; done += size & piece, piece /= 2)
+    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece > 0; done += size & piece, piece /= 2)
         if (size & piece) memcpy((char *)target + done, (const char *)&v + done, piece);
 #endif
 }
 
+/* As many of `size` bytes as fit in a vector, whatever they hold. */
+INLINE vu64 vload_upto(const void *source, int64_t size) {
+    if (UNLIKELY(size < VECTOR_BYTES)) return vload_bytes(source, size);
+    vu64 v;
+    memcpy(&v, source, sizeof v);
+    return v;
+}
+
+INLINE void vstore_upto(void *target, vu64 v, int64_t size) {
+    if (UNLIKELY(size < VECTOR_BYTES))
+        vstore_bytes(target, v, size);
+    else
+        memcpy(target, &v, sizeof v);
+}
+
+/* One element of `size` bytes, in every lane. */
+INLINE vu64 vrepeat(const void *source, int size) {
+    uint64_t bits = 0;
+    memcpy(&bits, source, size); /* every supported processor is little-endian */
+    if (size == 4) return (vu64)((uint32_t)bits + (vu32){0});
+    return bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size))) + (vu64){0};
+}
+
 #define LG_TEMPLATE "vector_body.h"
 #include "template.h"
+
+typedef float vf32_half __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+typedef union {
+    vf32 whole;
+    vf32_half halves[2];
+} vf32_halves;
+
+/* The lower (0) or upper (1) half of the lanes. */
+INLINE vf64 vwiden_f32(vf32 v, int half) {
+    vf32_half narrow = (vf32_halves){.whole = v}.halves[half];
+#if VECTOR_BYTES > 16
+    return X86(cvtps_pd)(narrow);
+#else
+    return __builtin_convertvector(narrow, vf64);
+#endif
+}
+
+INLINE vf32 vnarrow_f64(vf64 lower, vf64 upper) {
+    vf32_half low = __builtin_convertvector(lower, vf32_half), high = __builtin_convertvector(upper, vf32_half);
+#if VECTOR_BYTES == 64
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif VECTOR_BYTES == 32
+    return _mm256_set_m128(high, low);
+#else
+    return (vf32){low[0], low[1], high[0], high[1]};
+#endif
+}
 
 INLINE vf32 vwiden_bf16(vbf16 v) {
 #if VECTOR_BYTES == 64

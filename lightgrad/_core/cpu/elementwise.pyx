@@ -1,0 +1,314 @@
+"""Elementwise kernels: one driver that feeds arrays of any layout and type to simple inner loops.
+
+The driver orders and merges the axes, cuts the innermost two into tiles, and passes each operand that the
+loop cannot take as it is through a block on the stack.
+"""
+
+from libc.stdint cimport INT32_MAX, INT32_MIN, UINT8_MAX, int64_t
+
+from lightgrad._core.array cimport (
+    BINARY_COUNT, BOOL, DTYPE_COUNT, EQ, EXP, GELU_TANH_BACKWARD, INT32, INT64, POW,
+    SILU_BACKWARD, UINT8, UNARY_COUNT, Array, BinaryOp, DType, UnaryOp, element_count, item_size,
+)
+from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
+from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.nest cimport (
+    MAX_OPERANDS, Axis, Nest, add_axis, advance, distance, merge_axes, size_from, swap_axes, take_digit,
+)
+from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
+from lightgrad._core.devices cimport CPU
+
+from lightgrad.errors import DTypeError
+
+
+cdef extern from "simd/elementwise.h" nogil:
+    ctypedef struct Table "lg_elementwise_table":
+        Loop unary[<int>DTYPE_COUNT][<int>UNARY_COUNT]
+        Loop binary[<int>DTYPE_COUNT][<int>BINARY_COUNT]
+        Loop where[<int>DTYPE_COUNT]
+
+    const Table* table_for "lg_elementwise_for"(int isa)
+
+
+cdef enum:
+    BLOCK = 1024  # elements in a tile that passes through the stack: all operands' blocks fit in L1
+    TILE = 8192  # elements in any other tile
+    TRANSPOSED_SIDE = 32  # of a tile whose operands disagree about which axis is consecutive
+    SMALL_PLANE = 64
+    CHEAP = 1  # costs per element, as in ranges.pxd
+    TRANSCENDENTAL = 4
+    STAGING = 2
+
+# What to do. Operand 0 is the output.
+cdef struct Task:
+    Loop loop
+    int operands
+    const Array* arrays[MAX_OPERANDS]
+    DType dtypes[MAX_OPERANDS]  # what the loop reads and writes
+    bint any_strides
+    int cost
+
+# How to do it. Axis 0 of the nest is a tile's columns, and axis 1 its rows.
+cdef struct Plan:
+    const Task* task
+    Nest nest
+    Loop staging[MAX_OPERANDS]  # NULL where the loop takes the operand as it is
+    int64_t tile_rows, tile_columns
+    int64_t tiles_down, tiles_across
+
+
+cdef inline void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns) noexcept nogil:
+    cdef double blocks[MAX_OPERANDS][BLOCK + 8]
+    cdef Plane pair[2]
+    cdef Plane out = planes[0]
+    cdef int64_t size, distinct_rows, distinct_columns
+    cdef int operand
+    for operand in range(plan.task.operands):
+        if plan.staging[operand] == NULL:
+            continue
+        size = item_size(plan.task.dtypes[operand])
+        distinct_rows = rows if planes[operand].row_stride != 0 else 1
+        distinct_columns = columns if planes[operand].stride != 0 else 1
+        pair[0].data = <char*>((<size_t>blocks[operand] + 63) & ~<size_t>63)
+        pair[0].row_stride = distinct_columns * size if planes[operand].row_stride != 0 else 0
+        pair[0].stride = size if planes[operand].stride != 0 else 0
+        if operand > 0:
+            pair[1] = planes[operand]
+            plan.staging[operand](pair, distinct_rows, distinct_columns)
+        planes[operand] = pair[0]
+    plan.task.loop(planes, rows, columns)
+    if plan.staging[0] != NULL:
+        pair[0], pair[1] = out, planes[0]
+        plan.staging[0](pair, rows, columns)
+
+
+cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>context
+    cdef const Axis* across = &plan.nest.axes[0]
+    cdef const Axis* down = &plan.nest.axes[1]
+    cdef int operand, operands = plan.task.operands
+    cdef char* corners[MAX_OPERANDS]
+    cdef Plane planes[MAX_OPERANDS]
+    cdef int64_t tile, position, row, column
+    for tile in range(start, stop):
+        position = tile
+        column = take_digit(&position, plan.tiles_across) * plan.tile_columns
+        row = take_digit(&position, plan.tiles_down) * plan.tile_rows
+        for operand in range(operands):
+            corners[operand] = plan.task.arrays[operand].data
+            corners[operand] += row * down.strides[operand] + column * across.strides[operand]
+        advance(corners, operands, &plan.nest, 2, position)
+        for operand in range(operands):
+            planes[operand] = Plane(corners[operand], down.strides[operand], across.strides[operand])
+        run_staged(plan, planes, min(plan.tile_rows, down.size - row), min(plan.tile_columns, across.size - column))
+
+
+cdef inline void build_nest(Nest* nest, const Task* task) noexcept:
+    cdef const Array* out = task.arrays[0]
+    cdef const Array* array
+    cdef Axis axis
+    cdef int from_end, own, operand
+    nest.ndim = 0
+    for from_end in range(1, out.ndim + 1):
+        axis.size = out.shape[out.ndim - from_end]
+        if axis.size == 1:
+            continue
+        for operand in range(task.operands):
+            array = task.arrays[operand]
+            own = array.ndim - from_end
+            if own < 0 or array.shape[own] == 1:
+                axis.strides[operand] = 0
+            else:
+                axis.strides[operand] = array.strides[own] * item_size(array.dtype)
+        add_axis(nest, &axis)
+    merge_axes(nest, task.operands, 2)
+
+
+cdef inline bint choose_rows(Nest* nest, int operands) noexcept:
+    """Puts the best axis for a tile's rows second. True if an input is transposed between the first two."""
+    cdef int operand, axis, best
+    for operand in range(1, operands):
+        best = 0
+        for axis in range(1, nest.ndim):
+            if distance(nest.axes[axis].strides[operand]) < distance(nest.axes[best].strides[operand]):
+                best = axis
+        if best != 0 and nest.axes[0].strides[operand] != 0:
+            swap_axes(nest, 1, best)
+            return True
+    for axis in range(2, nest.ndim):
+        if nest.axes[0].size * nest.axes[1].size < SMALL_PLANE and nest.axes[axis].size > nest.axes[1].size:
+            swap_axes(nest, 1, axis)
+    return False
+
+
+cdef inline bint choose_staging(Plan* plan) noexcept:
+    """True if any operand needs it."""
+    cdef const Task* task = plan.task
+    cdef bint staged = False, fits
+    cdef int64_t stride
+    cdef DType dtype
+    cdef int operand
+    for operand in range(task.operands):
+        dtype = task.arrays[operand].dtype
+        stride = plan.nest.axes[0].strides[operand]
+        fits = task.any_strides or stride == 0 or stride == item_size(dtype)
+        if fits and dtype == task.dtypes[operand]:
+            plan.staging[operand] = NULL
+        elif operand == 0:
+            plan.staging[operand] = conversion(dtype, task.dtypes[operand])
+        else:
+            plan.staging[operand] = conversion(task.dtypes[operand], dtype)
+        staged |= plan.staging[operand] != NULL
+    return staged
+
+
+cdef void run_planned(const Task* task) noexcept:
+    cdef Plan plan
+    plan.task = task
+    build_nest(&plan.nest, task)
+    cdef bint transposed = choose_rows(&plan.nest, task.operands)
+    cdef bint staged = choose_staging(&plan)
+
+    cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
+    cdef int64_t area = BLOCK if staged or transposed else TILE
+    plan.tile_rows, plan.tile_columns = rows, columns
+    if rows * columns > area:
+        plan.tile_columns = min(columns, area // min(rows, <int64_t>TRANSPOSED_SIDE) if transposed else area)
+        plan.tile_rows = min(rows, area // plan.tile_columns)
+    plan.tiles_across = ceil_div(columns, plan.tile_columns)
+    plan.tiles_down = ceil_div(rows, plan.tile_rows)
+
+    cdef int64_t tiles = plan.tiles_across * plan.tiles_down * size_from(&plan.nest, 2)
+    cdef int64_t cost = task.cost + (STAGING if staged or transposed else 0)
+    run_ranges(tiles, plan.tile_rows * (plan.tile_columns + 16) * cost, run_tiles, &plan)
+
+
+cdef inline int64_t run_length(const Array* array) noexcept:
+    """How many elements there are if they are consecutive in C order, else -1."""
+    cdef int64_t length = 1
+    cdef int axis
+    for axis in range(array.ndim - 1, -1, -1):
+        if array.strides[axis] != length and array.shape[axis] != 1:
+            return -1
+        length *= array.shape[axis]
+    return length
+
+
+cdef inline bint as_run(Plane* plane, const Array* x, DType dtype, int64_t length, double* scalar) noexcept:
+    """Describes an input as one row like the output's, if it is such a row or one value."""
+    cdef Plane pair[2]
+    cdef int64_t own_length = run_length(x)
+    plane[0] = Plane(x.data, 0, 0 if own_length == 1 else item_size(dtype))
+    if x.dtype == dtype:
+        return own_length == length or own_length == 1
+    if own_length != 1:
+        return False
+    pair[0], pair[1] = Plane(<char*>scalar, 0, 0), plane[0]
+    conversion(dtype, x.dtype)(pair, 1, 1)
+    plane.data = <char*>scalar
+    return True
+
+
+cdef inline void run(const Task* task, int operands) noexcept:
+    """Short runs, the usual small case, go straight to the loop."""
+    cdef Plane planes[MAX_OPERANDS]
+    cdef double scalars[MAX_OPERANDS]
+    cdef const Array* out = task.arrays[0]
+    cdef int64_t length = run_length(out)
+    cdef bint direct = 0 < length < THREADED_COST and length * task.cost < THREADED_COST
+    direct = direct and out.dtype == task.dtypes[0]
+    cdef int operand
+    for operand in range(1, operands):
+        direct = direct and as_run(
+            &planes[operand], task.arrays[operand], task.dtypes[operand], length, &scalars[operand]
+        )
+    if direct:
+        planes[0] = Plane(out.data, 0, item_size(out.dtype))
+        task.loop(planes, 1, length)
+    elif element_count(out) != 0:
+        run_planned(task)
+
+
+cdef inline void start_task(Task* task, Loop loop, int cost, const Array* out, DType dtype) noexcept:
+    task.loop = loop
+    task.cost = cost
+    task.any_strides = False
+    task.operands = 0
+    add_operand(task, out, dtype)
+
+
+cdef inline void add_operand(Task* task, const Array* array, DType dtype) noexcept:
+    task.arrays[task.operands] = array
+    task.dtypes[task.operands] = dtype
+    task.operands += 1
+
+
+cdef inline DType narrowest_holding(const Array* x) noexcept:
+    """A type that holds the values of `x`. A Python integer arrives as an int64, but is usually small."""
+    if x.dtype != INT64 or x.ndim != 0:
+        return x.dtype
+    cdef int64_t value = (<const int64_t*>x.data)[0]
+    if 0 <= value <= UINT8_MAX:
+        return UINT8
+    return INT32 if INT32_MIN <= value <= INT32_MAX else INT64
+
+
+cdef DType integer_type(DType result, const Array* a, const Array* b) noexcept:
+    """The narrowest type in which to compute what int64 would give, once it is cast to `result`."""
+    cdef DType inputs = max(narrowest_holding(a), narrowest_holding(b))
+    if result == BOOL and inputs != BOOL:  # wrapping around could turn true into false
+        return INT64
+    return min(max(result, inputs, UINT8), INT64)
+
+
+cdef int copy(const Array* out, const Array* x) except -1:
+    cdef Task task
+    start_task(&task, conversion(out.dtype, x.dtype), CHEAP, out, out.dtype)
+    add_operand(&task, x, x.dtype)
+    task.any_strides = True
+    run(&task, 2)
+    return 0
+
+
+cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) except -1:
+    if compute == INT64:
+        compute = integer_type(out.dtype, x, x)
+    cdef Loop loop = table_for(current_isa()).unary[<int>compute][<int>op]
+    if loop == NULL:
+        raise DTypeError(f"unary kernel {<int>op} needs a floating type")
+    cdef Task task
+    start_task(&task, loop, TRANSCENDENTAL if op >= EXP else CHEAP, out, compute)
+    add_operand(&task, x, compute)
+    run(&task, 2)
+    return 0
+
+
+cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+    if compute == INT64:
+        compute = integer_type(UINT8 if op >= EQ else out.dtype, a, b)
+    cdef Loop loop = table_for(current_isa()).binary[<int>compute][<int>op]
+    if loop == NULL:
+        raise DTypeError(f"binary kernel {<int>op} needs a floating type")
+    cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op <= GELU_TANH_BACKWARD else CHEAP
+    cdef Task task
+    start_task(&task, loop, cost, out, BOOL if op >= EQ else compute)
+    add_operand(&task, a, compute)
+    add_operand(&task, b, compute)
+    run(&task, 3)
+    return 0
+
+
+cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+    cdef Task task
+    start_task(&task, table_for(current_isa()).where[<int>out.dtype], CHEAP, out, out.dtype)
+    add_operand(&task, condition, BOOL)
+    add_operand(&task, a, out.dtype)
+    add_operand(&task, b, out.dtype)
+    run(&task, 4)
+    return 0
+
+
+CPU.kernels.copy = copy
+CPU.kernels.unary = unary
+CPU.kernels.binary = binary
+CPU.kernels.where = where

@@ -1,0 +1,280 @@
+"""Sums, maxima and minima over any axes.
+
+The results are cut into tiles, and the elements behind each result into leaves that an inner loop takes in
+one call. Leaves are joined in a tree, so the rounding error of a sum grows with the logarithm of its length.
+When there are too few tiles to share among threads, the leaves are cut into parts, and a second reduction
+joins the parts' results.
+"""
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.allocator cimport allocate, release
+from lightgrad._core.array cimport (
+    BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, SUM, SUM_SQUARES, Array, DType, ReduceOp, compute_dtype,
+    element_count, is_floating, is_row_major, item_size,
+)
+from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
+from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.nest cimport Axis, Nest, add_axis, advance, distance, merge_axes, size_from, take_digit
+from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run_ranges
+from lightgrad._core.devices cimport CPU
+
+
+cdef extern from "simd/reduce.h" nogil:
+    ctypedef void (*Reducer "lg_reducer")(void* results, const char* x, int64_t count, int64_t length,
+                                          int64_t stride, bint merge) noexcept nogil
+
+    ctypedef struct Table "lg_reduce_table":
+        Reducer along[<int>DTYPE_COUNT][4]
+        Reducer across[<int>DTYPE_COUNT][4]
+
+    const Table* table_for "lg_reduce_for"(int isa)
+
+
+cdef enum:
+    X = 0  # the operands of the nests
+    OUT = 1
+    TILE_WORDS = 512  # a tile's results, in units of 8 bytes
+    STAGE = 2048  # elements converted at a time
+    LEAF_ALONG = 16384  # the longest leaf of consecutive elements
+    LEAF_ACROSS = 16  # the longest leaf of rows
+    FAN_IN = 8  # of the tree
+    ENOUGH_TASKS = 64
+
+cdef struct Plan:
+    char* x
+    char* out
+    Nest kept  # axis 0 is cut into tiles
+    Nest reduced  # axis 0 is cut into leaves
+    bint along  # a leaf's elements are closer together than a tile's results
+    DType compute
+    Reducer reducer
+    Reducer joiner  # of partial results
+    Loop load  # NULL if the reducer can read x as it is
+    Loop store  # NULL if it can write to `out` as it is
+    double divisor
+    int64_t tile_size, tiles_per_axis, tiles
+    int64_t leaf_size, leaves_per_axis, leaves
+    int64_t leaves_per_part, part_stride
+
+
+cdef void reduce_staged(const Plan* plan, char* results, char* x, int64_t count, int64_t length,
+                        bint merge) noexcept nogil:
+    cdef double block[STAGE]
+    cdef Plane pair[2]
+    cdef int64_t size = item_size(plan.compute)
+    cdef int64_t result_stride = plan.kept.axes[0].strides[X], element_stride = plan.reduced.axes[0].strides[X]
+    cdef int64_t batch, done = 0
+    while done < count:
+        batch = min(count - done, STAGE // length)
+        if plan.along:
+            pair[0] = Plane(<char*>block, length * size, size)
+            pair[1] = Plane(x + done * result_stride, result_stride, element_stride)
+            plan.load(pair, batch, length)
+        else:
+            pair[0] = Plane(<char*>block, batch * size, size)
+            pair[1] = Plane(x + done * result_stride, element_stride, result_stride)
+            plan.load(pair, length, batch)
+        plan.reducer(results + done * size, <char*>block, batch, length, pair[0].row_stride, merge)
+        done += batch
+
+
+cdef inline void reduce_leaf(const Plan* plan, char* results, char* x, int64_t count, int64_t leaf,
+                             bint merge) noexcept nogil:
+    cdef const Axis* axis = &plan.reduced.axes[0]
+    cdef int64_t first = take_digit(&leaf, plan.leaves_per_axis) * plan.leaf_size
+    cdef int64_t length = min(plan.leaf_size, axis.size - first)
+    x += first * axis.strides[X]
+    advance(&x, 1, &plan.reduced, 1, leaf)
+    if plan.load != NULL:
+        reduce_staged(plan, results, x, count, length, merge)
+    else:
+        plan.reducer(results, x, count, length, plan.kept.axes[0].strides[X] if plan.along else axis.strides[X], merge)
+
+
+cdef void reduce_leaves(const Plan* plan, char* results, char* x, int64_t count, int64_t start,
+                        int64_t stop) noexcept nogil:
+    cdef double partial[TILE_WORDS]
+    cdef int64_t leaf, branch = FAN_IN
+    if stop - start <= FAN_IN:
+        for leaf in range(start, stop):
+            reduce_leaf(plan, results, x, count, leaf, leaf != start)
+        return
+    while branch * FAN_IN < stop - start:
+        branch *= FAN_IN
+    reduce_leaves(plan, results, x, count, start, start + branch)
+    leaf = start + branch
+    while leaf < stop:
+        reduce_leaves(plan, <char*>partial, x, count, leaf, min(leaf + branch, stop))
+        plan.joiner(results, <char*>partial, count, 1, 0, True)
+        leaf += branch
+
+
+cdef inline void divide(char* results, DType dtype, int64_t count, double divisor) noexcept nogil:
+    cdef int64_t i
+    if dtype == FLOAT32:
+        for i in range(count):
+            (<float*>results)[i] = <float>((<float*>results)[i] / divisor)
+    elif dtype == FLOAT64:
+        for i in range(count):
+            (<double*>results)[i] /= divisor
+
+
+cdef void run_tasks(void* context, int64_t start, int64_t stop) noexcept nogil:
+    """A task is one part of one tile."""
+    cdef const Plan* plan = <const Plan*>context
+    cdef const Axis* axis = &plan.kept.axes[0]
+    cdef double block[TILE_WORDS]
+    cdef char* corners[2]
+    cdef char* results
+    cdef Plane pair[2]
+    cdef int64_t task, part, tile, first, count, leaf
+    for task in range(start, stop):
+        part = task
+        tile = take_digit(&part, plan.tiles)
+        first = take_digit(&tile, plan.tiles_per_axis) * plan.tile_size
+        count = min(plan.tile_size, axis.size - first)
+        corners[X] = plan.x + first * axis.strides[X]
+        corners[OUT] = plan.out + first * axis.strides[OUT] + part * plan.part_stride
+        advance(corners, 2, &plan.kept, 1, tile)
+
+        results = corners[OUT] if plan.store == NULL else <char*>block
+        leaf = part * plan.leaves_per_part
+        reduce_leaves(plan, results, corners[X], count, leaf, min(leaf + plan.leaves_per_part, plan.leaves))
+        if plan.divisor != 1:
+            divide(results, plan.compute, count, plan.divisor)
+        if plan.store != NULL:
+            pair[0] = Plane(corners[OUT], 0, axis.strides[OUT])
+            pair[1] = Plane(results, 0, item_size(plan.compute))
+            plan.store(pair, 1, count)
+
+
+cdef inline void build_nests(Plan* plan, const Array* out, const Array* x) noexcept:
+    """The strides of `out` are left in elements."""
+    cdef Axis axis
+    cdef int64_t out_stride = 1
+    cdef int index
+    plan.kept.ndim = plan.reduced.ndim = 0
+    for index in range(x.ndim - 1, -1, -1):
+        axis.size = x.shape[index]
+        if axis.size != 1:
+            axis.strides[X] = x.strides[index] * item_size(x.dtype)
+            axis.strides[OUT] = out_stride
+            add_axis(&plan.reduced if out.shape[index] == 1 else &plan.kept, &axis)
+            out_stride *= out.shape[index]
+    merge_axes(&plan.kept, 2, 1)
+    merge_axes(&plan.reduced, 1, 1)
+
+
+cdef inline void choose_loops(Plan* plan, ReduceOp op, DType source) noexcept:
+    cdef const Table* table = table_for(current_isa())
+    cdef const Axis* kept = &plan.kept.axes[0]
+    cdef const Axis* reduced = &plan.reduced.axes[0]
+    plan.along = kept.size == 1 or distance(reduced.strides[X]) < distance(kept.strides[X])
+    cdef int compute = plan.compute
+    plan.reducer = table.along[compute][<int>op] if plan.along else table.across[compute][<int>op]
+    plan.joiner = table.across[compute][<int>joining(op)]
+    cdef bint consecutive = (reduced if plan.along else kept).strides[X] == item_size(source)
+    plan.load = NULL if consecutive and source == plan.compute else conversion(plan.compute, source)
+
+
+cdef inline void cut(Plan* plan) noexcept:
+    cdef int64_t results = plan.kept.axes[0].size, length = plan.reduced.axes[0].size
+    plan.tile_size = min(results, TILE_WORDS * (2 if plan.compute == FLOAT32 else 1))
+    if plan.along:
+        plan.leaf_size = min(length, <int64_t>(LEAF_ALONG if plan.load == NULL else STAGE))
+        if plan.tile_size * plan.leaf_size > LEAF_ALONG:
+            plan.tile_size = LEAF_ALONG // plan.leaf_size
+    else:
+        plan.leaf_size = min(length, <int64_t>LEAF_ACROSS)
+    plan.tiles_per_axis = ceil_div(results, plan.tile_size)
+    plan.tiles = plan.tiles_per_axis * size_from(&plan.kept, 1)
+    plan.leaves_per_axis = ceil_div(length, plan.leaf_size)
+    plan.leaves = plan.leaves_per_axis * size_from(&plan.reduced, 1)
+
+
+cdef inline int64_t leaf_cost(const Plan* plan) noexcept:
+    """Each run costs something however short it is."""
+    cdef int64_t runs = plan.tile_size if plan.along else plan.leaf_size
+    return (plan.tile_size * plan.leaf_size + 16 * runs) * (1 if plan.load == NULL else 3)
+
+
+cdef inline void run(Plan* plan, int64_t parts, char* out, DType dtype, double divisor) noexcept:
+    cdef int axis
+    for axis in range(plan.kept.ndim):
+        plan.kept.axes[axis].strides[OUT] *= item_size(dtype)
+    cdef bint consecutive = plan.tile_size == 1 or plan.kept.axes[0].strides[OUT] == item_size(dtype)
+    plan.store = NULL if consecutive and dtype == plan.compute else conversion(dtype, plan.compute)
+    plan.out = out
+    plan.divisor = divisor
+    run_ranges(plan.tiles * parts, plan.leaves_per_part * leaf_cost(plan), run_tasks, plan)
+
+
+cdef int reduce_in_parts(Plan* plan, ReduceOp op, const Array* out, double divisor) except -1:
+    cdef int64_t count = element_count(out), parts = ceil_div(plan.leaves, plan.leaves_per_part)
+    cdef Array partials, flat_out
+    plan.part_stride = count * item_size(plan.compute)
+    describe_matrix(&partials, <char*>allocate(parts * plan.part_stride), plan.compute, parts, count)
+    describe_matrix(&flat_out, out.data, out.dtype, 1, count)
+    try:
+        run(plan, parts, partials.data, plan.compute, 1)
+        return reduce_planned(joining(op), plan.compute, &flat_out, &partials, divisor, False)
+    finally:
+        release(partials.data, parts * plan.part_stride)
+
+
+cdef int reduce_planned(ReduceOp op, DType compute, const Array* out, const Array* x, double divisor,
+                        bint may_split) except -1:
+    cdef Plan plan
+    plan.x = x.data
+    plan.compute = compute
+    build_nests(&plan, out, x)
+    choose_loops(&plan, op, x.dtype)
+    cut(&plan)
+
+    plan.leaves_per_part = plan.leaves
+    plan.part_stride = 0
+    cdef int64_t cost = leaf_cost(&plan)
+    if may_split and plan.tiles < ENOUGH_TASKS and <double>plan.leaves * cost >= <double>THREADED_COST:
+        plan.leaves_per_part = max(ceil_div(plan.leaves, ENOUGH_TASKS // plan.tiles), ceil_div(2 * RANGE_COST, cost))
+        if plan.leaves_per_part < plan.leaves:
+            return reduce_in_parts(&plan, op, out, divisor)
+    run(&plan, 1, out.data, out.dtype, divisor)
+    return 0
+
+
+cdef inline ReduceOp joining(ReduceOp op) noexcept:
+    return SUM if op == SUM_SQUARES else op
+
+
+cdef inline void describe_matrix(Array* array, char* data, DType dtype, int64_t rows, int64_t columns) noexcept:
+    array.data, array.dtype, array.ndim = data, dtype, 2
+    array.shape[0], array.shape[1] = rows, columns
+    array.strides[0], array.strides[1] = columns, 1
+
+
+cdef int sum_nothing(const Array* out, double divisor) except -1:
+    cdef double value = 0 / divisor if is_floating(out.dtype) else 0
+    cdef Array scalar
+    scalar.data, scalar.dtype, scalar.ndim = <char*>&value, FLOAT64, 0
+    return CPU.kernels.copy(out, &scalar)
+
+
+cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) except -1:
+    cdef int64_t length = element_count(x)
+    if length == 0:
+        return sum_nothing(out, divisor)
+    if op != SUM and op != SUM_SQUARES:
+        divisor = 1
+    # As in PyTorch, the elements of an integer sum become integers before they are added.
+    cdef DType compute = INT64 if BOOL < out.dtype <= INT64 else compute_dtype(max(x.dtype, out.dtype))
+    cdef bint one_short_run = length < THREADED_COST and element_count(out) == 1 and is_row_major(x)
+    if one_short_run and x.dtype == compute and out.dtype == compute:
+        table_for(current_isa()).along[<int>compute][<int>op](out.data, x.data, 1, length, 0, False)
+        if divisor != 1:
+            divide(out.data, compute, 1, divisor)
+        return 0
+    return reduce_planned(op, compute, out, x, divisor, True)
+
+
+CPU.kernels.reduce = reduce

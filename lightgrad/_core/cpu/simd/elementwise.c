@@ -1,0 +1,155 @@
+/* Elementwise loops. Floating arithmetic is written on vectors; the rest is plain C that compilers vectorise. */
+#include "elementwise.h"
+
+#include "vector_math.h"
+
+/* a^b = exp(b log|a|), which float64 gives well enough to round to float32. */
+INLINE vf64 vpow_widened(vf64 a, vf64 b) {
+    vi64 trivial = (b == 0) | (a == 1) | ((a == -1) & (b == b));
+    vf64 size = vexp(vkeep(~trivial, b * vlog(vabs(a))));
+
+    vf64 bounded = vmin(vabs(b), vsplat(0x1p24)); /* from here on, every float32 is an even integer */
+    vf64 rounded = bounded + 0x1p52;              /* its lowest bit is the parity */
+    vi64 integral = rounded - 0x1p52 == bounded;
+    vu64 sign = (vu64)a & ((vu64)rounded << 63) & (vu64)integral;
+    return vselect(~integral & (a < 0) & (a > -INFINITY), vsplat((double)NAN), (vf64)((vu64)size | sign));
+}
+
+INLINE vf32 vpow_f32(vf32 a, vf32 b) {
+    return vnarrow_f64(vpow_widened(vwiden_f32(a, 0), vwiden_f32(b, 0)),
+                       vpow_widened(vwiden_f32(a, 1), vwiden_f32(b, 1)));
+}
+
+INLINE vf64 vpow_f64(vf64 a, vf64 b) {
+    for (int lane = 0; lane < LANES_F64; lane++) a[lane] = pow(a[lane], b[lane]);
+    return a;
+}
+
+#define LG_TEMPLATE "elementwise_body.h"
+#include "template.h"
+
+/* Integers and comparisons */
+
+/* `...` once for each column, with `name` set to the input's element there. The test of the stride stays
+ * outside the loop, so that each case is vectorised. */
+#define WITH_INPUT(T, name, plane, ...)                         \
+    if ((plane).stride != 0) {                                  \
+        const T *name##_row = lg_row(&(plane), row);            \
+        const int name##_step = 1;                              \
+        __VA_ARGS__                                             \
+    } else {                                                    \
+        const T name##_row[] = {*(T *)lg_row(&(plane), row)};   \
+        const int name##_step = 0;                              \
+        __VA_ARGS__                                             \
+    }
+
+#define DEFINE_UNARY(name, T, expression)                                     \
+    static void name(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        for (int64_t row = 0; row < rows; row++) {                            \
+            T *out = lg_row(&planes[0], row);                                 \
+            WITH_INPUT(T, x, planes[1],                                       \
+                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {        \
+                    T x = x_row[i * x_step];                                  \
+                    out[i] = (T)(expression);                                 \
+                })                                                            \
+        }                                                                     \
+    }
+
+#define DEFINE_BINARY(name, Out, T, expression)                               \
+    static void name(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        for (int64_t row = 0; row < rows; row++) {                            \
+            Out *out = lg_row(&planes[0], row);                               \
+            WITH_INPUT(T, a, planes[1], WITH_INPUT(T, b, planes[2],           \
+                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {        \
+                    T a = a_row[i * a_step], b = b_row[i * b_step];           \
+                    out[i] = (Out)(expression);                               \
+                }))                                                           \
+        }                                                                     \
+    }
+
+#define DEFINE_WHERE(name, T)                                                                  \
+    static void name(const lg_plane *planes, int64_t rows, int64_t columns) {                  \
+        for (int64_t row = 0; row < rows; row++) {                                             \
+            T *out = lg_row(&planes[0], row);                                                  \
+            WITH_INPUT(uint8_t, keep, planes[1], WITH_INPUT(T, a, planes[2], WITH_INPUT(T, b, planes[3], \
+                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {                         \
+                    T a = a_row[i * a_step], b = b_row[i * b_step];                            \
+                    out[i] = b ^ ((a ^ b) & -(T)(keep_row[i * keep_step] != 0));               \
+                })))                                                                           \
+        }                                                                                      \
+    }
+
+/* A negative power is a fraction, which truncates to zero, unless the base is 1 or -1. */
+static __attribute__((noinline, const)) uint64_t integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    uint64_t power = 1;
+    for (uint64_t square = base; exponent != 0; exponent >>= 1, square *= square)
+        if (exponent & 1) power *= square;
+    return power;
+}
+
+#define DEFINE_COMPARISONS(suffix, T)                     \
+    DEFINE_BINARY(equal_##suffix, uint8_t, T, a == b)     \
+    DEFINE_BINARY(unequal_##suffix, uint8_t, T, a != b)   \
+    DEFINE_BINARY(less_##suffix, uint8_t, T, a < b)       \
+    DEFINE_BINARY(at_most_##suffix, uint8_t, T, a <= b)   \
+    static void greater_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) {  \
+        less_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);       \
+    }                                                                                      \
+    static void at_least_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        at_most_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);    \
+    }
+
+/* Arithmetic is done in the unsigned type U, where it wraps. */
+#define DEFINE_INTEGER_LOOPS(suffix, T, U)                     \
+    DEFINE_UNARY(neg_##suffix, T, -(U)x)                       \
+    DEFINE_UNARY(abs_##suffix, T, x < 0 ? -(U)x : (U)x)        \
+    DEFINE_UNARY(sign_##suffix, T, (x > 0) - (x < 0))          \
+    DEFINE_UNARY(relu_##suffix, T, x > 0 ? x : 0)              \
+    DEFINE_BINARY(add_##suffix, T, T, (U)a + (U)b)             \
+    DEFINE_BINARY(sub_##suffix, T, T, (U)a - (U)b)             \
+    DEFINE_BINARY(mul_##suffix, T, T, (U)a * (U)b)             \
+    DEFINE_BINARY(pow_##suffix, T, T, integer_power(a, b))     \
+    DEFINE_BINARY(maximum_##suffix, T, T, a > b ? a : b)       \
+    DEFINE_BINARY(minimum_##suffix, T, T, a < b ? a : b)       \
+    DEFINE_COMPARISONS(suffix, T)
+
+DEFINE_INTEGER_LOOPS(u8, uint8_t, uint8_t)
+DEFINE_INTEGER_LOOPS(i32, int32_t, uint32_t)
+DEFINE_INTEGER_LOOPS(i64, int64_t, uint64_t)
+DEFINE_COMPARISONS(f32, float)
+DEFINE_COMPARISONS(f64, double)
+DEFINE_WHERE(where_1, uint8_t)
+DEFINE_WHERE(where_2, uint16_t)
+DEFINE_WHERE(where_4, uint32_t)
+DEFINE_WHERE(where_8, uint64_t)
+
+/* The table */
+
+#define UNARY(s) [LG_NEG] = neg_##s, [LG_ABS] = abs_##s, [LG_SIGN] = sign_##s, [LG_RELU] = relu_##s
+
+#define FLOATING_UNARY(s)                                                                               \
+    UNARY(s), [LG_EXP] = exp_##s, [LG_LOG] = log_##s, [LG_SQRT] = sqrt_##s, [LG_RSQRT] = rsqrt_##s,     \
+    [LG_RECIPROCAL] = reciprocal_##s, [LG_SIN] = sin_##s, [LG_COS] = cos_##s, [LG_TANH] = tanh_##s,     \
+    [LG_ERF] = erf_##s, [LG_SIGMOID] = sigmoid_##s, [LG_SILU] = silu_##s, [LG_GELU] = gelu_##s,         \
+    [LG_GELU_TANH] = gelu_tanh_##s
+
+#define BINARY(s)                                                                                       \
+    [LG_ADD] = add_##s, [LG_SUB] = sub_##s, [LG_MUL] = mul_##s, [LG_POW] = pow_##s,                     \
+    [LG_MAXIMUM] = maximum_##s, [LG_MINIMUM] = minimum_##s, [LG_EQ] = equal_##s, [LG_NE] = unequal_##s, \
+    [LG_LT] = less_##s, [LG_LE] = at_most_##s, [LG_GT] = greater_##s, [LG_GE] = at_least_##s
+
+#define FLOATING_BINARY(s)                                                                              \
+    BINARY(s), [LG_DIV] = div_##s, [LG_RELU_BACKWARD] = relu_backward_##s,                              \
+    [LG_TANH_BACKWARD] = tanh_backward_##s, [LG_SIGMOID_BACKWARD] = sigmoid_backward_##s,               \
+    [LG_SILU_BACKWARD] = silu_backward_##s, [LG_GELU_BACKWARD] = gelu_backward_##s,                     \
+    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s
+
+const lg_elementwise_table LG_TABLE(lg_elementwise) = {
+    .unary = {[LG_UINT8] = {UNARY(u8)}, [LG_INT32] = {UNARY(i32)}, [LG_INT64] = {UNARY(i64)},
+              [LG_FLOAT32] = {FLOATING_UNARY(f32)}, [LG_FLOAT64] = {FLOATING_UNARY(f64)}},
+    .binary = {[LG_UINT8] = {BINARY(u8)}, [LG_INT32] = {BINARY(i32)}, [LG_INT64] = {BINARY(i64)},
+               [LG_FLOAT32] = {FLOATING_BINARY(f32)}, [LG_FLOAT64] = {FLOATING_BINARY(f64)}},
+    .where = {[LG_BOOL] = where_1, [LG_UINT8] = where_1, [LG_BFLOAT16] = where_2, [LG_INT32] = where_4,
+              [LG_FLOAT32] = where_4, [LG_INT64] = where_8, [LG_FLOAT64] = where_8},
+};

@@ -1,0 +1,13 @@
+#include "array.h"
+#include "cpu/simd/dispatch.h"
+#include "cpu/simd/plane.h"
+
+/* Inputs and output have the type of the index, except that comparisons write bools and `where` reads its
+ * condition first. Arithmetic exists for uint8, int32, int64, float32 and float64; other entries are NULL. */
+typedef struct {
+    lg_loop unary[LG_DTYPE_COUNT][LG_UNARY_COUNT];
+    lg_loop binary[LG_DTYPE_COUNT][LG_BINARY_COUNT];
+    lg_loop where[LG_DTYPE_COUNT];
+} lg_elementwise_table;
+
+LG_DECLARE_TABLES(lg_elementwise_table, lg_elementwise)

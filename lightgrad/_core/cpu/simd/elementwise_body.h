@@ -1,0 +1,114 @@
+/* Floating-point elementwise loops, for one type. */
+
+/* Where to read a row from, and how far to move after each vector. A row that is one value is read again
+ * and again from `repeated`, so that one loop serves both kinds. */
+INLINE const real *NAME(open_row)(const lg_plane *plane, int64_t row, real *repeated, int64_t *step) {
+    const real *start = lg_row(plane, row);
+    *step = plane->stride != 0 ? LANES : 0;
+    if (plane->stride != 0) return start;
+    vstore(repeated, vsplat(*start));
+    return repeated;
+}
+
+INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs,
+                      vreal (*function)(vreal, vreal)) {
+    _Alignas(VECTOR_BYTES) real repeated[2][LANES];
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t a_step, b_step, left = columns;
+        real *out = lg_row(&planes[0], row);
+        const real *a = NAME(open_row)(&planes[1], row, repeated[0], &a_step);
+        const real *b = NAME(open_row)(&planes[inputs], row, repeated[inputs - 1], &b_step);
+        for (; left >= LANES; left -= LANES, out += LANES, a += a_step, b += b_step)
+            vstore(out, function(vload(a), vload(b)));
+        if (left > 0) vstore_partial(out, function(vload_partial(a, left), vload_partial(b, left)), left);
+    }
+}
+
+#define DEFINE_MAP(name, inputs, first, second, expression)                         \
+    INLINE vreal NAME(name##_of)(vreal first, vreal second) { return expression; }  \
+    static void NAME(name)(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        NAME(map)(planes, rows, columns, inputs, NAME(name##_of));                  \
+    }
+#define UNARY(name, expression) DEFINE_MAP(name, 1, x, unused, expression)
+#define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, first, second, expression)
+
+INLINE vreal NAME(normal_cdf)(vreal x) { return (real)0.5 * verf(x * (real)0.7071067811865476) + (real)0.5; }
+
+INLINE vreal NAME(normal_pdf)(vreal x) { return vexp((real)-0.5 * x * x) * (real)0.3989422804014327; }
+
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative x. Here 2 u = LINEAR x + CUBIC x^3. */
+#define LINEAR ((real)1.5957691216057308)
+#define CUBIC ((real)(1.5957691216057308 * 0.044715))
+
+INLINE vreal NAME(gelu_tanh_gate)(vreal x) { return vsigmoid(x * (LINEAR + CUBIC * x * x)); }
+
+INLINE vreal NAME(gelu_tanh_slope)(vreal x) {
+    vreal gate = NAME(gelu_tanh_gate)(x);
+    return gate + x * gate * (1 - gate) * (LINEAR + 3 * CUBIC * x * x);
+}
+
+INLINE vreal NAME(silu_slope)(vreal x) {
+    vreal gate = vsigmoid(x);
+    return gate * (1 + x * (1 - gate));
+}
+
+UNARY(neg, -x)
+UNARY(abs, vabs(x))
+UNARY(sign, vkeep(x > 0, vconst(1)) - vkeep(x < 0, vconst(1)))
+UNARY(relu, vmax(vconst(0), x))
+UNARY(exp, vexp(x))
+UNARY(log, vlog(x))
+UNARY(sqrt, vsqrt(x))
+UNARY(rsqrt, 1 / vsqrt(x))
+UNARY(reciprocal, 1 / x)
+UNARY(sin, vsin(x))
+UNARY(cos, vcos(x))
+UNARY(tanh, vtanh(x))
+UNARY(erf, verf(x))
+UNARY(sigmoid, vsigmoid(x))
+UNARY(silu, x * vsigmoid(x))
+UNARY(gelu, x * NAME(normal_cdf)(x))
+UNARY(gelu_tanh, x * NAME(gelu_tanh_gate)(x))
+
+BINARY(add, a, b, a + b)
+BINARY(sub, a, b, a - b)
+BINARY(mul, a, b, a * b)
+BINARY(div, a, b, a / b)
+BINARY(maximum, a, b, vmaximum(a, b))
+BINARY(minimum, a, b, vminimum(a, b))
+BINARY(relu_backward, grad, y, vkeep(~(y <= 0), grad))
+BINARY(tanh_backward, grad, y, grad * (1 - y * y))
+BINARY(sigmoid_backward, grad, y, grad * (1 - y) * y)
+BINARY(silu_backward, grad, x, grad * NAME(silu_slope)(x))
+BINARY(gelu_backward, grad, x, grad * (NAME(normal_cdf)(x) + x * NAME(normal_pdf)(x)))
+BINARY(gelu_tanh_backward, grad, x, grad * NAME(gelu_tanh_slope)(x))
+
+UNARY(identity, x)
+UNARY(square, x * x)
+UNARY(cube, x * x * x)
+UNARY(inverse_square, 1 / (x * x))
+BINARY(any_power, a, b, NAME(vpow)(a, b))
+
+static lg_loop NAME(loop_for_exponent)(real exponent) {
+    if (exponent == 2) return NAME(square);
+    if (exponent == 1) return NAME(identity);
+    if (exponent == 3) return NAME(cube);
+    if (exponent == 0.5) return NAME(sqrt);
+    if (exponent == -0.5) return NAME(rsqrt);
+    if (exponent == -1) return NAME(reciprocal);
+    if (exponent == -2) return NAME(inverse_square);
+    return NAME(any_power);
+}
+
+static void NAME(pow)(const lg_plane *planes, int64_t rows, int64_t columns) {
+    const lg_plane *exponent = &planes[2];
+    int constant = exponent->stride == 0 && exponent->row_stride == 0;
+    lg_loop loop = constant ? NAME(loop_for_exponent)(*(const real *)exponent->data) : NAME(any_power);
+    loop(planes, rows, columns);
+}
+
+#undef DEFINE_MAP
+#undef UNARY
+#undef BINARY
+#undef LINEAR
+#undef CUBIC
