@@ -1,0 +1,52 @@
+/* The steps of attention between its matrix products. Each works on a few rows of scores: wide, with
+ * consecutive columns, and with room in each row for a whole number of vectors. */
+#ifndef LG_ATTENTION_H
+#define LG_ATTENTION_H
+
+#include "cpu/simd/blocks.h"
+
+enum {
+    LG_SCORE_ROWS = 12,  /* at most, in one call */
+    LG_SCORE_MARGIN = 16 /* zeros that follow the last vector of a row of gradients */
+};
+
+/* Statistics are wide, with one element for each row. */
+typedef struct {
+    /* Sets to -inf the scores that `mask` (NULL, bool or additive) hides, and in row i those from column
+     * `visible + i * step` to the end of the last vector. */
+    void (*hide)(const lg_matrix *scores, const lg_matrix *mask, int64_t visible, int64_t step);
+
+    /* One step of the online softmax. Raises `maximum` to cover these scores, replaces them by
+     * exp(score - maximum), adds that to `total`, and rescales `sums` (NULL at first) to the new maximum. */
+    void (*softmax_step)(const lg_matrix *scores, char *maximum, char *total, const lg_matrix *sums);
+
+    /* Turns scores into probabilities, weight * exp(score - shift), and the gradients of the probabilities
+     * into those of the scores. */
+    void (*softmax_gradient)(const lg_matrix *scores, char *gradients, const char *shift, const char *weight,
+                             const char *delta);
+
+    /* The rest take any number of rows, and `out` has the table's element type. */
+
+    /* Sets the statistics to those of a row that has seen no score. */
+    void (*start)(int64_t rows, char *maximum, char *total);
+
+    /* out = sums / total and lse = maximum + log(total). Where total is 0, sums is not read. */
+    void (*finish)(const lg_matrix *out, char *lse, const lg_matrix *sums, const char *maximum,
+                   const char *total);
+
+    /* Sets `shift` to lse and `weight` to 1. Returns 0 if some lse is too large to have kept log(total). */
+    int (*weights_from_lse)(int64_t rows, char *shift, char *weight, const char *lse);
+    void (*weights_from_totals)(int64_t rows, char *shift, char *weight, const char *maximum,
+                                const char *total);
+
+    /* delta = the inner product of each row of `out` with that of `grad_out`. */
+    void (*row_products)(char *delta, const lg_matrix *out, const lg_matrix *grad_out);
+} lg_attention_kernels;
+
+typedef struct {
+    const lg_attention_kernels *of[LG_DTYPE_COUNT]; /* floating types only */
+} lg_attention_table;
+
+LG_DECLARE_TABLES(lg_attention_table, lg_attention)
+
+#endif

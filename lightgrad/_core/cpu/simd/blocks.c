@@ -1,0 +1,46 @@
+#include "blocks.h"
+
+#include <stdbool.h>
+
+#include "vector.h"
+
+/* A tile's sums fill three quarters of the registers, which leaves room for its operands. */
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { PANEL_VECTORS = 4, DOT_TILE_ROWS = 4 };
+#else
+enum { PANEL_VECTORS = 2, DOT_TILE_ROWS = 3 };
+#endif
+
+enum {
+    CACHE_LINE = 64,
+    DOT_TILE_COLUMNS = 4,
+    DOT_BATCH_COLUMNS = 64, /* how many columns of sums gather before they go to c */
+    PACK_ROWS = 8,          /* how many rows are read side by side while packing */
+    PREFETCH_C_DEPTH = 64,  /* a shallower tile is over before its part of c could arrive */
+};
+
+/* Arrays of vectors stay in registers only if every loop over them is unrolled. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+#define NOINLINE static __attribute__((noinline))
+
+INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+#define LG_TEMPLATE "packing_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
+
+#define update_wide(...) BY_SCALAR(update, (real)0)(__VA_ARGS__)
+#define exchange_lanes(a, b, distance) BY_VECTOR(exchange_lanes, *(a))(a, b, distance)
+
+#define LG_TEMPLATE "products_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
+
+const lg_blocks_table LG_TABLE(lg_blocks) = {
+    .of = {[LG_BFLOAT16] = &kernels_bf16, [LG_FLOAT32] = &kernels_f32, [LG_FLOAT64] = &kernels_f64},
+};

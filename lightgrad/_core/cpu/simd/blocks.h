@@ -1,0 +1,66 @@
+/* The micro-kernels of matrix products. "Wide" is float64 for float64 data, and float32 otherwise. */
+#ifndef LG_BLOCKS_H
+#define LG_BLOCKS_H
+
+#include "array.h"
+#include "cpu/simd/dispatch.h"
+
+enum {
+    LG_STRIP_ROWS = 6,
+    LG_DOT_ROWS = 16,
+};
+
+typedef struct {
+    char *data;
+    lg_dtype dtype;
+    int64_t rows, columns;
+    int64_t row_stride, column_stride; /* in elements, like all strides here */
+} lg_matrix;
+
+/* c = alpha * sums + beta * c + bias. c is not read if beta is 0. */
+typedef struct {
+    double alpha, beta;
+    const char *bias; /* NULL, or in c's type */
+    int64_t bias_row_stride, bias_column_stride;
+} lg_update;
+
+/* Updates c with the sums a @ b. c and a are wide; c's columns are consecutive, and so is the bias, which is
+ * the same for every row. */
+typedef struct {
+    lg_matrix c;
+    lg_update update;
+    int64_t depth;
+    const char *a;
+    int64_t a_row_stride, a_depth_stride;
+    const char *b;
+    int64_t b_depth_stride;
+    int64_t b_stride; /* from panel to panel for `strip`, and from column to column for `dots` */
+} lg_product;
+
+/* The kernels for one element type: that of b, of the source or of c. */
+typedef struct {
+    int64_t lanes;         /* wide elements in a vector */
+    int64_t panel_columns; /* a multiple of `lanes` */
+
+    /* strip[n - 1] multiplies n rows. Within a panel b's columns are consecutive, and can be read up to the
+     * next multiple of `lanes`. */
+    void (*strip[LG_STRIP_ROWS])(const lg_product *product);
+
+    /* Multiplies up to LG_DOT_ROWS rows, where a and b are both consecutive along the depth. */
+    void (*dots)(const lg_product *product);
+
+    /* Widens `source` into consecutive row-major panels of `width` columns, a multiple of `lanes`, and fills
+     * up the last vector of each row with zeros. */
+    void (*pack)(char *panels, int64_t width, const lg_matrix *source);
+
+    /* Updates c, of any strides, with wide sums whose columns are consecutive. */
+    void (*update)(const lg_matrix *c, const char *sums, int64_t sums_stride, const lg_update *update);
+} lg_block_kernels;
+
+typedef struct {
+    const lg_block_kernels *of[LG_DTYPE_COUNT]; /* floating types only */
+} lg_blocks_table;
+
+LG_DECLARE_TABLES(lg_blocks_table, lg_blocks)
+
+#endif

@@ -1,0 +1,115 @@
+/* Moving blocks of one element type into and out of the layout that products work on. */
+
+/* Transposes the 2 x 2 blocks that `a` and `b` form from runs of `distance` lanes. */
+INLINE void NAME(exchange_lanes)(vreal *a, vreal *b, int distance) {
+    vreal low = *a, high = *b;
+#ifdef __clang__
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        if (lane & distance)
+            low[lane] = (*b)[lane ^ distance];
+        else
+            high[lane] = (*a)[lane ^ distance];
+    }
+#else
+    vmask lane = BY_VECTOR(vlane_numbers, low)();
+    vmask low_sources = lane + (((lane & distance) != 0) & (LANES - distance));
+    low = __builtin_shuffle(*a, *b, low_sources);
+    high = __builtin_shuffle(*a, *b, low_sources + distance);
+#endif
+    *a = low;
+    *b = high;
+}
+
+/* Turns up to LANES columns, each of up to LANES consecutive elements, into rows. */
+INLINE void NAME(transpose_square)(real *target, int64_t width, const element *source, int64_t column_stride,
+                                   int64_t rows, int64_t columns) {
+    vreal square[LANES];
+    UNROLLED for (int column = 0; column < LANES; column++)
+        square[column] = column < columns ? vload_partial(source + column * column_stride, rows) : vconst(0);
+    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++)
+        UNROLLED for (int line = 0; line < LANES; line++)
+            if (!(line >> level & 1))
+                NAME(exchange_lanes)(&square[line], &square[line | 1 << level], 1 << level);
+    UNROLLED for (int row = 0; row < LANES; row++)
+        if (row < rows) vstore(target + row * width, square[row]);
+}
+
+NOINLINE void NAME(pack_columns)(real *panels, int64_t width, const lg_matrix *source) {
+    const int64_t rows = source->rows, stride = source->column_stride;
+    for (int64_t panel = 0; panel < source->columns; panel += width) {
+        for (int64_t column = panel; column < smaller(panel + width, source->columns); column += LANES) {
+            const element *from = (const element *)source->data + column * stride;
+            real *to = panels + panel * rows + (column - panel);
+            int64_t columns = source->columns - column, row = 0;
+            if (columns >= LANES)
+                for (; row + LANES <= rows; row += LANES)
+                    NAME(transpose_square)(to + row * width, width, from + row, stride, LANES, LANES);
+            for (; row < rows; row += LANES)
+                NAME(transpose_square)(to + row * width, width, from + row, stride, rows - row, columns);
+        }
+    }
+}
+
+NOINLINE void NAME(pack_rows)(real *panels, int64_t width, const lg_matrix *source) {
+    const int64_t rows = source->rows, stride = source->row_stride;
+    for (int64_t first_row = 0; first_row < rows; first_row += PACK_ROWS) {
+        for (int64_t panel = 0; panel < source->columns; panel += width) {
+            const int64_t columns = smaller(width, source->columns - panel);
+            for (int64_t row = first_row; row < smaller(first_row + PACK_ROWS, rows); row++) {
+                const element *from = (const element *)source->data + row * stride + panel;
+                real *to = panels + panel * rows + row * width;
+                for (int64_t column = 0; column < columns; column += LANES)
+                    vstore(to + column, vload_partial(from + column, columns - column));
+            }
+        }
+    }
+}
+
+NOINLINE void NAME(pack_scattered)(real *panels, int64_t width, const lg_matrix *source) {
+    const int64_t rows = source->rows, stride = source->column_stride;
+    for (int64_t panel = 0; panel < source->columns; panel += width) {
+        const int64_t columns = smaller(width, source->columns - panel);
+        for (int64_t row = 0; row < rows; row++) {
+            const element *from = (const element *)source->data + row * source->row_stride + panel * stride;
+            real *to = panels + panel * rows + row * width;
+            vstore(to + (columns - 1) / LANES * LANES, vconst(0));
+            for (int64_t column = 0; column < columns; column++) to[column] = load_scalar(from + column * stride);
+        }
+    }
+}
+
+static void NAME(pack)(char *panels, int64_t width, const lg_matrix *source) {
+    if (source->column_stride == 1)
+        NAME(pack_rows)((real *)panels, width, source);
+    else if (source->row_stride == 1)
+        NAME(pack_columns)((real *)panels, width, source);
+    else
+        NAME(pack_scattered)((real *)panels, width, source);
+}
+
+NOINLINE void NAME(update)(const lg_matrix *c, const char *sums, int64_t sums_stride, const lg_update *update) {
+    const real alpha = (real)update->alpha, beta = (real)update->beta;
+    const int64_t columns = c->columns, stride = c->column_stride, bias_stride = update->bias_column_stride;
+    const bool has_bias = update->bias != NULL;
+    for (int64_t row = 0; row < c->rows; row++) {
+        const real *from = (const real *)sums + row * sums_stride;
+        const element *bias = has_bias ? (const element *)update->bias + row * update->bias_row_stride : NULL;
+        element *to = (element *)c->data + row * c->row_stride;
+        if (stride == 1 && (!has_bias || bias_stride == 1)) {
+            for (int64_t column = 0; column < columns; column += LANES) {
+                const int64_t left = columns - column;
+                vreal value = alpha * vload_partial(from + column, left);
+                if (beta != 0) value += beta * vload_partial(to + column, left);
+                if (has_bias) value += vload_partial(bias + column, left);
+                vstore_partial(to + column, value, left);
+            }
+        } else {
+            for (int64_t column = 0; column < columns; column++) {
+                real value = alpha * from[column];
+                if (beta != 0) value += beta * load_scalar(to + column * stride);
+                if (has_bias) value += load_scalar(bias + column * bias_stride);
+                store_scalar(to + column * stride, value);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+/* Products whose right operand has one element type. `rows` and `vectors` are constants wherever these
+ * functions are inlined, so each tile's sums live in registers. */
+
+#define PANEL_COLUMNS (PANEL_VECTORS * LANES)
+
+/* Updates `columns` columns of the product's c, starting at `first`, with sums from memory. */
+NOINLINE void NAME(update_columns)(const lg_product *product, int64_t first, int64_t columns, const real *sums,
+                                   int64_t sums_stride) {
+    lg_matrix c = product->c;
+    lg_update update = product->update;
+    c.data += first * sizeof(real);
+    c.columns = columns;
+    if (update.bias != NULL) update.bias += first * sizeof(real);
+    update_wide(&c, (const char *)sums, sums_stride, &update);
+}
+
+#define FOR_EACH_SUM UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < vectors; v++)
+
+/* One tile of c, as a sum of outer products. */
+INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t column, int rows, int vectors) {
+    const int64_t a_row_stride = product->a_row_stride, c_row_stride = product->c.row_stride;
+    const real *a = (const real *)product->a;
+    real *c = (real *)product->c.data + column;
+    if (product->depth >= PREFETCH_C_DEPTH)
+        FOR_EACH_SUM if (v * VECTOR_BYTES % CACHE_LINE == 0)
+            __builtin_prefetch(c + row * c_row_stride + v * LANES, 1);
+
+    vreal sums[LG_STRIP_ROWS][PANEL_VECTORS];
+    FOR_EACH_SUM sums[row][v] = vconst(0);
+#pragma GCC unroll 2
+    for (int64_t left = product->depth; left > 0; left--) {
+        vreal b_row[PANEL_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) b_row[v] = vload(b + v * LANES);
+        FOR_EACH_SUM sums[row][v] += a[row * a_row_stride] * b_row[v];
+        a += product->a_depth_stride;
+        b += product->b_depth_stride;
+    }
+
+    const int64_t columns = product->c.columns - column;
+    if (UNLIKELY(columns < vectors * LANES)) {
+        real ragged[LG_STRIP_ROWS * PANEL_COLUMNS];
+        FOR_EACH_SUM vstore(ragged + row * PANEL_COLUMNS + v * LANES, sums[row][v]);
+        NAME(update_columns)(product, column, columns, ragged, PANEL_COLUMNS);
+        return;
+    }
+    const real alpha = (real)product->update.alpha, beta = (real)product->update.beta;
+    const real *bias = (const real *)product->update.bias;
+    if (alpha != 1) FOR_EACH_SUM sums[row][v] *= alpha;
+    if (beta != 0) FOR_EACH_SUM sums[row][v] += beta * vload(c + row * c_row_stride + v * LANES);
+    if (bias != NULL) FOR_EACH_SUM sums[row][v] += vload(bias + column + v * LANES);
+    FOR_EACH_SUM vstore(c + row * c_row_stride + v * LANES, sums[row][v]);
+}
+
+INLINE void NAME(strip)(const lg_product *product, int rows) {
+    const element *b = (const element *)product->b;
+    const int64_t columns = product->c.columns;
+    int64_t column = 0;
+    for (; columns - column > PANEL_COLUMNS - LANES; column += PANEL_COLUMNS, b += product->b_stride)
+        NAME(tile)(product, b, column, rows, PANEL_VECTORS);
+    const int64_t vectors_left = (columns - column + LANES - 1) / LANES;
+    UNROLLED for (int vectors = 1; vectors < PANEL_VECTORS; vectors++)
+        if (vectors == vectors_left) NAME(tile)(product, b, column, rows, vectors);
+}
+
+static void NAME(strip_1)(const lg_product *product) { NAME(strip)(product, 1); }
+static void NAME(strip_2)(const lg_product *product) { NAME(strip)(product, 2); }
+static void NAME(strip_3)(const lg_product *product) { NAME(strip)(product, 3); }
+static void NAME(strip_4)(const lg_product *product) { NAME(strip)(product, 4); }
+static void NAME(strip_5)(const lg_product *product) { NAME(strip)(product, 5); }
+static void NAME(strip_6)(const lg_product *product) { NAME(strip)(product, 6); }
+
+/* Stores the sum of each of DOT_TILE_COLUMNS vectors, and may overwrite the vector's worth that follows. */
+INLINE void NAME(store_totals)(real *totals, vreal *sums) {
+    /* Each step folds two vectors into one, in which their partial totals interleave. */
+    int count = DOT_TILE_COLUMNS;
+    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++) {
+        if (count == 1) {
+            sums[0] += vswap(sums[0], 1 << level);
+            continue;
+        }
+        count /= 2;
+        UNROLLED for (int pair = 0; pair < DOT_TILE_COLUMNS / 2; pair++) {
+            if (pair >= count) break;
+            exchange_lanes(&sums[2 * pair], &sums[2 * pair + 1], 1 << level);
+            sums[pair] = sums[2 * pair] + sums[2 * pair + 1];
+        }
+    }
+    for (int v = 0; v < count; v++) vstore(totals + v * LANES, sums[v]);
+}
+
+#define TOTALS_STRIDE (DOT_BATCH_COLUMNS + LANES)
+
+/* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
+INLINE void NAME(dot_tile)(const lg_product *product, real *totals, const real *a, const element *const *b,
+                           int rows) {
+    const int vectors = DOT_TILE_COLUMNS;
+    const int64_t depth = product->depth, a_row_stride = product->a_row_stride;
+    const int64_t next_tile = DOT_TILE_COLUMNS * product->b_stride;
+    vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];
+    FOR_EACH_SUM sums[row][v] = vconst(0);
+    int64_t k = 0;
+    for (; k + LANES <= depth; k += LANES) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            __builtin_prefetch(b[v] + k + next_tile);
+            vreal b_part = vload(b[v] + k);
+            UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += vload(a + row * a_row_stride + k) * b_part;
+        }
+    }
+    if (k < depth) {
+        vreal a_rest[DOT_TILE_ROWS], b_rest[DOT_TILE_COLUMNS];
+        for (int row = 0; row < rows; row++) a_rest[row] = vload_partial(a + row * a_row_stride + k, depth - k);
+        for (int v = 0; v < vectors; v++) b_rest[v] = vload_partial(b[v] + k, depth - k);
+        FOR_EACH_SUM sums[row][v] += a_rest[row] * b_rest[v];
+    }
+    UNROLLED for (int row = 0; row < rows; row++) NAME(store_totals)(totals + row * TOTALS_STRIDE, sums[row]);
+}
+
+static void NAME(dots)(const lg_product *product) {
+    real totals[LG_DOT_ROWS * TOTALS_STRIDE];
+    for (int64_t first = 0; first < product->c.columns; first += DOT_BATCH_COLUMNS) {
+        const int64_t columns = smaller(DOT_BATCH_COLUMNS, product->c.columns - first);
+        for (int64_t column = 0; column < columns; column += DOT_TILE_COLUMNS) {
+            const element *b[DOT_TILE_COLUMNS]; /* past the edge, the last column is read again */
+            for (int v = 0; v < DOT_TILE_COLUMNS; v++)
+                b[v] = (const element *)product->b + (first + smaller(column + v, columns - 1)) * product->b_stride;
+            for (int64_t row = 0; row < product->c.rows; row += DOT_TILE_ROWS) {
+                const real *a = (const real *)product->a + row * product->a_row_stride;
+                const int64_t rows_now = smaller(DOT_TILE_ROWS, product->c.rows - row);
+                UNROLLED for (int rows = 1; rows <= DOT_TILE_ROWS; rows++)
+                    if (rows == rows_now) NAME(dot_tile)(product, totals + row * TOTALS_STRIDE + column, a, b, rows);
+            }
+        }
+        NAME(update_columns)(product, first, columns, totals, TOTALS_STRIDE);
+    }
+}
+
+static const lg_block_kernels NAME(kernels) = {
+    .lanes = LANES,
+    .panel_columns = PANEL_COLUMNS,
+    .strip = {NAME(strip_1), NAME(strip_2), NAME(strip_3), NAME(strip_4), NAME(strip_5), NAME(strip_6)},
+    .dots = NAME(dots),
+    .pack = NAME(pack),
+    .update = NAME(update),
+};
+
+#undef PANEL_COLUMNS
+#undef FOR_EACH_SUM
+#undef TOTALS_STRIDE
