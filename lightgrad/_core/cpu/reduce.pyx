@@ -17,6 +17,7 @@ from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.nest cimport Axis, Nest, add_axis, advance, distance, merge_axes, size_from, take_digit
 from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run_ranges
+from lightgrad._core.cpu.rows cimport describe_matrix
 from lightgrad._core.devices cimport CPU
 
 
@@ -245,12 +246,6 @@ cdef int reduce_planned(ReduceOp op, DType compute, const Array* out, const Arra
 
 cdef inline ReduceOp joining(ReduceOp op) noexcept:
     return SUM if op == SUM_SQUARES else op
-
-
-cdef inline void describe_matrix(Array* array, char* data, DType dtype, int64_t rows, int64_t columns) noexcept:
-    array.data, array.dtype, array.ndim = data, dtype, 2
-    array.shape[0], array.shape[1] = rows, columns
-    array.strides[0], array.strides[1] = columns, 1
 
 
 cdef int sum_nothing(const Array* out, double divisor) except -1:

@@ -70,7 +70,10 @@ typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_
 #define vcopysign(v, sign) BY_VECTOR(vcopysign, v)(v, sign)
 #define vsqrt(v) BY_VECTOR(vsqrt, v)(v)
 
-/* Across lanes. vswap exchanges lanes i and i ^ distance. vreduce_max may or may not pass a NaN on. */
+/* Across lanes. vpermute fills lane i from lane sources[i], and vswap from lane i ^ distance: both are
+ * quick only with constants. vreduce_max may or may not pass a NaN on. */
+#define vlane_numbers(like) BY_VECTOR(vlane_numbers, like)()
+#define vpermute(v, sources) BY_VECTOR(vpermute, v)(v, sources)
 #define vswap(v, distance) BY_VECTOR(vswap, v)(v, distance)
 #define vreduce_sum(v) BY_VECTOR(vreduce_sum, v)(v)
 #define vreduce_max(v) BY_VECTOR(vreduce_max, v)(v)

@@ -77,15 +77,17 @@ INLINE vreal NAME(vabs)(vreal v) { return (vreal)((vmask)v & ~(vmask)NAME(vsplat
 
 INLINE vreal NAME(vcopysign)(vreal v, vreal sign) { return NAME(vselect)((vmask)NAME(vsplat)(-0.0), sign, v); }
 
-INLINE vreal NAME(vswap)(vreal v, int distance) {
+INLINE vreal NAME(vpermute)(vreal v, vmask sources) {
 #ifdef __clang__
-    vreal swapped = v;
-    for (int lane = 0; lane < LANES; lane++) swapped[lane] = v[lane ^ distance];
-    return swapped;
+    vreal permuted = v;
+    for (int lane = 0; lane < LANES; lane++) permuted[lane] = v[sources[lane]];
+    return permuted;
 #else
-    return __builtin_shuffle(v, NAME(vlane_numbers)() ^ distance);
+    return __builtin_shuffle(v, sources);
 #endif
 }
+
+INLINE vreal NAME(vswap)(vreal v, int distance) { return NAME(vpermute)(v, NAME(vlane_numbers)() ^ distance); }
 
 INLINE real NAME(vreduce_sum)(vreal v) {
 #pragma GCC unroll 4

@@ -1,0 +1,1 @@
+"""Cross-entropy from logits, with no array of probabilities in between."""

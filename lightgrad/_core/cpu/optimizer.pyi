@@ -1,0 +1,1 @@
+"""The Adam and AdamW step, as one pass over all tensors."""

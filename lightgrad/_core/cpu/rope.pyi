@@ -1,0 +1,1 @@
+"""Rotary position embedding. A token's query and key heads are rotated while its angles are in cache."""

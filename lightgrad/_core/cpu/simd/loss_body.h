@@ -1,0 +1,37 @@
+/* Cross-entropy of rows of logits, for one type. */
+
+static void NAME(cross_entropy)(void *arguments, int64_t start, int64_t stop) {
+    const lg_cross_entropy_arguments a = *(lg_cross_entropy_arguments *)arguments;
+    real *losses = a.losses, (*stats)[2] = a.problem.stats;
+    for (int64_t row = start; row < stop; row++) {
+        const element *logits = lg_row(&a.problem.logits, row);
+        int64_t target = class_of_row(&a.problem, row);
+        real max = NAME(row_max)(logits, a.problem.classes);
+        real log_sum = NAME(log_sum_exp)(logits, a.problem.classes, max);
+        stats[row][0] = max;
+        stats[row][1] = log_sum;
+        losses[row] = target == IGNORED ? 0 : log_sum - (load_scalar(logits + target) - max);
+    }
+}
+
+static void NAME(cross_entropy_backward)(void *arguments, int64_t start, int64_t stop) {
+    const lg_cross_entropy_backward_arguments a = *(lg_cross_entropy_backward_arguments *)arguments;
+    real(*stats)[2] = a.problem.stats;
+    for (int64_t row = start; row < stop; row++) {
+        element *grad = lg_row(&a.grad_logits, row);
+        const element *logits = lg_row(&a.problem.logits, row);
+        int64_t target = class_of_row(&a.problem, row);
+        if (target == IGNORED) {
+            FOR_VECTORS(i, n, 0, a.problem.classes, vstore_partial(grad + i, vconst(0), n););
+            continue;
+        }
+        real max = stats[row][0], log_sum = stats[row][1];
+        real scale = load_scalar((const element *)lg_row(&a.grad_loss, row)) / (real)a.divisor;
+        FOR_VECTORS(i, n, 0, a.problem.classes, {
+            vreal error = vexp(vload_partial(logits + i, n) - max - log_sum);
+            if ((uint64_t)(target - i) < LANES)
+                error -= vkeep(vlane_numbers(error) == (int32_t)(target - i), vconst(1));
+            vstore_partial(grad + i, error * scale, n);
+        });
+    }
+}

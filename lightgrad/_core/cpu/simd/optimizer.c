@@ -1,0 +1,11 @@
+#include "optimizer.h"
+
+#include "rows.h"
+
+#define LG_TEMPLATE "optimizer_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
+
+const lg_optimizer_table LG_TABLE(lg_optimizer) = {
+    .adam = EACH_FLOATING(adam),
+};

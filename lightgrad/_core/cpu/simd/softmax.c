@@ -1,0 +1,16 @@
+#include "softmax.h"
+
+#include "rows.h"
+
+#define LG_TEMPLATE "logsumexp_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
+
+#define LG_TEMPLATE "softmax_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
+
+const lg_softmax_table LG_TABLE(lg_softmax) = {
+    .forward = EACH_FLOATING(softmax),
+    .backward = EACH_FLOATING(softmax_backward),
+};
