@@ -9,8 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport Array, item_size
-from lightgrad._core.cpu.attention cimport (
+from lightgrad._core.array cimport item_size
+from lightgrad._core.cpu.attention_blocks cimport (
     SCORE_ROWS,
     Arena,
     Block,
@@ -46,8 +46,6 @@ from lightgrad._core.cpu.blocks cimport (
     scaling,
     transposed,
 )
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.kernels cimport AttentionProblem
 from lightgrad._core.pool cimport thread_scratch
 
 
@@ -279,6 +277,3 @@ cdef int attention_backward(const Array* grad_query, const Array* grad_key, cons
     if job.out_of_memory:
         raise MemoryError("attention: cannot allocate scratch memory")
     return 0
-
-
-CPU.kernels.attention_backward = attention_backward

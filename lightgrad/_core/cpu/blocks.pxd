@@ -37,6 +37,7 @@ cdef extern from "simd/blocks.h" nogil:
         ProductKernel strip[STRIP_ROWS]
         ProductKernel dots
         void (*pack)(char* panels, int64_t width, const Matrix* source) noexcept nogil
+        void (*pack_strips)(char* strips, const Matrix* source) noexcept nogil
         void (*update)(const Matrix* c, const char* sums, int64_t sums_stride,
                        const Update* update) noexcept nogil
 

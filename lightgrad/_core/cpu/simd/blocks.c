@@ -14,8 +14,9 @@ enum { PANEL_VECTORS = 2, DOT_TILE_ROWS = 3 };
 enum {
     CACHE_LINE = 64,
     DOT_TILE_COLUMNS = 4,
-    DOT_BATCH_COLUMNS = 64, /* how many columns of sums gather before they go to c */
-    PACK_ROWS = 8,          /* how many rows are read side by side while packing */
+    DOT_BATCH_COLUMNS = 256,/* how many columns of sums gather before they go to c */
+    PACK_RUNS = 8,          /* how many runs of memory are read side by side while packing */
+    PREFETCH_RUNS = 16,     /* and how many runs ahead it asks for them */
     PREFETCH_C_DEPTH = 64,  /* a shallower tile is over before its part of c could arrive */
 };
 

@@ -53,6 +53,9 @@ typedef struct {
      * up the last vector of each row with zeros. */
     void (*pack)(char *panels, int64_t width, const lg_matrix *source);
 
+    /* Widens `source`, whose rows are consecutive, into column-major strips of LG_STRIP_ROWS rows. */
+    void (*pack_strips)(char *strips, const lg_matrix *source);
+
     /* Updates c, of any strides, with wide sums whose columns are consecutive. */
     void (*update)(const lg_matrix *c, const char *sums, int64_t sums_stride, const lg_update *update);
 } lg_block_kernels;

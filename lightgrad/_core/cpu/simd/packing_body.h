@@ -52,14 +52,17 @@ NOINLINE void NAME(pack_columns)(real *panels, int64_t width, const lg_matrix *s
 
 NOINLINE void NAME(pack_rows)(real *panels, int64_t width, const lg_matrix *source) {
     const int64_t rows = source->rows, stride = source->row_stride;
-    for (int64_t first_row = 0; first_row < rows; first_row += PACK_ROWS) {
+    for (int64_t first_row = 0; first_row < rows; first_row += PACK_RUNS) {
         for (int64_t panel = 0; panel < source->columns; panel += width) {
             const int64_t columns = smaller(width, source->columns - panel);
-            for (int64_t row = first_row; row < smaller(first_row + PACK_ROWS, rows); row++) {
+            for (int64_t row = first_row; row < smaller(first_row + PACK_RUNS, rows); row++) {
                 const element *from = (const element *)source->data + row * stride + panel;
                 real *to = panels + panel * rows + row * width;
-                for (int64_t column = 0; column < columns; column += LANES)
+                const int64_t ahead = row + PREFETCH_RUNS < rows ? PREFETCH_RUNS * stride : 0;
+                for (int64_t column = 0; column < columns; column += LANES) {
+                    __builtin_prefetch(from + ahead + column, 0, 2);
                     vstore(to + column, vload_partial(from + column, columns - column));
+                }
             }
         }
     }
@@ -85,6 +88,32 @@ static void NAME(pack)(char *panels, int64_t width, const lg_matrix *source) {
         NAME(pack_columns)((real *)panels, width, source);
     else
         NAME(pack_scattered)((real *)panels, width, source);
+}
+
+INLINE void NAME(widen_run)(real *target, const element *source, int64_t count) {
+    if (sizeof(element) == sizeof(real))
+        memcpy(target, source, count * sizeof(real));
+    else
+        for (int64_t index = 0; index < count; index++) target[index] = load_scalar(source + index);
+}
+
+static void NAME(pack_strips)(char *strips, const lg_matrix *source) {
+    const int64_t rows = source->rows, columns = source->columns, stride = source->column_stride;
+    for (int64_t first = 0; first < columns; first += PACK_RUNS) {
+        const int64_t count = smaller(PACK_RUNS, columns - first);
+        const int64_t ahead = first + PREFETCH_RUNS + count <= columns ? PREFETCH_RUNS * stride : 0;
+        for (int64_t row = 0; row < rows; row += LG_STRIP_ROWS) {
+            const element *from = (const element *)source->data + first * stride + row;
+            real *to = (real *)strips + row * columns + first * LG_STRIP_ROWS;
+            for (int64_t column = 0; column < count; column++, from += stride, to += LG_STRIP_ROWS) {
+                __builtin_prefetch(from + ahead, 0, 2);
+                if (rows - row >= LG_STRIP_ROWS)
+                    NAME(widen_run)(to, from, LG_STRIP_ROWS);
+                else
+                    NAME(widen_run)(to, from, rows - row);
+            }
+        }
+    }
 }
 
 NOINLINE void NAME(update)(const lg_matrix *c, const char *sums, int64_t sums_stride, const lg_update *update) {

@@ -69,8 +69,8 @@ static void NAME(strip_4)(const lg_product *product) { NAME(strip)(product, 4); 
 static void NAME(strip_5)(const lg_product *product) { NAME(strip)(product, 5); }
 static void NAME(strip_6)(const lg_product *product) { NAME(strip)(product, 6); }
 
-/* Stores the sum of each of DOT_TILE_COLUMNS vectors, and may overwrite the vector's worth that follows. */
-INLINE void NAME(store_totals)(real *totals, vreal *sums) {
+/* Stores the total of each of DOT_TILE_COLUMNS vectors, `spacing` elements apart. */
+INLINE void NAME(store_totals)(real *totals, int64_t spacing, vreal *sums) {
     /* Each step folds two vectors into one, in which their partial totals interleave. */
     int count = DOT_TILE_COLUMNS;
     UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++) {
@@ -85,52 +85,56 @@ INLINE void NAME(store_totals)(real *totals, vreal *sums) {
             sums[pair] = sums[2 * pair] + sums[2 * pair + 1];
         }
     }
-    for (int v = 0; v < count; v++) vstore(totals + v * LANES, sums[v]);
+    UNROLLED for (int v = 0; v < DOT_TILE_COLUMNS; v++) totals[v * spacing] = sums[v / LANES][v % LANES];
 }
 
-#define TOTALS_STRIDE (DOT_BATCH_COLUMNS + LANES)
-
 /* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
-INLINE void NAME(dot_tile)(const lg_product *product, real *totals, const real *a, const element *const *b,
-                           int rows) {
+INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t spacing, const real *a,
+                           const element *const *b, int rows) {
     const int vectors = DOT_TILE_COLUMNS;
-    const int64_t depth = product->depth, a_row_stride = product->a_row_stride;
-    const int64_t next_tile = DOT_TILE_COLUMNS * product->b_stride;
+    const int64_t depth = product->depth, a_stride = product->a_row_stride;
     vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
     int64_t k = 0;
     for (; k + LANES <= depth; k += LANES) {
+        vreal a_part[DOT_TILE_ROWS];
+        UNROLLED for (int row = 0; row < rows; row++) a_part[row] = vload(a + row * a_stride + k);
         UNROLLED for (int v = 0; v < vectors; v++) {
-            __builtin_prefetch(b[v] + k + next_tile);
             vreal b_part = vload(b[v] + k);
-            UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += vload(a + row * a_row_stride + k) * b_part;
+            UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += a_part[row] * b_part;
         }
     }
     if (k < depth) {
         vreal a_rest[DOT_TILE_ROWS], b_rest[DOT_TILE_COLUMNS];
-        for (int row = 0; row < rows; row++) a_rest[row] = vload_partial(a + row * a_row_stride + k, depth - k);
+        for (int row = 0; row < rows; row++) a_rest[row] = vload_partial(a + row * a_stride + k, depth - k);
         for (int v = 0; v < vectors; v++) b_rest[v] = vload_partial(b[v] + k, depth - k);
         FOR_EACH_SUM sums[row][v] += a_rest[row] * b_rest[v];
     }
-    UNROLLED for (int row = 0; row < rows; row++) NAME(store_totals)(totals + row * TOTALS_STRIDE, sums[row]);
+    UNROLLED for (int row = 0; row < rows; row++)
+        NAME(store_totals)(totals + row * DOT_BATCH_COLUMNS, spacing, sums[row]);
 }
 
+/* A tile's columns are far apart, so that from tile to tile each is a long run of memory. Processors prefetch
+ * those at full bandwidth, and neighbouring columns at little more than half. */
 static void NAME(dots)(const lg_product *product) {
-    real totals[LG_DOT_ROWS * TOTALS_STRIDE];
+    real totals[LG_DOT_ROWS * DOT_BATCH_COLUMNS];
     for (int64_t first = 0; first < product->c.columns; first += DOT_BATCH_COLUMNS) {
         const int64_t columns = smaller(DOT_BATCH_COLUMNS, product->c.columns - first);
-        for (int64_t column = 0; column < columns; column += DOT_TILE_COLUMNS) {
+        const int64_t spacing = (columns + DOT_TILE_COLUMNS - 1) / DOT_TILE_COLUMNS;
+        const element *batch = (const element *)product->b + first * product->b_stride;
+        for (int64_t column = 0; column < spacing; column++) {
             const element *b[DOT_TILE_COLUMNS]; /* past the edge, the last column is read again */
             for (int v = 0; v < DOT_TILE_COLUMNS; v++)
-                b[v] = (const element *)product->b + (first + smaller(column + v, columns - 1)) * product->b_stride;
+                b[v] = batch + smaller(column + v * spacing, columns - 1) * product->b_stride;
             for (int64_t row = 0; row < product->c.rows; row += DOT_TILE_ROWS) {
                 const real *a = (const real *)product->a + row * product->a_row_stride;
+                real *target = totals + row * DOT_BATCH_COLUMNS + column;
                 const int64_t rows_now = smaller(DOT_TILE_ROWS, product->c.rows - row);
                 UNROLLED for (int rows = 1; rows <= DOT_TILE_ROWS; rows++)
-                    if (rows == rows_now) NAME(dot_tile)(product, totals + row * TOTALS_STRIDE + column, a, b, rows);
+                    if (rows == rows_now) NAME(dot_tile)(product, target, spacing, a, b, rows);
             }
         }
-        NAME(update_columns)(product, first, columns, totals, TOTALS_STRIDE);
+        NAME(update_columns)(product, first, columns, totals, DOT_BATCH_COLUMNS);
     }
 }
 
@@ -140,9 +144,9 @@ static const lg_block_kernels NAME(kernels) = {
     .strip = {NAME(strip_1), NAME(strip_2), NAME(strip_3), NAME(strip_4), NAME(strip_5), NAME(strip_6)},
     .dots = NAME(dots),
     .pack = NAME(pack),
+    .pack_strips = NAME(pack_strips),
     .update = NAME(update),
 };
 
 #undef PANEL_COLUMNS
 #undef FOR_EACH_SUM
-#undef TOTALS_STRIDE

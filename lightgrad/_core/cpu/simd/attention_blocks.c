@@ -1,4 +1,4 @@
-#include "attention.h"
+#include "attention_blocks.h"
 
 #include "vector_math.h"
 

@@ -1,7 +1,7 @@
 /* The steps of attention between its matrix products. Each works on a few rows of scores: wide, with
  * consecutive columns, and with room in each row for a whole number of vectors. */
-#ifndef LG_ATTENTION_H
-#define LG_ATTENTION_H
+#ifndef LG_ATTENTION_BLOCKS_H
+#define LG_ATTENTION_BLOCKS_H
 
 #include "cpu/simd/blocks.h"
 

@@ -1,4 +1,4 @@
-# What the backward pass of attention shares with the forward one. simd/attention.h documents the kernels.
+# What attention's forward and backward passes share. simd/attention_blocks.h documents the kernels.
 
 from libc.stdint cimport int64_t
 
@@ -7,7 +7,7 @@ from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, last_
 from lightgrad._core.kernels cimport AttentionProblem
 
 
-cdef extern from "simd/attention.h" nogil:
+cdef extern from "simd/attention_blocks.h" nogil:
     enum:
         SCORE_ROWS "LG_SCORE_ROWS"
         SCORE_MARGIN "LG_SCORE_MARGIN"

@@ -1,0 +1,7 @@
+from lightgrad._core.array cimport Array
+from lightgrad._core.kernels cimport AttentionProblem
+
+
+cdef int attention_backward(const Array* grad_query, const Array* grad_key, const Array* grad_value,
+                            const Array* grad_out, const Array* out, const Array* lse,
+                            const AttentionProblem* problem) except -1

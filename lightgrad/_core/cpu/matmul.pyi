@@ -1,0 +1,1 @@
+"""GEMM: carries out the plan that matmul_plan makes."""

@@ -1,0 +1,51 @@
+from libc.stdint cimport int64_t
+
+from lightgrad._core.array cimport MAX_DIMS, Array, DType
+from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, Update
+
+
+cdef enum:
+    LEFT_ROWS = 16 * STRIP_ROWS  # rows of a that are copied at a time
+    STAGED_ROWS = 4 * LEFT_ROWS
+
+    # A thread's scratch memory, in order.
+    RIGHT_BYTES = 512 << 10
+    LEFT_BYTES = 384 << 10  # LEFT_ROWS at the depth of a packed block, in float64
+    STAGE_BYTES = 512 << 10
+
+
+cdef struct BatchAxis:
+    int64_t size
+    int64_t c_step, a_step, b_step  # in bytes
+
+
+cdef struct Gemm:
+    Matrix c, a, b
+    Update update
+
+
+cdef struct Job:
+    Gemm first  # the first product of the batch
+    int batch_ndim
+    BatchAxis batch[MAX_DIMS]
+    int64_t batch_size
+
+    const BlocksTable* table
+    DType wide
+    Access access
+    bint a_in_place
+    bint single_block  # each product is one piece, and that one block
+    bint staged  # c cannot hold running sums, so they gather in scratch memory
+    int64_t block_depth, block_columns
+
+    int64_t slices, slice_depth
+    char* slice_sums  # wide (batch, slices, rows, columns), if there are several slices
+
+    # A task is one piece of one slice of one product.
+    int64_t piece_rows, piece_columns, row_pieces, column_pieces, tasks, chunks
+    double work
+    bint out_of_memory
+
+
+# Returns False if c is empty. Leaves `slice_sums` for the caller to allocate.
+cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Update update) noexcept nogil

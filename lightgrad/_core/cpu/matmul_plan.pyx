@@ -1,0 +1,225 @@
+"""How a GEMM is cut up: c into pieces for the threads, and each piece into blocks for the caches.
+
+Each element of c is summed in an order that depends on the shapes and strides alone. The number of threads
+decides only where the pieces meet.
+"""
+
+from lightgrad._core.array cimport INT64, compute_dtype, item_size
+from lightgrad._core.cpu.blocks cimport (
+    BY_COLUMNS,
+    BY_ROWS,
+    DOT_ROWS,
+    PACKED,
+    WIDEST_VECTOR,
+    blocks_table,
+    ceil_div,
+    choose_access,
+    even_step,
+    last_two_axes,
+    round_up,
+    threads_for,
+    transposed,
+)
+from lightgrad._core.cpu.isa cimport current_isa
+
+
+cdef extern from *:
+    """
+    #include <unistd.h>
+    #ifdef _SC_LEVEL2_CACHE_SIZE
+    #define lg_second_level_cache() sysconf(_SC_LEVEL2_CACHE_SIZE)
+    #else
+    #define lg_second_level_cache() 0L
+    #endif
+    """
+    long second_level_cache "lg_second_level_cache"()  # in bytes; not positive if unknown
+
+
+cdef enum:
+    # The depth of a block, for each way of reading b.
+    PACKED_DEPTH = 512  # a strip of a fits the first-level cache, and c is passed over seldom
+    BY_ROWS_DEPTH = 32  # long rows that the processor can prefetch side by side from its last cache,
+    UNCACHED_ROWS_DEPTH = 8  # and from memory
+    BY_COLUMNS_DEPTH = 2048
+    SHORT_ROW_BYTES = 512  # rows this close together are prefetched as one run
+    FIRST_CACHE_BYTES = 32 << 10
+    LAST_CACHE_BYTES = 16 << 20
+
+    MAX_BLOCK_COLUMNS = 8192
+    SMALL_COLUMNS = 128  # a block this wide fits the scratch memory, should it turn out to need packing
+    FEW_PANELS = 4
+    WIDE_PANEL_BYTES = 256
+    FEW_COLUMNS = 4  # so few would leave most lanes idle
+
+    # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
+    # keeps the rounding error from growing with the depth.
+    SLICED_OUTPUTS = 1 << 14
+    SLICE_DEPTH = 4096
+    MAX_SLICES = 128
+
+    # Work, in multiply-adds.
+    WORK_PER_PIECE = 1 << 25  # beyond this, more pieces than threads even out the threads' speeds
+    PIECES_PER_THREAD = 4
+    READ_A_WORK = 4  # for each element
+    READ_B_WORK = 8
+    CALL_WORK = 2048
+
+# Half of the cache is for a block of b. Its width changes no result.
+cdef int64_t right_block_bytes = min(max(second_level_cache() // 2, 256 << 10), RIGHT_BYTES)
+
+
+cdef inline int64_t batch_stride(const Array* array, int axis) noexcept nogil:
+    return 0 if array.shape[axis] == 1 else array.strides[axis]
+
+
+cdef void collect_batch(Job* job, const Array* c, const Array* a, const Array* b) noexcept nogil:
+    """Lists the batch axes, innermost first. One that only brings more rows for the same b joins the rows."""
+    cdef Gemm* first = &job.first
+    cdef int64_t size, rows, c_stride, a_stride, b_stride
+    cdef int axis
+    job.batch_ndim, job.batch_size = 0, 1
+    for axis in range(c.ndim - 3, -1, -1):
+        size, rows = c.shape[axis], first.c.rows
+        if size == 1:
+            continue
+        c_stride, a_stride, b_stride = c.strides[axis], batch_stride(a, axis), batch_stride(b, axis)
+        if b_stride == 0 and rows == 1:
+            first.c.row_stride, first.a.row_stride = c_stride, a_stride
+        if b_stride == 0 and c_stride == rows * first.c.row_stride and a_stride == rows * first.a.row_stride:
+            first.c.rows = first.a.rows = rows * size
+            continue
+        job.batch[job.batch_ndim] = BatchAxis(
+            size, c_stride * item_size(c.dtype), a_stride * item_size(a.dtype), b_stride * item_size(b.dtype)
+        )
+        job.batch_ndim += 1
+        job.batch_size *= size
+
+
+cdef void orient(Job* job) noexcept nogil:
+    """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
+    cdef Gemm* first = &job.first
+    cdef bint flip
+    if min(first.c.rows, first.c.columns) <= FEW_COLUMNS:
+        flip = first.c.columns < first.c.rows
+    else:
+        flip = first.c.column_stride != 1 and first.c.row_stride == 1
+    if not flip:
+        return
+    first.c, first.a, first.b = transposed(first.c), transposed(first.b), transposed(first.a)
+    first.update.bias_row_stride, first.update.bias_column_stride = 1, 0
+    cdef int axis
+    for axis in range(job.batch_ndim):
+        job.batch[axis].a_step, job.batch[axis].b_step = job.batch[axis].b_step, job.batch[axis].a_step
+
+
+cdef void plan_slices(Job* job) noexcept nogil:
+    cdef int64_t depth = job.first.a.columns
+    job.slices, job.slice_depth, job.slice_sums = 1, depth, NULL
+    if depth < 2 * SLICE_DEPTH or job.wide == INT64:
+        return
+    if job.batch_size * job.first.c.rows * job.first.c.columns <= SLICED_OUTPUTS:
+        job.slice_depth = round_up(ceil_div(depth, min(depth // SLICE_DEPTH, MAX_SLICES)), 64)
+        job.slices = ceil_div(depth, job.slice_depth)
+
+
+cdef int64_t depth_limit(const Matrix* b, Access access) noexcept nogil:
+    if access == BY_COLUMNS:
+        return BY_COLUMNS_DEPTH
+    cdef int64_t size = item_size(b.dtype)
+    if access == PACKED or b.row_stride * size <= SHORT_ROW_BYTES:
+        return PACKED_DEPTH
+    return BY_ROWS_DEPTH if <double>b.rows * b.columns * size <= LAST_CACHE_BYTES else UNCACHED_ROWS_DEPTH
+
+
+cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
+    cdef const Matrix* a = &job.first.a
+    if a.dtype != job.wide or a.column_stride == 1 or job.access == BY_COLUMNS:
+        return a.dtype == job.wide and a.column_stride == 1
+    # Each step along the depth is a cache miss, for every panel anew. A wide panel's arithmetic hides it.
+    cdef int64_t size = item_size(job.wide)
+    return (
+        panel * size >= WIDE_PANEL_BYTES
+        or job.first.c.columns <= FEW_PANELS * panel
+        or 0 <= min(a.columns, job.block_depth) * a.column_stride * size <= FIRST_CACHE_BYTES
+    )
+
+
+cdef void plan_blocks(Job* job) noexcept nogil:
+    cdef const Gemm* first = &job.first
+    cdef int64_t size = item_size(job.wide), panel = job.table.of[<int>job.wide].panel_columns
+    job.access = choose_access(&first.b, first.c.rows)
+    job.staged = job.slices == 1 and (
+        first.c.dtype != job.wide
+        or first.c.column_stride != 1
+        or first.update.bias != NULL and first.update.bias_column_stride != 1
+    )
+    cdef int64_t depth = depth_limit(&first.b, job.access)
+    job.block_depth = even_step(job.slice_depth, depth, min(depth, WIDEST_VECTOR))
+    job.a_in_place = reads_a_in_place(job, panel)
+
+    job.block_columns = panel
+    if first.c.columns <= panel:
+        return
+    cdef int64_t limit = MAX_BLOCK_COLUMNS
+    if job.access == PACKED:
+        limit = min(limit, right_block_bytes // (size * max(1, min(job.block_depth, job.slice_depth))))
+    if job.staged:
+        limit = min(limit, STAGE_BYTES // (size * min(first.c.rows, STAGED_ROWS)))
+    job.block_columns = limit & -max(panel, WIDEST_VECTOR)
+
+
+cdef inline double work_of(const Job* job, int64_t rows, int64_t columns) noexcept nogil:
+    cdef double step = <double>rows * columns + READ_A_WORK * rows + READ_B_WORK * columns
+    return step * (job.slice_depth + 1) * (item_size(job.wide) // 4) + CALL_WORK
+
+
+cdef void plan_pieces(Job* job) noexcept nogil:
+    cdef int64_t rows = job.first.c.rows, columns = job.first.c.columns
+    cdef int64_t products = job.batch_size * job.slices
+    job.work = products * work_of(job, rows, columns)
+    job.piece_rows, job.piece_columns, job.row_pieces, job.column_pieces = rows, columns, 1, 1
+    job.tasks, job.chunks = products, 1
+    cdef int64_t threads = threads_for(job.work)
+    if threads == 1:
+        return
+    cdef int64_t rounds = <int64_t>min(1 + job.work / threads / WORK_PER_PIECE, PIECES_PER_THREAD)
+    cdef int64_t wanted = threads * rounds
+
+    # Of the grids with about that many pieces, takes the one whose busiest thread has the least to do.
+    cdef int64_t panel = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
+    cdef int64_t pieces = 1 if products >= PIECES_PER_THREAD * threads else wanted
+    cdef int64_t across, piece_rows, piece_columns, tasks
+    cdef double best = -1, cost
+    for across in range(1, pieces + 1):
+        piece_columns = min(columns, round_up(ceil_div(columns, across), panel))
+        piece_rows = rows
+        if job.access == PACKED or rows > DOT_ROWS:
+            piece_rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, piece_columns) * products))
+            piece_rows = min(rows, round_up(piece_rows, STRIP_ROWS))
+        tasks = products * ceil_div(rows, piece_rows) * ceil_div(columns, piece_columns)
+        cost = ceil_div(tasks, threads) * work_of(job, piece_rows, piece_columns)
+        if best < 0 or cost < best or tasks > job.tasks and job.tasks < wanted and cost < 1.02 * best:
+            best = cost
+            job.piece_rows, job.piece_columns, job.tasks = piece_rows, piece_columns, tasks
+    job.row_pieces, job.column_pieces = ceil_div(rows, job.piece_rows), ceil_div(columns, job.piece_columns)
+    job.chunks = min(job.tasks, threads * PIECES_PER_THREAD)
+
+
+cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Update update) noexcept nogil:
+    cdef Gemm* first = &job.first
+    first.c, first.a, first.b, first.update = last_two_axes(c), last_two_axes(a), last_two_axes(b), update
+    collect_batch(job, c, a, b)
+    if job.batch_size == 0 or first.c.rows == 0 or first.c.columns == 0:
+        return False
+    job.table, job.wide = blocks_table(current_isa()), compute_dtype(c.dtype)
+    job.access, job.single_block, job.out_of_memory = PACKED, False, False
+    orient(job)
+    plan_slices(job)
+    if job.wide == INT64:
+        plan_pieces(job)
+        return True
+    plan_blocks(job)
+    plan_pieces(job)
+    if job.tasks == job.batch_size and not job.staged and first.a.columns <= job.block_depth:
+        job.single_block = first.c.columns <= (SMALL_COLUMNS if job.access == BY_ROWS else job.block_columns)
+    return True
