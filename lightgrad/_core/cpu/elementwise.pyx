@@ -7,8 +7,8 @@ loop cannot take as it is through a block on the stack.
 from libc.stdint cimport INT32_MAX, INT32_MIN, UINT8_MAX, int64_t
 
 from lightgrad._core.array cimport (
-    BINARY_COUNT, BOOL, DTYPE_COUNT, EQ, EXP, GELU_TANH_BACKWARD, INT32, INT64, POW,
-    SILU_BACKWARD, UINT8, UNARY_COUNT, Array, BinaryOp, DType, UnaryOp, element_count, item_size,
+    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, GELU_TANH_BACKWARD, INT32, INT64,
+    POW, SILU_BACKWARD, UINT8, UNARY_COUNT, Array, BinaryOp, DType, UnaryOp, element_count, item_size,
 )
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
@@ -22,9 +22,13 @@ from lightgrad.errors import DTypeError
 
 
 cdef extern from "simd/elementwise.h" nogil:
+    ctypedef void (*RunLoop "lg_run_loop")(void* out, const void* a, const void* b, int64_t count,
+                                           bint b_varies) noexcept nogil
+
     ctypedef struct Table "lg_elementwise_table":
         Loop unary[<int>DTYPE_COUNT][<int>UNARY_COUNT]
         Loop binary[<int>DTYPE_COUNT][<int>BINARY_COUNT]
+        RunLoop arithmetic[<int>DTYPE_COUNT][<int>DIV + 1]
         Loop where[<int>DTYPE_COUNT]
 
     const Table* table_for "lg_elementwise_for"(int isa)
@@ -53,11 +57,12 @@ cdef struct Plan:
     const Task* task
     Nest nest
     Loop staging[MAX_OPERANDS]  # NULL where the loop takes the operand as it is
+    bint staged  # any operand is
     int64_t tile_rows, tile_columns
     int64_t tiles_down, tiles_across
 
 
-cdef inline void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns) noexcept nogil:
+cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns) noexcept nogil:
     cdef double blocks[MAX_OPERANDS][BLOCK + 8]
     cdef Plane pair[2]
     cdef Plane out = planes[0]
@@ -89,7 +94,7 @@ cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
     cdef int operand, operands = plan.task.operands
     cdef char* corners[MAX_OPERANDS]
     cdef Plane planes[MAX_OPERANDS]
-    cdef int64_t tile, position, row, column
+    cdef int64_t tile, position, row, column, rows, columns
     for tile in range(start, stop):
         position = tile
         column = take_digit(&position, plan.tiles_across) * plan.tile_columns
@@ -100,16 +105,21 @@ cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
         advance(corners, operands, &plan.nest, 2, position)
         for operand in range(operands):
             planes[operand] = Plane(corners[operand], down.strides[operand], across.strides[operand])
-        run_staged(plan, planes, min(plan.tile_rows, down.size - row), min(plan.tile_columns, across.size - column))
+        rows, columns = min(plan.tile_rows, down.size - row), min(plan.tile_columns, across.size - column)
+        if plan.staged:
+            run_staged(plan, planes, rows, columns)
+        else:
+            plan.task.loop(planes, rows, columns)
 
 
 cdef inline void build_nest(Nest* nest, const Task* task) noexcept:
     cdef const Array* out = task.arrays[0]
     cdef const Array* array
-    cdef Axis axis
+    cdef Axis* axis
     cdef int from_end, own, operand
     nest.ndim = 0
     for from_end in range(1, out.ndim + 1):
+        axis = &nest.axes[nest.ndim]
         axis.size = out.shape[out.ndim - from_end]
         if axis.size == 1:
             continue
@@ -120,7 +130,7 @@ cdef inline void build_nest(Nest* nest, const Task* task) noexcept:
                 axis.strides[operand] = 0
             else:
                 axis.strides[operand] = array.strides[own] * item_size(array.dtype)
-        add_axis(nest, &axis)
+        add_axis(nest)
     merge_axes(nest, task.operands, 2)
 
 
@@ -141,13 +151,13 @@ cdef inline bint choose_rows(Nest* nest, int operands) noexcept:
     return False
 
 
-cdef inline bint choose_staging(Plan* plan) noexcept:
-    """True if any operand needs it."""
+cdef inline void choose_staging(Plan* plan) noexcept:
     cdef const Task* task = plan.task
-    cdef bint staged = False, fits
+    cdef bint fits
     cdef int64_t stride
     cdef DType dtype
     cdef int operand
+    plan.staged = False
     for operand in range(task.operands):
         dtype = task.arrays[operand].dtype
         stride = plan.nest.axes[0].strides[operand]
@@ -158,19 +168,20 @@ cdef inline bint choose_staging(Plan* plan) noexcept:
             plan.staging[operand] = conversion(dtype, task.dtypes[operand])
         else:
             plan.staging[operand] = conversion(task.dtypes[operand], dtype)
-        staged |= plan.staging[operand] != NULL
-    return staged
+        plan.staged |= plan.staging[operand] != NULL
 
 
 cdef void run_planned(const Task* task) noexcept:
+    if element_count(task.arrays[0]) == 0:
+        return
     cdef Plan plan
     plan.task = task
     build_nest(&plan.nest, task)
     cdef bint transposed = choose_rows(&plan.nest, task.operands)
-    cdef bint staged = choose_staging(&plan)
+    choose_staging(&plan)
 
     cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
-    cdef int64_t area = BLOCK if staged or transposed else TILE
+    cdef int64_t area = BLOCK if plan.staged or transposed else TILE
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
         plan.tile_columns = min(columns, area // min(rows, <int64_t>TRANSPOSED_SIDE) if transposed else area)
@@ -179,12 +190,14 @@ cdef void run_planned(const Task* task) noexcept:
     plan.tiles_down = ceil_div(rows, plan.tile_rows)
 
     cdef int64_t tiles = plan.tiles_across * plan.tiles_down * size_from(&plan.nest, 2)
-    cdef int64_t cost = task.cost + (STAGING if staged or transposed else 0)
+    cdef int64_t cost = task.cost + (STAGING if plan.staged or transposed else 0)
     run_ranges(tiles, plan.tile_rows * (plan.tile_columns + 16) * cost, run_tiles, &plan)
 
 
 cdef inline int64_t run_length(const Array* array) noexcept:
     """How many elements there are if they are consecutive in C order, else -1."""
+    if array.ndim == 1 and array.strides[0] == 1:
+        return array.shape[0]
     cdef int64_t length = 1
     cdef int axis
     for axis in range(array.ndim - 1, -1, -1):
@@ -194,39 +207,31 @@ cdef inline int64_t run_length(const Array* array) noexcept:
     return length
 
 
-cdef inline bint as_run(Plane* plane, const Array* x, DType dtype, int64_t length, double* scalar) noexcept:
+cdef inline int64_t short_output(Plane* plane, const Array* out, DType dtype, int cost) noexcept:
+    """Describes the output as one row and returns its length, or 0 if it is not a short run of `dtype`.
+
+    Such runs are the usual small case, and go straight to the loop without a plan.
+    """
+    cdef int64_t length = run_length(out)
+    plane.data, plane.row_stride, plane.stride = out.data, 0, item_size(dtype)
+    cdef bint is_short = 0 < length < THREADED_COST and length * cost < THREADED_COST
+    return length if is_short and out.dtype == dtype else 0
+
+
+cdef inline bint matching_input(Plane* plane, const Array* x, DType dtype, int64_t length,
+                                double* scalar) noexcept:
     """Describes an input as one row like the output's, if it is such a row or one value."""
     cdef Plane pair[2]
     cdef int64_t own_length = run_length(x)
-    plane[0] = Plane(x.data, 0, 0 if own_length == 1 else item_size(dtype))
-    if x.dtype == dtype:
-        return own_length == length or own_length == 1
+    plane.data, plane.row_stride, plane.stride = x.data, 0, 0
     if own_length != 1:
-        return False
-    pair[0], pair[1] = Plane(<char*>scalar, 0, 0), plane[0]
-    conversion(dtype, x.dtype)(pair, 1, 1)
-    plane.data = <char*>scalar
+        plane.stride = item_size(dtype)
+        return own_length == length and x.dtype == dtype
+    if x.dtype != dtype:
+        pair[0], pair[1] = Plane(<char*>scalar, 0, 0), Plane(x.data, 0, 0)
+        conversion(dtype, x.dtype)(pair, 1, 1)
+        plane.data = <char*>scalar
     return True
-
-
-cdef inline void run(const Task* task, int operands) noexcept:
-    """Short runs, the usual small case, go straight to the loop."""
-    cdef Plane planes[MAX_OPERANDS]
-    cdef double scalars[MAX_OPERANDS]
-    cdef const Array* out = task.arrays[0]
-    cdef int64_t length = run_length(out)
-    cdef bint direct = 0 < length < THREADED_COST and length * task.cost < THREADED_COST
-    direct = direct and out.dtype == task.dtypes[0]
-    cdef int operand
-    for operand in range(1, operands):
-        direct = direct and as_run(
-            &planes[operand], task.arrays[operand], task.dtypes[operand], length, &scalars[operand]
-        )
-    if direct:
-        planes[0] = Plane(out.data, 0, item_size(out.dtype))
-        task.loop(planes, 1, length)
-    elif element_count(out) != 0:
-        run_planned(task)
 
 
 cdef inline void start_task(Task* task, Loop loop, int cost, const Array* out, DType dtype) noexcept:
@@ -261,12 +266,23 @@ cdef DType integer_type(DType result, const Array* a, const Array* b) noexcept:
     return min(max(result, inputs, UINT8), INT64)
 
 
-cdef int copy(const Array* out, const Array* x) except -1:
+cdef inline void run_unary(Loop loop, int cost, bint any_strides, const Array* out, DType out_dtype,
+                           const Array* x, DType x_dtype) noexcept:
+    cdef Plane planes[2]
+    cdef double scalar
+    cdef int64_t length = short_output(&planes[0], out, out_dtype, cost)
+    if length and matching_input(&planes[1], x, x_dtype, length, &scalar):
+        loop(planes, 1, length)
+        return
     cdef Task task
-    start_task(&task, conversion(out.dtype, x.dtype), CHEAP, out, out.dtype)
-    add_operand(&task, x, x.dtype)
-    task.any_strides = True
-    run(&task, 2)
+    start_task(&task, loop, cost, out, out_dtype)
+    add_operand(&task, x, x_dtype)
+    task.any_strides = any_strides
+    run_planned(&task)
+
+
+cdef int copy(const Array* out, const Array* x) except -1:
+    run_unary(conversion(out.dtype, x.dtype), CHEAP, True, out, out.dtype, x, x.dtype)
     return 0
 
 
@@ -276,25 +292,48 @@ cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) exce
     cdef Loop loop = table_for(current_isa()).unary[<int>compute][<int>op]
     if loop == NULL:
         raise DTypeError(f"unary kernel {<int>op} needs a floating type")
-    cdef Task task
-    start_task(&task, loop, TRANSCENDENTAL if op >= EXP else CHEAP, out, compute)
-    add_operand(&task, x, compute)
-    run(&task, 2)
+    run_unary(loop, TRANSCENDENTAL if op >= EXP else CHEAP, False, out, compute, x, compute)
     return 0
 
 
-cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
     if compute == INT64:
         compute = integer_type(UINT8 if op >= EQ else out.dtype, a, b)
     cdef Loop loop = table_for(current_isa()).binary[<int>compute][<int>op]
     if loop == NULL:
         raise DTypeError(f"binary kernel {<int>op} needs a floating type")
     cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op <= GELU_TANH_BACKWARD else CHEAP
+    cdef DType result = BOOL if op >= EQ else compute
+
+    cdef Plane planes[3]
+    cdef double scalars[2]
+    cdef int64_t length = short_output(&planes[0], out, result, cost)
+    if (length and matching_input(&planes[1], a, compute, length, &scalars[0])
+            and matching_input(&planes[2], b, compute, length, &scalars[1])):
+        loop(planes, 1, length)
+        return 0
     cdef Task task
-    start_task(&task, loop, cost, out, BOOL if op >= EQ else compute)
+    start_task(&task, loop, cost, out, result)
     add_operand(&task, a, compute)
     add_operand(&task, b, compute)
-    run(&task, 3)
+    run_planned(&task)
+    return 0
+
+
+cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+    """Floating arithmetic on short runs is most of a small graph, so it has the shortest path."""
+    cdef int64_t length = run_length(out)
+    cdef bint is_short = op <= DIV and compute >= FLOAT32 and 0 < length < THREADED_COST
+    if not (is_short and out.dtype == compute and a.dtype == compute and run_length(a) == length):
+        return any_binary(op, compute, out, a, b)
+    cdef const void* values = b.data
+    cdef float number
+    if b.ndim == 0 and b.dtype == FLOAT64 and compute == FLOAT32:  # a Python number
+        number = <float>(<const double*>b.data)[0]
+        values = &number
+    elif b.dtype != compute or (b.ndim != 0 and run_length(b) != length):
+        return any_binary(op, compute, out, a, b)
+    table_for(current_isa()).arithmetic[<int>compute][<int>op](out.data, a.data, values, length, b.ndim != 0)
     return 0
 
 
@@ -304,7 +343,7 @@ cdef int where(const Array* out, const Array* condition, const Array* a, const A
     add_operand(&task, condition, BOOL)
     add_operand(&task, a, out.dtype)
     add_operand(&task, b, out.dtype)
-    run(&task, 4)
+    run_planned(&task)
     return 0
 
 

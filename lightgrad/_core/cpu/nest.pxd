@@ -22,13 +22,17 @@ cdef inline uint64_t distance(int64_t stride) noexcept nogil:
     return <uint64_t>(stride if stride > 0 else -stride) - 1
 
 
-cdef inline void add_axis(Nest* nest, const Axis* axis) noexcept nogil:
-    """Keeps the axes in the order in which they lie in the first operand's memory."""
+cdef inline void swap_axes(Nest* nest, int first, int second) noexcept nogil:
+    if first != second:
+        nest.axes[first], nest.axes[second] = nest.axes[second], nest.axes[first]
+
+
+cdef inline void add_axis(Nest* nest) noexcept nogil:
+    """Takes in axes[ndim], keeping the axes in the order in which they lie in the first operand's memory."""
     cdef int place = nest.ndim
-    while place > 0 and distance(nest.axes[place - 1].strides[0]) > distance(axis.strides[0]):
-        nest.axes[place] = nest.axes[place - 1]
+    while place > 0 and distance(nest.axes[place - 1].strides[0]) > distance(nest.axes[place].strides[0]):
+        swap_axes(nest, place - 1, place)
         place -= 1
-    nest.axes[place] = axis[0]
     nest.ndim += 1
 
 
@@ -55,10 +59,6 @@ cdef inline void merge_axes(Nest* nest, int operands, int min_ndim) noexcept nog
         for operand in range(MAX_OPERANDS):
             nest.axes[axis].strides[operand] = 0
     nest.ndim = max(kept, min_ndim)
-
-
-cdef inline void swap_axes(Nest* nest, int first, int second) noexcept nogil:
-    nest.axes[first], nest.axes[second] = nest.axes[second], nest.axes[first]
 
 
 cdef inline int64_t size_from(const Nest* nest, int first) noexcept nogil:

@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t
 ctypedef void (*RangeFunction)(void* context, int64_t start, int64_t stop) noexcept nogil
 
 cdef enum:
-    RANGE_COST = 1 << 14  # makes up for claiming a range
-    THREADED_COST = 1 << 16  # makes up for handing work to another core
+    RANGE_COST = 1 << 13  # makes up for claiming a range
+    THREADED_COST = 1 << 15  # makes up for handing work to another core
     UNLOCKED_COST = 1 << 19  # makes up for having to win the GIL back
 
 

@@ -15,7 +15,9 @@ from lightgrad._core.array cimport (
 )
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
-from lightgrad._core.cpu.nest cimport Axis, Nest, add_axis, advance, distance, merge_axes, size_from, take_digit
+from lightgrad._core.cpu.nest cimport (
+    Axis, Nest, add_axis, advance, distance, merge_axes, size_from, take_digit,
+)
 from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport describe_matrix
 from lightgrad._core.devices cimport CPU
@@ -64,7 +66,8 @@ cdef void reduce_staged(const Plan* plan, char* results, char* x, int64_t count,
     cdef double block[STAGE]
     cdef Plane pair[2]
     cdef int64_t size = item_size(plan.compute)
-    cdef int64_t result_stride = plan.kept.axes[0].strides[X], element_stride = plan.reduced.axes[0].strides[X]
+    cdef int64_t result_stride = plan.kept.axes[0].strides[X]
+    cdef int64_t element_stride = plan.reduced.axes[0].strides[X]
     cdef int64_t batch, done = 0
     while done < count:
         batch = min(count - done, STAGE // length)
@@ -89,8 +92,10 @@ cdef inline void reduce_leaf(const Plan* plan, char* results, char* x, int64_t c
     advance(&x, 1, &plan.reduced, 1, leaf)
     if plan.load != NULL:
         reduce_staged(plan, results, x, count, length, merge)
+    elif plan.along:
+        plan.reducer(results, x, count, length, plan.kept.axes[0].strides[X], merge)
     else:
-        plan.reducer(results, x, count, length, plan.kept.axes[0].strides[X] if plan.along else axis.strides[X], merge)
+        plan.reducer(results, x, count, length, axis.strides[X], merge)
 
 
 cdef void reduce_leaves(const Plan* plan, char* results, char* x, int64_t count, int64_t start,
@@ -152,16 +157,19 @@ cdef void run_tasks(void* context, int64_t start, int64_t stop) noexcept nogil:
 
 cdef inline void build_nests(Plan* plan, const Array* out, const Array* x) noexcept:
     """The strides of `out` are left in elements."""
-    cdef Axis axis
+    cdef Nest* nest
+    cdef Axis* axis
     cdef int64_t out_stride = 1
     cdef int index
     plan.kept.ndim = plan.reduced.ndim = 0
     for index in range(x.ndim - 1, -1, -1):
-        axis.size = x.shape[index]
-        if axis.size != 1:
+        if x.shape[index] != 1:
+            nest = &plan.reduced if out.shape[index] == 1 else &plan.kept
+            axis = &nest.axes[nest.ndim]
+            axis.size = x.shape[index]
             axis.strides[X] = x.strides[index] * item_size(x.dtype)
             axis.strides[OUT] = out_stride
-            add_axis(&plan.reduced if out.shape[index] == 1 else &plan.kept, &axis)
+            add_axis(nest)
             out_stride *= out.shape[index]
     merge_axes(&plan.kept, 2, 1)
     merge_axes(&plan.reduced, 1, 1)
@@ -237,7 +245,8 @@ cdef int reduce_planned(ReduceOp op, DType compute, const Array* out, const Arra
     plan.part_stride = 0
     cdef int64_t cost = leaf_cost(&plan)
     if may_split and plan.tiles < ENOUGH_TASKS and <double>plan.leaves * cost >= <double>THREADED_COST:
-        plan.leaves_per_part = max(ceil_div(plan.leaves, ENOUGH_TASKS // plan.tiles), ceil_div(2 * RANGE_COST, cost))
+        plan.leaves_per_part = ceil_div(plan.leaves, ENOUGH_TASKS // plan.tiles)
+        plan.leaves_per_part = max(plan.leaves_per_part, ceil_div(RANGE_COST, cost))
         if plan.leaves_per_part < plan.leaves:
             return reduce_in_parts(&plan, op, out, divisor)
     run(&plan, 1, out.data, out.dtype, divisor)

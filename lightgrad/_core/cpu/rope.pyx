@@ -58,7 +58,7 @@ cdef inline void rotate_token(const Job* job, const Array* out, const Array* x, 
     job.rotate(&token, angles, job.rotation.inverse)
 
     cdef Plane rest[2]
-    if x.shape[3] > 2 * pairs and out.data != x.data:
+    if x.shape[3] > 2 * pairs and token.heads > 0 and out.data != x.data:
         rest[0], rest[1] = token.out, token.x
         rest[0].data += 2 * pairs * token.out.stride
         rest[1].data += 2 * pairs * token.x.stride

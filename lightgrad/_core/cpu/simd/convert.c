@@ -40,27 +40,62 @@ INLINE void copy_run(char *out, const char *x, int64_t bytes) {
 
 INLINE void fill_run(char *out, const char *x, int64_t bytes, int size) {
     vu64 repeated = vrepeat(x, size);
-    for (int64_t done = 0; done < bytes; done += VECTOR_BYTES) vstore_upto(out + done, repeated, bytes - done);
+    for (int64_t done = 0; done < bytes; done += VECTOR_BYTES)
+        vstore_upto(out + done, repeated, bytes - done);
 }
 
-INLINE void copy_plane(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
-    for (int64_t row = 0; row < rows; row++) {
+INLINE void copy_strided(lg_plane out, lg_plane x, int64_t first_row, int64_t rows, int64_t first_column,
+                         int64_t columns, int size) {
+    for (int64_t row = first_row; row < rows; row++) {
         char *target = lg_row(&out, row);
         const char *source = lg_row(&x, row);
-        if (out.stride == size && x.stride == size) {
-            copy_run(target, source, columns * size);
-        } else if (out.stride == size && x.stride == 0) {
-            fill_run(target, source, columns * size, size);
-        } else {
 #pragma GCC unroll 4
-            for (int64_t i = 0; i < columns; i++) memmove(target + i * out.stride, source + i * x.stride, size);
-        }
+        for (int64_t i = first_column; i < columns; i++)
+            memmove(target + i * out.stride, source + i * x.stride, size);
     }
 }
 
-#define DEFINE_COPY(size)                                                            \
-    static void copy_##size(const lg_plane *planes, int64_t rows, int64_t columns) { \
-        copy_plane(planes[0], planes[1], rows, columns, size);                       \
+INLINE void copy_scattered(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
+    const int side = VECTOR_BYTES / size;
+    int64_t row = 0;
+    if (size >= 4 && out.stride == size && x.row_stride == size && columns >= side) {
+        int64_t whole = columns / side * side;
+        for (; row + side <= rows; row += side) {
+            for (int64_t column = 0; column < whole; column += side) {
+                char *target = (char *)lg_row(&out, row) + column * size;
+                const char *source = (char *)lg_row(&x, row) + column * x.stride;
+                if (size == 4)
+                    transpose_bits_f32(target, out.row_stride, source, x.stride);
+                else
+                    transpose_bits_f64(target, out.row_stride, source, x.stride);
+            }
+        }
+        copy_strided(out, x, 0, row, whole, columns, size);
+    }
+    copy_strided(out, x, row, rows, 0, columns, size);
+}
+
+INLINE void copy_runs(const lg_plane *out, const lg_plane *x, int64_t rows, int64_t columns, int size) {
+    for (int64_t row = 0; row < rows; row++) {
+        if (x->stride != 0)
+            copy_run(lg_row(out, row), lg_row(x, row), columns * size);
+        else
+            fill_run(lg_row(out, row), lg_row(x, row), columns * size, size);
+    }
+}
+
+/* Two functions, so that a short copy does not set up the registers of a transposition. */
+#define DEFINE_COPY(size)                                                                          \
+    static __attribute__((noinline)) void scatter_##size(const lg_plane *planes, int64_t rows,     \
+                                                         int64_t columns) {                        \
+        copy_scattered(planes[0], planes[1], rows, columns, size);                                 \
+    }                                                                                              \
+    static __attribute__((noinline)) void copy_##size(const lg_plane *planes, int64_t rows,        \
+                                                      int64_t columns) {                           \
+        if (planes[0].stride == size && (planes[1].stride == size || planes[1].stride == 0))       \
+            copy_runs(&planes[0], &planes[1], rows, columns, size);                                \
+        else                                                                                       \
+            scatter_##size(planes, rows, columns);                                                 \
     }
 
 DEFINE_COPY(1)

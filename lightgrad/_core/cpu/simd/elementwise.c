@@ -1,7 +1,7 @@
-/* Elementwise loops. Floating arithmetic is written on vectors; the rest is plain C that compilers vectorise. */
+/* Elementwise loops. Floating arithmetic is written on vectors, and the rest for compilers to vectorise. */
 #include "elementwise.h"
 
-#include "vector_math.h"
+#include "rows.h"
 
 /* a^b = exp(b log|a|), which float64 gives well enough to round to float32. */
 INLINE vf64 vpow_widened(vf64 a, vf64 b) {
@@ -145,11 +145,15 @@ DEFINE_WHERE(where_8, uint64_t)
     [LG_SILU_BACKWARD] = silu_backward_##s, [LG_GELU_BACKWARD] = gelu_backward_##s,                     \
     [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s
 
+#define ARITHMETIC(s) \
+    [LG_ADD] = add_run_##s, [LG_SUB] = sub_run_##s, [LG_MUL] = mul_run_##s, [LG_DIV] = div_run_##s
+
 const lg_elementwise_table LG_TABLE(lg_elementwise) = {
     .unary = {[LG_UINT8] = {UNARY(u8)}, [LG_INT32] = {UNARY(i32)}, [LG_INT64] = {UNARY(i64)},
               [LG_FLOAT32] = {FLOATING_UNARY(f32)}, [LG_FLOAT64] = {FLOATING_UNARY(f64)}},
     .binary = {[LG_UINT8] = {BINARY(u8)}, [LG_INT32] = {BINARY(i32)}, [LG_INT64] = {BINARY(i64)},
                [LG_FLOAT32] = {FLOATING_BINARY(f32)}, [LG_FLOAT64] = {FLOATING_BINARY(f64)}},
+    .arithmetic = {[LG_FLOAT32] = {ARITHMETIC(f32)}, [LG_FLOAT64] = {ARITHMETIC(f64)}},
     .where = {[LG_BOOL] = where_1, [LG_UINT8] = where_1, [LG_BFLOAT16] = where_2, [LG_INT32] = where_4,
               [LG_FLOAT32] = where_4, [LG_INT64] = where_8, [LG_FLOAT64] = where_8},
 };

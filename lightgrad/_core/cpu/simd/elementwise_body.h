@@ -1,26 +1,30 @@
 /* Floating-point elementwise loops, for one type. */
 
-/* Where to read a row from, and how far to move after each vector. A row that is one value is read again
- * and again from `repeated`, so that one loop serves both kinds. */
-INLINE const real *NAME(open_row)(const lg_plane *plane, int64_t row, real *repeated, int64_t *step) {
-    const real *start = lg_row(plane, row);
-    *step = plane->stride != 0 ? LANES : 0;
-    if (plane->stride != 0) return start;
-    vstore(repeated, vsplat(*start));
-    return repeated;
+/* Up to `n` elements of an input row from column `i` on, or the row's one value. */
+INLINE vreal NAME(read)(const char *row, int varies, int64_t i, int64_t n) {
+    return varies ? vload_partial((const real *)row + i, n) : vsplat(*(const real *)row);
+}
+
+/* The compiler moves the tests out of the loop where `function` is cheap enough to feel them. */
+INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b, int b_varies,
+                          int64_t columns, vreal (*function)(vreal, vreal)) {
+    FOR_VECTORS(i, n, 0, columns, {
+        vreal result = function(NAME(read)(a, a_varies, i, n), NAME(read)(b, b_varies, i, n));
+        vstore_partial((real *)out + i, result, n);
+    });
 }
 
 INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs,
                       vreal (*function)(vreal, vreal)) {
-    _Alignas(VECTOR_BYTES) real repeated[2][LANES];
-    for (int64_t row = 0; row < rows; row++) {
-        int64_t a_step, b_step, left = columns;
-        real *out = lg_row(&planes[0], row);
-        const real *a = NAME(open_row)(&planes[1], row, repeated[0], &a_step);
-        const real *b = NAME(open_row)(&planes[inputs], row, repeated[inputs - 1], &b_step);
-        for (; left >= LANES; left -= LANES, out += LANES, a += a_step, b += b_step)
-            vstore(out, function(vload(a), vload(b)));
-        if (left > 0) vstore_partial(out, function(vload_partial(a, left), vload_partial(b, left)), left);
+    char *out = planes[0].data;
+    const char *a = planes[1].data, *b = planes[inputs].data;
+    const int a_varies = planes[1].stride != 0, b_varies = planes[inputs].stride != 0;
+    for (;;) {
+        NAME(map_row)(out, a, a_varies, b, b_varies, columns, function);
+        if (--rows == 0) return;
+        out += planes[0].row_stride;
+        a += planes[1].row_stride;
+        b += planes[inputs].row_stride;
     }
 }
 
@@ -31,6 +35,11 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
     }
 #define UNARY(name, expression) DEFINE_MAP(name, 1, x, unused, expression)
 #define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, first, second, expression)
+#define ARITHMETIC(name, expression)                                                                     \
+    BINARY(name, a, b, expression)                                                                       \
+    static void NAME(name##_run)(void *out, const void *a, const void *b, int64_t count, int b_varies) { \
+        NAME(map_row)(out, a, 1, b, b_varies, count, NAME(name##_of));                                   \
+    }
 
 INLINE vreal NAME(normal_cdf)(vreal x) { return (real)0.5 * verf(x * (real)0.7071067811865476) + (real)0.5; }
 
@@ -70,10 +79,10 @@ UNARY(silu, x * vsigmoid(x))
 UNARY(gelu, x * NAME(normal_cdf)(x))
 UNARY(gelu_tanh, x * NAME(gelu_tanh_gate)(x))
 
-BINARY(add, a, b, a + b)
-BINARY(sub, a, b, a - b)
-BINARY(mul, a, b, a * b)
-BINARY(div, a, b, a / b)
+ARITHMETIC(add, a + b)
+ARITHMETIC(sub, a - b)
+ARITHMETIC(mul, a * b)
+ARITHMETIC(div, a / b)
 BINARY(maximum, a, b, vmaximum(a, b))
 BINARY(minimum, a, b, vminimum(a, b))
 BINARY(relu_backward, grad, y, vkeep(~(y <= 0), grad))
@@ -110,5 +119,6 @@ static void NAME(pow)(const lg_plane *planes, int64_t rows, int64_t columns) {
 #undef DEFINE_MAP
 #undef UNARY
 #undef BINARY
+#undef ARITHMETIC
 #undef LINEAR
 #undef CUBIC

@@ -1,5 +1,7 @@
 /* What softmax and cross-entropy need to know of a row, for one type. */
 
+#define BATCH_ELEMENTS 2048 /* a batch ends with the row that reaches this */
+
 /* A NaN may be missed here, but it reaches the sum of exponentials. */
 INLINE real NAME(row_max)(const element *x, int64_t columns) {
     vreal even = vconst(-INFINITY), odd = even;
@@ -12,11 +14,31 @@ INLINE real NAME(row_max)(const element *x, int64_t columns) {
     return vreduce_max(vmax(even, odd));
 }
 
-INLINE real NAME(sum_exp)(const element *x, int64_t columns, real max) {
-    return ROW_SUM(i, n, columns, vexp(vload_partial(x + i, n) - max));
+/* A batch of rows, one to a lane. Each step is taken for the whole batch before the next, because the steps
+ * for one short row must wait for each other. */
+typedef struct {
+    int count;
+    vreal maxima;
+} NAME(Batch);
+
+/* The next rows from `start` on: as many as stay in the first-level cache. */
+INLINE NAME(Batch) NAME(start_batch)(const lg_plane *x, int64_t start, int64_t stop, int64_t columns) {
+    real maxima[LANES] = {0};
+    int count = 0;
+    do
+        maxima[count] = NAME(row_max)(lg_row(x, start + count), columns);
+    while (++count < LANES && start + count < stop && count * columns < BATCH_ELEMENTS);
+    return (NAME(Batch)){count, vload(maxima)};
 }
 
-/* Callers keep this apart from `max`: beside a huge maximum it would be rounded away. */
-INLINE real NAME(log_sum_exp)(const element *x, int64_t columns, real max) {
-    return vlog(vsplat(NAME(sum_exp)(x, columns, max)))[0];
+/* log(sum(exp(row - maximum))). Callers keep it apart from the maximum, which could round it away. */
+INLINE vreal NAME(log_sums)(NAME(Batch) batch, const lg_plane *x, int64_t start, int64_t columns) {
+    real sums[LANES];
+    vstore(sums, vconst(1));
+    for (int k = 0; k < batch.count; k++) {
+        const element *row = lg_row(x, start + k);
+        real max = batch.maxima[k];
+        sums[k] = ROW_SUM(i, n, columns, vexp(vload_partial(row + i, n) - max));
+    }
+    return vlog(vload(sums));
 }

@@ -3,14 +3,18 @@
 static void NAME(cross_entropy)(void *arguments, int64_t start, int64_t stop) {
     const lg_cross_entropy_arguments a = *(lg_cross_entropy_arguments *)arguments;
     real *losses = a.losses, (*stats)[2] = a.problem.stats;
-    for (int64_t row = start; row < stop; row++) {
-        const element *logits = lg_row(&a.problem.logits, row);
-        int64_t target = class_of_row(&a.problem, row);
-        real max = NAME(row_max)(logits, a.problem.classes);
-        real log_sum = NAME(log_sum_exp)(logits, a.problem.classes, max);
-        stats[row][0] = max;
-        stats[row][1] = log_sum;
-        losses[row] = target == IGNORED ? 0 : log_sum - (load_scalar(logits + target) - max);
+    while (start < stop) {
+        NAME(Batch) batch = NAME(start_batch)(&a.problem.logits, start, stop, a.problem.classes);
+        vreal log_sums = NAME(log_sums)(batch, &a.problem.logits, start, a.problem.classes);
+        for (int k = 0; k < batch.count; k++) {
+            int64_t row = start + k, target = class_of_row(&a.problem, row);
+            const element *logits = lg_row(&a.problem.logits, row);
+            real max = batch.maxima[k], log_sum = log_sums[k];
+            stats[row][0] = max;
+            stats[row][1] = log_sum;
+            losses[row] = target == IGNORED ? 0 : log_sum - (load_scalar(logits + target) - max);
+        }
+        start += batch.count;
     }
 }
 
@@ -28,6 +32,8 @@ static void NAME(cross_entropy_backward)(void *arguments, int64_t start, int64_t
         real max = stats[row][0], log_sum = stats[row][1];
         real scale = load_scalar((const element *)lg_row(&a.grad_loss, row)) / (real)a.divisor;
         FOR_VECTORS(i, n, 0, a.problem.classes, {
+            prefetch_after(logits + i);
+            prefetch_after(grad + i);
             vreal error = vexp(vload_partial(logits + i, n) - max - log_sum);
             if ((uint64_t)(target - i) < LANES)
                 error -= vkeep(vlane_numbers(error) == (int32_t)(target - i), vconst(1));

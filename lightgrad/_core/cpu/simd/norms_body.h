@@ -34,7 +34,9 @@ INLINE void NAME(input_gradient)(const lg_rms_norm_backward_arguments *a, int64_
     });
 }
 
-INLINE void NAME(weight_gradient)(const lg_rms_norm_backward_arguments *a, real *sums, int64_t row, int first) {
+INLINE void NAME(weight_gradient)(const lg_rms_norm_backward_arguments *a, int64_t row) {
+    real *sums = lg_row(&a->group_sums, row / LG_NORM_GROUP);
+    const int first = row % LG_NORM_GROUP == 0;
     const element *grad = lg_row(&a->grad_out, row), *x = lg_row(&a->x, row);
     real inv_rms = ((const real *)a->inv_rms)[row];
     FOR_VECTORS(i, n, 0, a->columns, {
@@ -46,8 +48,7 @@ INLINE void NAME(weight_gradient)(const lg_rms_norm_backward_arguments *a, real 
 static void NAME(rms_norm_backward)(void *arguments, int64_t start, int64_t stop) {
     const lg_rms_norm_backward_arguments a = *(lg_rms_norm_backward_arguments *)arguments;
     for (int64_t row = start * LG_NORM_GROUP; row < stop * LG_NORM_GROUP && row < a.rows; row++) {
-        if (a.group_sums.data != NULL)
-            NAME(weight_gradient)(&a, lg_row(&a.group_sums, row / LG_NORM_GROUP), row, row % LG_NORM_GROUP == 0);
+        if (a.group_sums.data != NULL) NAME(weight_gradient)(&a, row);
         if (a.grad_x.data != NULL) NAME(input_gradient)(&a, row);
     }
 }

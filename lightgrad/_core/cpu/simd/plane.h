@@ -9,14 +9,17 @@ typedef struct {
     int64_t row_stride, stride; /* in bytes */
 } lg_plane;
 
-/* planes[0] is the output and the inputs follow. Unless its table says otherwise, a loop needs each row of
- * the output to be consecutive, and each row of an input to be consecutive or one value, with stride 0. */
+/* planes[0] is the output and the inputs follow; there is at least one row. Unless its table says otherwise,
+ * a loop needs each row of the output to be consecutive, and each row of an input to be consecutive or one
+ * value, with stride 0. */
 typedef void (*lg_loop)(const lg_plane *planes, int64_t rows, int64_t columns);
 
 /* Works on the items [start, stop), usually rows, of a struct of arguments that its table names. */
 typedef void (*lg_range_loop)(void *arguments, int64_t start, int64_t stop);
 
-static inline void *lg_row(const lg_plane *plane, int64_t row) { return plane->data + row * plane->row_stride; }
+static inline void *lg_row(const lg_plane *plane, int64_t row) {
+    return plane->data + row * plane->row_stride;
+}
 
 /* For a loop whose output either is an input or does not overlap it. */
 #ifdef __clang__

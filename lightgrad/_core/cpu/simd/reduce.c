@@ -12,7 +12,9 @@ enum {
 #define LG_TEMPLATE "reduce_body.h"
 #include "template.h"
 
-INLINE int64_t identity_i64(lg_reduce_op op) { return op == LG_MAX ? INT64_MIN : op == LG_MIN ? INT64_MAX : 0; }
+INLINE int64_t identity_i64(lg_reduce_op op) {
+    return op == LG_MAX ? INT64_MIN : op == LG_MIN ? INT64_MAX : 0;
+}
 
 INLINE int64_t include_i64(lg_reduce_op op, int64_t total, int64_t x) {
     if (op == LG_MAX) return x > total ? x : total;

@@ -3,13 +3,14 @@
 
 /* Reduces `length` elements to each of `count` consecutive results, which it overwrites, or, if `merge` is
  * set, combines with what they hold. `stride` is in bytes. */
-typedef void (*lg_reducer)(void *results, const char *x, int64_t count, int64_t length, int64_t stride, int merge);
+typedef void (*lg_reducer)(void *results, const char *x, int64_t count, int64_t length, int64_t stride,
+                           int merge);
 
 /* For int64, float32 and float64. */
 typedef struct {
-    /* Each result's elements are consecutive, and begin `stride` after those of the last. Sums are pairwise. */
+    /* A result's elements are consecutive, and begin `stride` after the last's. Sums are pairwise. */
     lg_reducer along[LG_DTYPE_COUNT][LG_MIN + 1];
-    /* The results lie side by side in rows that are `stride` apart. Sums are in order: keep `length` short. */
+    /* The results lie side by side in rows `stride` apart. Sums are in order: keep `length` short. */
     lg_reducer across[LG_DTYPE_COUNT][LG_MIN + 1];
 } lg_reduce_table;
 

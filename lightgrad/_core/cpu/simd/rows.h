@@ -36,7 +36,15 @@
         (columns) > STRETCH ? (real)(earlier + vreduce_sum(recent)) : vreduce_sum(recent);          \
     })
 
+/* Asks for what follows `p`. A loop that computes much for each vector cannot run far enough ahead to keep
+ * memory busy by itself. */
+INLINE void prefetch_after(const void *p) {
+    enum { DISTANCE = 2048 };
+    __builtin_prefetch((const void *)((uintptr_t)p + DISTANCE));
+}
+
 /* A table entry that holds a template's function for each floating type. */
-#define EACH_FLOATING(name) {[LG_BFLOAT16] = name##_bf16, [LG_FLOAT32] = name##_f32, [LG_FLOAT64] = name##_f64}
+#define EACH_FLOATING(name) \
+    {[LG_BFLOAT16] = name##_bf16, [LG_FLOAT32] = name##_f32, [LG_FLOAT64] = name##_f64}
 
 #endif

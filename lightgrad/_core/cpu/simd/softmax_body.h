@@ -1,35 +1,57 @@
 /* Softmax and log-softmax of rows, for one type. */
 
-INLINE void NAME(log_softmax_row)(element *out, const element *x, int64_t columns, real max) {
-    real log_sum = NAME(log_sum_exp)(x, columns, max);
-    FOR_VECTORS(i, n, 0, columns, vstore_partial(out + i, vload_partial(x + i, n) - max - log_sum, n););
+INLINE void NAME(log_softmax_batch)(const lg_softmax_arguments *a, NAME(Batch) batch, int64_t start) {
+    vreal log_sums = NAME(log_sums)(batch, &a->x, start, a->columns);
+    for (int k = 0; k < batch.count; k++) {
+        element *out = lg_row(&a->out, start + k);
+        const element *x = lg_row(&a->x, start + k);
+        real max = batch.maxima[k], log_sum = log_sums[k];
+        FOR_VECTORS(i, n, 0, a->columns, {
+            vstore_partial(out + i, vload_partial(x + i, n) - max - log_sum, n);
+        });
+    }
 }
 
-INLINE void NAME(softmax_row)(element *out, const element *x, int64_t columns, real max) {
-    /* The exponentials wait in `out` for their sum, unless that would round them, or reading them back
-     * would take longer than computing them again. */
-    if (sizeof(element) == sizeof(real) && columns > LANES) {
-        real scale = 1 / ROW_SUM(i, n, columns, ({
+/* The exponentials wait for their sum on the stack if the row is short, or else in `out`, unless that would
+ * round them: then they are computed again. */
+INLINE void NAME(softmax_batch)(const lg_softmax_arguments *a, NAME(Batch) batch, int64_t start) {
+    _Alignas(VECTOR_BYTES) real stack[2 * BATCH_ELEMENTS + LANES * LANES];
+    const int64_t padded = (a->columns + LANES - 1) & -LANES;
+    real scales[LANES], *waiting[LANES];
+    for (int k = 0; k < batch.count; k++) {
+        const element *x = lg_row(&a->x, start + k);
+        real max = batch.maxima[k], *kept = NULL;
+        if (a->columns <= BATCH_ELEMENTS)
+            kept = stack + k * padded;
+        else if (sizeof(element) == sizeof(real))
+            kept = lg_row(&a->out, start + k);
+        waiting[k] = kept;
+        scales[k] = 1 / ROW_SUM(i, n, a->columns, ({
             vreal exponentials = vexp(vload_partial(x + i, n) - max);
-            vstore_partial(out + i, exponentials, n);
+            if (kept != NULL) vstore_partial(kept + i, exponentials, n);
             exponentials;
         }));
-        FOR_VECTORS(i, n, 0, columns, vstore_partial(out + i, vload_partial(out + i, n) * scale, n););
-    } else {
-        real scale = 1 / NAME(sum_exp)(x, columns, max);
-        FOR_VECTORS(i, n, 0, columns, vstore_partial(out + i, vexp(vload_partial(x + i, n) - max) * scale, n););
+    }
+    for (int k = 0; k < batch.count; k++) {
+        element *out = lg_row(&a->out, start + k);
+        const element *x = lg_row(&a->x, start + k);
+        real max = batch.maxima[k], scale = scales[k], *kept = waiting[k];
+        FOR_VECTORS(i, n, 0, a->columns, {
+            vreal exponentials = kept ? vload_partial(kept + i, n) : vexp(vload_partial(x + i, n) - max);
+            vstore_partial(out + i, exponentials * scale, n);
+        });
     }
 }
 
 static void NAME(softmax)(void *arguments, int64_t start, int64_t stop) {
     const lg_softmax_arguments a = *(lg_softmax_arguments *)arguments;
-    for (int64_t row = start; row < stop; row++) {
-        const element *x = lg_row(&a.x, row);
-        real max = NAME(row_max)(x, a.columns);
+    while (start < stop) {
+        NAME(Batch) batch = NAME(start_batch)(&a.x, start, stop, a.columns);
         if (a.log)
-            NAME(log_softmax_row)(lg_row(&a.out, row), x, a.columns, max);
+            NAME(log_softmax_batch)(&a, batch, start);
         else
-            NAME(softmax_row)(lg_row(&a.out, row), x, a.columns, max);
+            NAME(softmax_batch)(&a, batch, start);
+        start += batch.count;
     }
 }
 

@@ -7,6 +7,9 @@ static void NAME(swiglu)(void *arguments, int64_t start, int64_t stop) {
         element *out = lg_row(&a.out, piece.row);
         const element *gate = lg_row(&a.gate, piece.row), *up = lg_row(&a.up, piece.row);
         FOR_VECTORS(i, n, piece.start, piece.stop, {
+            prefetch_after(gate + i);
+            prefetch_after(up + i);
+            prefetch_after(out + i);
             vreal x = vload_partial(gate + i, n);
             vstore_partial(out + i, x * vsigmoid(x) * vload_partial(up + i, n), n);
         });

@@ -1,8 +1,8 @@
 /* Vectors as wide as the instruction set being compiled for, and what C's operators do not do to them.
  *
  * Each operation `vname` picks `vname_f32` or `vname_f64` from the type of its argument, so that one body
- * serves every floating type: see template.h. A comparison gives a mask, all ones in the lanes where it holds.
- * Pointers need only their element's alignment.
+ * serves every floating type: see template.h. A comparison gives a mask: all ones in the lanes where it
+ * holds. Pointers need only their element's alignment.
  */
 #ifndef LG_VECTOR_H
 #define LG_VECTOR_H
@@ -161,7 +161,8 @@ INLINE vf64 vwiden_f32(vf32 v, int half) {
 }
 
 INLINE vf32 vnarrow_f64(vf64 lower, vf64 upper) {
-    vf32_half low = __builtin_convertvector(lower, vf32_half), high = __builtin_convertvector(upper, vf32_half);
+    vf32_half low = __builtin_convertvector(lower, vf32_half);
+    vf32_half high = __builtin_convertvector(upper, vf32_half);
 #if VECTOR_BYTES == 64
     return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
 #elif VECTOR_BYTES == 32

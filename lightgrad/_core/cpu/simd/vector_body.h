@@ -75,7 +75,9 @@ INLINE vreal NAME(vminimum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, 
 
 INLINE vreal NAME(vabs)(vreal v) { return (vreal)((vmask)v & ~(vmask)NAME(vsplat)(-0.0)); }
 
-INLINE vreal NAME(vcopysign)(vreal v, vreal sign) { return NAME(vselect)((vmask)NAME(vsplat)(-0.0), sign, v); }
+INLINE vreal NAME(vcopysign)(vreal v, vreal sign) {
+    return NAME(vselect)((vmask)NAME(vsplat)(-0.0), sign, v);
+}
 
 INLINE vreal NAME(vpermute)(vreal v, vmask sources) {
 #ifdef __clang__
@@ -87,7 +89,38 @@ INLINE vreal NAME(vpermute)(vreal v, vmask sources) {
 #endif
 }
 
-INLINE vreal NAME(vswap)(vreal v, int distance) { return NAME(vpermute)(v, NAME(vlane_numbers)() ^ distance); }
+INLINE vreal NAME(vswap)(vreal v, int distance) {
+    return NAME(vpermute)(v, NAME(vlane_numbers)() ^ distance);
+}
+
+/* The lanes of the lower (0) or upper (1) halves of `a` and `b`, in turn. */
+INLINE vreal NAME(vinterleave)(vreal a, vreal b, int half) {
+#ifdef __clang__
+    vreal both = a;
+    for (int lane = 0; lane < LANES; lane++) both[lane] = (lane & 1 ? b : a)[(half * LANES + lane) / 2];
+    return both;
+#else
+    vmask lane = NAME(vlane_numbers)();
+    return __builtin_shuffle(a, b, ((half * LANES + lane) >> 1) + (lane & 1) * LANES);
+#endif
+}
+
+/* Copies a square of LANES rows, which become columns. Strides are in bytes. */
+INLINE void NAME(transpose_bits)(char *target, int64_t target_stride, const char *source,
+                                 int64_t source_stride) {
+    vreal rows[LANES], mixed[LANES];
+#pragma GCC unroll 16
+    for (int row = 0; row < LANES; row++) memcpy(&rows[row], source + row * source_stride, VECTOR_BYTES);
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+#pragma GCC unroll 16
+        for (int row = 0; row < LANES; row++)
+            mixed[row] = NAME(vinterleave)(rows[row / 2], rows[(row + LANES) / 2], row & 1);
+        memcpy(rows, mixed, sizeof rows);
+    }
+#pragma GCC unroll 16
+    for (int row = 0; row < LANES; row++) memcpy(target + row * target_stride, &rows[row], VECTOR_BYTES);
+}
 
 INLINE real NAME(vreduce_sum)(vreal v) {
 #pragma GCC unroll 4

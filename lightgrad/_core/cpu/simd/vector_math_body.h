@@ -7,10 +7,12 @@
 #define ROUNDER BY_PRECISION(0x1.8p23, 0x1.8p52)
 #define POLYNOMIAL(terms, x) NAME(vhorner)(NAME(terms), sizeof NAME(terms) / sizeof(real), x)
 
+/* Horner's rule in x^2, on pairs of terms: as many operations as in x, but half as many in a row. */
 INLINE vreal NAME(vhorner)(const real *terms, int count, vreal x) {
-    vreal sum = vsplat(terms[count - 1]);
-#pragma GCC unroll 16
-    for (int power = count - 2; power >= 0; power--) sum = sum * x + terms[power];
+    int power = (count - 1) & ~1;
+    vreal sum = power + 1 < count ? terms[power + 1] * x + terms[power] : vsplat(terms[power]);
+#pragma GCC unroll 8
+    for (power -= 2; power >= 0; power -= 2) sum = sum * (x * x) + (terms[power + 1] * x + terms[power]);
     return sum;
 }
 
