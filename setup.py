@@ -71,7 +71,9 @@ class IncrementalBuild(build_ext):
         if (kernels := pyx.parent / "simd" / f"{pyx.stem}.c").exists():
             headers = [*kernels.parent.glob("*.h"), *CORE.glob("*.h")]
             for name, isa_flags in INSTRUCTION_SETS.items():
-                objects.append(self.compile(kernels, name, [*SIMD_FLAGS, *isa_flags, f"-DLG_ISA={name}"], headers))
+                objects.append(
+                    self.compile(kernels, name, [*SIMD_FLAGS, *isa_flags, f"-DLG_ISA={name}"], headers)
+                )
         self.compiler.link_shared_object(
             objects, self.get_ext_fullpath(extension.name), libraries=["m"], extra_postargs=["-pthread"]
         )
@@ -88,7 +90,8 @@ class IncrementalBuild(build_ext):
 if __name__ == "__main__":
     setup(
         ext_modules=[
-            Extension(".".join(path.with_suffix("").parts), [str(path)]) for path in sorted(CORE.rglob("*.pyx"))
+            Extension(".".join(path.with_suffix("").parts), [str(path)])
+            for path in sorted(CORE.rglob("*.pyx"))
         ],
         cmdclass={"build_ext": IncrementalBuild},
     )

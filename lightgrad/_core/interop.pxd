@@ -1,0 +1,10 @@
+from lightgrad._core.array cimport DType
+from lightgrad._core.tensor cimport TensorBase
+
+
+cdef TensorBase wrap_float(double value, DType partner)
+cdef TensorBase wrap_operand(object value, DType partner)
+cdef TensorBase expect_operand(str op, object value, DType partner)
+cdef object read_item(str op, TensorBase x)
+cpdef object numpy_view(object tensor)
+cpdef TensorBase from_numpy(object ndarray)

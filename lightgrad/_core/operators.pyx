@@ -1,0 +1,324 @@
+"""The operators and attributes of Tensor, compiled so that a small op meets no Python frame."""
+
+cimport cython
+from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE, PyObject
+
+from itertools import count
+
+from lightgrad._core.shapes import Size
+from lightgrad.errors import AutogradError, DTypeError, ShapeError
+
+from lightgrad._core.actions cimport Extras, GradientHolder, TapeAction
+from lightgrad._core.array cimport (
+    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, BinaryOp, element_count, is_floating,
+    is_row_major, item_size,
+)
+from lightgrad._core.dtypes cimport dtype_of
+from lightgrad._core.engine cimport run_backward
+from lightgrad._core.ids cimport box_id
+from lightgrad._core.interop cimport read_item, wrap_operand
+from lightgrad._core.lifetime cimport CycleRisk
+from lightgrad._core.ops.arithmetic cimport binary
+from lightgrad._core.ops.functions cimport power, unary
+from lightgrad._core.ops.products cimport product
+from lightgrad._core.ops.slicing cimport basic_index
+from lightgrad._core.ops.writes cimport update
+from lightgrad._core.recording cimport (
+    holder_of, is_leaf_entry, needs_grad, replace_data, retain_grad, set_requires_grad,
+)
+from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of
+from lightgrad._core.tensor cimport TensorBase, alias_of, expect_tensor
+
+cdef object hook_numbers = count()
+
+
+cdef inline TensorBase operand_for(TensorBase x, object other):
+    return <TensorBase>other if type(other) is type(x) else wrap_operand(other, x.array.dtype)
+
+
+cdef inline object apply(BinaryOp op, TensorBase x, object other, bint reflected):
+    cdef TensorBase y = operand_for(x, other)
+    if y is None:
+        return NotImplemented
+    if reflected:
+        x, y = y, x
+    return power(x, y) if op == POW else binary(op, x, y)
+
+
+cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
+    cdef TensorBase y = operand_for(x, other)
+    if y is None:
+        return NotImplemented
+    update(op, x, y)
+    return x
+
+
+cdef int existing_axis(str op, TensorBase x, object dim) except -1:
+    if x.array.ndim == 0:
+        raise IndexError(f"{op}: a 0-d tensor has no dim {dim}")
+    return parse_axis(op, dim, x.array.ndim)
+
+
+class RemovableHandle:
+    """Takes a hook off again: call `remove()`, or use it as a context manager."""
+
+    def __init__(self, hooks):
+        self._hooks = hooks
+        self.id = next(hook_numbers)
+
+    def remove(self):
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.remove()
+
+
+@cython.no_gc_clear
+cdef class TensorOperators(TensorBase):
+    def __add__(self, other):
+        return apply(ADD, self, other, False)
+
+    def __radd__(self, other):
+        return apply(ADD, self, other, True)
+
+    def __iadd__(self, other):
+        return apply_in_place(ADD, self, other)
+
+    def __sub__(self, other):
+        return apply(SUB, self, other, False)
+
+    def __rsub__(self, other):
+        return apply(SUB, self, other, True)
+
+    def __isub__(self, other):
+        return apply_in_place(SUB, self, other)
+
+    def __mul__(self, other):
+        return apply(MUL, self, other, False)
+
+    def __rmul__(self, other):
+        return apply(MUL, self, other, True)
+
+    def __imul__(self, other):
+        return apply_in_place(MUL, self, other)
+
+    def __truediv__(self, other):
+        return apply(DIV, self, other, False)
+
+    def __rtruediv__(self, other):
+        return apply(DIV, self, other, True)
+
+    def __itruediv__(self, other):
+        return apply_in_place(DIV, self, other)
+
+    def __pow__(self, other, modulus):
+        return apply(POW, self, other, False) if modulus is None else NotImplemented
+
+    def __rpow__(self, other, modulus):
+        return apply(POW, self, other, True) if modulus is None else NotImplemented
+
+    def __ipow__(self, other):
+        return apply_in_place(POW, self, other)
+
+    def __matmul__(self, other):
+        cdef TensorBase right = operand_for(self, other)
+        return NotImplemented if right is None else product(self, right)
+
+    def __rmatmul__(self, other):
+        cdef TensorBase left = operand_for(self, other)
+        return NotImplemented if left is None else product(left, self)
+
+    def __neg__(self):
+        return unary(NEG, self)
+
+    def __pos__(self):
+        return self
+
+    def __abs__(self):
+        return unary(ABS, self)
+
+    def __richcmp__(self, other, int comparison):
+        if comparison == Py_EQ or comparison == Py_NE:
+            return apply(EQ if comparison == Py_EQ else NE, self, other, False)
+        if comparison == Py_LT or comparison == Py_LE:
+            return apply(LT if comparison == Py_LT else LE, self, other, False)
+        return apply(GT if comparison == Py_GT else GE, self, other, False)
+
+    def __hash__(self):
+        return <Py_hash_t>(<size_t><PyObject*>self >> 4)
+
+    def __getitem__(self, index):
+        cdef TensorBase view = basic_index(self, index)
+        return self._take(index) if view is None else view
+
+    def _view_at(self, index):
+        """self[index] if that is a view, else None."""
+        return basic_index(self, index)
+
+    def __len__(self):
+        if self.array.ndim == 0:
+            raise TypeError("len: a 0-d tensor has no length")
+        return self.array.shape[0]
+
+    def __bool__(self):
+        return bool(read_item("bool", self))
+
+    def __float__(self):
+        return float(read_item("float", self))
+
+    def __int__(self):
+        return int(read_item("int", self))
+
+    def __index__(self):
+        if is_floating(self.array.dtype) or element_count(&self.array) != 1:
+            raise TypeError("only an integer tensor of one element can be used as an integer")
+        return int(read_item("index", self))
+
+    def item(self):
+        """The one element, as a Python number."""
+        return read_item("item", self)
+
+    @property
+    def id(self):
+        """This tensor's TensorId."""
+        return box_id(self.uid)
+
+    @property
+    def shape(self):
+        return Size(shape_of(&self.array))
+
+    @property
+    def ndim(self):
+        return self.array.ndim
+
+    @property
+    def dtype(self):
+        return dtype_of(self.array.dtype)
+
+    @property
+    def device(self):
+        return self.buffer.device
+
+    @property
+    def nbytes(self):
+        return element_count(&self.array) * item_size(self.array.dtype)
+
+    @property
+    def _buffer(self):
+        return self.buffer
+
+    def size(self, dim=None):
+        """The shape, or the size of one axis."""
+        return self.shape if dim is None else self.array.shape[existing_axis("size", self, dim)]
+
+    def stride(self, dim=None):
+        """The steps between neighbours along each axis, or along one, in elements."""
+        if dim is None:
+            return int_tuple(self.array.ndim, self.array.strides)
+        return self.array.strides[existing_axis("stride", self, dim)]
+
+    def dim(self):
+        return self.array.ndim
+
+    def numel(self):
+        return element_count(&self.array)
+
+    def is_contiguous(self):
+        return is_row_major(&self.array)
+
+    def is_floating_point(self):
+        return is_floating(self.array.dtype)
+
+    def data_ptr(self):
+        """The address of the first element."""
+        return <size_t>self.array.data
+
+    @property
+    def data(self):
+        """The same memory, off the tape. Backward still notices writes through it."""
+        return alias_of(self)
+
+    @data.setter
+    def data(self, value):
+        replace_data(self, expect_tensor("data", value))
+
+    @property
+    def requires_grad(self):
+        return needs_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self, required):
+        if not isinstance(required, bool):
+            raise TypeError(f"requires_grad: expected a bool, got {required!r}")
+        set_requires_grad(self, required)
+
+    @property
+    def is_leaf(self):
+        return not needs_grad(self) or is_leaf_entry(self.entry)
+
+    @property
+    def grad_fn(self):
+        """The TapeAction that made this tensor; None for a leaf."""
+        return self.entry if needs_grad(self) and not is_leaf_entry(self.entry) else None
+
+    @property
+    def _producer(self):
+        """The action that last made or wrote these values: the base's, for a view that was written through."""
+        if self.base is not None and self.recorded_writes != self.base.recorded_writes:
+            return self.base.entry
+        return None if is_leaf_entry(self.entry) else self.entry
+
+    @property
+    def grad(self):
+        """The gradient that backward passes have accumulated, or None."""
+        return None if self.holder is None else (<GradientHolder>self.holder).grad
+
+    @grad.setter
+    def grad(self, value):
+        if value is None:
+            if self.holder is not None:
+                (<GradientHolder>self.holder).set_grad(None)
+            return
+        cdef TensorBase grad = expect_tensor("grad", value)
+        if not same_shape(&grad.array, &self.array):
+            raise ShapeError(f"grad: shape {shape_of(&grad.array)} is not the tensor's {shape_of(&self.array)}")
+        if grad.array.dtype != self.array.dtype:
+            raise DTypeError(f"grad: {dtype_of(grad.array.dtype)} is not the tensor's {self.dtype}")
+        if grad is self:
+            raise AutogradError("grad: a tensor cannot be its own gradient")
+        holder_of(self).set_grad(grad)
+
+    @grad.deleter
+    def grad(self):
+        self.grad = None
+
+    def backward(self, gradient=None, retain_graph=None, bint create_graph=False, inputs=None):
+        """Adds the gradient of this tensor to the `.grad` of the leaves that it depends on, or of `inputs`.
+
+        `gradient` has this tensor's shape, and may be left out for a scalar. The pass frees the graph unless
+        `retain_graph`. With `create_graph` it is itself recorded, for higher derivatives.
+        """
+        if inputs is not None:
+            inputs = [inputs] if isinstance(inputs, TensorBase) else list(inputs)
+        retain = create_graph if retain_graph is None else retain_graph
+        run_backward([self], [gradient], inputs, retain, create_graph, True)
+
+    def retain_grad(self):
+        """Makes backward fill in the `.grad` of this tensor, though it is not a leaf."""
+        retain_grad(self)
+
+    def register_hook(self, hook):
+        """Calls `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
+        if not callable(hook):
+            raise TypeError(f"register_hook: expected a callable, got {type(hook).__name__}")
+        if not needs_grad(self):
+            raise AutogradError("register_hook: the tensor does not require a gradient")
+        cdef Extras extras = (<TapeAction>self.entry).need_extras()
+        extras.risk = CycleRisk()
+        hooks = extras.hooks.setdefault(self.output_index, {})
+        handle = RemovableHandle(hooks)
+        hooks[handle.id] = hook
+        return handle

@@ -1,0 +1,137 @@
+"""Fused scaled dot-product attention on (batch, heads, seq, dim) tensors."""
+
+cimport cython
+
+from lightgrad._core.ops import composed
+from lightgrad.errors import DTypeError, ShapeError
+
+from lightgrad._core.actions cimport GradientSlots, Op
+from lightgrad._core.array cimport BOOL, Array, compute_dtype, is_floating
+from lightgrad._core.dtypes cimport dtype_of
+from lightgrad._core.kernels cimport AttentionProblem
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.fused cimport (
+    check_matches, expect_floating, propagate_composed, with_dense_last_axis,
+)
+from lightgrad._core.ops.views cimport cast, expanded
+from lightgrad._core.recording cimport record, recording
+from lightgrad._core.saving cimport load, save
+from lightgrad._core.shapes cimport broadcasts_to, copy_layout, shape_of
+from lightgrad._core.tensor cimport TensorBase, array_or_null, expect_tensor, kernels_of, new_tensor
+from lightgrad._core.threads cimport grad_enabled
+
+cdef enum:
+    QUERY, KEY, VALUE, MASK, OUT, LOG_SUM_EXP
+
+
+cdef TensorBase new_heads(TensorBase model, const Array* shaped):
+    """An uninitialised tensor that is seq-major if `model` is, so that transposing back costs no copy."""
+    cdef TensorBase made = new_tensor(shaped, model.array.dtype, model.buffer.device)
+    if model.array.strides[2] > model.array.strides[1]:
+        made.array.strides[1] = made.array.strides[2]
+        made.array.strides[2] *= max(shaped.shape[1], 1)
+    return made
+
+
+@cython.final
+cdef class Attention(Op):
+    cdef double scale
+    cdef bint causal
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        cdef TensorBase mask = load(self, MASK)
+        if grad_enabled():
+            return propagate_composed(self, grads, composed.attention, (mask, self.scale, self.causal))
+        cdef TensorBase query = with_dense_last_axis(load(self, QUERY))
+        cdef TensorBase key = with_dense_last_axis(load(self, KEY))
+        cdef TensorBase value = with_dense_last_axis(load(self, VALUE))
+        cdef TensorBase out = with_dense_last_axis(load(self, OUT)), log_sum_exp = load(self, LOG_SUM_EXP)
+        cdef TensorBase grad = with_dense_last_axis(grads.incoming(self, 0))
+        cdef TensorBase grad_query = new_heads(query, &query.array)
+        cdef TensorBase grad_key = new_heads(key, &key.array), grad_value = new_heads(value, &value.array)
+        cdef AttentionProblem problem = AttentionProblem(
+            &query.array, &key.array, &value.array, array_or_null(mask), self.scale, self.causal, 0
+        )
+        kernels_of(grad).attention_backward(
+            &grad_query.array, &grad_key.array, &grad_value.array, &grad.array, &out.array,
+            &log_sum_exp.array, &problem,
+        )
+        for operand, gradient in enumerate((grad_query, grad_key, grad_value)):
+            if grads.wants(self, operand):
+                grads.add(self, operand, <TensorBase>gradient)
+        return 0
+
+
+cdef int check_shapes(const Array* query, const Array* key, const Array* value) except -1:
+    if query.ndim != 4 or key.ndim != 4 or value.ndim != 4:
+        cause = "each needs four axes"
+    elif not query.shape[0] == key.shape[0] == value.shape[0]:
+        cause = "their batch sizes differ"
+    elif key.shape[1] != value.shape[1] or key.shape[2] != value.shape[2]:
+        cause = "key and value differ in heads or length"
+    elif query.shape[3] != key.shape[3]:
+        cause = "query and key differ in head size"
+    elif query.shape[1] != key.shape[1] and (key.shape[1] == 0 or query.shape[1] % key.shape[1] != 0):
+        cause = "the query's heads are not a multiple of the key's"
+    else:
+        return 0
+    raise ShapeError(
+        f"scaled_dot_product_attention: query {shape_of(query)}, key {shape_of(key)} and value "
+        f"{shape_of(value)} do not fit: {cause}"
+    )
+
+
+cdef TensorBase prepared_mask(TensorBase mask, TensorBase query, TensorBase key):
+    cdef Array scores
+    copy_layout(&scores, &query.array)
+    scores.shape[3] = key.array.shape[2]
+    if not broadcasts_to(mask.array.ndim, mask.array.shape, &scores):
+        raise ShapeError(
+            f"scaled_dot_product_attention: attn_mask {shape_of(&mask.array)} does not broadcast to "
+            f"{shape_of(&scores)}"
+        )
+    if is_floating(mask.array.dtype):
+        mask = cast(mask, compute_dtype(query.array.dtype))
+    elif mask.array.dtype != BOOL:
+        raise DTypeError(
+            f"scaled_dot_product_attention: attn_mask must be bool or floating point, not "
+            f"{dtype_of(mask.array.dtype)}"
+        )
+    return expanded(mask, &scores)
+
+
+def attention(query, key, value, attn_mask, double scale, bint causal):
+    """softmax(query @ key.mT * scale + mask) @ value, in memory linear in the sequence length."""
+    cdef str op = "scaled_dot_product_attention"
+    cdef TensorBase q = expect_floating(op, "query", query)
+    cdef TensorBase k = expect_tensor(op, key), v = expect_tensor(op, value), mask = None
+    check_matches(op, "key", k, "query", q)
+    check_matches(op, "value", v, "query", q)
+    check_shapes(&q.array, &k.array, &v.array)
+    if attn_mask is not None:
+        mask = prepared_mask(expect_tensor(op, attn_mask), q, k)
+        if recording(mask, None, None):  # a learned bias: its gradient is as large as the scores anyway
+            return cast(composed.attention(q, k, v, mask, scale, causal), q.array.dtype)
+
+    cdef double started = op_started()
+    cdef Array shaped
+    copy_layout(&shaped, &q.array)
+    shaped.shape[3] = v.array.shape[3]
+    cdef TensorBase out = new_heads(q, &shaped)
+    shaped.ndim = 3
+    cdef TensorBase log_sum_exp = new_tensor(&shaped, compute_dtype(q.array.dtype), q.buffer.device)
+    cdef TensorBase dense_q = with_dense_last_axis(q)
+    cdef TensorBase dense_k = with_dense_last_axis(k), dense_v = with_dense_last_axis(v)
+    cdef AttentionProblem problem = AttentionProblem(
+        &dense_q.array, &dense_k.array, &dense_v.array, array_or_null(mask), scale, causal, 0
+    )
+    kernels_of(out).attention(&out.array, &log_sum_exp.array, &problem)
+    cdef Attention action
+    if recording(q, k, v):
+        action = Attention.__new__(Attention)
+        action.scale, action.causal = scale, causal
+        record(action, out, q, k, v)
+        for place, kept in enumerate((q, k, v, mask, out, log_sum_exp)):
+            save(action, place, <TensorBase>kept)
+    op_finished(started, "Attention", out, q, k, v)
+    return out

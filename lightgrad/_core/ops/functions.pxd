@@ -1,0 +1,7 @@
+from lightgrad._core.array cimport BinaryOp, UnaryOp
+from lightgrad._core.tensor cimport TensorBase
+
+
+cdef TensorBase unary(UnaryOp op, TensorBase x)
+cdef TensorBase power(TensorBase base, TensorBase exponent)
+cdef TensorBase any_binary(BinaryOp op, TensorBase a, TensorBase b)

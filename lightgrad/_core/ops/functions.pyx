@@ -1,0 +1,171 @@
+"""The elementwise functions of one operand, and powers, whose derivatives need them."""
+
+cimport cython
+from libc.math cimport M_PI, sqrt
+
+from lightgrad.errors import ArgumentError, DTypeError
+
+from lightgrad._core cimport dtypes
+from lightgrad._core.actions cimport Op
+from lightgrad._core.array cimport (
+    ABS, BOOL, COS, EQ, ERF, EXP, GE, GELU, GELU_BACKWARD, GELU_TANH_BACKWARD, LE, LOG, MUL, NEG,
+    POW, RECIPROCAL, RELU, RELU_BACKWARD, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN,
+    SQRT, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
+)
+from lightgrad._core.interop cimport read_item
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.arithmetic cimport (
+    binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
+)
+from lightgrad._core.ops.views cimport cast
+from lightgrad._core.recording cimport record, recording
+from lightgrad._core.saving cimport load, save
+from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_filled, new_tensor
+from lightgrad._core.threads cimport grad_enabled
+
+# In the order of UnaryOp.
+cdef tuple NAMES = (
+    "Neg", "Abs", "Sign", "Relu", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sin", "Cos", "Tanh", "Erf",
+    "Sigmoid", "Silu", "Gelu", "GeluTanh",
+)
+
+
+cdef inline bint derives_from_result(UnaryOp op) noexcept:
+    return op in (RELU, EXP, SQRT, RSQRT, RECIPROCAL, TANH, SIGMOID)
+
+
+@cython.final
+cdef class Unary(Op):
+    cdef UnaryOp op
+
+    cdef str op_name(self):
+        return <str>NAMES[<int>self.op]
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        if self.op == NEG:
+            return unary(NEG, grad)
+        if self.op == SIGN:
+            return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+        if derives_from_result(self.op):
+            return derivative_from_result(self.op, grad, load(self, 0))
+        return derivative_from_operand(self.op, grad, load(self, 0))
+
+
+# Activations have a kernel for their derivative. It is not recorded, so create_graph takes the formula.
+
+cdef TensorBase derivative_from_result(UnaryOp op, TensorBase grad, TensorBase y):
+    if op == EXP:
+        return times(grad, y)
+    if op == SQRT:
+        return over(grad, scaled(y, 2))
+    if op == RSQRT:
+        return times(scaled(grad, -0.5), times(y, times(y, y)))
+    if op == RECIPROCAL:
+        return times(unary(NEG, grad), times(y, y))
+    cdef bint fused = not grad_enabled()
+    if op == RELU:  # 0 at the kink
+        return raw_binary(RELU_BACKWARD, grad, y) if fused else zeroed_where(compared(LE, y, 0), grad)
+    if op == TANH:
+        return raw_binary(TANH_BACKWARD, grad, y) if fused else times(grad, one_minus(times(y, y)))
+    return raw_binary(SIGMOID_BACKWARD, grad, y) if fused else times(grad, times(y, one_minus(y)))
+
+
+cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase x):
+    if op == ABS:
+        return times(grad, unary(SIGN, x))  # 0 at the kink
+    if op == LOG:
+        return over(grad, x)
+    if op == SIN:
+        return times(grad, unary(COS, x))
+    if op == COS:
+        return times(grad, unary(NEG, unary(SIN, x)))
+    if op == ERF:
+        return times(grad, scaled(unary(EXP, unary(NEG, times(x, x))), 2 / sqrt(M_PI)))
+    if grad_enabled():
+        return times(grad, gated_slope(op, x))
+    if op == SILU:
+        return raw_binary(SILU_BACKWARD, grad, x)
+    return raw_binary(GELU_BACKWARD if op == GELU else GELU_TANH_BACKWARD, grad, x)
+
+
+cdef TensorBase gated_slope(UnaryOp op, TensorBase x):
+    """The slope of x * gate(x), which is what SiLU and both GELUs are."""
+    cdef double linear = 2 * sqrt(2 / M_PI), cubic = 0.044715 * linear
+    cdef TensorBase gate, gate_slope, square
+    if op == SILU:
+        gate = unary(SIGMOID, x)
+        gate_slope = times(gate, one_minus(gate))
+    elif op == GELU:
+        gate = plus(scaled(unary(ERF, scaled(x, sqrt(0.5))), 0.5), number(0.5, x))
+        gate_slope = scaled(unary(EXP, scaled(times(x, x), -0.5)), 1 / sqrt(2 * M_PI))
+    else:
+        square = times(x, x)
+        gate = unary(SIGMOID, times(x, plus(scaled(square, cubic), number(linear, x))))
+        gate_slope = times(times(gate, one_minus(gate)), plus(scaled(square, 3 * cubic), number(linear, x)))
+    return plus(gate, times(x, gate_slope))
+
+
+cdef inline TensorBase one_minus(TensorBase x):
+    return minus(number(1, x), x)
+
+
+cdef TensorBase unary(UnaryOp op, TensorBase x):
+    cdef double started = op_started()
+    cdef DType dtype = x.array.dtype
+    if op >= EXP and not is_floating(dtype):
+        dtype = dtypes.default_float
+    elif dtype == BOOL and op != SIGN:
+        raise DTypeError(f"{NAMES[<int>op].lower()}: not defined for a bool tensor; convert it first")
+    cdef TensorBase out = new_tensor(&x.array, dtype, x.buffer.device)
+    kernels_of(x).unary(op, compute_dtype(dtype), &out.array, &x.array)
+    cdef Unary action
+    if recording(x, None, None):
+        action = Unary.__new__(Unary)
+        action.op = op
+        record(action, out, x, None, None)
+        if op != NEG and op != SIGN:
+            save(action, 0, out if derives_from_result(op) else x)
+    op_finished(started, <str>NAMES[<int>op], out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Pow(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase base = load(self, 0), exponent = load(self, 1)
+        cdef double constant
+        if exponent.origin == PYTHON_NUMBER:
+            constant = read_item("pow", exponent)
+            if constant == 0:
+                return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+            lowered = base if constant == 2 else power(base, number(constant - 1, base))
+            return times(grad, scaled(lowered, constant))
+        base, exponent = cast(base, grad.array.dtype), cast(exponent, grad.array.dtype)
+        # At 0 ** 0 and its neighbours the formulas give 0 * inf. The gradient there is 0, and the base is
+        # swapped for 1 before use, so that higher derivatives see no infinity either.
+        at_zero = compared(EQ, base, 0)
+        if operand == 0:
+            base = selected(binary(MUL, at_zero, compared(EQ, exponent, 0)), number(1, base), base)
+            slope = times(exponent, power(base, minus(exponent, number(1, exponent))))
+            return times(grad, slope)
+        base = selected(binary(MUL, at_zero, compared(GE, exponent, 0)), number(1, base), base)
+        return times(grad, times(power(base, exponent), unary(LOG, base)))
+
+
+cdef TensorBase power(TensorBase base, TensorBase exponent):
+    cdef double started = op_started()
+    if exponent.origin == PYTHON_NUMBER and not is_floating(exponent.array.dtype):
+        if read_item("pow", exponent) < 0:
+            raise ArgumentError("pow: an integer tensor cannot be raised to a negative integer power")
+    cdef TensorBase out = raw_binary(POW, base, exponent)
+    if recording(base, exponent, None):
+        action = Pow.__new__(Pow)
+        record(action, out, base, exponent, None)
+        save(action, 0, base)
+        save(action, 1, exponent)
+    op_finished(started, "Pow", out, base, exponent, None)
+    return out
+
+
+cdef TensorBase any_binary(BinaryOp op, TensorBase a, TensorBase b):
+    return power(a, b) if op == POW else binary(op, a, b)

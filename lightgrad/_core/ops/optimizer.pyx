@@ -1,0 +1,104 @@
+"""The per-parameter loops of the optimizers."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+from lightgrad.errors import ArgumentError, ShapeError
+
+from lightgrad._core.actions cimport GradientHolder
+from lightgrad._core.array cimport element_count, is_row_major
+from lightgrad._core.kernels cimport AdamSettings, AdamTensor
+from lightgrad._core.observers cimport op_started, report
+from lightgrad._core.ops.fused cimport check_matches, expect_floating
+from lightgrad._core.shapes cimport same_shape, shape_of
+from lightgrad._core.tensor cimport (
+    TensorBase, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_row_major,
+)
+
+
+cdef inline TensorBase grad_of(TensorBase param):
+    return None if param.holder is None else (<GradientHolder>param.holder).grad
+
+
+def clear_grads(list params not None):
+    """Sets each `.grad` to None."""
+    for param in params:
+        holder = expect_tensor("zero_grad", param).holder
+        if holder is not None:
+            (<GradientHolder>holder).set_grad(None)
+
+
+cdef TensorBase checked_like(TensorBase param, str role, object value):
+    cdef TensorBase x = expect_tensor("Adam", value)
+    check_matches("Adam", role, x, "its parameter", param)
+    if not same_shape(&x.array, &param.array):
+        raise ShapeError(f"Adam: {role} has shape {shape_of(&x.array)}, its parameter {shape_of(&param.array)}")
+    return x
+
+
+cdef char* run_to_update(TensorBase x, list buffers, list copies) except NULL:
+    """x's elements in row-major order. If that takes a copy, it is noted, to be written back."""
+    check_writable("Adam", x)
+    x.buffer.version += 1
+    if not is_row_major(&x.array):
+        copies.append((x, raw_copy(x, x.array.dtype)))
+        x = <TensorBase>copies[len(copies) - 1][1]
+    buffers.append(x.buffer)
+    return x.array.data
+
+
+cdef dict state_of(TensorBase param, object state):
+    entry = state.get(param)
+    if not entry:
+        entry = state[param] = {
+            "step": 0,
+            "exp_avg": new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
+            "exp_avg_sq": new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
+        }
+    return entry
+
+
+def adam_step(list params not None, state, double lr, double beta1, double beta2, double eps,
+              double weight_decay, bint decoupled, bint maximize):
+    """One Adam or AdamW update of the parameters that have a gradient, in one kernel call.
+
+    `state` maps a parameter to its "step", "exp_avg" and "exp_avg_sq", which are made on first use.
+    Everything is checked before anything changes.
+    """
+    cdef double started = op_started()
+    cdef list updated = [param for param in params if grad_of(expect_tensor("Adam", param)) is not None]
+    if not updated:
+        return
+    cdef AdamSettings settings = AdamSettings(lr, beta1, beta2, eps, weight_decay, decoupled, maximize)
+    cdef AdamTensor* runs = <AdamTensor*>PyMem_Malloc(len(updated) * sizeof(AdamTensor))
+    if runs == NULL:
+        raise MemoryError("Adam: cannot allocate the list of tensors")
+    cdef list entries = [], buffers = [], copies = []
+    cdef TensorBase x, dense
+    cdef Py_ssize_t i
+    try:
+        for i in range(len(updated)):
+            x = expect_floating("Adam", "a parameter", updated[i])
+            entry = state_of(x, state)
+            entries.append(entry)
+            dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), x.array.dtype)
+            buffers.append(dense.buffer)
+            runs[i] = AdamTensor(
+                run_to_update(x, buffers, copies),
+                dense.array.data,
+                run_to_update(checked_like(x, "exp_avg", entry["exp_avg"]), buffers, copies),
+                run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), buffers, copies),
+                element_count(&x.array),
+                x.array.dtype,
+                entry["step"] + 1,
+            )
+            if not runs[i].step >= 1:
+                raise ArgumentError(f"Adam: the state's step must not be negative, got {entry['step']}")
+        kernels_of(x).adam(runs, len(updated), &settings)
+    finally:
+        PyMem_Free(runs)
+    for x, dense in copies:
+        kernels_of(x).copy(&x.array, &dense.array)
+    for entry in entries:
+        entry["step"] += 1
+    if started:
+        report(started, "Adam", None, tuple(updated), ())

@@ -1,0 +1,147 @@
+"""Gradients for parts of tensors: taking a part, putting one into zeros, and zeroing one.
+
+These three linear maps are each other's derivatives. They serve slicing, writes through views, and views
+whose base has been written to since they were made.
+"""
+
+cimport cython
+
+from lightgrad.errors import AutogradError
+
+from lightgrad._core.actions cimport GradientSlots, Op
+from lightgrad._core.array cimport ADD, SUM, compute_dtype, element_count, is_row_major, item_size
+from lightgrad._core.ops.reductions cimport raw_reduce
+from lightgrad._core.ops.views cimport new_view
+from lightgrad._core.recording cimport record, recording, tape_ops
+from lightgrad._core.shapes cimport copy_layout, overlaps_itself, same_strides, shape_of
+from lightgrad._core.tensor cimport kernels_of, new_strided, raw_fill, tensor_over
+
+
+cdef int region_in_base(str op, TensorBase view, Region* region) except -1:
+    cdef TensorBase base = view.base
+    if view.generation != base.generation:
+        raise AutogradError(f"{op}: the .data of this view's base was replaced; take the view again")
+    if overlaps_itself(&base.array):
+        raise AutogradError(
+            f"{op}: cannot follow a write into a tensor of shape {shape_of(&base.array)} whose elements "
+            f"share memory; clone() it first"
+        )
+    copy_layout(&region.whole, &base.array)
+    copy_layout(&region.part, &view.array)
+    region.offset = (view.array.data - base.array.data) // item_size(view.array.dtype)
+    return 0
+
+
+cdef void place_part(const Region* region, TensorBase whole, Array* part) noexcept:
+    """Points `part` into `whole`, which is laid out like the region's model."""
+    copy_layout(part, &region.part)
+    part.dtype = whole.array.dtype
+    part.data = whole.array.data
+    if element_count(part) != 0:
+        part.data += region.offset * item_size(part.dtype)
+
+
+cdef TensorBase raw_remodelled(TensorBase x, const Region* region):
+    cdef TensorBase whole = new_strided(&region.whole, x.array.dtype, x.buffer.device)
+    kernels_of(x).copy(&whole.array, &x.array)
+    return whole
+
+
+cdef int raw_add_part(TensorBase whole, TensorBase addend, const Region* region) except -1:
+    cdef Array part
+    cdef int axis, repeated = 0
+    place_part(region, whole, &part)
+    for axis in range(part.ndim):
+        if part.strides[axis] == 0 and part.shape[axis] > 1:  # the part was expanded
+            repeated |= 1 << axis
+            part.shape[axis] = 1
+    if repeated:
+        addend = raw_reduce(SUM, addend, repeated, True, addend.array.dtype, 1)
+    return kernels_of(whole).binary(ADD, compute_dtype(part.dtype), &part, &part, &addend.array)
+
+
+cdef int raw_erase(TensorBase whole, const Region* region) except -1:
+    cdef Array part
+    place_part(region, whole, &part)
+    return raw_fill(tensor_over(whole.buffer, &part), 0)
+
+
+cdef class RegionOp(Op):
+    cdef Region region
+
+    cdef int record_with(self, const Region* region, TensorBase out, TensorBase x) except -1:
+        copy_layout(&self.region.whole, &region.whole)
+        copy_layout(&self.region.part, &region.part)
+        self.region.offset = region.offset
+        return record(self, out, x, None, None)
+
+
+@cython.final
+cdef class Slice(RegionOp):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if not grads.wants(self, 0):
+            return 0
+        # Adding into the sum so far keeps a loop over n rows linear in n.
+        cdef TensorBase grad = grads.incoming(self, 0), total = grads.lend(self, 0)
+        if total is not None and is_row_major(&self.region.whole):
+            return raw_add_part(total, grad, &self.region)
+        total = None
+        return grads.add(self, 0, padded(grad, &self.region))
+
+
+cdef int record_view(TensorBase view, TensorBase whole, const Region* region) except -1:
+    return (<Slice>Slice.__new__(Slice)).record_with(region, view, whole)
+
+
+cdef TensorBase extracted(TensorBase whole, const Region* region):
+    cdef bint in_place = same_strides(&whole.array, &region.whole)
+    cdef TensorBase source = whole if in_place else raw_remodelled(whole, region)
+    cdef Array part
+    place_part(region, source, &part)
+    cdef TensorBase out = new_view(source, &part)
+    if recording(whole, None, None):
+        record_view(out, whole, region)
+    return out
+
+
+@cython.final
+cdef class Pad(RegionOp):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return extracted(grad, &self.region)
+
+
+cdef TensorBase padded(TensorBase part, const Region* region):
+    cdef TensorBase out = new_strided(&region.whole, part.array.dtype, part.buffer.device)
+    raw_fill(out, 0)
+    raw_add_part(out, part, region)
+    if recording(part, None, None):
+        (<Pad>Pad.__new__(Pad)).record_with(region, out, part)
+    return out
+
+
+@cython.final
+cdef class Erase(RegionOp):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return erased(grad, &self.region)
+
+
+cdef TensorBase erased(TensorBase whole, const Region* region):
+    cdef TensorBase out = raw_remodelled(whole, region)
+    raw_erase(out, region)
+    if recording(whole, None, None):
+        (<Erase>Erase.__new__(Erase)).record_with(region, out, whole)
+    return out
+
+
+cdef int rebuild_view(object stale) except -1:
+    """Derives a view anew from its base, whatever the grad mode: the base has a new entry."""
+    cdef TensorBase view = <TensorBase>stale
+    cdef Region region
+    if not view.cut_off and view.generation == view.base.generation and view.base.entry is not None:
+        region_in_base("view", view, &region)
+        record_view(view, view.base, &region)
+    view.recorded_writes = view.base.recorded_writes
+    return 0
+
+
+tape_ops.rebuild_view = rebuild_view

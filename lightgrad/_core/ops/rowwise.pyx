@@ -1,0 +1,172 @@
+"""Fused ops along the last axis: softmax, RMSNorm and SwiGLU."""
+
+cimport cython
+
+from lightgrad._core.ops import composed
+from lightgrad.errors import ShapeError
+
+from lightgrad._core.actions cimport GradientSlots, Op
+from lightgrad._core.array cimport EXP, Array, DType, compute_dtype
+from lightgrad._core.dtypes cimport parse_dtype
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.arithmetic cimport minus, times
+from lightgrad._core.ops.functions cimport unary
+from lightgrad._core.ops.fused cimport (
+    as_rows, check_matches, expect_floating, new_rows, propagate_composed,
+)
+from lightgrad._core.ops.reductions cimport summed
+from lightgrad._core.ops.views cimport cast, copied, expanded, swapped
+from lightgrad._core.recording cimport record, recording
+from lightgrad._core.saving cimport load, save
+from lightgrad._core.shapes cimport broadcast_shapes, parse_axis, same_shape, shape_of
+from lightgrad._core.tensor cimport (
+    TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
+)
+from lightgrad._core.threads cimport grad_enabled
+
+
+@cython.final
+cdef class Softmax(Op):
+    cdef bint log
+
+    cdef str op_name(self):
+        return "LogSoftmax" if self.log else "Softmax"
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase out = load(self, 0)
+        cdef int last_axis = (1 << out.array.ndim) >> 1
+        if grad_enabled() and self.log:
+            return minus(grad, times(unary(EXP, out), summed(grad, last_axis, True, grad.array.dtype)))
+        if grad_enabled():
+            return times(out, minus(grad, summed(times(grad, out), last_axis, True, grad.array.dtype)))
+        cdef Array result_rows, grad_rows, out_rows
+        cdef TensorBase result = new_rows(out, &result_rows)
+        grad, out = as_rows(grad, &grad_rows), as_rows(out, &out_rows)
+        kernels_of(out).softmax_backward(&result_rows, &grad_rows, &out_rows, self.log)
+        return result
+
+
+cdef TensorBase last_axis_softmax(TensorBase x, bint log):
+    cdef double started = op_started()
+    cdef Array out_rows, x_rows
+    cdef TensorBase out = new_rows(x, &out_rows), dense = as_rows(x, &x_rows)
+    kernels_of(dense).softmax(&out_rows, &x_rows, log)
+    cdef Softmax action
+    if recording(x, None, None):
+        action = Softmax.__new__(Softmax)
+        action.log = log
+        record(action, out, x, None, None)
+        save(action, 0, out)
+    op_finished(started, "LogSoftmax" if log else "Softmax", out, x, None, None)
+    return out
+
+
+cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bint log):
+    cdef TensorBase x = expect_tensor(op, input)
+    x = expect_floating(op, "the input", cast(x, <DType>parse_dtype(op, dtype, x.array.dtype)))
+    cdef int axis = parse_axis(op, dim, x.array.ndim), last = x.array.ndim - 1
+    if axis >= last:
+        return last_axis_softmax(x, log)
+    return copied(swapped(last_axis_softmax(swapped(x, axis, last), log), axis, last), x.array.dtype)
+
+
+def softmax(input, dim, dtype=None):
+    """exp(input), scaled to sum to 1 along `dim`."""
+    return softmax_along("softmax", input, dim, dtype, False)
+
+
+def log_softmax(input, dim, dtype=None):
+    """log(softmax(input, dim)), without the overflow."""
+    return softmax_along("log_softmax", input, dim, dtype, True)
+
+
+@cython.final
+cdef class RMSNorm(Op):
+    cdef double eps
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if grad_enabled():
+            form = composed.rms_norm if self.input_count == 1 else composed.weighted_rms_norm
+            return propagate_composed(self, grads, form, (self.eps,))
+        cdef Array x_rows, grad_rows, grad_x_rows
+        cdef TensorBase x = as_rows(load(self, 0), &x_rows), weight = load(self, 1), inv_rms = load(self, 2)
+        cdef TensorBase grad = as_rows(grads.incoming(self, 0), &grad_rows)
+        cdef TensorBase grad_x = new_rows(x, &grad_x_rows) if grads.wants(self, 0) else None
+        cdef TensorBase grad_weight = new_like(weight) if grads.wants(self, 1) else None
+        if weight is not None:
+            weight = raw_row_major(weight, weight.array.dtype)
+        kernels_of(grad).rms_norm_backward(
+            NULL if grad_x is None else &grad_x_rows, array_or_null(grad_weight), &grad_rows, &x_rows,
+            array_or_null(weight), &inv_rms.array,
+        )
+        if grad_x is not None:
+            grads.add(self, 0, grad_x)
+        if grad_weight is not None:
+            grads.add(self, 1, grad_weight)
+        return 0
+
+
+def rms_norm(input, weight, double eps):
+    """input / sqrt(mean(input ** 2, -1) + eps) * weight, for input (..., n) and weight (n,) or None."""
+    cdef double started = op_started()
+    cdef TensorBase x = expect_floating("rms_norm", "the input", input), scale = None, dense_scale = None
+    cdef Array x_rows, out_rows, per_row
+    cdef TensorBase dense = as_rows(x, &x_rows)
+    if weight is not None:
+        scale = expect_tensor("rms_norm", weight)
+        check_matches("rms_norm", "the weight", scale, "the input", x)
+        if scale.array.ndim != 1 or x.array.ndim == 0 or scale.array.shape[0] != x_rows.shape[1]:
+            raise ShapeError(f"rms_norm: weight {shape_of(&scale.array)} does not fit input {shape_of(&x.array)}")
+        dense_scale = raw_row_major(scale, scale.array.dtype)
+    per_row.ndim, per_row.shape[0] = 1, x_rows.shape[0]
+    cdef TensorBase out = new_rows(x, &out_rows)
+    cdef TensorBase inv_rms = new_tensor(&per_row, compute_dtype(x.array.dtype), x.buffer.device)
+    kernels_of(dense).rms_norm(&out_rows, &inv_rms.array, &x_rows, array_or_null(dense_scale), eps)
+    cdef RMSNorm action
+    if recording(x, scale, None):
+        action = RMSNorm.__new__(RMSNorm)
+        action.eps = eps
+        record(action, out, x, scale, None)
+        save(action, 0, x)
+        save(action, 1, scale)
+        save(action, 2, inv_rms)
+    op_finished(started, "RMSNorm", out, x, scale, None)
+    return out
+
+
+@cython.final
+cdef class SwiGLU(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if grad_enabled():
+            return propagate_composed(self, grads, composed.swiglu, ())
+        cdef Array gate_rows, up_rows, grad_rows, grad_gate_rows, grad_up_rows
+        cdef TensorBase gate = as_rows(load(self, 0), &gate_rows), up = as_rows(load(self, 1), &up_rows)
+        cdef TensorBase grad = as_rows(grads.incoming(self, 0), &grad_rows)
+        cdef TensorBase grad_gate = new_rows(gate, &grad_gate_rows), grad_up = new_rows(up, &grad_up_rows)
+        kernels_of(grad).swiglu_backward(&grad_gate_rows, &grad_up_rows, &grad_rows, &gate_rows, &up_rows)
+        if grads.wants(self, 0):
+            grads.add(self, 0, grad_gate)
+        if grads.wants(self, 1):
+            grads.add(self, 1, grad_up)
+        return 0
+
+
+def swiglu(gate, up):
+    """silu(gate) * up in one pass, saving only its operands, which broadcast."""
+    cdef TensorBase a = expect_floating("swiglu", "gate", gate), b = expect_tensor("swiglu", up)
+    check_matches("swiglu", "up", b, "gate", a)
+    cdef Array shaped, out_rows, gate_rows, up_rows
+    if not same_shape(&a.array, &b.array):
+        broadcast_shapes("swiglu", &shaped, &a.array, &b.array)
+        a, b = expanded(a, &shaped), expanded(b, &shaped)
+    cdef double started = op_started()
+    cdef TensorBase out = new_rows(a, &out_rows)
+    _dense = as_rows(a, &gate_rows), as_rows(b, &up_rows)
+    kernels_of(out).swiglu(&out_rows, &gate_rows, &up_rows)
+    if recording(a, b, None):
+        action = SwiGLU.__new__(SwiGLU)
+        record(action, out, a, b, None)
+        save(action, 0, a)
+        save(action, 1, b)
+    op_finished(started, "SwiGLU", out, a, b, None)
+    return out

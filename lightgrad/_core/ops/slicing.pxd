@@ -1,0 +1,4 @@
+from lightgrad._core.tensor cimport TensorBase
+
+
+cdef TensorBase basic_index(TensorBase x, object index)

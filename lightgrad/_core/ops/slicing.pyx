@@ -1,0 +1,218 @@
+"""Basic indexing, which gives views, and concatenation, which undoes it."""
+
+cimport cython
+from cpython.number cimport PyIndex_Check
+from cpython.slice cimport PySlice_GetIndicesEx
+from libc.stdint cimport int64_t
+
+from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
+
+from lightgrad._core.actions cimport Op
+from lightgrad._core.array cimport BOOL, UINT8, Array, DType, element_count, item_size
+from lightgrad._core.observers cimport op_finished, op_started, report
+from lightgrad._core.ops.regions cimport Region, record_view
+from lightgrad._core.ops.views cimport new_view
+from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
+from lightgrad._core.shapes cimport (
+    append_axis, check_ndim, checked_count, copy_layout, parse_axis, parse_int, set_row_major, shape_of,
+)
+from lightgrad._core.tensor cimport expect_tensor, kernels_of, new_tensor
+from lightgrad._core.threads cimport grad_enabled
+
+
+# A view in the making. Each step is taken twice: in the tensor, and in a row-major model for the gradient.
+cdef struct Cut:
+    Array source
+    Array view
+    int64_t offset
+    Region region
+    int axis  # the next one of the source
+
+
+cdef inline void start_cut(Cut* cut, TensorBase x) noexcept:
+    copy_layout(&cut.source, &x.array)
+    copy_layout(&cut.region.whole, &x.array)
+    set_row_major(&cut.region.whole)
+    cut.view.ndim = cut.region.part.ndim = cut.axis = 0
+    cut.offset = cut.region.offset = 0
+
+
+cdef inline void take_element(Cut* cut, int64_t position) noexcept:
+    cut.offset += position * cut.source.strides[cut.axis]
+    cut.region.offset += position * cut.region.whole.strides[cut.axis]
+    cut.axis += 1
+
+
+cdef inline int take_range(Cut* cut, int64_t start, int64_t length, int64_t step) except -1:
+    check_ndim("index", cut.view.ndim + 1)
+    if length <= 1:
+        step = 1
+    append_axis(&cut.view, length, step * cut.source.strides[cut.axis])
+    append_axis(&cut.region.part, length, step * cut.region.whole.strides[cut.axis])
+    take_element(cut, start if length else 0)
+    return 0
+
+
+cdef inline int keep_axes(Cut* cut, int end) except -1:
+    while cut.axis < end:
+        take_range(cut, 0, cut.source.shape[cut.axis], 1)
+    return 0
+
+
+cdef TensorBase finish_cut(Cut* cut, TensorBase x):
+    cdef double started = op_started()
+    keep_axes(cut, cut.source.ndim)
+    if cut.source.data != x.array.data:
+        raise ArgumentError("index: the tensor's .data was replaced while its index was being read")
+    cut.view.data, cut.view.dtype = cut.source.data, cut.source.dtype
+    if element_count(&cut.view) != 0:
+        cut.view.data += cut.offset * item_size(cut.view.dtype)
+    cdef TensorBase out = new_view(x, &cut.view)
+    if recording(x, None, None):
+        record_view(out, x, &cut.region)
+    op_finished(started, "Slice", out, x, None, None)
+    return out
+
+
+cdef int take_checked_element(str op, Cut* cut, object index) except -1:
+    cdef int64_t position = parse_int(op, "an index", index), size = cut.source.shape[cut.axis]
+    if not -size <= position < size:
+        raise OutOfRangeError(f"{op}: index {position} is out of range for dim {cut.axis} of size {size}")
+    take_element(cut, position + size if position < 0 else position)
+    return 0
+
+
+cdef inline bint is_integer(object item) noexcept:
+    if type(item) is int:
+        return True
+    if isinstance(item, TensorBase):
+        return (<TensorBase>item).array.ndim == 0 and (<TensorBase>item).array.dtype not in (BOOL, UINT8)
+    return PyIndex_Check(item) and not isinstance(item, bool) and not hasattr(item, "__len__")
+
+
+cdef TensorBase basic_index(TensorBase x, object index):
+    """x[index] for ints, slices, None and Ellipsis. Returns None if the index holds anything else."""
+    cdef tuple items = <tuple>index if type(index) is tuple else (index,)
+    cdef Py_ssize_t named = 0, ellipses = 0, start, stop, step, length
+    for item in items:
+        if item is Ellipsis:
+            ellipses += 1
+        elif type(item) is slice or is_integer(item):
+            named += 1
+        elif item is not None:
+            return None
+    cdef Cut cut
+    start_cut(&cut, x)
+    if named > cut.source.ndim:
+        raise OutOfRangeError(f"index: {named} indices are too many for shape {shape_of(&cut.source)}")
+    if ellipses > 1:
+        raise OutOfRangeError("index: only one Ellipsis (...) is allowed")
+    for item in items:
+        if item is Ellipsis:
+            keep_axes(&cut, cut.axis + cut.source.ndim - named)
+        elif item is None:
+            check_ndim("index", cut.view.ndim + 1)
+            append_axis(&cut.view, 1, 1)
+            append_axis(&cut.region.part, 1, 1)
+        elif type(item) is slice:
+            PySlice_GetIndicesEx(item, cut.source.shape[cut.axis], &start, &stop, &step, &length)
+            take_range(&cut, start, length, step)
+        else:
+            take_checked_element("index", &cut, item)
+    return finish_cut(&cut, x)
+
+
+cdef int start_cut_at(str op, Cut* cut, TensorBase x, object dim) except -1:
+    start_cut(cut, x)
+    if cut.source.ndim == 0:
+        raise OutOfRangeError(f"{op}: a 0-d tensor has no dim {dim}")
+    return keep_axes(cut, parse_axis(op, dim, cut.source.ndim))
+
+
+def select(input, dim, index):
+    """The view at `index` along `dim`, without that axis."""
+    cdef TensorBase x = expect_tensor("select", input)
+    cdef Cut cut
+    start_cut_at("select", &cut, x, dim)
+    take_checked_element("select", &cut, index)
+    return finish_cut(&cut, x)
+
+
+cpdef TensorBase narrow(input, dim, start, length):
+    """The view of `length` elements from `start` along `dim`."""
+    cdef TensorBase x = expect_tensor("narrow", input)
+    cdef Cut cut
+    start_cut_at("narrow", &cut, x, dim)
+    cdef int64_t size = cut.source.shape[cut.axis]
+    cdef int64_t first = parse_int("narrow", "start", start), count = parse_int("narrow", "length", length)
+    if first < 0:
+        first += size
+    if not (0 <= first <= size and 0 <= count <= size - first):
+        raise OutOfRangeError(f"narrow: start {start} and length {length} do not fit dim {dim} of size {size}")
+    take_range(&cut, first, count, 1)
+    return finish_cut(&cut, x)
+
+
+@cython.final
+cdef class Cat(Op):
+    cdef int axis
+    cdef list bounds  # operand i fills [bounds[i], bounds[i + 1]) of the axis
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return narrow(grad, self.axis, self.bounds[operand], self.bounds[operand + 1] - self.bounds[operand])
+
+
+def cat(tensors, dim=0):
+    """Joins tensors along an existing axis."""
+    cdef double started = op_started()
+    if not isinstance(tensors, (tuple, list)):
+        raise TypeError(f"cat: expected a list or tuple of tensors, got {type(tensors).__name__}")
+    cdef list parts = [expect_tensor("cat", tensor) for tensor in tensors]
+    if not parts:
+        raise ArgumentError("cat: needs at least one tensor")
+    cdef TensorBase part
+    cdef DType dtype = BOOL
+    for part in parts:
+        dtype = max(dtype, part.array.dtype)
+    # PyTorch lets an empty 1-D tensor join anything, and programs start accumulating from one.
+    parts = [part for part in parts if part.array.ndim != 1 or part.array.shape[0] != 0] or parts
+
+    cdef Array shaped, window
+    cdef TensorBase first = parts[0]
+    copy_layout(&shaped, &first.array)
+    if shaped.ndim == 0:
+        raise ShapeError("cat: cannot join 0-d tensors; use stack")
+    cdef int axis = parse_axis("cat", dim, shaped.ndim), other
+    cdef bint any_needs_grad = False
+    bounds = [0]
+    shaped.shape[axis] = 0
+    for part in parts:
+        for other in range(shaped.ndim):
+            if part.array.ndim != shaped.ndim or other != axis and part.array.shape[other] != shaped.shape[other]:
+                raise ShapeError(
+                    f"cat: shapes {shape_of(&first.array)} and {shape_of(&part.array)} "
+                    f"differ outside dim {axis}"
+                )
+        shaped.shape[axis] += part.array.shape[axis]
+        checked_count(&shaped)
+        bounds.append(shaped.shape[axis])
+        any_needs_grad |= needs_grad(part)
+
+    cdef TensorBase out = new_tensor(&shaped, dtype, first.buffer.device)
+    copy_layout(&window, &out.array)
+    for part in parts if element_count(&shaped) else ():
+        window.shape[axis] = part.array.shape[axis]
+        kernels_of(out).copy(&window, &part.array)
+        window.data += window.shape[axis] * window.strides[axis] * item_size(dtype)
+
+    cdef Cat action
+    if any_needs_grad and grad_enabled():
+        action = Cat.__new__(Cat)
+        action.axis, action.bounds = axis, bounds
+        begin_record(action, len(parts), 1)
+        for part in parts:
+            add_input(action, part)
+        add_output(action, out, True)
+    if started:
+        report(started, "Cat", None, (out,), tuple(parts))
+    return out

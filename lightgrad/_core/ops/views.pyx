@@ -1,0 +1,311 @@
+"""Ops that keep every element: copies, and views with another shape or order of axes."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from lightgrad.errors import ArgumentError, ShapeError
+
+from lightgrad._core.actions cimport Op, read_operand_shape
+from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating, is_row_major
+from lightgrad._core.dtypes cimport parse_dtype
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.recording cimport needs_grad, record, recording, tape_ops
+from lightgrad._core.shapes cimport (
+    append_axis, check_ndim, checked_count, copy_layout, find_view_strides, parse_axes, parse_axis,
+    parse_ints, positional_or_named, set_row_major, shape_of,
+)
+from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, set_base, tensor_over
+from lightgrad._core.threads cimport grad_enabled
+
+
+cdef TensorBase new_view(TensorBase x, const Array* layout):
+    """A view of x's buffer that follows in-place writes. The caller records how it was made."""
+    cdef bint cut_off = needs_grad(x) and not grad_enabled()
+    cdef TensorBase view = tensor_over(x.buffer, layout)
+    set_base(view, x)
+    view.cut_off |= cut_off
+    return view
+
+
+@cython.final
+cdef class Copy(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return grad
+
+
+cdef TensorBase copied(TensorBase x, DType dtype):
+    cdef double started = op_started()
+    cdef TensorBase out = raw_copy(x, dtype)
+    if is_floating(dtype) and recording(x, None, None):
+        record(Copy.__new__(Copy), out, x, None, None)
+    op_finished(started, "Copy", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Reshape(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef Array shaped
+        read_operand_shape(self, 0, &shaped)
+        return reshaped(grad, &shaped)
+
+
+cdef TensorBase reshaped(TensorBase x, const Array* shaped):
+    """A view if the strides allow it, else a copy. `shaped` has as many elements as x."""
+    cdef double started = op_started()
+    cdef Array layout
+    cdef TensorBase out
+    copy_layout(&layout, &x.array)
+    layout.ndim = 0
+    cdef int axis
+    for axis in range(shaped.ndim):
+        append_axis(&layout, shaped.shape[axis], 0)
+    if find_view_strides(&layout, &x.array):
+        out = new_view(x, &layout)
+    else:
+        out = raw_copy(x, x.array.dtype)
+        layout.data = out.array.data
+        set_row_major(&layout)
+        copy_layout(&out.array, &layout)
+    if recording(x, None, None):
+        record(Reshape.__new__(Reshape), out, x, None, None)
+    op_finished(started, "Reshape", out, x, None, None)
+    return out
+
+
+cdef TensorBase flattened_to_rows(TensorBase x):
+    """(..., n) -> (rows, n)"""
+    if x.array.ndim == 2:
+        return x
+    cdef Array shaped
+    cdef int axis
+    shaped.ndim, shaped.shape[0], shaped.shape[1] = 2, 1, x.array.shape[x.array.ndim - 1]
+    for axis in range(x.array.ndim - 1):
+        shaped.shape[0] *= x.array.shape[axis]
+    return reshaped(x, &shaped)
+
+
+cdef TensorBase with_axis(TensorBase x, int axis):
+    check_ndim("unsqueeze", x.array.ndim + 1)
+    cdef Array shaped
+    cdef int i
+    shaped.ndim = 0
+    for i in range(x.array.ndim + 1):
+        append_axis(&shaped, 1 if i == axis else x.array.shape[i - (i > axis)], 0)
+    return reshaped(x, &shaped)
+
+
+cdef TensorBase without_axes(TensorBase x, int mask):
+    """Drops those of the axes in `mask` that have size 1."""
+    cdef Array shaped
+    cdef int axis
+    shaped.ndim = 0
+    for axis in range(x.array.ndim):
+        if x.array.shape[axis] != 1 or not mask >> axis & 1:
+            append_axis(&shaped, x.array.shape[axis], 0)
+    return reshaped(x, &shaped)
+
+
+@cython.final
+cdef class Permute(Op):
+    cdef int inverse[MAX_DIMS]
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return permuted(grad, self.inverse)
+
+
+cdef TensorBase permuted(TensorBase x, const int* order):
+    cdef double started = op_started()
+    cdef Array layout
+    cdef int axis
+    cdef Permute action
+    layout.data, layout.dtype, layout.ndim = x.array.data, x.array.dtype, 0
+    for axis in range(x.array.ndim):
+        append_axis(&layout, x.array.shape[order[axis]], x.array.strides[order[axis]])
+    cdef TensorBase out = new_view(x, &layout)
+    if recording(x, None, None):
+        action = Permute.__new__(Permute)
+        for axis in range(layout.ndim):
+            action.inverse[order[axis]] = axis
+        record(action, out, x, None, None)
+    op_finished(started, "Permute", out, x, None, None)
+    return out
+
+
+cdef TensorBase swapped(TensorBase x, int first, int second):
+    cdef int order[MAX_DIMS]
+    cdef int axis
+    for axis in range(MAX_DIMS):
+        order[axis] = axis
+    order[first], order[second] = second, first
+    return permuted(x, order)
+
+
+@cython.final
+cdef class Expand(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return grad
+
+
+cdef TensorBase expanded(TensorBase x, const Array* shaped):
+    """x, which broadcasts to the shape of `shaped`, as a view of that shape."""
+    cdef double started = op_started()
+    cdef Array layout
+    cdef int axis, own
+    layout.data, layout.dtype, layout.ndim = x.array.data, x.array.dtype, 0
+    for axis in range(shaped.ndim):
+        own = axis - (shaped.ndim - x.array.ndim)
+        if own >= 0 and x.array.shape[own] == shaped.shape[axis]:
+            append_axis(&layout, shaped.shape[axis], x.array.strides[own])
+        else:
+            append_axis(&layout, shaped.shape[axis], 0)
+    checked_count(&layout)
+    cdef TensorBase out = new_view(x, &layout)
+    if recording(x, None, None):
+        record(Expand.__new__(Expand), out, x, None, None)
+    op_finished(started, "Expand", out, x, None, None)
+    return out
+
+
+cdef object clone_for_tape(object x):
+    return copied(<TensorBase>x, (<TensorBase>x).array.dtype)
+
+
+tape_ops.clone = clone_for_tape
+
+
+cdef int parse_new_shape(str op, TensorBase x, object sizes, Array* shaped) except -1:
+    """Reads a shape with as many elements as x; one size may be -1."""
+    shaped.ndim = parse_ints(op, "a size", sizes, shaped.shape)
+    cdef Array asked = shaped[0]
+    cdef int axis, open_axis = -1
+    for axis in range(shaped.ndim):
+        if shaped.shape[axis] == -1 and open_axis < 0:
+            open_axis, shaped.shape[axis] = axis, 1
+        elif shaped.shape[axis] < 0:
+            raise ShapeError(f"{op}: shape {shape_of(&asked)} may have one -1 and no other negative size")
+    cdef int64_t known = checked_count(shaped), count = element_count(&x.array)
+    if open_axis >= 0 and known != 0 and count % known == 0:
+        shaped.shape[open_axis] = count // known
+    elif open_axis >= 0 or known != count:
+        raise ShapeError(
+            f"{op}: cannot give shape {shape_of(&asked)} to the {count} elements of shape {shape_of(&x.array)}"
+        )
+    return 0
+
+
+def reshape(input, *sizes, shape=None):
+    """The same elements in another shape: a view if the strides allow it, else a copy. One size may be -1."""
+    cdef TensorBase x = expect_tensor("reshape", input)
+    cdef Array shaped
+    parse_new_shape("reshape", x, positional_or_named("reshape", "shape", sizes, shape), &shaped)
+    return reshaped(x, &shaped)
+
+
+def view(input, *sizes, size=None):
+    """Like `reshape`, but raises where that would copy."""
+    cdef TensorBase x = expect_tensor("view", input)
+    cdef Array shaped
+    parse_new_shape("view", x, positional_or_named("view", "size", sizes, size), &shaped)
+    if not find_view_strides(&shaped, &x.array):
+        raise ShapeError(
+            f"view: the strides of this tensor of shape {shape_of(&x.array)} do not allow a view of shape "
+            f"{shape_of(&shaped)}; use reshape"
+        )
+    return reshaped(x, &shaped)
+
+
+def flatten(input, start_dim=0, end_dim=-1):
+    """Merges the axes from `start_dim` to `end_dim` into one."""
+    cdef TensorBase x = expect_tensor("flatten", input)
+    cdef int first = parse_axis("flatten", start_dim, x.array.ndim)
+    cdef int last = parse_axis("flatten", end_dim, x.array.ndim)
+    if first > last:
+        raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if x.array.ndim == 0:
+        return with_axis(x, 0)
+    cdef Array shaped
+    cdef int axis
+    shaped.ndim = 0
+    for axis in range(x.array.ndim):
+        if first < axis <= last:
+            shaped.shape[first] *= x.array.shape[axis]
+        else:
+            append_axis(&shaped, x.array.shape[axis], 0)
+    return x if first == last else reshaped(x, &shaped)
+
+
+def squeeze(input, dim=None):
+    """A view without the axes of size 1: all of them, or those among `dim`."""
+    cdef TensorBase x = expect_tensor("squeeze", input)
+    no_axes = isinstance(dim, (tuple, list)) and not dim
+    return without_axes(x, 0 if no_axes else parse_axes("squeeze", dim, x.array.ndim))
+
+
+def unsqueeze(input, dim):
+    """A view with a new axis of size 1 at `dim`."""
+    cdef TensorBase x = expect_tensor("unsqueeze", input)
+    return with_axis(x, parse_axis("unsqueeze", dim, x.array.ndim + 1))
+
+
+def transpose(input, dim0, dim1):
+    """A view with two axes swapped."""
+    cdef TensorBase x = expect_tensor("transpose", input)
+    return swapped(x, parse_axis("transpose", dim0, x.array.ndim), parse_axis("transpose", dim1, x.array.ndim))
+
+
+def permute(input, *order, dims=None):
+    """A view whose axis i is the input's axis dims[i]."""
+    cdef TensorBase x = expect_tensor("permute", input)
+    cdef Array asked
+    asked.ndim = parse_ints("permute", "dim", positional_or_named("permute", "dims", order, dims), asked.shape)
+    if asked.ndim != x.array.ndim:
+        raise ShapeError(f"permute: dims {shape_of(&asked)} do not fit a tensor of shape {shape_of(&x.array)}")
+    parse_axes("permute", shape_of(&asked), x.array.ndim)
+    cdef int axes[MAX_DIMS]
+    cdef int i
+    for i in range(asked.ndim):
+        axes[i] = <int>(asked.shape[i] + asked.ndim) % asked.ndim
+    return permuted(x, axes)
+
+
+def expand(input, *sizes, size=None):
+    """A view that repeats axes of size 1, and adds axes in front, without copying. -1 keeps a size."""
+    cdef TensorBase x = expect_tensor("expand", input)
+    cdef Array asked
+    asked.ndim = parse_ints("expand", "a size", positional_or_named("expand", "size", sizes, size), asked.shape)
+    cdef Array shaped = asked
+    cdef int axis, lead = asked.ndim - x.array.ndim
+    cdef bint fits = lead >= 0
+    for axis in range(asked.ndim if fits else 0):
+        if axis >= lead and asked.shape[axis] == -1:
+            shaped.shape[axis] = x.array.shape[axis - lead]
+        fits &= shaped.shape[axis] >= 0 and (axis < lead or x.array.shape[axis - lead] in (1, shaped.shape[axis]))
+    if not fits:
+        raise ShapeError(f"expand: cannot expand shape {shape_of(&x.array)} to {shape_of(&asked)}")
+    return expanded(x, &shaped)
+
+
+def clone(input):
+    """A row-major copy, through which gradients flow."""
+    return clone_for_tape(expect_tensor("clone", input))
+
+
+def contiguous(input):
+    """The tensor itself if it is row-major, else a row-major copy."""
+    cdef TensorBase x = expect_tensor("contiguous", input)
+    return x if is_row_major(&x.array) else copied(x, x.array.dtype)
+
+
+def convert(input, dtype):
+    """The tensor itself if `dtype` is None or its own, else a converted copy."""
+    cdef TensorBase x = expect_tensor("to", input)
+    return cast(x, <DType>parse_dtype("to", dtype, x.array.dtype))
+
+
+def detach(input):
+    """A tensor on the same memory that needs no gradient."""
+    cdef double started = op_started()
+    cdef TensorBase x = expect_tensor("detach", input)
+    op_finished(started, "Detach", None, x, None, None)
+    return alias_of(x)

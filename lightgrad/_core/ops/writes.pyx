@@ -1,0 +1,192 @@
+"""In-place writes, also through views.
+
+When gradients are involved, every in-place op is its out-of-place twin followed by one write, so no op needs
+a second derivative rule.
+"""
+
+cimport cython
+
+from lightgrad.errors import AutogradError, DTypeError, ShapeError
+
+from lightgrad._core.actions cimport GradientSlots, Op, TapeAction
+from lightgrad._core.array cimport (
+    ADD, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
+)
+from lightgrad._core.dtypes cimport category, dtype_of
+from lightgrad._core.interop cimport expect_operand
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.arithmetic cimport binary_name, operand_type
+from lightgrad._core.ops.functions cimport any_binary
+from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
+from lightgrad._core.ops.views cimport copied
+from lightgrad._core.recording cimport attach, is_leaf_entry, needs_grad, record
+from lightgrad._core.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
+from lightgrad._core.tensor cimport check_writable, expect_tensor, kernels_of, new_filled, raw_copy
+from lightgrad._core.threads cimport grad_enabled
+
+cdef tuple IN_PLACE_NAMES = tuple([f"{binary_name(<BinaryOp>op).lower()}_" for op in range(BINARY_COUNT)])
+
+
+@cython.final
+cdef class Write(Op):
+    """All of a tensor was overwritten. The operands are its old value and the new one."""
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return grad if operand == 1 else new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+
+
+@cython.final
+cdef class WritePart(Op):
+    """A tensor was written to through a view. The operands are its old value and the view's new one."""
+
+    cdef Region region
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        cdef TensorBase part, rest
+        if grads.wants(self, 1):
+            part = extracted(grads.incoming(self, 0), &self.region)
+            part = copied(part, part.array.dtype)
+            grads.add(self, 1, part)
+        if not grads.wants(self, 0):
+            return 0
+        if grad_enabled() or not is_row_major(&self.region.whole):
+            return grads.add(self, 0, erased(grads.incoming(self, 0), &self.region))
+        # Zeroing the part in place keeps a loop that fills n rows linear in n.
+        rest = grads.incoming_owned(self, 0)
+        raw_erase(rest, &self.region)
+        return grads.add(self, 0, rest)
+
+
+cdef bint is_recorded_write(str op, TensorBase target, TensorBase source) except -1:
+    """Whether writing `source` into `target` goes on the tape. Raises if the write is not allowed."""
+    check_writable(op, target)
+    if not (is_floating(target.array.dtype) and grad_enabled()):
+        return False
+    cdef TensorBase root = target if target.base is None else target.base
+    if is_leaf_entry(root.entry):
+        raise AutogradError(
+            f"{op}: cannot write to a leaf that requires grad, or to a view of one; do it under no_grad()"
+        )
+    cdef bint recorded = needs_grad(target) | needs_grad(source) | needs_grad(root)
+    if recorded and target.cut_off:
+        raise AutogradError(
+            f"{op}: this view was taken under no_grad(), so it can only be written to under no_grad()"
+        )
+    return recorded
+
+
+cdef inline int check_fits(str op, TensorBase target, TensorBase source) except -1:
+    if not broadcasts_to(source.array.ndim, source.array.shape, &target.array):
+        raise ShapeError(
+            f"{op}: shape {shape_of(&source.array)} does not broadcast to the target's shape "
+            f"{shape_of(&target.array)}"
+        )
+    return 0
+
+
+cdef inline TensorBase apart_from(TensorBase target, TensorBase source):
+    """`source`, copied if writing the target element by element could change it before it is read."""
+    if not may_overlap(&target.array, &source.array):
+        return source
+    if (
+        target.array.data == source.array.data and target.array.dtype == source.array.dtype
+        and same_strides(&target.array, &source.array)
+    ):
+        return source
+    return raw_copy(source, source.array.dtype)
+
+
+cdef int raw_write(TensorBase target, TensorBase source) except -1:
+    cdef TensorBase values = apart_from(target, source)
+    target.buffer.version += 1
+    return kernels_of(target).copy(&target.array, &values.array)
+
+
+cdef int write(str op, TensorBase target, TensorBase source) except -1:
+    """Copies `source`, broadcast and converted, into `target`."""
+    cdef double started = op_started()
+    cdef TensorBase root = target if target.base is None else target.base
+    cdef Op action = None
+    check_fits(op, target, source)
+    if is_recorded_write(op, target, source):
+        if root is target:
+            action = Write.__new__(Write)
+        else:
+            action = WritePart.__new__(WritePart)
+            region_in_base(op, target, &(<WritePart>action).region)
+    raw_write(target, source)
+    if action is not None:
+        record(action, root, root, source, None)
+        root.recorded_writes += 1
+    return op_finished(started, "Write", target, source, None, None)
+
+
+cdef int check_result_type(str op, TensorBase target, DType result) except -1:
+    if category(result) > category(target.array.dtype):
+        raise DTypeError(
+            f"{op}: the result is {dtype_of(result)}, which does not fit in {dtype_of(target.array.dtype)}"
+        )
+    return 0
+
+
+cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1:
+    """target = op(target, other)"""
+    cdef str name = <str>IN_PLACE_NAMES[<int>op]
+    cdef DType dtype = <DType>operand_type(op, target, other)
+    check_result_type(name, target, dtype)
+    check_fits(name, target, other)
+    if is_recorded_write(name, target, other):
+        return recorded_update(name, op, target, other)
+    cdef double started = op_started()
+    cdef TensorBase values = apart_from(target, other)
+    target.buffer.version += 1
+    kernels_of(target).binary(op, compute_dtype(dtype), &target.array, &target.array, &values.array)
+    return op_finished(started, binary_name(op), target, other, None, None)
+
+
+cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase other) except -1:
+    cdef TensorBase before = target
+    # The op must not save what is about to be overwritten.
+    if op != ADD and op != SUB:
+        if needs_grad(other) or op > DIV:
+            before = copied(target, target.array.dtype)
+        if other.buffer is target.buffer or may_overlap(&target.array, &other.array):
+            other = copied(other, other.array.dtype)
+    cdef TensorBase result = any_binary(op, before, other)
+    if target.base is not None or result.array.dtype != target.array.dtype or result.entry is None:
+        return write(name, target, result)
+    raw_write(target, result)
+    target.recorded_writes += 1
+    return attach(target, <TapeAction>result.entry, 0)
+
+
+def copy_(input, src, bint non_blocking=False):
+    """Overwrites the tensor with `src`, broadcast and converted."""
+    cdef TensorBase target = expect_tensor("copy_", input)
+    write("copy_", target, expect_operand("copy_", src, target.array.dtype))
+    return target
+
+
+def begin_raw_write(str op not None, input, source=None):
+    """True if the caller may now write to the tensor's memory itself; False if the write must be recorded."""
+    cdef TensorBase target = expect_tensor(op, input)
+    if is_recorded_write(op, target, None if source is None else expect_tensor(op, source)):
+        return False
+    target.buffer.version += 1
+    return True
+
+
+def apply_in_place(str op not None, input, function, *operands):
+    """Overwrites the tensor with function(tensor, *operands)."""
+    cdef TensorBase target = expect_tensor(op, input)
+    if grad_enabled() and any([isinstance(x, TensorBase) and needs_grad(x) for x in (target, *operands)]):
+        # The function must not save what is about to be overwritten.
+        operands = tuple([
+            x.clone() if isinstance(x, TensorBase) and (<TensorBase>x).buffer is target.buffer else x
+            for x in operands
+        ])
+        input = copied(target, target.array.dtype)
+    cdef TensorBase result = expect_tensor(op, function(input, *operands))
+    check_result_type(op, target, result.array.dtype)
+    write(op, target, result)
+    return target

@@ -1,0 +1,94 @@
+"""The tensors that an entry keeps for its derivative."""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+
+from lightgrad.errors import AutogradError
+
+from lightgrad._core.ids cimport box_id
+from lightgrad._core.lifetime cimport may_join_cycle
+from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
+from lightgrad._core.tensor cimport BARE_NDARRAY, alias_of, expect_tensor, raw_copy
+from lightgrad._core.threads cimport grad_enabled, this_thread
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class SavedTensor(TensorBase):
+    """A tensor's buffer, layout and edge as they were when an op read it, and the buffer's version then.
+
+    It is a TensorBase so that a derivative can use it as an operand without making another object.
+    """
+
+
+cdef SavedTensor snapshot(TapeAction action, TensorBase x):
+    cdef SavedTensor saved = SavedTensor.__new__(SavedTensor)
+    cdef TensorBase values = raw_copy(x, x.array.dtype) if x.origin == BARE_NDARRAY else x
+    saved.uid = x.uid
+    saved.origin = values.origin
+    saved.output_index = x.output_index
+    if x.entry is action:
+        saved.is_output = True
+    elif x.entry is not None:
+        saved.entry = x.entry
+        may_join_cycle(saved, &saved.collector_link)
+    copy_layout(&saved.array, &values.array)
+    packer = this_thread().packer
+    if packer is None:
+        saved.buffer = values.buffer
+        saved.version = values.buffer.version
+    else:
+        saved.restore = packer(alias_of(values))
+        may_join_cycle(saved, &saved.collector_link)
+    return saved
+
+
+cdef TensorBase checked(TapeAction action, SavedTensor saved):
+    """The saved values, for reading only. Raises if they have been overwritten."""
+    cdef TensorBase values
+    if saved.restore is not None:
+        values = alias_of(expect_tensor("backward", saved.restore()))
+        if not same_shape(&values.array, &saved.array) or values.array.dtype != saved.array.dtype:
+            raise AutogradError(
+                f"backward: {action.label()} saved a tensor of shape {shape_of(&saved.array)}, but running "
+                f"the function again gave another shape or dtype; it must do the same each time"
+            )
+        values.origin = saved.origin
+        return values
+    if saved.buffer.version != saved.version:
+        raise AutogradError(
+            f"backward: {action.label()} needs the old values of {box_id(saved.uid)}, of shape "
+            f"{shape_of(&saved.array)}, but it was modified in place after the op ran "
+            f"(version {saved.buffer.version}, not {saved.version})"
+        )
+    return saved
+
+
+cdef TensorBase revived(TapeAction action, SavedTensor saved):
+    """The saved values as a full tensor with its edge, so that ops on it are recorded."""
+    cdef TensorBase x = alias_of(checked(action, saved))
+    x.uid = saved.uid
+    x.origin = saved.origin
+    x.entry = action if saved.is_output else saved.entry
+    x.output_index = saved.output_index
+    may_join_cycle(x, &x.collector_link)
+    return x
+
+
+cdef int save(TapeAction action, int key, TensorBase x) except -1:
+    """Keeps `x`, an operand or a result of the recorded `action`, under a small `key`. None is skipped."""
+    if x is not None:
+        saved = snapshot(action, x)
+        Py_INCREF(saved)
+        action.saved[key] = <PyObject*>saved
+    return 0
+
+
+cdef TensorBase load(TapeAction action, int key):
+    """What save() kept, or None."""
+    action.check_usable()
+    if action.saved[key] == NULL:
+        return None
+    saved = <SavedTensor>action.saved[key]
+    return revived(action, saved) if grad_enabled() else checked(action, saved)

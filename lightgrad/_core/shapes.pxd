@@ -1,0 +1,65 @@
+from libc.stdint cimport int64_t
+
+from lightgrad._core.array cimport Array
+
+
+cdef tuple int_tuple(int count, const int64_t* values)
+cdef int64_t parse_int(str op, str name, object value) except? -1
+cdef int parse_ints(str op, str name, object values, int64_t* parsed) except -1
+cdef int parse_shape(str op, object sizes, Array* shaped) except -1
+cdef int parse_axis(str op, object axis, int ndim) except -1
+cdef int parse_axes(str op, object axes, int ndim) except -1
+cdef object positional_or_named(str op, str name, tuple positional, object named)
+cdef int check_ndim(str op, Py_ssize_t ndim) except -1
+cdef int64_t checked_count(const Array* shaped) except -1
+cdef int broadcast_shapes(str op, Array* result, const Array* a, const Array* b) except -1
+cdef bint broadcasts_to(int ndim, const int64_t* shape, const Array* target) noexcept
+cdef bint find_view_strides(Array* reshaped, const Array* source) noexcept
+cdef bint overlaps_itself(const Array* array) noexcept
+cdef void find_extent(const Array* array, int64_t* first, int64_t* end) noexcept
+cdef bint may_overlap(const Array* a, const Array* b) noexcept
+cdef bint same_strides(const Array* a, const Array* b) noexcept
+cdef void sort_axes(const Array* array, int* axes) noexcept
+
+
+cdef inline tuple shape_of(const Array* array):
+    return int_tuple(array.ndim, array.shape)
+
+
+cdef inline bint has_shape(const Array* array, int ndim, const int64_t* shape) noexcept:
+    cdef int axis
+    if array.ndim != ndim:
+        return False
+    for axis in range(ndim):
+        if array.shape[axis] != shape[axis]:
+            return False
+    return True
+
+
+cdef inline bint same_shape(const Array* a, const Array* b) noexcept:
+    return has_shape(a, b.ndim, b.shape)
+
+
+cdef inline void copy_layout(Array* target, const Array* source) noexcept:
+    """Copies the part of an Array that is in use, which is usually a small one."""
+    cdef int axis
+    target.data = source.data
+    target.dtype = source.dtype
+    target.ndim = source.ndim
+    for axis in range(source.ndim):
+        target.shape[axis] = source.shape[axis]
+        target.strides[axis] = source.strides[axis]
+
+
+cdef inline void set_row_major(Array* array) noexcept:
+    cdef int64_t stride = 1
+    cdef int axis
+    for axis in range(array.ndim - 1, -1, -1):
+        array.strides[axis] = stride
+        stride *= max(array.shape[axis], 1)
+
+
+cdef inline void append_axis(Array* array, int64_t size, int64_t stride) noexcept:
+    array.shape[array.ndim] = size
+    array.strides[array.ndim] = stride
+    array.ndim += 1

@@ -1,0 +1,16 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from lightgrad._core.devices cimport device
+
+
+cdef class Buffer:
+    cdef char* data
+    cdef readonly int64_t nbytes
+    cdef readonly uint64_t version
+    cdef readonly bint readonly
+    cdef readonly device device
+    cdef object owner  # keeps foreign memory alive; None if the memory is the allocator's
+
+
+cdef Buffer new_buffer(int64_t nbytes, device place)
+cdef Buffer foreign_buffer(char* data, int64_t nbytes, object owner, bint readonly)

@@ -1,0 +1,51 @@
+"""Ops with a derivative of your own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from lightgrad._core.function import Function, FunctionCtx
+from lightgrad._core.operators import TensorOperators
+from lightgrad._core.threads import is_grad_enabled
+from lightgrad.autograd.grad_mode import no_grad
+from lightgrad.errors import AutogradError
+
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+class NotDifferentiable(Function):
+    """Passes `gradient` on, as if it depended on the other tensors in a way that is not known."""
+
+    @staticmethod
+    def forward(ctx: Any, op: str, gradient: Any, *sources: Any) -> Any:
+        ctx.op = op
+        return gradient
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        raise AutogradError(f"backward: {ctx.op} has a first derivative only")
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a Function's `backward` that is not written in tensor ops.
+
+    A second derivative through it then raises, where it would otherwise be silently wrong.
+    """
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *grad_outputs: Any) -> Any:
+        with no_grad():
+            returned = backward(ctx, *grad_outputs)
+        if not is_grad_enabled():
+            return returned
+        sources = (*grad_outputs, *ctx._input_stand_ins())
+        return tuple(
+            NotDifferentiable.apply(ctx._function.__name__, x, *sources)
+            if isinstance(x, TensorOperators)
+            else x
+            for x in (returned if isinstance(returned, tuple | list) else (returned,))
+        )
+
+    return guarded

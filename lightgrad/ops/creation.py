@@ -1,0 +1,172 @@
+"""Tensors from Python data, from other tensors' shapes, and from ranges."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lightgrad._core import dtypes, factories
+from lightgrad._core.devices import device as Device
+from lightgrad._core.dtypes import dtype as DType
+from lightgrad._core.interop import from_numpy, numpy_view
+from lightgrad._core.tensor import TensorBase
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arrays import Array, Number, expect_tensor
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+DeviceLike: TypeAlias = "Device | str | None"
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a Tensor."""
+    return isinstance(obj, TensorBase)
+
+
+def _copied(source: Tensor, dtype: DType | None, device: DeviceLike, requires_grad: bool) -> Tensor:
+    made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device).copy_(source.detach())
+    return made.requires_grad_(requires_grad)
+
+
+def _first_leaf(data: Any) -> Any:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return data
+
+
+def _without_tensors(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [_without_tensors(item) for item in data]
+    return numpy_view(data) if is_tensor(data) else data
+
+
+def _as_supported_array(data: Any, dtype: DType | None) -> Array:
+    try:
+        values = np.asarray(_without_tensors(data) if is_tensor(_first_leaf(data)) else data)
+    except ValueError as error:
+        raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+        raise DTypeError(f"tensor: expected real numbers that fit in 64 bits, got {values.dtype.name} data")
+    if dtype is not None and values.dtype.name not in dtypes.NAMES:
+        return values.astype(np.float64 if values.dtype.kind == "f" or dtype.is_floating_point else np.int64)
+    return values
+
+
+def tensor(
+    data: Any,
+    dtype: DType | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new leaf with a copy of `data`: a number, nested sequences, an ndarray or a tensor.
+
+    Python floats become the default dtype, and Python ints int64; arrays and tensors keep their type.
+    """
+    if is_tensor(data):
+        return _copied(data, dtype, device, requires_grad)
+    source = from_numpy(data if isinstance(data, np.ma.MaskedArray) else _as_supported_array(data, dtype))
+    has_own_type = isinstance(_first_leaf(data), np.ndarray | np.generic | TensorBase)
+    if dtype is None and source.is_floating_point() and not has_own_type:
+        dtype = dtypes.get_default_dtype()
+    return _copied(source, dtype, device, requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """Like `tensor`, but shares a tensor's or an ndarray's memory where it can, and keeps a tensor's graph."""
+    if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
+        data = from_numpy(data)
+    if is_tensor(data):
+        return expect_tensor("as_tensor", data).to(device=device, dtype=dtype)
+    return tensor(data, dtype, device=device)
+
+
+def options_like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """Creation options in which `dtype` and `device` default to the model's."""
+    expect_tensor(op, model)
+    return {
+        **options,
+        "dtype": options.get("dtype") or model.dtype,
+        "device": options.get("device") or model.device,
+    }
+
+
+def empty_like(input: Tensor, **options: Any) -> Tensor:
+    """`empty` with the input's shape, and by default its dtype and device."""
+    return factories.empty(**options_like("empty_like", input, options), size=input.shape)
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    """`zeros` with the input's shape, and by default its dtype and device."""
+    return factories.zeros(**options_like("zeros_like", input, options), size=input.shape)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    """`ones` with the input's shape, and by default its dtype and device."""
+    return factories.ones(**options_like("ones_like", input, options), size=input.shape)
+
+
+def full_like(input: Tensor, fill_value: Number, **options: Any) -> Tensor:
+    """`full` with the input's shape, and by default its dtype and device."""
+    return factories.full(
+        **options_like("full_like", input, options), size=input.shape, fill_value=fill_value
+    )
+
+
+def _as_number(value: Any) -> Any:
+    return value.item() if isinstance(value, TensorBase | np.generic) else value  # type: ignore[union-attr]
+
+
+def arange(
+    start: Number = 0,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """start, start + step, ... up to but without `end`. `arange(n)` counts from 0."""
+    start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
+    assert end is not None
+    if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+        raise ArgumentError(f"arange: cannot go from {start} to {end} in steps of {step}")
+    if all(isinstance(value, int) for value in (start, end, step)):
+        return _copied(from_numpy(np.arange(start, end, step, dtype=np.int64)), dtype, device, requires_grad)
+    values = start + step * np.arange(math.ceil((end - start) / step), dtype=np.float64)
+    return _copied(from_numpy(values), dtype or dtypes.get_default_dtype(), device, requires_grad)
+
+
+def linspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    if steps < 0:
+        raise ArgumentError(f"linspace: steps must not be negative, got {steps}")
+    values = np.linspace(float(start), float(end), steps)
+    return _copied(from_numpy(values), dtype or dtypes.get_default_dtype(), device, requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An (n, m) matrix with ones on the diagonal."""
+    made = factories.zeros(n, n if m is None else m, dtype=dtype, device=device)
+    columns = made.shape[1]
+    made.view(made.numel())[: columns * columns : columns + 1] = 1
+    return made.requires_grad_(requires_grad)

@@ -1,0 +1,51 @@
+"""The special cases of `matmul` that PyTorch names."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lightgrad.errors import ShapeError
+from lightgrad.ops.arrays import expect_tensor
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def _check_dimensions(op: str, a: Tensor, b: Tensor, expected: tuple[int, int]) -> None:
+    if (expect_tensor(op, a).ndim, expect_tensor(op, b).ndim) != expected:
+        raise ShapeError(
+            f"{op}: needs a {expected[0]}-D and a {expected[1]}-D tensor, got shapes {tuple(a.shape)} and "
+            f"{tuple(b.shape)}"
+        )
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    _check_dimensions("dot", input, tensor, (1, 1))
+    return input @ tensor
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """A matrix times a vector."""
+    _check_dimensions("mv", input, vec, (2, 1))
+    return input @ vec
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    _check_dimensions("mm", input, mat2, (2, 2))
+    return input @ mat2
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    _check_dimensions("bmm", input, mat2, (3, 3))
+    if len(input) != len(mat2):
+        raise ShapeError(f"bmm: the batch sizes differ: {len(input)} != {len(mat2)}")
+    return input @ mat2
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The outer product of two vectors."""
+    _check_dimensions("outer", input, vec2, (1, 1))
+    return input.unsqueeze(1) * vec2

@@ -1,0 +1,85 @@
+"""Rotary position embedding."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightgrad._core.ops.rotary import Angles, rotate
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arrays import Array, expect_tensor, from_array, to_array
+from lightgrad.ops.creation import as_tensor
+from lightgrad.ops.rope_tables import shared_table, spectrum_of, table_at
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+LAST_POSITION = 2**53  # float64 holds every integer up to here
+
+
+def checked_rotary_dim(head_dim: int, rotary_dim: int | None) -> int:
+    rotated = head_dim if rotary_dim is None else operator.index(rotary_dim)
+    if rotated % 2 or not 0 < rotated <= head_dim:
+        raise ShapeError(f"rope: rotary_dim must be even and from 2 to head_dim {head_dim}, got {rotated}")
+    return rotated
+
+
+def checked_offset(offset: int) -> int:
+    if not 0 <= operator.index(offset) < LAST_POSITION:
+        raise ArgumentError(f"rope: offset must be from 0 to 2**53, got {offset}")
+    return operator.index(offset)
+
+
+def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Array:
+    """The int64 position of each token, as (batch, seq)."""
+    given = to_array(as_tensor(positions))
+    if offset:
+        raise ArgumentError("rope: give offset or positions, not both")
+    if given.dtype.kind not in "iu":
+        raise DTypeError(f"rope: positions must be integers, not {given.dtype}")
+    if given.shape not in ((seq,), (1, seq), (batch, seq)):
+        raise ShapeError(f"rope: positions must have shape ({seq},) or ({batch}, {seq}), got {given.shape}")
+    if given.size and not 0 <= int(given.min()) <= int(given.max()) < LAST_POSITION:
+        raise ArgumentError(f"rope: positions must be from 0 to 2**53, got {given.min()} to {given.max()}")
+    return np.broadcast_to(given.astype(np.int64), (batch, seq))
+
+
+def rope(
+    q: Tensor,
+    k: Tensor,
+    *,
+    offset: int = 0,
+    positions: Tensor | None = None,
+    base: float = 10000.0,
+    interleaved: bool = False,
+    rotary_dim: int | None = None,
+    scaling: Mapping[str, Any] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Rotates q (batch, seq, heads, head_dim) and k (batch, seq, kv_heads, head_dim) by their positions.
+
+    Token s is at `offset + s`, or at `positions`, which is (seq,) or (batch, seq). With r = `rotary_dim` or
+    head_dim, pair i turns by `position * base ** (-2 * i / r)`. It is elements (i, i + r / 2), or
+    (2 * i, 2 * i + 1) if `interleaved`; elements past r stay as they are. `scaling` is a Hugging Face
+    `rope_scaling` dictionary of type "linear", "llama3" or "yarn".
+
+        q, k = lightgrad.rope(lightgrad.randn(2, 16, 4, 32), lightgrad.randn(2, 16, 2, 32), offset=100)
+    """
+    if expect_tensor("rope", q).ndim != 4:
+        raise ShapeError(f"rope: q must be (batch, seq, heads, head_dim), got shape {tuple(q.shape)}")
+    batch, seq, _, head_dim = q.shape
+    spectrum = spectrum_of(checked_rotary_dim(head_dim, rotary_dim), base, scaling)
+    offset = checked_offset(offset)
+    if positions is None:
+        table = shared_table(spectrum, offset + seq, q.dtype)
+        if table is None:
+            table, offset = table_at(spectrum, np.arange(offset, offset + seq), q.dtype), 0
+        return rotate(q, k, Angles(table, None, offset, interleaved))
+    rows = checked_positions(positions, offset, batch, seq)
+    table = shared_table(spectrum, int(rows.max(initial=0)) + 1, q.dtype)
+    if table is None:
+        distinct, rows = np.unique(rows, return_inverse=True)
+        table = table_at(spectrum, distinct, q.dtype)
+    return rotate(q, k, Angles(table, from_array(rows.reshape(batch, seq)), 0, interleaved))
