@@ -110,12 +110,13 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
                          BackwardWorkspace* workspace) noexcept nogil:
     """Fills in the probabilities and their scores' gradients for one block of keys, and uses the latter."""
     cdef Update update = scaling(plan.problem.scale, 1)
+    cdef const RightOperand* keys = &workspace.forward.keys.operand
     cdef Matrix scores, grad_scores, rows
     cdef int64_t strip, row, offset
     for strip in range(ceil_div(block.query.rows, SCORE_ROWS)):
         row = strip * SCORE_ROWS
         offset = row * plan.score_stride * item_size(plan.wide)
-        scores = score(plan, block, &workspace.forward.keys.operand, row, key, workspace.probabilities + offset)
+        scores = score(plan, block, keys, row, key, workspace.probabilities + offset)
         if scores.columns <= 0:
             continue
         grad_scores = scores
@@ -138,7 +139,8 @@ cdef void add_to_keys(const Plan* plan, const Block* block, int64_t key, Matrix 
     """Adds alpha * weights.T @ right to the rows of `sums` for one block of keys."""
     cdef Update update = scaling(alpha, 1)
     cdef int64_t keys = min(plan.key_block, block.key.rows - key), strip, column, first_row
-    cdef Matrix by_key = transposed(dense(weights, plan.wide, block.query.rows, keys, plan.score_stride)), a, c
+    cdef Matrix by_key = transposed(dense(weights, plan.wide, block.query.rows, keys, plan.score_stride))
+    cdef Matrix a, c
     cdef RightOperand b = right[0]
     # The first query to see one of these keys is not far from seeing them all: its margin covers the rest.
     for strip in range(ceil_div(keys, SCORE_ROWS)):

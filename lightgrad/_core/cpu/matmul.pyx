@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport INT64, Array, item_size
+from lightgrad._core.array cimport INT64, Array, element_count, item_size
 from lightgrad._core.cpu.blocks cimport (
     BY_ROWS,
     STRIP_ROWS,
@@ -242,7 +242,7 @@ cdef int gemm(const Array* c, const Array* a, const Array* b, double alpha, doub
     if job.slices == 1:
         run_chunks(job.chunks, run_chunk, &job, job.work)
     else:
-        slice_bytes = job.batch_size * job.slices * job.first.c.rows * job.first.c.columns * item_size(job.wide)
+        slice_bytes = job.slices * element_count(c) * item_size(job.wide)
         job.slice_sums = <char*>allocate(slice_bytes)
         run_chunks(job.chunks, run_chunk, &job, job.work)
         add_slices(&job)

@@ -38,10 +38,13 @@ cdef extern from *:
 cdef enum:
     # The depth of a block, for each way of reading b.
     PACKED_DEPTH = 512  # a strip of a fits the first-level cache, and c is passed over seldom
-    BY_ROWS_DEPTH = 32  # long rows that the processor can prefetch side by side from its last cache,
-    UNCACHED_ROWS_DEPTH = 8  # and from memory
+    # Long rows of b are prefetched side by side. The less arithmetic there is to hide a miss, the fewer.
+    BY_ROWS_DEPTH = 32
+    THIN_BY_ROWS_DEPTH = 16
+    UNCACHED_BY_ROWS_DEPTH = 8
     BY_COLUMNS_DEPTH = 2048
     SHORT_ROW_BYTES = 512  # rows this close together are prefetched as one run
+    PAGE_BYTES = 4 << 10
     FIRST_CACHE_BYTES = 32 << 10
     LAST_CACHE_BYTES = 16 << 20
 
@@ -49,7 +52,7 @@ cdef enum:
     SMALL_COLUMNS = 128  # a block this wide fits the scratch memory, should it turn out to need packing
     FEW_PANELS = 4
     WIDE_PANEL_BYTES = 256
-    FEW_COLUMNS = 4  # so few would leave most lanes idle
+    THIN = 4  # so few columns would leave most lanes idle
 
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
@@ -99,7 +102,7 @@ cdef void orient(Job* job) noexcept nogil:
     """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
     cdef Gemm* first = &job.first
     cdef bint flip
-    if min(first.c.rows, first.c.columns) <= FEW_COLUMNS:
+    if min(first.c.rows, first.c.columns) <= THIN:
         flip = first.c.columns < first.c.rows
     else:
         flip = first.c.column_stride != 1 and first.c.row_stride == 1
@@ -122,26 +125,27 @@ cdef void plan_slices(Job* job) noexcept nogil:
         job.slices = ceil_div(depth, job.slice_depth)
 
 
-cdef int64_t depth_limit(const Matrix* b, Access access) noexcept nogil:
+cdef int64_t depth_limit(const Matrix* b, Access access, int64_t rows) noexcept nogil:
     if access == BY_COLUMNS:
         return BY_COLUMNS_DEPTH
     cdef int64_t size = item_size(b.dtype)
     if access == PACKED or b.row_stride * size <= SHORT_ROW_BYTES:
         return PACKED_DEPTH
-    return BY_ROWS_DEPTH if <double>b.rows * b.columns * size <= LAST_CACHE_BYTES else UNCACHED_ROWS_DEPTH
+    if <double>b.rows * b.columns * size > LAST_CACHE_BYTES:
+        return UNCACHED_BY_ROWS_DEPTH
+    return THIN_BY_ROWS_DEPTH if rows <= THIN else BY_ROWS_DEPTH
 
 
 cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
     cdef const Matrix* a = &job.first.a
     if a.dtype != job.wide or a.column_stride == 1 or job.access == BY_COLUMNS:
         return a.dtype == job.wide and a.column_stride == 1
-    # Each step along the depth is a cache miss, for every panel anew. A wide panel's arithmetic hides it.
-    cdef int64_t size = item_size(job.wide)
-    return (
-        panel * size >= WIDE_PANEL_BYTES
-        or job.first.c.columns <= FEW_PANELS * panel
-        or 0 <= min(a.columns, job.block_depth) * a.column_stride * size <= FIRST_CACHE_BYTES
-    )
+    cdef int64_t step = a.column_stride * item_size(a.dtype), span = min(a.columns, job.block_depth) * step
+    if 0 <= span <= FIRST_CACHE_BYTES or job.first.c.columns <= FEW_PANELS * panel:
+        return True
+    # Each step along the depth is a cache miss, for every panel anew. A wide panel's arithmetic hides it,
+    # unless the steps all fall into the same few sets of the second-level cache too.
+    return panel * item_size(a.dtype) >= WIDE_PANEL_BYTES and step % PAGE_BYTES != 0
 
 
 cdef void plan_blocks(Job* job) noexcept nogil:
@@ -153,7 +157,7 @@ cdef void plan_blocks(Job* job) noexcept nogil:
         or first.c.column_stride != 1
         or first.update.bias != NULL and first.update.bias_column_stride != 1
     )
-    cdef int64_t depth = depth_limit(&first.b, job.access)
+    cdef int64_t depth = depth_limit(&first.b, job.access, first.c.rows)
     job.block_depth = even_step(job.slice_depth, depth, min(depth, WIDEST_VECTOR))
     job.a_in_place = reads_a_in_place(job, panel)
 

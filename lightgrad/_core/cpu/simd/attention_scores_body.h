@@ -7,7 +7,7 @@ INLINE real *NAME(row_of)(const lg_matrix *matrix, int64_t row) {
 /* A row that sees nothing has a maximum of -inf, which must not be subtracted from its scores of -inf. */
 INLINE real NAME(shift_for)(real maximum) { return maximum == -INFINITY ? 0 : maximum; }
 
-INLINE void NAME(keep_where)(real *scores, int64_t columns, const uint8_t *keep, int64_t stride) {
+INLINE void NAME(keep_where)(real *scores, int64_t columns, const char *keep, int64_t stride) {
     int64_t column = 0;
     if (stride == 1) {
         for (; column + LANES <= columns; column += LANES) {
@@ -40,7 +40,7 @@ static void NAME(hide)(const lg_matrix *scores, const lg_matrix *mask, int64_t v
     for (int64_t row = 0; row < scores->rows; row++, visible += step) {
         real *line = NAME(row_of)(scores, row);
         if (mask != NULL && mask->dtype == LG_BOOL)
-            NAME(keep_where)(line, columns, (uint8_t *)mask->data + row * mask->row_stride, mask->column_stride);
+            NAME(keep_where)(line, columns, mask->data + row * mask->row_stride, mask->column_stride);
         else if (mask != NULL)
             NAME(add_mask)(line, columns, NAME(row_of)(mask, row), mask->column_stride);
         const int64_t end = visible < columns ? visible : columns;
@@ -61,7 +61,8 @@ static void NAME(softmax_step)(const lg_matrix *scores, char *maximum_bytes, cha
     for (int64_t row = 0; row < rows; row++) {
         const real *line = NAME(row_of)(scores, row);
         vreal highest = vsplat(maximum[row]);
-        for (int64_t column = 0; column < columns; column += LANES) highest = vmax(vload(line + column), highest);
+        for (int64_t column = 0; column < columns; column += LANES)
+            highest = vmax(vload(line + column), highest);
         real previous = maximum[row];
         maximum[row] = vreduce_max(highest);
         shift[row] = NAME(shift_for)(maximum[row]);
@@ -100,7 +101,8 @@ static void NAME(softmax_gradient)(const lg_matrix *scores, char *gradients, con
         for (; column < columns; column += LANES) {
             vreal probability = weight * vexp(vload(line + column) - shift);
             vstore(line + column, probability);
-            vstore(gradient + column, vkeep(probability != 0, probability * (vload(gradient + column) - delta)));
+            vreal excess = vload(gradient + column) - delta; /* may be anything where the score is hidden */
+            vstore(gradient + column, vkeep(probability != 0, probability * excess));
         }
         for (int margin = 0; margin < LG_SCORE_MARGIN; margin += LANES) {
             vstore(line + column + margin, vconst(0));

@@ -76,7 +76,8 @@ NOINLINE void NAME(pack_scattered)(real *panels, int64_t width, const lg_matrix 
             const element *from = (const element *)source->data + row * source->row_stride + panel * stride;
             real *to = panels + panel * rows + row * width;
             vstore(to + (columns - 1) / LANES * LANES, vconst(0));
-            for (int64_t column = 0; column < columns; column++) to[column] = load_scalar(from + column * stride);
+            for (int64_t column = 0; column < columns; column++)
+                to[column] = load_scalar(from + column * stride);
         }
     }
 }
@@ -116,7 +117,8 @@ static void NAME(pack_strips)(char *strips, const lg_matrix *source) {
     }
 }
 
-NOINLINE void NAME(update)(const lg_matrix *c, const char *sums, int64_t sums_stride, const lg_update *update) {
+NOINLINE void NAME(update)(const lg_matrix *c, const char *sums, int64_t sums_stride,
+                           const lg_update *update) {
     const real alpha = (real)update->alpha, beta = (real)update->beta;
     const int64_t columns = c->columns, stride = c->column_stride, bias_stride = update->bias_column_stride;
     const bool has_bias = update->bias != NULL;

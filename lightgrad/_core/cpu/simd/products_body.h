@@ -4,8 +4,8 @@
 #define PANEL_COLUMNS (PANEL_VECTORS * LANES)
 
 /* Updates `columns` columns of the product's c, starting at `first`, with sums from memory. */
-NOINLINE void NAME(update_columns)(const lg_product *product, int64_t first, int64_t columns, const real *sums,
-                                   int64_t sums_stride) {
+NOINLINE void NAME(update_columns)(const lg_product *product, int64_t first, int64_t columns,
+                                   const real *sums, int64_t sums_stride) {
     lg_matrix c = product->c;
     lg_update update = product->update;
     c.data += first * sizeof(real);
