@@ -51,3 +51,8 @@ def floating(x: Tensor) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """`x` in the type that it is computed in, so that a composition rounds bfloat16 only at its end."""
     return convert(x, dtypes.float32) if x.dtype is dtypes.bfloat16 else x
+
+
+def array_module(x: Tensor) -> Any:
+    """The module whose arrays `to_array(x)` gives."""
+    return np
