@@ -1,0 +1,14 @@
+from lightgrad.tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A leaf tensor on the memory of `data`, which a Module registers when it becomes an attribute."""
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Parameter: expected a Tensor, got {type(data).__name__}")
+        super().__init__(data)
+        self.requires_grad = requires_grad
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
