@@ -1,0 +1,132 @@
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+from lightgrad.errors import ArgumentError, UnsupportedError
+
+_SIZES = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "max_position_embeddings",
+)
+_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+
+# Settings that a config.json may hold beside our fields, and the one value of each that Llama computes.
+_FIXED_SETTINGS = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "auto_map": None,
+    "quantization_config": None,
+    "sliding_window": None,
+    "partial_rotary_factor": 1.0,
+    "original_max_position_embeddings": None,
+    "rope_interleaved": False,
+    "is_causal": True,
+}
+
+
+@dataclasses.dataclass(kw_only=True)
+class LlamaConfig:
+    """The fields and defaults of Hugging Face's LlamaConfig.
+
+    RoPE takes either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`, which holds both.
+    """
+
+    vocab_size: int = 32000
+    hidden_size: int = 4096
+    intermediate_size: int = 11008
+    num_hidden_layers: int = 32
+    num_attention_heads: int = 32
+    num_key_value_heads: int = None  # type: ignore[assignment]  # None: num_attention_heads
+    head_dim: int = None  # type: ignore[assignment]  # None: hidden_size // num_attention_heads
+    hidden_act: str = "silu"
+    max_position_embeddings: int = 2048
+    initializer_range: float = 0.02
+    rms_norm_eps: float = 1e-6
+    pad_token_id: int | None = None
+    bos_token_id: int | None = 1
+    eos_token_id: int | list[int] | None = 2
+    tie_word_embeddings: bool = False
+    rope_theta: float = 10000.0
+    rope_scaling: dict[str, Any] | None = None
+    rope_parameters: dataclasses.InitVar[Mapping[str, Any] | None] = None
+    attention_bias: bool = False
+    attention_dropout: float = 0.0
+    mlp_bias: bool = False
+    # Hints, which change no result.
+    use_cache: bool = True
+    pretraining_tp: int | None = 1
+
+    def __post_init__(self, rope_parameters: Mapping[str, Any] | None) -> None:
+        self._check_sizes(*_SIZES)
+        if self.num_key_value_heads is None:
+            self.num_key_value_heads = self.num_attention_heads
+        if self.head_dim is None:
+            self.head_dim = self.hidden_size // self.num_attention_heads
+        self._check_sizes("num_key_value_heads", "head_dim")
+        self._settle_rope(self.rope_scaling or rope_parameters or {})
+
+        if self.num_attention_heads % self.num_key_value_heads:
+            raise self._invalid(
+                "num_key_value_heads", f"a divisor of {self.num_attention_heads} attention heads"
+            )
+        if self.head_dim % 2:
+            raise self._invalid("head_dim", "even")
+        for name in ("initializer_range", "rms_norm_eps", "rope_theta"):
+            if not isinstance(getattr(self, name), int | float) or not 0 <= getattr(self, name) < math.inf:
+                raise self._invalid(name, "a finite number that is not negative")
+        for name in ("tie_word_embeddings", "attention_bias", "mlp_bias"):
+            if not isinstance(getattr(self, name), bool):
+                raise self._invalid(name, "true or false")
+        if self.hidden_act not in ("silu", "swish"):
+            raise _unsupported("hidden_act", self.hidden_act)
+        if self.attention_dropout:
+            raise _unsupported("attention_dropout", self.attention_dropout)
+
+    def _invalid(self, name: str, rule: str) -> ArgumentError:
+        return ArgumentError(f"LlamaConfig: {name} must be {rule}, got {getattr(self, name)!r}")
+
+    def _check_sizes(self, *names: str) -> None:
+        for name in names:
+            if type(getattr(self, name)) is not int or getattr(self, name) < 1:
+                raise self._invalid(name, "a positive integer")
+
+    def _settle_rope(self, settings: Mapping[str, Any]) -> None:
+        """Brings every spelling to `rope_theta`, and a `rope_scaling` that is None or has a "rope_type"."""
+        if not isinstance(settings, Mapping):
+            raise ArgumentError(
+                f"LlamaConfig: rope_scaling or rope_parameters must be a dict, got {settings!r}"
+            )
+        scaling = dict(settings)
+        self.rope_theta = scaling.pop("rope_theta", self.rope_theta)
+        rope_type = scaling.setdefault("rope_type", scaling.pop("type", "default"))
+        if rope_type not in _ROPE_TYPES:
+            raise _unsupported("rope_type", rope_type)
+        if (fraction := scaling.pop("partial_rotary_factor", None)) not in (None, 1.0):
+            raise _unsupported("partial_rotary_factor", fraction)
+        if rope_type in ("llama3", "yarn"):
+            scaling.setdefault("original_max_position_embeddings", self.max_position_embeddings)
+        if rope_type == "yarn" and scaling.get("factor") is None:
+            scaling["factor"] = self.max_position_embeddings / scaling["original_max_position_embeddings"]
+        self.rope_scaling = None if rope_type == "default" else scaling
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        """Reads the contents of a config.json. Keys that transformers' Llama ignores are ignored here too."""
+        for name, supported in _FIXED_SETTINGS.items():
+            if settings.get(name) not in (None, supported):
+                raise _unsupported(name, settings[name])
+        known = {field.name for field in dataclasses.fields(cls)} | {"rope_parameters"}
+        return cls(**{name: value for name, value in settings.items() if name in known})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of a config.json, in the spelling that transformers 4 and 5 both read."""
+        return {"architectures": ["LlamaForCausalLM"], "model_type": "llama", **dataclasses.asdict(self)}
+
+
+def _unsupported(name: str, value: object) -> UnsupportedError:
+    return UnsupportedError(f"LlamaConfig: {name}={value!r} is not supported")
