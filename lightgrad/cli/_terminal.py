@@ -1,0 +1,51 @@
+"""What the commands take from the terminal and print to it."""
+
+import argparse
+import math
+import re
+import sys
+from collections.abc import Callable
+
+from lightgrad.errors import LightgradError
+
+# Control characters, apart from tab and newline, and the marks that reorder text on screen.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class CommandError(LightgradError):
+    """A command cannot go on. The message says why, and what the user can do."""
+
+
+def _escaped(text: str, encoding: str | None) -> str:
+    text = _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
+
+
+def show(text: str) -> None:
+    """Prints text, with escapes for whatever the terminal would obey or could not show."""
+    print(_escaped(text, sys.stdout.encoding), flush=True)
+
+
+def show_error(message: str) -> None:
+    line = message.replace("\n", r"\n")
+    print(_escaped(f"lightgrad: error: {line}", sys.stderr.encoding), file=sys.stderr)
+
+
+def number(kind: type[int] | type[float], lowest: int, below: float = math.inf) -> Callable[[str], float]:
+    """An argparse type for a finite number in a range."""
+    noun = "a whole number" if kind is int else "a number"
+    bounds = f"of at least {lowest}" if below == math.inf else f"from {lowest} to {below - 1}"
+
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not lowest <= value < below:
+            raise argparse.ArgumentTypeError(f"needs {noun} {bounds}, got {text!r}")
+        return value
+
+    return parse
+
+
+seed = number(int, 0, 2**63)

@@ -1,0 +1,197 @@
+import codecs
+import json
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import lightgrad as lg
+from lightgrad.cli import _train, main
+from lightgrad.cli._text import read_texts
+from lightgrad.models import Llama, LlamaConfig
+
+TEXT = "Déjà vu: the “quick” fox pays 5 €.\nAnd then it sleeps.\n" * 30
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fails(run):
+    def fails(*arguments):
+        status, _, errors = run(*arguments)
+        assert status == 1
+        assert errors.splitlines()[-1].startswith("lightgrad: error: ")
+        return errors.splitlines()[-1]
+
+    return fails
+
+
+@pytest.fixture
+def text_file(tmp_path):
+    path = tmp_path / "text.txt"
+    path.write_bytes(TEXT.encode())
+    return path
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "runs" / "first"
+
+
+def read_log(folder):
+    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+
+
+def save_tiny_model(folder, vocab_size=256):
+    lg.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    Llama(LlamaConfig(vocab_size=vocab_size, max_position_embeddings=16, **sizes)).save_pretrained(folder)
+
+
+def test_a_trained_model_recites_its_text(run, text_file, out):
+    status, output, progress = run("train", text_file, "--steps", 60, "--out", out)
+    assert status == 0
+    assert "held-out loss: 0." in output and "sample:" in output
+    assert "loss" in progress and "tokens/s" in progress
+    log = read_log(out)
+    assert [line["step"] for line in log] == list(range(1, 61))
+    assert log[0]["loss"] == pytest.approx(math.log(256), abs=0.2)
+    rates = [line["lr"] for line in log]
+    assert rates[:6] == pytest.approx([5e-4, 1e-3, 1.5e-3, 2e-3, 2.5e-3, 3e-3])
+    assert rates[5:] == sorted(rates[5:], reverse=True) and 0 < rates[-1] < 1e-5
+
+    # Longer than the context that the model was trained on.
+    _, output, _ = run("generate", out, "--prompt", TEXT[:20], "--temperature", 0, "--max-new-tokens", 300)
+    assert output.startswith(TEXT[:250])
+
+
+def test_the_seed_decides_the_run_on_the_default_text(run, out):
+    def losses(seed):
+        assert run("train", "--steps", 2, "--seed", seed, "--out", out, "--overwrite")[0] == 0
+        return read_log(out)
+
+    assert losses(1) == losses(1) != losses(2)
+
+
+def test_training_never_sees_the_held_out_text(run, text_file, out):
+    def train(ending):
+        text_file.write_text("abcdefghi\n" * 13 + ending * 128 + "\n")
+        _, output, _ = run("train", text_file, "--steps", 4, "--out", out, "--overwrite")
+        return (out / "model.safetensors").read_bytes(), output.splitlines()[1]
+
+    (weights, report), (other_weights, other_report) = train("a"), train("z")
+    assert weights == other_weights
+    assert report.startswith("held-out loss") and report != other_report
+
+
+def test_held_out_loss_is_the_mean_over_all_windows():
+    text = np.random.default_rng(0).integers(256, size=9 * 128 + 1, dtype=np.uint8)
+    model = Llama(_train.SMALL_LLAMA)
+    ids = lg.tensor([text[start : start + 129].tolist() for start in range(0, 9 * 128, 128)])
+    assert _train.evaluate(model, text) == pytest.approx(model.loss(ids, ids).item(), abs=1e-5)
+
+
+def test_an_existing_run_is_kept(fails, text_file, out):
+    save_tiny_model(out)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert "--overwrite" in fails("train", text_file, "--out", out)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    assert "is a file" in fails("train", text_file, "--out", text_file, "--overwrite")
+
+
+def test_a_non_finite_loss_stops_the_run(fails, text_file, out):
+    assert "training diverged" in fails("train", text_file, "--steps", 10, "--lr", 1e38, "--out", out)
+    assert os.listdir(out) == ["log.jsonl"]
+    assert 0 < len(read_log(out)) < 10
+    assert all(math.isfinite(line["loss"]) for line in read_log(out))
+
+
+@pytest.mark.parametrize(
+    ("data", "encoding"),
+    [
+        (TEXT.encode("utf-8-sig"), None),
+        (TEXT.encode("utf-8-sig"), "cp1252"),
+        (codecs.BOM_UTF16_LE + TEXT.replace("\n", "\r\n").encode("utf-16-le"), None),
+        (codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), None),
+        (TEXT.encode("utf-32"), None),
+        (TEXT.replace("\n", "\r\n").encode(), None),
+        (TEXT.replace("\n", "\r").encode(), None),
+        (TEXT.rstrip().encode(), None),
+        (TEXT.encode("cp1252"), "cp1252"),
+        (TEXT.encode("utf-16-le"), "utf-16-le"),
+    ],
+    ids=range(10),
+)
+def test_text_as_people_save_it(data, encoding, text_file):
+    text_file.write_bytes(data)
+    assert read_texts([text_file, text_file], encoding) == 2 * TEXT.encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"", [], "text.txt is empty"),
+        (codecs.BOM_UTF8 + b" \r\n", [], "text.txt is empty"),
+        (b"hello\n", [], "too short: it has 6 bytes"),
+        (b"one\ncaf\xe9\n", [], "text.txt is not valid UTF-8: line 2 has the byte 0xe9; name its encoding"),
+        ("hello".encode("utf-16-le"), [], "pass --encoding utf-16-le"),
+        ("hello".encode("utf-16")[:-1], [], "cut short"),
+        (b"hello", ["--encoding", "klingon"], "'klingon' is not a known text encoding"),
+    ],
+)
+def test_unusable_text(fails, data, options, message, text_file, out):
+    text_file.write_bytes(data)
+    assert message in fails("train", text_file, "--out", out, *options)
+    assert not out.exists()
+
+
+def test_missing_and_damaged_files(fails, tmp_path, out):
+    assert r"no\x1b\nfile: No such file" in fails("train", tmp_path / "no\x1b\nfile", "--out", out)
+    assert "Is a directory" in fails("train", tmp_path, "--out", out)
+    assert "no such model folder" in fails("generate", out)
+    assert "has no config.json" in fails("generate", tmp_path)
+    save_tiny_model(out, vocab_size=300)
+    assert "not a byte-level model" in fails("generate", out)
+    (out / "model.safetensors").write_bytes(b"broken")
+    assert "model.safetensors is damaged" in fails("generate", out)
+    (out / "config.json").write_bytes(b"\xff{")
+    assert "config.json is not valid JSON" in fails("generate", out)
+
+
+@pytest.mark.parametrize(
+    "command", ["train --steps 0", "train --seed -1", "train --lr nan", "generate . --temperature hot"]
+)
+def test_bad_options(run, capsys, command):
+    with pytest.raises(SystemExit, match="2"):
+        run(*command.split())
+    assert f"argument {command.split()[-2]}: needs" in capsys.readouterr().err
+
+
+def test_generated_text_cannot_control_the_terminal(run, out):
+    save_tiny_model(out)  # untrained, so it writes all bytes alike
+    _, output, _ = run("generate", out, "--prompt", "\x1b[2J\x9b", "--max-new-tokens", 2000)
+    assert output.startswith(r"\x1b[2J\x9b") and r"\x07" in output
+    assert not [char for char in output if (char < " " or "\x7f" <= char <= "\x9f") and char not in "\n\t"]
+
+
+def test_generate_follows_its_seed_and_takes_an_empty_prompt(run, out):
+    save_tiny_model(out)
+    first, again, other = (run("generate", out, "--prompt", "", "--seed", seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_as_a_process_on_an_ascii_terminal(out):
+    save_tiny_model(out)
+    command = [sys.executable, "-m", "lightgrad", "generate", out, "--prompt", "é", "--max-new-tokens", "0"]
+    result = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"\\xe9\n", b"")
