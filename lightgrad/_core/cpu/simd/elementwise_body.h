@@ -41,7 +41,9 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
         NAME(map_row)(out, a, 1, b, b_varies, count, NAME(name##_of));                                   \
     }
 
-INLINE vreal NAME(normal_cdf)(vreal x) { return (real)0.5 * verf(x * (real)0.7071067811865476) + (real)0.5; }
+INLINE vreal NAME(normal_cdf)(vreal x) {
+    return (real)0.5 * verf(x * (real)0.7071067811865476) + (real)0.5;
+}
 
 INLINE vreal NAME(normal_pdf)(vreal x) { return vexp((real)-0.5 * x * x) * (real)0.3989422804014327; }
 

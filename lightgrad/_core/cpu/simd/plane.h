@@ -23,6 +23,7 @@ static inline void *lg_row(const lg_plane *plane, int64_t row) {
 
 /* For a loop whose output either is an input or does not overlap it. */
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* vectorising is allowed, not demanded */
 #define LG_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define LG_INDEPENDENT _Pragma("GCC ivdep")
