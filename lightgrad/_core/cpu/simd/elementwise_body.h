@@ -51,11 +51,13 @@ INLINE vreal NAME(normal_pdf)(vreal x) { return vexp((real)-0.5 * x * x) * (real
 #define LINEAR ((real)1.5957691216057308)
 #define CUBIC ((real)(1.5957691216057308 * 0.044715))
 
-INLINE vreal NAME(gelu_tanh_gate)(vreal x) { return vsigmoid(x * (LINEAR + CUBIC * x * x)); }
+INLINE vreal NAME(gelu_tanh_logit)(vreal x) { return x * (LINEAR + CUBIC * x * x); }
 
 INLINE vreal NAME(gelu_tanh_slope)(vreal x) {
-    vreal gate = NAME(gelu_tanh_gate)(x);
-    return gate + x * gate * (1 - gate) * (LINEAR + 3 * CUBIC * x * x);
+    /* The sigmoid and its complement, each without a subtraction, whose error x^3 would magnify. */
+    vreal odds = vexp(-vabs(NAME(gelu_tanh_logit)(x)));
+    vreal larger = 1 / (1 + odds), smaller = odds * larger;
+    return vselect(x < 0, smaller, larger) + x * smaller * larger * (LINEAR + 3 * CUBIC * x * x);
 }
 
 INLINE vreal NAME(silu_slope)(vreal x) {
@@ -79,7 +81,7 @@ UNARY(erf, verf(x))
 UNARY(sigmoid, vsigmoid(x))
 UNARY(silu, x * vsigmoid(x))
 UNARY(gelu, x * NAME(normal_cdf)(x))
-UNARY(gelu_tanh, x * NAME(gelu_tanh_gate)(x))
+UNARY(gelu_tanh, x * vsigmoid(NAME(gelu_tanh_logit)(x)))
 
 ARITHMETIC(add, a + b)
 ARITHMETIC(sub, a - b)

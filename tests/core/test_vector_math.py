@@ -1,0 +1,128 @@
+"""The error bounds that simd/vector_math.h states, against 60-digit decimal arithmetic or wider floats."""
+
+import math
+from decimal import Decimal, localcontext
+from functools import cache
+
+import numpy as np
+import pytest
+
+import lightgrad
+from tests.core.kernel_checks import tensor
+
+ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3}
+LIBM = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    "erf": np.vectorize(math.erf),
+    "sin": np.sin,
+    "cos": np.cos,
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def series(term, ratio):
+    total, n = term, 0
+    while abs(term) > abs(total) * Decimal("1e-58"):
+        n += 1
+        term *= ratio(n)
+        total += term
+    return total
+
+
+@cache
+def pi():
+    return 2 * series(Decimal(1), lambda n: Decimal(n) / (2 * n + 1))
+
+
+def exact_sin(x):
+    x = x.remainder_near(2 * pi())
+    return series(x, lambda n: -x * x / (2 * n * (2 * n + 1)))
+
+
+def exact_erf(x):
+    return 2 / pi().sqrt() * (-x * x).exp() * series(x, lambda n: 2 * x * x / (2 * n + 1))
+
+
+EXACT = {
+    "exp": Decimal.exp,
+    "log": Decimal.ln,
+    "tanh": lambda x: 1 - 2 / ((2 * x).exp() + 1),
+    "sigmoid": lambda x: 1 / (1 + (-x).exp()),
+    "erf": exact_erf,
+    "sin": exact_sin,
+    "cos": lambda x: exact_sin(x + pi() / 2),
+}
+
+
+def ulp_errors(actual, expected, correction=0.0):
+    """The true value is expected + correction. Infinities, NaN and the signs of zeros must match."""
+    rounded = expected.astype(actual.dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
+    return (np.abs(actual - expected - correction) / np.spacing(np.abs(rounded)))[finite]
+
+
+def apply(name, x):
+    return getattr(lightgrad, name)(tensor(x)).numpy()
+
+
+@cache
+def float32_samples(name):
+    rng = np.random.default_rng(0)
+    every_scale = rng.integers(0, 2**32, 20000, dtype=np.uint32).view(np.float32)
+    near_zeros_of_sines = np.arange(4200) * (np.pi / 2)
+    ranges = [rng.uniform(-limit, limit, 20000) for limit in (1.5, 8, 110)]
+    x = np.concatenate([every_scale, near_zeros_of_sines, *ranges]).astype(np.float32)
+    return x, LIBM[name](x.astype(np.float64))
+
+
+@cache
+def float64_samples(name):
+    rng = np.random.default_rng(0)
+    parts = [rng.uniform(-1.5, 1.5, 400), rng.uniform(-7, 7, 300), 10 ** rng.uniform(-20, 0, 100)]
+    if name == "log":
+        parts = [*map(np.abs, parts), 10 ** rng.uniform(-323, 308, 200)]
+    elif name in ("sin", "cos"):
+        parts.append(rng.integers(1, 10**6, 200) * (np.pi / 2))
+    elif name != "erf":
+        parts.append(rng.uniform(-745, 709, 200))
+    x = np.concatenate(parts)
+    with localcontext(prec=60):
+        exact = [EXACT[name](Decimal(value)) for value in x]
+        return x, np.array(exact, float), np.array([value - Decimal(float(value)) for value in exact], float)
+
+
+@pytest.mark.parametrize("name", ULPS)
+def test_float32_error_bound(isa, name):
+    x, expected = float32_samples(name)
+    assert ulp_errors(apply(name, x), expected).max() < ULPS[name]
+
+
+@pytest.mark.parametrize("name", ULPS)
+def test_float64_error_bound(isa, name):
+    x, expected, correction = float64_samples(name)
+    assert ulp_errors(apply(name, x), expected, correction).max() < ULPS[name]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ULPS)
+def test_special_values(isa, name, dtype):
+    limits = np.finfo(dtype)
+    edges = [np.log(limits.max), np.log(limits.smallest_subnormal), np.log(limits.tiny)]
+    sizes = [0, limits.smallest_subnormal, limits.tiny, 1, 1e10, 1e30, limits.max, np.inf, np.nan]
+    x = np.array([*sizes, *(edge + step for edge in edges for step in (-1, -0.01, 0.01, 1))], dtype)
+    x = np.concatenate([x, -x])
+    libm_ulps = 1 if dtype == np.float64 else 0
+    assert ulp_errors(apply(name, x), LIBM[name](x.astype(np.float64))).max() < ULPS[name] + libm_ulps
+
+
+@pytest.mark.parametrize("name", ULPS)
+def test_a_result_does_not_depend_on_its_neighbours(isa, name, rng):
+    x = rng.uniform(0.1, 5, 203).astype(np.float32)
+    among_special_values = np.stack([x, np.resize([0, np.inf, np.nan, 1e30], len(x))], 1).astype(np.float32)
+    np.testing.assert_array_equal(apply(name, among_special_values)[:, 0], apply(name, x))
