@@ -91,7 +91,9 @@ def test_matches_the_definition_at_any_thread_count(isa, rng, dtype, shape, caus
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("additive", [False, True])
-@pytest.mark.parametrize("case", ["ragged", "more keys", "one query", "long cache", "long cache, few queries"])
+@pytest.mark.parametrize(
+    "case", ["ragged", "more keys", "one query", "long cache", "long cache, few queries"]
+)
 def test_masks(isa, rng, dtype, additive, case):
     batch, heads, _, queries, keys, *_ = SHAPES[case]
     arrays = operands(rng, SHAPES[case], dtype)

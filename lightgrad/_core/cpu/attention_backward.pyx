@@ -16,6 +16,7 @@ from lightgrad._core.cpu.attention_blocks cimport (
     Block,
     Plan,
     Prepared,
+    RunningSoftmax,
     Workspace,
     attend,
     block_of,
@@ -168,11 +169,10 @@ cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, 
 
     cdef int64_t first_lse = (batch * plan.heads + head) * plan.queries + first_query
     cdef char* lse = statistic_at(plan, job.lse.data, first_lse)
+    cdef const RunningSoftmax* state = &workspace.forward.state
     if not plan.kernels.weights_from_lse(rows, workspace.shift, workspace.weight, lse):
         attend(plan, &block, &workspace.forward)
-        plan.kernels.weights_from_totals(
-            rows, workspace.shift, workspace.weight, workspace.forward.maximum, workspace.forward.total
-        )
+        plan.kernels.weights_from_totals(rows, workspace.shift, workspace.weight, state.maximum, state.total)
 
     cdef Matrix grad_query = workspace.grad_query, keys, values
     memset(grad_query.data, 0, rows * grad_query.row_stride * item_size(plan.wide))

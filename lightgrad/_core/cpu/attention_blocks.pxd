@@ -12,6 +12,11 @@ cdef extern from "simd/attention_blocks.h" nogil:
         SCORE_ROWS "LG_SCORE_ROWS"
         SCORE_MARGIN "LG_SCORE_MARGIN"
 
+    ctypedef struct RunningSoftmax "lg_running_softmax":
+        char* maximum
+        char* total
+        Matrix sums
+
     ctypedef struct AttentionKernels "lg_attention_kernels":
         void (*hide)(const Matrix* scores, const Matrix* mask, int64_t visible, int64_t step) noexcept nogil
         void (*softmax_step)(const Matrix* scores, char* maximum, char* total,
@@ -19,8 +24,8 @@ cdef extern from "simd/attention_blocks.h" nogil:
         void (*softmax_gradient)(const Matrix* scores, char* gradients, const char* shift, const char* weight,
                                  const char* delta) noexcept nogil
         void (*start)(int64_t rows, char* maximum, char* total) noexcept nogil
-        void (*finish)(const Matrix* out, char* lse, const Matrix* sums, const char* maximum,
-                       const char* total) noexcept nogil
+        void (*merge)(const RunningSoftmax* state, const RunningSoftmax* other) noexcept nogil
+        void (*finish)(const Matrix* out, char* lse, const RunningSoftmax* state) noexcept nogil
         int (*weights_from_lse)(int64_t rows, char* shift, char* weight, const char* lse) noexcept nogil
         void (*weights_from_totals)(int64_t rows, char* shift, char* weight, const char* maximum,
                                     const char* total) noexcept nogil
@@ -55,7 +60,7 @@ cdef struct Prepared:
     int64_t rows
 
 
-# Hands out a thread's scratch memory. With a NULL base it only measures.
+# Hands out the parts of one allocation. With a NULL base it only measures.
 cdef struct Arena:
     char* base
     size_t used
@@ -64,13 +69,12 @@ cdef struct Arena:
 cdef struct Workspace:
     char* query  # wide copy
     char* scores
-    char* maximum
-    char* total
-    Matrix sums
+    RunningSoftmax state
     Prepared keys, values
 
 
 cdef void make_plan(Plan* plan, const AttentionProblem* problem) noexcept nogil
+cdef void lay_out_state(RunningSoftmax* state, const Plan* plan, Arena* arena) noexcept nogil
 cdef void lay_out_workspace(Workspace* workspace, const Plan* plan, Arena* arena) noexcept nogil
 cdef Block block_of(const Plan* plan, int64_t batch, int64_t head, int64_t first_query) noexcept nogil
 
@@ -85,7 +89,7 @@ cdef void multiply_padded(Matrix c, const Matrix* a, const RightOperand* b, doub
 cdef Matrix score(const Plan* plan, const Block* block, const RightOperand* keys, int64_t first_row,
                   int64_t first_key, char* buffer) noexcept nogil
 
-# Leaves the block's maximum, total and sums in the workspace. Its queries must be wide.
+# Leaves the result in the workspace's `state`. Its queries must be wide.
 cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noexcept nogil
 
 

@@ -55,13 +55,17 @@ cdef void make_plan(Plan* plan, const AttentionProblem* problem) noexcept nogil:
     plan.work *= plan.head_dim + plan.value_dim + SOFTMAX_WORK
 
 
-cdef void lay_out_workspace(Workspace* workspace, const Plan* plan, Arena* arena) noexcept nogil:
+cdef void lay_out_state(RunningSoftmax* state, const Plan* plan, Arena* arena) noexcept nogil:
     cdef int64_t rows = plan.query_block, stride = round_up(plan.value_dim, WIDEST_VECTOR)
-    workspace.query = take(arena, plan, rows * round_up(plan.head_dim, WIDEST_VECTOR))
+    state.maximum = take(arena, plan, rows)
+    state.total = take(arena, plan, rows)
+    state.sums = dense(take(arena, plan, rows * stride), plan.wide, rows, plan.value_dim, stride)
+
+
+cdef void lay_out_workspace(Workspace* workspace, const Plan* plan, Arena* arena) noexcept nogil:
+    workspace.query = take(arena, plan, plan.query_block * round_up(plan.head_dim, WIDEST_VECTOR))
     workspace.scores = take(arena, plan, SCORE_ROWS * plan.score_stride)
-    workspace.maximum = take(arena, plan, rows)
-    workspace.total = take(arena, plan, rows)
-    workspace.sums = dense(take(arena, plan, rows * stride), plan.wide, rows, plan.value_dim, stride)
+    lay_out_state(&workspace.state, plan, arena)
     reserve(&workspace.keys, arena, plan, plan.key_block, plan.head_dim)
     reserve(&workspace.values, arena, plan, plan.key_block, plan.value_dim)
 
@@ -119,10 +123,11 @@ cdef Matrix score(const Plan* plan, const Block* block, const RightOperand* keys
 
 
 cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noexcept nogil:
+    cdef const RunningSoftmax* state = &workspace.state
     cdef Matrix scores, sums
     cdef Update update = scaling(1, 0)
     cdef int64_t strip, row, key = 0
-    plan.kernels.start(block.query.rows, workspace.maximum, workspace.total)
+    plan.kernels.start(block.query.rows, state.maximum, state.total)
     while key < block.key.rows:
         prepare(&workspace.keys, plan, row_range(block.key, key, plan.key_block), True, plan.query_block)
         prepare(&workspace.values, plan, row_range(block.value, key, plan.key_block), False, plan.query_block)
@@ -131,11 +136,11 @@ cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noe
             scores = score(plan, block, &workspace.keys.operand, row, key, workspace.scores)
             if scores.columns <= 0:
                 continue
-            sums = row_range(workspace.sums, row, scores.rows)
+            sums = row_range(state.sums, row, scores.rows)
             plan.kernels.softmax_step(
                 &scores,
-                statistic_at(plan, workspace.maximum, row),
-                statistic_at(plan, workspace.total, row),
+                statistic_at(plan, state.maximum, row),
+                statistic_at(plan, state.total, row),
                 &sums if key > 0 else NULL,
             )
             multiply(&sums, &scores, &workspace.values.operand, &update)

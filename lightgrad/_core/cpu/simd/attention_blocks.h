@@ -10,6 +10,13 @@ enum {
     LG_SCORE_MARGIN = 16 /* zeros that follow the last vector of a row of gradients */
 };
 
+/* What some rows have gathered from the keys so far. All is wide, and `sums` has room for whole vectors. */
+typedef struct {
+    char *maximum;  /* of each row's scores */
+    char *total;    /* of exp(score - maximum) */
+    lg_matrix sums; /* of exp(score - maximum) * value; not to be read where `total` is 0 */
+} lg_running_softmax;
+
 /* Statistics are wide, with one element for each row. */
 typedef struct {
     /* Sets to -inf the scores that `mask` (NULL, bool or additive) hides, and in row i those from column
@@ -30,9 +37,11 @@ typedef struct {
     /* Sets the statistics to those of a row that has seen no score. */
     void (*start)(int64_t rows, char *maximum, char *total);
 
-    /* out = sums / total and lse = maximum + log(total). Where total is 0, sums is not read. */
-    void (*finish)(const lg_matrix *out, char *lse, const lg_matrix *sums, const char *maximum,
-                   const char *total);
+    /* Adds to `state` what the same rows have gathered from other keys. */
+    void (*merge)(const lg_running_softmax *state, const lg_running_softmax *other);
+
+    /* out = sums / total and lse = maximum + log(total). */
+    void (*finish)(const lg_matrix *out, char *lse, const lg_running_softmax *state);
 
     /* Sets `shift` to lse and `weight` to 1. Returns 0 if some lse is too large to have kept log(total). */
     int (*weights_from_lse)(int64_t rows, char *shift, char *weight, const char *lse);

@@ -1,16 +1,15 @@
 /* The attention kernels that see the element type. */
 
-static void NAME(finish)(const lg_matrix *out, char *lse, const lg_matrix *sums, const char *maximum,
-                         const char *totals) {
-    const real *total = (const real *)totals;
+static void NAME(finish)(const lg_matrix *out, char *lse, const lg_running_softmax *state) {
+    const real *maximum = (const real *)state->maximum, *total = (const real *)state->total;
     const int64_t rows = out->rows, columns = out->columns;
     for (int64_t row = 0; row < rows; row += LANES) {
         vreal log_total = vlog(vload_partial(total + row, rows - row));
-        vreal highest = vload_partial((const real *)maximum + row, rows - row);
+        vreal highest = vload_partial(maximum + row, rows - row);
         vstore_partial((real *)lse + row, highest + log_total, rows - row);
     }
     for (int64_t row = 0; row < rows; row++) {
-        const real *from = WIDE(row_of)(sums, row);
+        const real *from = WIDE(row_of)(&state->sums, row);
         element *to = (element *)out->data + row * out->row_stride;
         const real weight = total[row] == 0 ? 0 : 1 / total[row];
         for (int64_t column = 0; column < columns; column += LANES) {
@@ -37,6 +36,7 @@ static const lg_attention_kernels NAME(kernels) = {
     .softmax_step = WIDE(softmax_step),
     .softmax_gradient = WIDE(softmax_gradient),
     .start = WIDE(start),
+    .merge = WIDE(merge),
     .finish = NAME(finish),
     .weights_from_lse = WIDE(weights_from_lse),
     .weights_from_totals = WIDE(weights_from_totals),

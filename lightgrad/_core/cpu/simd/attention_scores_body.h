@@ -118,6 +118,25 @@ static void NAME(start)(int64_t rows, char *maximum, char *total) {
     }
 }
 
+static void NAME(merge)(const lg_running_softmax *state, const lg_running_softmax *other) {
+    real *maximum = (real *)state->maximum, *total = (real *)state->total;
+    for (int64_t row = 0; row < state->sums.rows; row++) {
+        const real other_maximum = ((real *)other->maximum)[row], other_total = ((real *)other->total)[row];
+        if (other_total == 0) continue;
+        const real highest = maximum[row] > other_maximum ? maximum[row] : other_maximum;
+        const vreal decay = vexp(vsplat(maximum[row] - highest));
+        const vreal other_decay = vexp(vsplat(other_maximum - highest));
+        real *line = NAME(row_of)(&state->sums, row);
+        const real *other_line = NAME(row_of)(&other->sums, row);
+        for (int64_t column = 0; column < state->sums.columns; column += LANES) {
+            vreal kept = total[row] == 0 ? vconst(0) : decay * vload(line + column);
+            vstore(line + column, kept + other_decay * vload(other_line + column));
+        }
+        maximum[row] = highest;
+        total[row] = decay[0] * total[row] + other_decay[0] * other_total;
+    }
+}
+
 static int NAME(weights_from_lse)(int64_t rows, char *shifts, char *weights, const char *lse) {
     int exact = 1;
     for (int64_t row = 0; row < rows; row++) {
