@@ -71,6 +71,7 @@ from lightgrad.ops.creation import (
     ones_like,
     zeros_like,
 )
+from lightgrad.ops.exchange import from_dlpack
 from lightgrad.ops.indexing import gather
 from lightgrad.ops.pointwise import (
     ceil,
@@ -142,7 +143,7 @@ from lightgrad.tensor import Tensor
 from lightgrad.ops.creation import tensor  # after the module of that name, which it hides
 
 if TYPE_CHECKING:
-    from lightgrad import func, models, nn, operations, optim, scalar, utils
+    from lightgrad import cuda, func, models, nn, operations, optim, scalar, utils
     from lightgrad.serialization import load, save
 
 __version__ = "0.1.0"
@@ -177,6 +178,7 @@ __all__ = [
     "clip",
     "clone",
     "cos",
+    "cuda",
     "device",
     "div",
     "dot",
@@ -199,6 +201,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",
@@ -310,7 +313,7 @@ __all__ = [
     "zeros_like",
 ]
 
-_SUBPACKAGES = ("func", "models", "nn", "operations", "optim", "scalar", "utils")
+_SUBPACKAGES = ("cuda", "func", "models", "nn", "operations", "optim", "scalar", "utils")
 
 
 def __getattr__(name: str) -> Any:

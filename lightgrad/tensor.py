@@ -16,7 +16,7 @@ from lightgrad._core.ops import reductions as core_reductions
 from lightgrad._core.tensor import set_result_class
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, ShapeError
-from lightgrad.ops import creation, indexing, pointwise, printing, products, random, reductions, shapes
+from lightgrad.ops import creation, exchange, indexing, pointwise, printing, products, random, reductions, shapes
 from lightgrad.ops.arrays import Array, Number, Operand, to_array
 
 __all__ = ["Tensor"]
@@ -87,6 +87,9 @@ class Tensor(TensorOperators):
         state = getattr(self, "__dict__", None)
         return _rebuild, (type(self), numpy_view(self), self.requires_grad, self.grad), state
 
+    __dlpack__ = exchange.to_dlpack
+    __dlpack_device__ = exchange.dlpack_device
+    __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __setitem__ = indexing.assign
     _take = indexing.take
     __floordiv__ = pointwise.floor_divide
@@ -109,11 +112,11 @@ class Tensor(TensorOperators):
             raise AutogradError(
                 "numpy: the tensor requires grad, which NumPy would lose; use detach().numpy()"
             )
-        return numpy_view(self)
+        return numpy_view(self.detach().cpu() if force else self)
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
-        return to_array(self).tolist()
+        return to_array(self.detach().cpu()).tolist()
 
     def to(
         self,
@@ -131,16 +134,21 @@ class Tensor(TensorOperators):
                 device = target
             elif target is not None:
                 dtype = target
-        if device is not None:
-            Device(device)
-        converted = views.convert(self, dtype)
+        converted = views.convert(self, dtype, device)
         return views.clone(self) if copy and converted is self else converted
 
     def cpu(self) -> Tensor:
-        return self
+        return self.to("cpu")
+
+    def cuda(self, device: builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        return self.to(Device("cuda", device))
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self.device.type == "cuda"
 
     def type_as(self, other: Tensor) -> Tensor:
-        return views.convert(self, other.dtype)
+        return self.to(other)
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         """Sets whether this leaf gets a gradient, and returns it."""

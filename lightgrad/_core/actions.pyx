@@ -138,7 +138,7 @@ cdef class TapeAction:
         elif self.state == CLEARED:
             cause = "its graph was cleared"
         else:
-            cause = "the tensor's .data got another shape or dtype after the forward pass"
+            cause = "the tensor's .data got another shape, dtype or device after the forward pass"
         raise AutogradError(f"backward: cannot go through {self.label()}: {cause}")
 
     cdef Extras need_extras(self):

@@ -2,24 +2,28 @@
 
 cimport cython
 
+from importlib import import_module
+
 from lightgrad.errors import DeviceError
 
-cdef Kernels cpu_kernels
+cdef Kernels cpu_kernels, cuda_kernels
 
 
 @cython.final
 @cython.no_gc
 cdef class device:
-    """A place where tensors live. `device("cpu")` is the only one."""
+    """A place where tensors live: "cpu", or "cuda" (also spelled "cuda:0") for the first visible GPU."""
 
-    def __cinit__(self, type):
-        name = type.type if isinstance(type, device) else type
-        if not isinstance(name, str):
-            raise TypeError(f"device: expected a name such as 'cpu', got {name!r}")
-        if name != "cpu":
-            raise DeviceError(f"device: {name!r} is not available; lightgrad runs on 'cpu'")
-        self.type = "cpu"
-        self.kernels = &cpu_kernels
+    def __cinit__(self, type, index=None):
+        if not isinstance(type, (str, device)):
+            raise TypeError(f"device: expected a name such as 'cpu' or 'cuda', got {type!r}")
+        name = str(type) if index is None else f"{type}:{index}"
+        if name not in ("cpu", "cuda", "cuda:0"):
+            hint = "; choose a GPU with CUDA_VISIBLE_DEVICES" if name.startswith("cuda:") else ""
+            raise DeviceError(f"device: {name!r} is not supported, only 'cpu' and 'cuda'{hint}")
+        self.type = name.partition(":")[0]
+        self.index = 0 if name == "cuda:0" else None
+        self.kernels = &cpu_kernels if name == "cpu" else &cuda_kernels
 
     def __eq__(self, other):
         return self.kernels == (<device>other).kernels if isinstance(other, device) else NotImplemented
@@ -28,20 +32,22 @@ cdef class device:
         return hash(self.type)
 
     def __reduce__(self):
-        return device, (self.type,)
+        return device, (self.type, self.index)
 
     def __str__(self):
-        return self.type
+        return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self):
-        return f"device(type={self.type!r})"
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
 
 
-CPU = device("cpu")
+CPU, CUDA = device("cpu"), device("cuda:0")
 
 
 cdef device parse_device(object value):
-    """The device that a `device=` argument names. Tensors on one device share this one object."""
-    if value is not None:
-        device(value)
-    return CPU
+    """The device that a `device=` argument names, ready for use. Its tensors all share this one object."""
+    if value is None or value is CPU or device(value).kernels == &cpu_kernels:
+        return CPU
+    if CUDA.backend is None:
+        CUDA.backend = import_module("lightgrad.cuda.backend").open_device()
+    return CUDA

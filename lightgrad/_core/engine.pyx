@@ -16,7 +16,7 @@ from lightgrad._core.observers cimport op_started, report
 from lightgrad._core.recording cimport holder_of, is_leaf_entry, needs_grad, tape_ops
 from lightgrad._core.ring cimport remove_link
 from lightgrad._core.shapes cimport has_shape, int_tuple, shape_of
-from lightgrad._core.tensor cimport TensorBase, expect_tensor, new_filled
+from lightgrad._core.tensor cimport TensorBase, expect_tensor, new_filled, refuse_devices
 from lightgrad._core.threads cimport ThreadState, this_thread
 
 
@@ -93,6 +93,8 @@ cdef TensorBase checked_gradient(str op, const Output* output, object given):
             f"{op}: got a gradient of shape {shape_of(&grad.array)} for a tensor of shape "
             f"{int_tuple(output.ndim, output.shape)}"
         )
+    if grad.buffer.device is not <device>output.device:
+        refuse_devices(op, <device>output.device, grad.buffer.device)
     return grad
 
 

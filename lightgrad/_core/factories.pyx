@@ -4,12 +4,12 @@ from lightgrad.errors import ShapeError
 
 from lightgrad._core cimport dtypes
 from lightgrad._core.array cimport BOOL, Array, DType, is_floating
-from lightgrad._core.devices cimport parse_device
+from lightgrad._core.devices cimport CPU, parse_device
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.recording cimport set_requires_grad
 from lightgrad._core.shapes cimport parse_shape, positional_or_named, shape_of
-from lightgrad._core.tensor cimport TensorBase, kernels_of, new_tensor, raw_fill
+from lightgrad._core.tensor cimport TensorBase, new_tensor, raw_fill, raw_fill_from, raw_moved
 
 
 cdef TensorBase uninitialised(str op, tuple sizes, object size, DType dtype, object device, bint requires_grad):
@@ -50,5 +50,6 @@ def full(size, fill_value, *, dtype=None, device=None, requires_grad=False, pin_
         raise ShapeError(f"full: fill_value must be one number, got shape {shape_of(&value.array)}")
     cdef DType implied = dtypes.default_float if is_floating(value.array.dtype) else value.array.dtype
     made = uninitialised("full", (), size, <DType>parse_dtype("full", dtype, implied), device, requires_grad)
-    kernels_of(made).copy(&made.array, &value.array)
+    value = raw_moved(value, CPU)
+    raw_fill_from(made, &value.array)
     return made

@@ -241,7 +241,10 @@ cdef class Gradients(GradientSlots):
 
     cdef int send(self, TapeAction producer, int output, TensorBase grad, TapeAction sender) except -1:
         cdef const Output* target = &producer.outputs[output]
-        if grad.array.dtype != target.dtype or not has_shape(&grad.array, target.ndim, target.shape):
+        if (
+            grad.array.dtype != target.dtype or <PyObject*>grad.buffer.device != target.device
+            or not has_shape(&grad.array, target.ndim, target.shape)
+        ):
             if not broadcasts_to(target.ndim, target.shape, &grad.array):
                 source = "the caller" if sender is None else sender.label()
                 raise ShapeError(
@@ -373,6 +376,7 @@ cdef int accumulate_into(GradientHolder holder, TensorBase grad, bint owned) exc
                 grad_enabled() or needs_grad(total) or total.buffer.readonly
                 or overlaps_itself(&total.array) or may_overlap(&total.array, &grad.array)
                 or total.array.dtype != grad.array.dtype or not same_shape(&total.array, &grad.array)
+                or total.buffer.device is not grad.buffer.device
             ):
                 grad = <TensorBase>tape_ops.add(total, grad)
             else:

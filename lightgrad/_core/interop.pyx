@@ -7,18 +7,20 @@ import numbers
 
 import numpy as np
 
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
 from lightgrad._core cimport dtypes
 from lightgrad._core.array cimport (
     BOOL, FLOAT32, FLOAT64, INT64, Array, compute_dtype, element_count, is_floating, item_size,
 )
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.dtypes cimport code_of_numpy, numpy_dtype
-from lightgrad._core.shapes cimport check_ndim, checked_count, find_extent, set_row_major, shape_of
+from lightgrad._core.devices cimport CPU, device, parse_device
+from lightgrad._core.dtypes cimport code_of_numpy, numpy_dtype, parse_dtype
+from lightgrad._core.shapes cimport (
+    check_ndim, checked_count, find_extent, parse_ints, parse_shape, set_row_major, shape_of,
+)
 from lightgrad._core.storage cimport foreign_buffer
 from lightgrad._core.tensor cimport (
-    BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, tensor_over,
+    BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, raw_moved, tensor_over,
 )
 
 cdef object ndarray_type = np.ndarray
@@ -86,6 +88,7 @@ cdef TensorBase expect_operand(str op, object value, DType partner):
 cdef object read_item(str op, TensorBase x):
     if element_count(&x.array) != 1:
         raise ShapeError(f"{op}: needs a tensor of one element, got shape {shape_of(&x.array)}")
+    x = raw_moved(x, CPU)
     cdef double real
     cdef int64_t integer
     cdef Array source, target
@@ -106,6 +109,8 @@ cpdef object numpy_view(object tensor):
     """An ndarray on the tensor's memory, whether or not the tensor needs a gradient."""
     cdef TensorBase x = expect_tensor("numpy", tensor)
     cdef Array* array = &x.array
+    if x.buffer.device is not CPU:
+        raise DeviceError(f"numpy: the tensor is on {x.buffer.device}; copy it to the host with .cpu() first")
     if element_count(array) == 0:
         return np.empty(shape_of(array), numpy_dtype(array.dtype))
     strides = [array.strides[axis] * item_size(array.dtype) for axis in range(array.ndim)]
@@ -118,7 +123,7 @@ cpdef TensorBase from_numpy(object ndarray):
     """A tensor that shares the array's memory; a read-only array gives a read-only tensor.
 
     Writes through the array are not detected, so do not change it between a forward pass and its backward
-    pass. Byte-swapped and misaligned arrays cannot be shared, and are copied.
+    pass. Byte-swapped and misaligned arrays cannot be shared and are copied, as is float16, to float32.
     """
     if not isinstance(ndarray, ndarray_type):
         raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(ndarray).__name__}")
@@ -128,6 +133,8 @@ cpdef TensorBase from_numpy(object ndarray):
         ndarray = np.asarray(ndarray)
     if not (ndarray.dtype.isnative and ndarray.flags.aligned):
         ndarray = ndarray.astype(ndarray.dtype.newbyteorder("="))
+    if ndarray.dtype.char == "e":
+        ndarray = ndarray.astype(np.float32)
     cdef int code = code_of_numpy(ndarray.dtype)
     if code < 0:
         raise DTypeError(
@@ -146,9 +153,24 @@ cpdef TensorBase from_numpy(object ndarray):
         array.strides[axis] = view.strides[axis] // view.itemsize if view.shape[axis] > 1 else 1
     cdef bint readonly = view.readonly
     PyBuffer_Release(&view)
-    if checked_count(&array) == 0:
-        set_row_major(&array)
+    return wrap_memory(&array, CPU, ndarray, readonly)
 
+
+cdef TensorBase wrap_memory(Array* array, device place, object owner, bint readonly):
+    if checked_count(array) == 0:
+        set_row_major(array)
     cdef int64_t first, end
-    find_extent(&array, &first, &end)
-    return tensor_over(foreign_buffer(array.data + first, end - first, ndarray, readonly), &array)
+    find_extent(array, &first, &end)
+    return tensor_over(foreign_buffer(array.data + first, end - first, place, owner, readonly), array)
+
+
+def from_memory(size_t address, shape, strides, dtype, device, owner, bint readonly):
+    """A tensor on memory that `owner` keeps alive. Strides are in elements. The address is taken on trust."""
+    cdef Array array
+    array.data, array.dtype = <char*>address, <DType>parse_dtype("from_memory", dtype, FLOAT32)
+    parse_shape("from_memory", shape, &array)
+    if parse_ints("from_memory", "a stride", strides, array.strides) != array.ndim:
+        raise ShapeError(f"from_memory: strides {strides} do not fit shape {shape}")
+    if address % item_size(array.dtype):
+        raise ArgumentError(f"from_memory: the address {address:#x} is not aligned for {dtype}")
+    return wrap_memory(&array, parse_device(device), owner, readonly)

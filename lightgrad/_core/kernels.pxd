@@ -65,6 +65,12 @@ cdef struct AdamSettings:
 
 
 cdef struct Kernels:
+    # Only for devices other than the CPU, and the only kernels that see host memory. `number` is 0-d and of
+    # any type. The arrays of a transfer are row-major, and agree in shape and type.
+    int (*fill)(const Array* out, const Array* number) except -1
+    int (*upload)(const Array* out, const Array* host) except -1
+    int (*download)(const Array* host, const Array* x) except -1
+
     # Elementwise: any dtypes and strides; inputs broadcast to `out`; in place where an input has out's very
     # layout. Inputs are converted to `compute` (float32, float64 or int64) and results to out's type.
     # Integers wrap; a float that an integer type cannot hold gives an unspecified value; any non-zero byte

@@ -1,7 +1,14 @@
-"""The operators and attributes of Tensor, compiled so that a small op meets no Python frame."""
+# cython: c_api_binop_methods=True
+"""The operators and attributes of Tensor, compiled so that a small op meets no Python frame.
+
+Each binary operator serves both orders of its operands, as in the C API: only then does a Python subclass
+inherit the C slot itself, and not a look-up by name.
+"""
 
 cimport cython
+from cpython.buffer cimport PyObject_GetBuffer
 from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE, PyObject
+from cpython.ref cimport Py_XDECREF
 
 from itertools import count
 
@@ -16,7 +23,7 @@ from lightgrad._core.array cimport (
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.engine cimport run_backward
 from lightgrad._core.ids cimport box_id
-from lightgrad._core.interop cimport read_item, wrap_operand
+from lightgrad._core.interop cimport numpy_view, read_item, wrap_operand
 from lightgrad._core.lifetime cimport CycleRisk
 from lightgrad._core.ops.arithmetic cimport binary
 from lightgrad._core.ops.functions cimport power, unary
@@ -27,26 +34,36 @@ from lightgrad._core.recording cimport (
     holder_of, is_leaf_entry, needs_grad, replace_data, retain_grad, set_requires_grad,
 )
 from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of
-from lightgrad._core.tensor cimport TensorBase, alias_of, expect_tensor
+from lightgrad._core.tensor cimport TensorBase, alias_of, check_same_device, expect_tensor
+from lightgrad._core.threads cimport grad_enabled
+
+
+cdef extern from *:
+    """
+    #define lg_view_owner(view) (&(view)->obj)
+    """
+    PyObject** view_owner "lg_view_owner"(Py_buffer* view)
+
 
 cdef object hook_numbers = count()
 
 
-cdef inline TensorBase operand_for(TensorBase x, object other):
-    return <TensorBase>other if type(other) is type(x) else wrap_operand(other, x.array.dtype)
+cdef inline TensorBase as_operand(object value, object partner):
+    """`value` as a tensor, or None if it cannot be one. If it is not a tensor, its partner is."""
+    if isinstance(value, TensorBase):
+        return <TensorBase>value
+    return wrap_operand(value, (<TensorBase>partner).array.dtype)
 
 
-cdef inline object apply(BinaryOp op, TensorBase x, object other, bint reflected):
-    cdef TensorBase y = operand_for(x, other)
-    if y is None:
+cdef inline object apply(BinaryOp op, object left, object right):
+    cdef TensorBase a = as_operand(left, right), b = as_operand(right, left)
+    if a is None or b is None:
         return NotImplemented
-    if reflected:
-        x, y = y, x
-    return power(x, y) if op == POW else binary(op, x, y)
+    return power(a, b) if op == POW else binary(op, a, b)
 
 
 cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
-    cdef TensorBase y = operand_for(x, other)
+    cdef TensorBase y = as_operand(other, x)
     if y is None:
         return NotImplemented
     update(op, x, y)
@@ -78,58 +95,39 @@ class RemovableHandle:
 
 @cython.no_gc_clear
 cdef class TensorOperators(TensorBase):
-    def __add__(self, other):
-        return apply(ADD, self, other, False)
-
-    def __radd__(self, other):
-        return apply(ADD, self, other, True)
+    def __add__(left, right):
+        return apply(ADD, left, right)
 
     def __iadd__(self, other):
         return apply_in_place(ADD, self, other)
 
-    def __sub__(self, other):
-        return apply(SUB, self, other, False)
-
-    def __rsub__(self, other):
-        return apply(SUB, self, other, True)
+    def __sub__(left, right):
+        return apply(SUB, left, right)
 
     def __isub__(self, other):
         return apply_in_place(SUB, self, other)
 
-    def __mul__(self, other):
-        return apply(MUL, self, other, False)
-
-    def __rmul__(self, other):
-        return apply(MUL, self, other, True)
+    def __mul__(left, right):
+        return apply(MUL, left, right)
 
     def __imul__(self, other):
         return apply_in_place(MUL, self, other)
 
-    def __truediv__(self, other):
-        return apply(DIV, self, other, False)
-
-    def __rtruediv__(self, other):
-        return apply(DIV, self, other, True)
+    def __truediv__(left, right):
+        return apply(DIV, left, right)
 
     def __itruediv__(self, other):
         return apply_in_place(DIV, self, other)
 
-    def __pow__(self, other, modulus):
-        return apply(POW, self, other, False) if modulus is None else NotImplemented
-
-    def __rpow__(self, other, modulus):
-        return apply(POW, self, other, True) if modulus is None else NotImplemented
+    def __pow__(left, right, modulus):
+        return apply(POW, left, right) if modulus is None else NotImplemented
 
     def __ipow__(self, other):
         return apply_in_place(POW, self, other)
 
-    def __matmul__(self, other):
-        cdef TensorBase right = operand_for(self, other)
-        return NotImplemented if right is None else product(self, right)
-
-    def __rmatmul__(self, other):
-        cdef TensorBase left = operand_for(self, other)
-        return NotImplemented if left is None else product(left, self)
+    def __matmul__(left, right):
+        cdef TensorBase a = as_operand(left, right), b = as_operand(right, left)
+        return NotImplemented if a is None or b is None else product(a, b)
 
     def __neg__(self):
         return unary(NEG, self)
@@ -142,10 +140,10 @@ cdef class TensorOperators(TensorBase):
 
     def __richcmp__(self, other, int comparison):
         if comparison == Py_EQ or comparison == Py_NE:
-            return apply(EQ if comparison == Py_EQ else NE, self, other, False)
+            return apply(EQ if comparison == Py_EQ else NE, self, other)
         if comparison == Py_LT or comparison == Py_LE:
-            return apply(LT if comparison == Py_LT else LE, self, other, False)
-        return apply(GT if comparison == Py_GT else GE, self, other, False)
+            return apply(LT if comparison == Py_LT else LE, self, other)
+        return apply(GT if comparison == Py_GT else GE, self, other)
 
     def __hash__(self):
         return <Py_hash_t>(<size_t><PyObject*>self >> 4)
@@ -176,6 +174,14 @@ cdef class TensorOperators(TensorBase):
         if is_floating(self.array.dtype) or element_count(&self.array) != 1:
             raise TypeError("only an integer tensor of one element can be used as an integer")
         return int(read_item("index", self))
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        if needs_grad(self) and grad_enabled():
+            raise BufferError("the tensor requires grad, which a buffer would lose; use detach()")
+        array = numpy_view(self)
+        Py_XDECREF(<PyObject*>view.obj)  # Cython has put None there; the array becomes the exporter
+        view_owner(view)[0] = NULL
+        PyObject_GetBuffer(array, view, flags)
 
     def item(self):
         """The one element, as a Python number."""
@@ -287,6 +293,7 @@ cdef class TensorOperators(TensorBase):
             raise ShapeError(f"grad: shape {shape_of(&grad.array)} is not the tensor's {shape_of(&self.array)}")
         if grad.array.dtype != self.array.dtype:
             raise DTypeError(f"grad: {dtype_of(grad.array.dtype)} is not the tensor's {self.dtype}")
+        check_same_device("grad", self, grad)
         if grad is self:
             raise AutogradError("grad: a tensor cannot be its own gradient")
         holder_of(self).set_grad(grad)

@@ -9,7 +9,7 @@ from lightgrad._core.threads cimport grad_enabled
 cdef struct TapeOps:
     object (*add)(object a, object b)
     object (*clone)(object x)
-    object (*fit)(object grad, const Output* output)  # sums over broadcast axes, and casts
+    object (*fit)(object grad, const Output* output)  # sums over broadcast axes, casts, and moves
     int (*rebuild_view)(object view) except -1
 
 cdef TapeOps tape_ops

@@ -11,7 +11,7 @@ from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.lifetime cimport may_join_cycle
 from lightgrad._core.ring cimport append_link
 from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
-from lightgrad._core.tensor cimport raw_copy
+from lightgrad._core.tensor cimport raw_copy, raw_moved
 from lightgrad._core.threads cimport Tape, this_thread
 
 cdef uint64_t last_sequence = 0
@@ -155,12 +155,14 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
     """Points `x` at the elements of `data`. It keeps its id, its hooks and its place in graphs."""
     cdef bint required = needs_grad(x)
     cdef bint keeps_shape = same_shape(&x.array, &data.array)
-    cdef bint keeps_form = keeps_shape and x.array.dtype == data.array.dtype
+    cdef bint keeps_form = (
+        keeps_shape and x.array.dtype == data.array.dtype and x.buffer.device is data.buffer.device
+    )
     if required and not is_floating(data.array.dtype):
         raise DTypeError(f"data: a tensor that requires a gradient cannot become {dtype_of(data.array.dtype)}")
     if required and not keeps_form and not is_leaf_entry(x.entry):
         raise AutogradError(
-            f"data: only a leaf can change its shape or dtype; this tensor of shape {shape_of(&x.array)} "
+            f"data: only a leaf can change its shape, dtype or device; this tensor of shape {shape_of(&x.array)} "
             f"is the result of {(<TapeAction>x.entry).label()}"
         )
     x.buffer = data.buffer
@@ -178,5 +180,5 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
     if required:
         attach(x, new, 0)
     if keeps_shape and old.grad is not None:
-        new.set_grad(raw_copy(old.grad, x.array.dtype))
+        new.set_grad(raw_moved(raw_copy(old.grad, x.array.dtype), x.buffer.device))
     return 0

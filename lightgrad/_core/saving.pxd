@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from lightgrad._core.actions cimport TapeAction
+from lightgrad._core.devices cimport device
 from lightgrad._core.tensor cimport TensorBase
 
 
@@ -8,6 +9,7 @@ cdef class SavedTensor(TensorBase):
     cdef uint64_t version
     cdef bint is_output  # of the entry that saved it, which it must not own
     cdef object restore  # gives the values back, if a packer took them
+    cdef device place  # where they were
 
 
 cdef SavedTensor snapshot(TapeAction action, TensorBase x)

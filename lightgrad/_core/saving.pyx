@@ -39,6 +39,7 @@ cdef SavedTensor snapshot(TapeAction action, TensorBase x):
         saved.buffer = values.buffer
         saved.version = values.buffer.version
     else:
+        saved.place = values.buffer.device
         saved.restore = packer(alias_of(values))
         may_join_cycle(saved, &saved.collector_link)
     return saved
@@ -49,10 +50,13 @@ cdef TensorBase checked(TapeAction action, SavedTensor saved):
     cdef TensorBase values
     if saved.restore is not None:
         values = alias_of(expect_tensor("backward", saved.restore()))
-        if not same_shape(&values.array, &saved.array) or values.array.dtype != saved.array.dtype:
+        if (
+            not same_shape(&values.array, &saved.array) or values.array.dtype != saved.array.dtype
+            or values.buffer.device is not saved.place
+        ):
             raise AutogradError(
                 f"backward: {action.label()} saved a tensor of shape {shape_of(&saved.array)}, but running "
-                f"the function again gave another shape or dtype; it must do the same each time"
+                f"the function again gave another shape, dtype or device; it must do the same each time"
             )
         values.origin = saved.origin
         return values

@@ -9,8 +9,9 @@ cdef class Buffer:
     cdef readonly uint64_t version
     cdef readonly bint readonly
     cdef readonly device device
-    cdef object owner  # keeps foreign memory alive; None if the memory is the allocator's
+    cdef readonly object _owner  # keeps the memory alive; None if it is the host allocator's
+    cdef bint foreign  # others may reach the memory without going through this Buffer
 
 
 cdef Buffer new_buffer(int64_t nbytes, device place)
-cdef Buffer foreign_buffer(char* data, int64_t nbytes, object owner, bint readonly)
+cdef Buffer foreign_buffer(char* data, int64_t nbytes, device place, object owner, bint readonly)

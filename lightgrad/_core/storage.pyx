@@ -20,10 +20,12 @@ cdef class Buffer:
         raise TypeError("Buffer: cannot be created directly; create a tensor")
 
     def __dealloc__(self):
-        if self.owner is None and self.data != NULL:
+        if self.device is CPU and not self.foreign and self.data != NULL:
             release(self.data, self.nbytes)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
+        if self.device is not CPU:
+            raise BufferError(f"the memory is on {self.device}, not on the host")
         PyBuffer_FillInfo(view, self, self.data, self.nbytes, self.readonly, flags)
 
     def data_ptr(self):
@@ -36,17 +38,22 @@ cdef class Buffer:
 
 cdef Buffer new_buffer(int64_t nbytes, device place):
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.data = <char*>allocate(nbytes)
+    if place is CPU:
+        buffer.data = <char*>allocate(nbytes)
+    else:
+        buffer._owner, address = place.backend.allocate(nbytes)
+        buffer.data = <char*><size_t>address
     buffer.nbytes = nbytes
     buffer.device = place
     return buffer
 
 
-cdef Buffer foreign_buffer(char* data, int64_t nbytes, object owner, bint readonly):
+cdef Buffer foreign_buffer(char* data, int64_t nbytes, device place, object owner, bint readonly):
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.owner = owner
+    buffer._owner = owner
+    buffer.foreign = True
     buffer.data = data
     buffer.nbytes = nbytes
     buffer.readonly = readonly
-    buffer.device = CPU
+    buffer.device = place
     return buffer

@@ -44,6 +44,10 @@ cdef TensorBase tensor_over(Buffer buffer, const Array* layout)
 cdef TensorBase raw_copy(TensorBase x, DType dtype)
 cdef TensorBase raw_row_major(TensorBase x, DType dtype)
 cdef int raw_fill(TensorBase x, double value) except -1
+cdef int raw_fill_from(TensorBase x, const Array* number) except -1
+cdef TensorBase raw_moved(TensorBase x, device place)
+cdef TensorBase raw_operand_on(str op, TensorBase x, device place)
+cdef int refuse_devices(str op, device first, device second) except -1
 cdef void set_base(TensorBase view, TensorBase source) noexcept
 cdef int check_writable(str op, TensorBase x) except -1
 cdef bint is_exclusive(PyObject* tensor) noexcept
@@ -51,6 +55,10 @@ cdef bint is_exclusive(PyObject* tensor) noexcept
 
 cdef inline Kernels* kernels_of(TensorBase x) noexcept:
     return x.buffer.device.kernels
+
+
+cdef inline int check_same_device(str op, TensorBase a, TensorBase b) except -1:
+    return 0 if a.buffer.device is b.buffer.device else refuse_devices(op, a.buffer.device, b.buffer.device)
 
 
 cdef inline TensorBase new_like(TensorBase x):

@@ -1,8 +1,9 @@
 """The data of a tensor, and the ways to make one. Nothing here records on the tape ("raw")."""
 
 cimport cython
+from cpython.ref cimport Py_XDECREF
 
-from lightgrad.errors import ArgumentError
+from lightgrad.errors import ArgumentError, DeviceError
 
 from lightgrad._core cimport ids
 from lightgrad._core.array cimport FLOAT32, FLOAT64, element_count, is_row_major, item_size
@@ -15,8 +16,17 @@ from lightgrad._core.storage cimport new_buffer
 
 cdef extern from "Python.h":
     ctypedef struct TypeSlots "PyTypeObject":
+        Py_ssize_t tp_weaklistoffset
         object (*tp_new)(TypeSlots*, PyObject*, PyObject*)
+        void (*tp_dealloc)(PyObject*) noexcept
 
+    TypeSlots* Py_TYPE(PyObject*)
+    object revive "PyObject_Init"(PyObject*, TypeSlots*)
+    void PyObject_GC_UnTrack(PyObject*)
+
+
+cdef enum:
+    MAX_SPARE_TENSORS = 4096
 
 cdef Buffer NO_ELEMENTS = new_buffer(0, CPU)
 cdef tuple NO_ARGUMENTS = ()
@@ -34,28 +44,69 @@ cdef class TensorBase:
         self.array.ndim = 1
 
     def __dealloc__(self):
-        remove_link(&self.collector_link)
-        if self.backlink != NULL:
-            self.backlink[0] = NULL
+        withdraw(self)
+
+
+cdef inline void withdraw(TensorBase x) noexcept:
+    """Takes back the borrowed pointers to a tensor that is dying."""
+    remove_link(&x.collector_link)
+    if x.backlink != NULL:
+        x.backlink[0] = NULL
+        x.backlink = NULL
 
 
 recycle_instances(TensorBase)
 cdef type result_class = TensorBase
 
+# Making and destroying an instance of a Python class costs more than a small op. So dead results wait here,
+# emptied but still constructed.
+cdef PyObject* spare_tensors[MAX_SPARE_TENSORS]
+cdef int spare_count = 0
+
+
+cdef void destroy_result(PyObject* dead) noexcept:
+    global spare_count
+    cdef TypeSlots* cls = Py_TYPE(dead)
+    if cls == <TypeSlots*>result_class and (<PyObject**>(<char*>dead + cls.tp_weaklistoffset))[0] == NULL:
+        PyObject_GC_UnTrack(dead)
+        empty_out(<TensorBase>dead)
+        if spare_count < MAX_SPARE_TENSORS:
+            spare_tensors[spare_count] = dead
+            spare_count += 1
+            dead = NULL
+    if dead != NULL:
+        (<TypeSlots*>TensorBase).tp_dealloc(dead)
+    Py_XDECREF(<PyObject*>cls)
+
+
+cdef inline void empty_out(TensorBase x) noexcept:
+    withdraw(x)
+    x.buffer = NO_ELEMENTS
+    x.entry = x.holder = x.base = None
+    x.origin, x.output_index, x.recorded_writes, x.generation, x.cut_off = ORDINARY, 0, 0, 0, False
+
 
 def set_result_class(type cls not None):
     """Makes ops return instances of `cls`, the public Tensor, which is defined above the core."""
     global result_class
-    if not issubclass(cls, TensorBase) or cls.__dictoffset__ != 0:
-        raise TypeError("set_result_class: expected a subclass of TensorBase without a __dict__")
+    if not issubclass(cls, TensorBase) or cls.__dict__.get("__slots__") != ():
+        raise TypeError("set_result_class: expected a subclass of TensorBase with empty __slots__")
     recycle_instances(cls)
+    (<TypeSlots*>cls).tp_dealloc = destroy_result
     result_class = cls
 
 
 cdef inline TensorBase blank_tensor():
-    return <TensorBase>(<TypeSlots*>result_class).tp_new(
-        <TypeSlots*>result_class, <PyObject*>NO_ARGUMENTS, NULL
-    )
+    """A tensor with a new id. The caller sets its buffer and its array."""
+    global spare_count
+    cdef TypeSlots* cls = <TypeSlots*>result_class
+    if spare_count == 0:
+        return <TensorBase>cls.tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL)
+    spare_count -= 1
+    cdef TensorBase made = <TensorBase>revive(spare_tensors[spare_count], cls)
+    ids.last_id += 1
+    made.uid = ids.last_id
+    return made
 
 
 cdef TensorBase expect_tensor(str op, object value):
@@ -125,7 +176,39 @@ cdef int raw_fill(TensorBase x, double value) except -1:
         number.data, number.dtype = <char*>&narrow, FLOAT32
     else:
         number.data, number.dtype = <char*>&value, FLOAT64
-    return kernels_of(x).copy(&x.array, &number)
+    return raw_fill_from(x, &number)
+
+
+cdef int raw_fill_from(TensorBase x, const Array* number) except -1:
+    if x.buffer.device is CPU:
+        return kernels_of(x).copy(&x.array, number)
+    return kernels_of(x).fill(&x.array, number)
+
+
+cdef TensorBase raw_moved(TensorBase x, device place):
+    """`x` itself if it is on that device, else a copy there."""
+    if x.buffer.device is place:
+        return x
+    cdef TensorBase moved = new_tensor(&x.array, x.array.dtype, place)
+    cdef TensorBase dense = raw_row_major(x, x.array.dtype)
+    if place is CPU:
+        kernels_of(dense).download(&moved.array, &dense.array)
+    elif dense.array.ndim == 0:
+        place.kernels.fill(&moved.array, &dense.array)
+    else:
+        place.kernels.upload(&moved.array, &dense.array)
+    return moved
+
+
+cdef TensorBase raw_operand_on(str op, TensorBase x, device place):
+    """An elementwise operand for a kernel on `place`. As in PyTorch, only a 0-d one may come from the CPU."""
+    if x.buffer.device is not place and (x.array.ndim != 0 or x.buffer.device is not CPU):
+        refuse_devices(op, place, x.buffer.device)
+    return raw_moved(x, place)
+
+
+cdef int refuse_devices(str op, device first, device second) except -1:
+    raise DeviceError(f"{op}: the tensors must be on one device, got {first} and {second}; move one with .to()")
 
 
 cdef void set_base(TensorBase view, TensorBase source) noexcept:
@@ -166,7 +249,7 @@ cdef bint is_exclusive(PyObject* tensor) noexcept:
     elif base.ob_refcnt != 1 or buffer.ob_refcnt != 2 or <PyObject*>(<TensorBase>base).buffer != buffer:
         return False
     return (
-        (<Buffer>buffer).owner is None
+        not (<Buffer>buffer).foreign
         and is_row_major(array)
         and element_count(array) * item_size(array.dtype) == (<Buffer>buffer).nbytes
     )

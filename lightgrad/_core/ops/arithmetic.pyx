@@ -9,12 +9,13 @@ from lightgrad._core.actions cimport Op, has_edge
 from lightgrad._core.array cimport (
     BFLOAT16, BOOL, EQ, GT, LT, MAXIMUM, Array, compute_dtype, is_floating,
 )
+from lightgrad._core.devices cimport CPU, device
 from lightgrad._core.dtypes cimport category, dtype_of
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport record, recording, tape_ops
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport broadcast_shapes, same_shape
-from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_tensor, raw_copy
+from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_tensor, raw_copy, raw_operand_on
 
 # In the order of BinaryOp.
 cdef tuple NAMES = (
@@ -56,12 +57,16 @@ cdef int operand_type(BinaryOp op, TensorBase a, TensorBase b) except -1:
 
 cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
     cdef DType dtype = <DType>operand_type(op, a, b)
+    cdef device place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
+    if a.buffer.device is not b.buffer.device:
+        a = raw_operand_on(FUNCTION_NAMES[<int>op], a, place)
+        b = raw_operand_on(FUNCTION_NAMES[<int>op], b, place)
     cdef Array broadcast
     cdef const Array* shaped = &a.array
     if b.array.ndim != 0 and not same_shape(&a.array, &b.array):
         broadcast_shapes(FUNCTION_NAMES[<int>op], &broadcast, &a.array, &b.array)
         shaped = &broadcast
-    cdef TensorBase out = new_tensor(shaped, BOOL if op >= EQ else dtype, a.buffer.device)
+    cdef TensorBase out = new_tensor(shaped, BOOL if op >= EQ else dtype, place)
     if op >= EQ and dtype == BFLOAT16:
         # `x == 0.1` asks whether x is the bfloat16 nearest to 0.1.
         a = a if a.array.dtype == BFLOAT16 else raw_copy(a, BFLOAT16)
@@ -167,10 +172,13 @@ cdef TensorBase selected(TensorBase condition, TensorBase a, TensorBase b):
     cdef Array values, shaped
     broadcast_shapes("where", &values, &a.array, &b.array)
     broadcast_shapes("where", &shaped, &condition.array, &values)
-    cdef TensorBase out = new_tensor(&shaped, dtype, condition.buffer.device)
-    cdef TensorBase if_true = a if a.array.dtype == dtype else raw_copy(a, dtype)
-    cdef TensorBase if_false = b if b.array.dtype == dtype else raw_copy(b, dtype)
-    kernels_of(out).where(&out.array, &condition.array, &if_true.array, &if_false.array)
+    cdef device place = condition.buffer.device
+    if place is CPU:
+        place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
+    cdef TensorBase out = new_tensor(&shaped, dtype, place), keep = raw_operand_on("where", condition, place)
+    cdef TensorBase if_true = raw_operand_on("where", a if a.array.dtype == dtype else raw_copy(a, dtype), place)
+    cdef TensorBase if_false = raw_operand_on("where", b if b.array.dtype == dtype else raw_copy(b, dtype), place)
+    kernels_of(out).where(&out.array, &keep.array, &if_true.array, &if_false.array)
     if recording(a, b, None):
         action = Where.__new__(Where)
         record(action, out, condition, a, b)

@@ -17,7 +17,9 @@ from lightgrad._core.ops.views cimport cast, expanded
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport broadcasts_to, copy_layout, shape_of
-from lightgrad._core.tensor cimport TensorBase, array_or_null, expect_tensor, kernels_of, new_tensor
+from lightgrad._core.tensor cimport (
+    TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_tensor,
+)
 from lightgrad._core.threads cimport grad_enabled
 
 cdef enum:
@@ -82,6 +84,7 @@ cdef int check_shapes(const Array* query, const Array* key, const Array* value) 
 
 
 cdef TensorBase prepared_mask(TensorBase mask, TensorBase query, TensorBase key):
+    check_same_device("scaled_dot_product_attention", query, mask)
     cdef Array scores
     copy_layout(&scores, &query.array)
     scores.shape[3] = key.array.shape[2]

@@ -8,7 +8,9 @@ from lightgrad._core.engine cimport run_backward
 from lightgrad._core.ops.views cimport reshaped
 from lightgrad._core.saving cimport load
 from lightgrad._core.shapes cimport find_view_strides, set_row_major
-from lightgrad._core.tensor cimport alias_of, expect_tensor, new_like, raw_copy, raw_row_major
+from lightgrad._core.tensor cimport (
+    alias_of, check_same_device, expect_tensor, new_like, raw_copy, raw_row_major,
+)
 
 
 cdef TensorBase as_rows(TensorBase x, Array* rows):
@@ -46,7 +48,7 @@ cdef int check_matches(str op, str role, TensorBase x, str model_role, TensorBas
         raise DTypeError(
             f"{op}: {role} is {dtype_of(x.array.dtype)}, but {model_role} is {dtype_of(model.array.dtype)}"
         )
-    return 0
+    return check_same_device(op, model, x)
 
 
 cdef TensorBase flat_indices(str op, str role, TensorBase indices):

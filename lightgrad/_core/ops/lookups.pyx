@@ -18,7 +18,7 @@ from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport append_axis, check_ndim, copy_layout, parse_int, shape_of
 from lightgrad._core.tensor cimport (
-    TensorBase, expect_tensor, kernels_of, new_filled, new_tensor, raw_row_major,
+    TensorBase, check_same_device, expect_tensor, kernels_of, new_filled, new_tensor, raw_row_major,
 )
 from lightgrad._core.threads cimport grad_enabled
 
@@ -76,6 +76,7 @@ def embedding(input, weight, padding_idx):
         if not -count <= padding < count:
             raise OutOfRangeError(f"embedding: padding_idx {padding} is out of range for {count} rows")
         padding = (padding + count) % count
+    check_same_device("embedding", table, indices)
     cdef TensorBase flat = flat_indices("embedding", "the input", indices)
     cdef Array shaped, out_rows, table_rows
     check_ndim("embedding", indices.array.ndim + 1)
@@ -132,6 +133,7 @@ def cross_entropy(input, target, ignore_index, reduction):
             f"cross_entropy: input {shape_of(&logits.array)} and target {shape_of(&labels.array)} are not "
             f"(n, classes) and (n,)"
         )
+    check_same_device("cross_entropy", logits, labels)
     cdef Reduction mode = REDUCTIONS[reduction]
     cdef Array rows, shaped
     cdef TensorBase dense = as_rows(logits, &rows), flat = flat_indices("cross_entropy", "the target", labels)

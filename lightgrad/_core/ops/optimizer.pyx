@@ -11,7 +11,8 @@ from lightgrad._core.observers cimport op_started, report
 from lightgrad._core.ops.fused cimport check_matches, expect_floating
 from lightgrad._core.shapes cimport same_shape, shape_of
 from lightgrad._core.tensor cimport (
-    TensorBase, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_row_major,
+    TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
+    raw_row_major,
 )
 
 
@@ -78,6 +79,7 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
     try:
         for i in range(len(updated)):
             x = expect_floating("Adam", "a parameter", updated[i])
+            check_same_device("Adam", updated[0], x)
             entry = state_of(x, state)
             entries.append(entry)
             dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), x.array.dtype)

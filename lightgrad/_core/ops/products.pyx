@@ -20,7 +20,7 @@ from lightgrad._core.shapes cimport (
     append_axis, broadcast_shapes, copy_layout, find_view_strides, int_tuple, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport (
-    array_or_null, expect_tensor, kernels_of, new_tensor, raw_copy, raw_row_major,
+    array_or_null, check_same_device, expect_tensor, kernels_of, new_tensor, raw_copy, raw_row_major,
 )
 
 
@@ -84,13 +84,13 @@ cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bia
     return out
 
 
-cdef int check_same_type(str op, TensorBase a, TensorBase b) except -1:
+cdef int check_alike(str op, TensorBase a, TensorBase b) except -1:
     if a.array.dtype != b.array.dtype:
         raise DTypeError(
             f"{op}: the operands must have one dtype, got {dtype_of(a.array.dtype)} and "
             f"{dtype_of(b.array.dtype)}"
         )
-    return 0
+    return check_same_device(op, a, b)
 
 
 cdef int add_product(GradientSlots grads, TapeAction action, int operand, TensorBase a, TensorBase b) except -1:
@@ -181,7 +181,7 @@ cdef TensorBase product(TensorBase a, TensorBase b):
         raise ShapeError(
             f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)} do not align: {inner_a} != {inner_b}"
         )
-    check_same_type("matmul", a, b)
+    check_alike("matmul", a, b)
     cdef DType dtype = a.array.dtype
     cdef TensorBase out, wide
     if dtype == BOOL:
@@ -240,12 +240,12 @@ def linear(input, weight, bias=None):
         raise ShapeError(
             f"linear: input {shape_of(&x.array)} and weight {shape_of(&w.array)} are not (..., in) and (out, in)"
         )
-    check_same_type("linear", x, w)
+    check_alike("linear", x, w)
     if w.array.ndim == 1 or not is_floating(x.array.dtype):
         out = product(x, w if w.array.ndim == 1 else matrix_transposed(w))
         return out if b is None else plus(out, b)
     if b is not None:
-        check_same_type("linear", x, b)
+        check_alike("linear", x, b)
         if b.array.ndim != 1 or b.array.shape[0] != w.array.shape[0]:
             return plus(fused_linear(x, w, None), b)
     return fused_linear(x, w, b)

@@ -11,10 +11,11 @@ from lightgrad._core.actions cimport Op, Output, read_operand_shape, read_output
 from lightgrad._core.array cimport (
     EQ, FLOAT64, INT64, MAX, MIN, SQRT, SUM, SUM_SQUARES, Array, element_count, is_floating,
 )
+from lightgrad._core.devices cimport device
 from lightgrad._core.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport binary, compared, number, over, selected, times, zeroed_where
-from lightgrad._core.ops.views cimport cast, expanded, reshaped
+from lightgrad._core.ops.views cimport cast, expanded, moved, reshaped
 from lightgrad._core.recording cimport record, recording, tape_ops
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport append_axis, parse_axes, set_row_major, shape_of
@@ -89,7 +90,7 @@ cdef TensorBase summed(TensorBase x, int mask, bint keepdim, DType dtype):
 
 
 cdef object fit_gradient(object gradient, const Output* output):
-    """Gives a gradient the shape and type of the tensor that was broadcast and promoted."""
+    """Gives a gradient the shape, type and device of the tensor that was broadcast, promoted or moved."""
     cdef TensorBase grad = <TensorBase>gradient
     cdef Array target
     read_output_shape(output, &target)
@@ -101,7 +102,7 @@ cdef object fit_gradient(object gradient, const Output* output):
         grad = cast(grad, output.dtype)
     else:
         grad = summed(grad, inner | ((1 << lead) - 1), inner != 0, output.dtype)
-    return grad if grad.array.ndim == target.ndim else reshaped(grad, &target)
+    return moved(grad if grad.array.ndim == target.ndim else reshaped(grad, &target), <device>output.device)
 
 
 tape_ops.fit = fit_gradient

@@ -15,7 +15,8 @@ from lightgrad._core.ops.reductions cimport raw_reduce
 from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.shapes cimport has_shape, may_overlap, same_shape, same_strides, shape_of
 from lightgrad._core.tensor cimport (
-    TensorBase, alias_of, array_or_null, check_writable, expect_tensor, kernels_of, new_like, raw_copy,
+    TensorBase, alias_of, array_or_null, check_same_device, check_writable, expect_tensor, kernels_of,
+    new_like, raw_copy, raw_moved,
 )
 
 
@@ -40,6 +41,7 @@ cdef class Angles:
             if element_count(&self.rows.array):
                 for extreme in (MIN, MAX):
                     self.check_rows(read_item("rope", raw_reduce(extreme, self.rows, -1, False, INT64, 1)), 1)
+            self.rows = raw_moved(self.rows, self.table.buffer.device)
         self.first_row, self.interleaved = first_row, interleaved
 
     cdef int check_rows(self, int64_t first, int64_t count) except -1:
@@ -51,6 +53,7 @@ cdef class Angles:
 
     cdef int check(self, TensorBase q, TensorBase k) except -1:
         check_matches("rope", "k", k, "q", q)
+        check_same_device("rope", q, self.table)
         if q.array.ndim != 4 or k.array.ndim != 4 or not (
             q.array.shape[0] == k.array.shape[0] and q.array.shape[1] == k.array.shape[1]
             and q.array.shape[3] == k.array.shape[3] >= 2 * self.table.array.shape[2]

@@ -16,7 +16,7 @@ from lightgrad._core.recording cimport add_input, add_output, begin_record, need
 from lightgrad._core.shapes cimport (
     append_axis, check_ndim, checked_count, copy_layout, parse_axis, parse_int, set_row_major, shape_of,
 )
-from lightgrad._core.tensor cimport expect_tensor, kernels_of, new_tensor
+from lightgrad._core.tensor cimport check_same_device, expect_tensor, kernels_of, new_tensor
 from lightgrad._core.threads cimport grad_enabled
 
 
@@ -193,6 +193,7 @@ def cat(tensors, dim=0):
                     f"cat: shapes {shape_of(&first.array)} and {shape_of(&part.array)} "
                     f"differ outside dim {axis}"
                 )
+        check_same_device("cat", first, part)
         shaped.shape[axis] += part.array.shape[axis]
         checked_count(&shaped)
         bounds.append(shaped.shape[axis])

@@ -1,9 +1,11 @@
 from lightgrad._core.array cimport Array, DType
+from lightgrad._core.devices cimport device
 from lightgrad._core.tensor cimport TensorBase
 
 
 cdef TensorBase new_view(TensorBase x, const Array* layout)
 cdef TensorBase copied(TensorBase x, DType dtype)
+cdef TensorBase moved(TensorBase x, device place)
 cdef TensorBase reshaped(TensorBase x, const Array* shaped)
 cdef TensorBase flattened_to_rows(TensorBase x)
 cdef TensorBase with_axis(TensorBase x, int axis)

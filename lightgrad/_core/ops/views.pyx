@@ -7,6 +7,7 @@ from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.actions cimport Op, read_operand_shape
 from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating, is_row_major
+from lightgrad._core.devices cimport parse_device
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport needs_grad, record, recording, tape_ops
@@ -14,7 +15,7 @@ from lightgrad._core.shapes cimport (
     append_axis, check_ndim, checked_count, copy_layout, find_view_strides, parse_axes, parse_axis,
     parse_ints, positional_or_named, set_row_major, shape_of,
 )
-from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, set_base, tensor_over
+from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, raw_moved, set_base, tensor_over
 from lightgrad._core.threads cimport grad_enabled
 
 
@@ -37,6 +38,17 @@ cdef TensorBase copied(TensorBase x, DType dtype):
     cdef double started = op_started()
     cdef TensorBase out = raw_copy(x, dtype)
     if is_floating(dtype) and recording(x, None, None):
+        record(Copy.__new__(Copy), out, x, None, None)
+    op_finished(started, "Copy", out, x, None, None)
+    return out
+
+
+cdef TensorBase moved(TensorBase x, device place):
+    if x.buffer.device is place:
+        return x
+    cdef double started = op_started()
+    cdef TensorBase out = raw_moved(x, place)
+    if recording(x, None, None):
         record(Copy.__new__(Copy), out, x, None, None)
     op_finished(started, "Copy", out, x, None, None)
     return out
@@ -297,10 +309,11 @@ def contiguous(input):
     return x if is_row_major(&x.array) else copied(x, x.array.dtype)
 
 
-def convert(input, dtype):
-    """The tensor itself if `dtype` is None or its own, else a converted copy."""
+def convert(input, dtype, device=None):
+    """The tensor itself if `dtype` and `device` are None or its own, else a copy that has them."""
     cdef TensorBase x = expect_tensor("to", input)
-    return cast(x, <DType>parse_dtype("to", dtype, x.array.dtype))
+    x = cast(x, <DType>parse_dtype("to", dtype, x.array.dtype))
+    return x if device is None else moved(x, parse_device(device))
 
 
 def detach(input):

@@ -21,7 +21,10 @@ from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, r
 from lightgrad._core.ops.views cimport copied
 from lightgrad._core.recording cimport attach, is_leaf_entry, needs_grad, record
 from lightgrad._core.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
-from lightgrad._core.tensor cimport check_writable, expect_tensor, kernels_of, new_filled, raw_copy
+from lightgrad._core.tensor cimport (
+    check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_moved,
+    raw_operand_on,
+)
 from lightgrad._core.threads cimport grad_enabled
 
 cdef tuple IN_PLACE_NAMES = tuple([f"{binary_name(<BinaryOp>op).lower()}_" for op in range(BINARY_COUNT)])
@@ -97,7 +100,7 @@ cdef inline TensorBase apart_from(TensorBase target, TensorBase source):
 
 
 cdef int raw_write(TensorBase target, TensorBase source) except -1:
-    cdef TensorBase values = apart_from(target, source)
+    cdef TensorBase values = apart_from(target, raw_moved(source, target.buffer.device))
     target.buffer.version += 1
     return kernels_of(target).copy(&target.array, &values.array)
 
@@ -138,7 +141,7 @@ cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1:
     if is_recorded_write(name, target, other):
         return recorded_update(name, op, target, other)
     cdef double started = op_started()
-    cdef TensorBase values = apart_from(target, other)
+    cdef TensorBase values = apart_from(target, raw_operand_on(name, other, target.buffer.device))
     target.buffer.version += 1
     kernels_of(target).binary(op, compute_dtype(dtype), &target.array, &target.array, &values.array)
     return op_finished(started, binary_name(op), target, other, None, None)
@@ -153,6 +156,7 @@ cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase ot
         if other.buffer is target.buffer or may_overlap(&target.array, &other.array):
             other = copied(other, other.array.dtype)
     cdef TensorBase result = any_binary(op, before, other)
+    check_same_device(name, target, result)
     if target.base is not None or result.array.dtype != target.array.dtype or result.entry is None:
         return write(name, target, result)
     raw_write(target, result)
