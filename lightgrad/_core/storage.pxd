@@ -7,6 +7,7 @@ cdef class Buffer:
     cdef char* data
     cdef readonly int64_t nbytes
     cdef readonly uint64_t version
+    cdef readonly uint64_t serial  # counts buffers in the order they were made; never reused
     cdef readonly bint readonly
     cdef readonly device device
     cdef readonly object _owner  # keeps the memory alive; None if it is the host allocator's

@@ -6,6 +6,8 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from lightgrad._core.allocator cimport allocate, release
 from lightgrad._core.devices cimport CPU
 
+cdef uint64_t last_serial = 0
+
 
 @cython.final
 @cython.no_gc
@@ -15,6 +17,11 @@ cdef class Buffer:
 
     `version` counts the in-place writes to it. The buffer protocol gives its bytes.
     """
+
+    def __cinit__(self):
+        global last_serial
+        last_serial += 1
+        self.serial = last_serial
 
     def __init__(self):
         raise TypeError("Buffer: cannot be created directly; create a tensor")
