@@ -1,7 +1,9 @@
-"""The bridge on which long-tail ops cross to NumPy and back."""
+"""The bridge on which long-tail ops cross to an array module, NumPy or CuPy, and back."""
 
 from __future__ import annotations
 
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -11,6 +13,7 @@ from lightgrad._core.function import Function
 from lightgrad._core.interop import from_numpy, numpy_view
 from lightgrad._core.ops.views import convert, detach
 from lightgrad._core.tensor import TensorBase
+from lightgrad.errors import OutOfRangeError
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -33,14 +36,55 @@ def expect_tensor(op: str, value: Any) -> Tensor:
     return value  # type: ignore[return-value]
 
 
+def _cupy_arrays() -> ModuleType:
+    from lightgrad.cuda import _arrays  # imports CuPy
+
+    return _arrays
+
+
+def is_cupy_array(values: Any) -> bool:
+    return isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def array_module(x: Tensor) -> Any:
+    """The module whose arrays `to_array(x)` gives."""
+    return np if x.device.type == "cpu" else _cupy_arrays().cupy
+
+
+def array_view(x: Tensor) -> Array:
+    """An array on x's own memory and of its own dtype, for moving elements about and for writing."""
+    view: Array = numpy_view(x) if x.device.type == "cpu" else _cupy_arrays().cupy_view(x)
+    return view
+
+
 def to_array(x: Tensor) -> Array:
     """The values to compute with: a view, or float32 for bfloat16, in which NumPy sums badly."""
-    return numpy_view(convert(detach(x), dtypes.float32) if x.dtype is dtypes.bfloat16 else x)
+    return array_view(convert(detach(x), dtypes.float32) if x.dtype is dtypes.bfloat16 else x)
 
 
 def from_array(values: Any, dtype: dtypes.dtype | None = None) -> Tensor:
-    """A freshly computed array or NumPy scalar as a row-major tensor."""
+    """A freshly computed array or NumPy scalar as a row-major tensor on the array's device."""
+    if is_cupy_array(values):
+        return convert(_cupy_arrays().from_cupy(values.astype(values.dtype, order="C", copy=False)), dtype)
     return convert(from_numpy(np.asarray(values, order="C")), dtype)
+
+
+def check_indices(op: str, indices: Array, size: int, *, negative: bool = False) -> None:
+    """Refuses int64 indices outside [0, size), or outside [-size, size) with `negative`.
+
+    On a GPU this does not wait: the error comes with the next value that is read. Until then CuPy wraps such
+    indices around, so they stay inside the array.
+    """
+    lowest = -size if negative else 0
+    complaint = f"{op}: index {{index}} is out of range for size {{size}}"
+    if is_cupy_array(indices):
+        if size > 0:
+            _cupy_arrays().check_indices(complaint, indices, lowest, size)
+            return
+        indices = indices.get()  # type: ignore[attr-defined]  # nothing to wrap around to
+    if indices.size and (indices.min() < lowest or indices.max() >= size):
+        outside = indices[(indices < lowest) | (indices >= size)]
+        raise OutOfRangeError(complaint.format(index=outside[0], size=size))
 
 
 def floating(x: Tensor) -> Tensor:
@@ -51,8 +95,3 @@ def floating(x: Tensor) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """`x` in the type that it is computed in, so that a composition rounds bfloat16 only at its end."""
     return convert(x, dtypes.float32) if x.dtype is dtypes.bfloat16 else x
-
-
-def array_module(x: Tensor) -> Any:
-    """The module whose arrays `to_array(x)` gives."""
-    return np
