@@ -1,8 +1,7 @@
 # cython: c_api_binop_methods=True
 """The operators and attributes of Tensor, compiled so that a small op meets no Python frame.
 
-Each binary operator serves both orders of its operands, as in the C API: only then does a Python subclass
-inherit the C slot itself, and not a look-up by name.
+Each binary operator serves both orders of its operands, as in the C API.
 """
 
 cimport cython
@@ -44,6 +43,16 @@ cdef extern from *:
     """
     PyObject** view_owner "lg_view_owner"(Py_buffer* view)
 
+    ctypedef struct NumberSlots "PyNumberMethods":
+        void* nb_add
+        void* nb_subtract
+        void* nb_multiply
+        void* nb_true_divide
+        void* nb_matrix_multiply
+
+    ctypedef struct TypeSlots "PyTypeObject":
+        NumberSlots* tp_as_number
+
 
 cdef object hook_numbers = count()
 
@@ -68,6 +77,11 @@ cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
         return NotImplemented
     update(op, x, y)
     return x
+
+
+cdef bint inherits_operator(type cls, str name) except -1:
+    methods = f"__{name}__", f"__r{name}__"
+    return all([getattr(cls, method) is getattr(TensorOperators, method) for method in methods])
 
 
 cdef int existing_axis(str op, TensorBase x, object dim) except -1:
@@ -95,6 +109,22 @@ class RemovableHandle:
 
 @cython.no_gc_clear
 cdef class TensorOperators(TensorBase):
+    @classmethod
+    def __init_subclass__(cls):
+        """Gives a subclass the C operators that it does not override; Python would look them up by name."""
+        cdef NumberSlots* own = (<TypeSlots*>cls).tp_as_number
+        cdef NumberSlots* compiled = (<TypeSlots*>TensorOperators).tp_as_number
+        if inherits_operator(cls, "add"):
+            own.nb_add = compiled.nb_add
+        if inherits_operator(cls, "sub"):
+            own.nb_subtract = compiled.nb_subtract
+        if inherits_operator(cls, "mul"):
+            own.nb_multiply = compiled.nb_multiply
+        if inherits_operator(cls, "truediv"):
+            own.nb_true_divide = compiled.nb_true_divide
+        if inherits_operator(cls, "matmul"):
+            own.nb_matrix_multiply = compiled.nb_matrix_multiply
+
     def __add__(left, right):
         return apply(ADD, left, right)
 

@@ -1,0 +1,54 @@
+# Each target sets up what it needs in .venv. Run `make BASE_PYTHON=python3.12 ...` to choose the interpreter.
+BASE_PYTHON ?= python3
+VENV ?= .venv
+PYTHON := $(VENV)/bin/python
+INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
+# On PyPI the Linux build of PyTorch brings gigabytes of CUDA. For the CPU build, set
+# PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
+ORACLES := torch==2.13.0 'transformers>=5,<6'
+STEPS ?= 1000
+
+.PHONY: demo test build oracles lint bench clean
+
+demo: build
+	$(VENV)/bin/lightgrad train --steps $(STEPS) --seed 0 --out runs/demo --overwrite
+
+test: build $(VENV)/extra-test
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# Recompiles what has changed.
+build: $(VENV)/installed
+	$(PYTHON) setup.py --quiet build_ext --inplace
+
+# PyTorch and transformers, without which the tests that compare with them are skipped.
+oracles: $(VENV)/created
+	$(INSTALL) $(ORACLES)
+
+lint: $(VENV)/extra-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/cython-lint $$(find lightgrad -name '*.pyx' -o -name '*.pxd')
+	$(VENV)/bin/mypy
+
+bench: build oracles $(VENV)/extra-bench
+	$(PYTHON) -m benchmarks $(ROWS)
+
+clean:
+	rm -rf build lightgrad.egg-info
+	find lightgrad -name '*.so' -delete
+
+$(VENV)/created:
+	$(BASE_PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/installed: pyproject.toml $(VENV)/created
+	$(INSTALL) 'setuptools>=77' 'Cython>=3.1'
+	@echo "Compiling lightgrad; the first time takes a few minutes."
+	$(INSTALL) --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/extra-%: $(VENV)/installed
+	$(INSTALL) --no-build-isolation --editable '.[$*]'
+	touch $@
+
+-include tests/cuda/cuda.mk

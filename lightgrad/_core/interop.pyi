@@ -1,0 +1,18 @@
+from collections.abc import Sequence
+
+from lightgrad._core.devices import device as Device
+from lightgrad._core.dtypes import dtype as DType
+from lightgrad.ops.arrays import Array
+from lightgrad.tensor import Tensor
+
+def numpy_view(tensor: Tensor) -> Array: ...
+def from_numpy(ndarray: Array) -> Tensor: ...
+def from_memory(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: DType,
+    device: Device | str,
+    owner: object,
+    readonly: bool,
+) -> Tensor: ...

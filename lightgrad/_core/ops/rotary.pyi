@@ -1,0 +1,9 @@
+from lightgrad.tensor import Tensor
+
+class Angles:
+    def __init__(self, table: Tensor, rows: Tensor | None, first_row: int, interleaved: bool) -> None: ...
+
+def rotate(q: Tensor, k: Tensor, angles: Angles) -> tuple[Tensor, Tensor]: ...
+def rotate_into(
+    q_out: Tensor, k_out: Tensor, q: Tensor, k: Tensor, angles: Angles, inverse: bool
+) -> None: ...

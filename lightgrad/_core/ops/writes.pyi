@@ -1,0 +1,9 @@
+from collections.abc import Callable
+from typing import Any
+
+from lightgrad.ops.arrays import Operand
+from lightgrad.tensor import Tensor
+
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor: ...
+def begin_raw_write(op: str, input: Tensor, source: Tensor | None = None) -> bool: ...
+def apply_in_place(op: str, input: Tensor, function: Callable[..., Tensor], *operands: Any) -> Tensor: ...
