@@ -81,7 +81,7 @@ cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
 
 cdef bint inherits_operator(type cls, str name) except -1:
     methods = f"__{name}__", f"__r{name}__"
-    return all([getattr(cls, method) is getattr(TensorOperators, method) for method in methods])
+    return all([getattr(cls, method) is getattr(CompiledOperators, method) for method in methods])
 
 
 cdef int existing_axis(str op, TensorBase x, object dim) except -1:
@@ -108,23 +108,7 @@ class RemovableHandle:
 
 
 @cython.no_gc_clear
-cdef class TensorOperators(TensorBase):
-    @classmethod
-    def __init_subclass__(cls):
-        """Gives a subclass the C operators that it does not override; Python would look them up by name."""
-        cdef NumberSlots* own = (<TypeSlots*>cls).tp_as_number
-        cdef NumberSlots* compiled = (<TypeSlots*>TensorOperators).tp_as_number
-        if inherits_operator(cls, "add"):
-            own.nb_add = compiled.nb_add
-        if inherits_operator(cls, "sub"):
-            own.nb_subtract = compiled.nb_subtract
-        if inherits_operator(cls, "mul"):
-            own.nb_multiply = compiled.nb_multiply
-        if inherits_operator(cls, "truediv"):
-            own.nb_true_divide = compiled.nb_true_divide
-        if inherits_operator(cls, "matmul"):
-            own.nb_matrix_multiply = compiled.nb_matrix_multiply
-
+cdef class CompiledOperators(TensorBase):
     def __add__(left, right):
         return apply(ADD, left, right)
 
@@ -359,3 +343,22 @@ cdef class TensorOperators(TensorBase):
         handle = RemovableHandle(hooks)
         hooks[handle.id] = hook
         return handle
+
+
+class TensorOperators(CompiledOperators):
+    __slots__ = ()
+
+    def __init_subclass__(cls):
+        """Gives a subclass the C operators that it does not override; Python would look them up by name."""
+        cdef NumberSlots* own = (<TypeSlots*>cls).tp_as_number
+        cdef NumberSlots* compiled = (<TypeSlots*>CompiledOperators).tp_as_number
+        if inherits_operator(cls, "add"):
+            own.nb_add = compiled.nb_add
+        if inherits_operator(cls, "sub"):
+            own.nb_subtract = compiled.nb_subtract
+        if inherits_operator(cls, "mul"):
+            own.nb_multiply = compiled.nb_multiply
+        if inherits_operator(cls, "truediv"):
+            own.nb_true_divide = compiled.nb_true_divide
+        if inherits_operator(cls, "matmul"):
+            own.nb_matrix_multiply = compiled.nb_matrix_multiply

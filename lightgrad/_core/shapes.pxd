@@ -10,6 +10,7 @@ cdef int parse_shape(str op, object sizes, Array* shaped) except -1
 cdef int parse_axis(str op, object axis, int ndim) except -1
 cdef int parse_axes(str op, object axes, int ndim) except -1
 cdef object positional_or_named(str op, str name, tuple positional, object named)
+cdef object dim_or_axis(str op, object dim, object axis)
 cdef int check_ndim(str op, Py_ssize_t ndim) except -1
 cdef int64_t checked_count(const Array* shaped) except -1
 cdef int broadcast_shapes(str op, Array* result, const Array* a, const Array* b) except -1

@@ -95,6 +95,13 @@ cdef object positional_or_named(str op, str name, tuple positional, object named
     return named
 
 
+cdef object dim_or_axis(str op, object dim, object axis):
+    """PyTorch also takes NumPy's spelling of the argument."""
+    if axis is not None and dim is not None:
+        raise TypeError(f"{op}: give dim or axis, not both")
+    return dim if axis is None else axis
+
+
 def axis_index(str op, axis, int ndim):
     """`axis` as a non-negative number, checked against `ndim`."""
     return parse_axis(op, axis, ndim)

@@ -18,7 +18,7 @@ from lightgrad._core.ops.arithmetic cimport binary, compared, number, over, sele
 from lightgrad._core.ops.views cimport cast, expanded, moved, reshaped
 from lightgrad._core.recording cimport record, recording, tape_ops
 from lightgrad._core.saving cimport load, save
-from lightgrad._core.shapes cimport append_axis, parse_axes, set_row_major, shape_of
+from lightgrad._core.shapes cimport append_axis, dim_or_axis, parse_axes, set_row_major, shape_of
 from lightgrad._core.tensor cimport expect_tensor, kernels_of, new_tensor
 
 
@@ -171,8 +171,9 @@ def euclidean_norm(input, dim=None, bint keepdim=False):
     return out
 
 
-def sum(input, dim=None, bint keepdim=False, *, dtype=None):
+def sum(input, dim=None, bint keepdim=False, *, dtype=None, axis=None, bint keepdims=False):
     """The sum over `dim` (an axis, several, or None for all). Integers and bools are summed as int64."""
+    dim, keepdim = dim_or_axis("sum", dim, axis), keepdim or keepdims
     cdef TensorBase x = expect_tensor("sum", input)
     cdef DType code = <DType>parse_dtype("sum", dtype, x.array.dtype if is_floating(x.array.dtype) else INT64)
     if dtype is not None:
@@ -180,8 +181,9 @@ def sum(input, dim=None, bint keepdim=False, *, dtype=None):
     return summed(x, parse_axes("sum", dim, x.array.ndim), keepdim, code)
 
 
-def mean(input, dim=None, bint keepdim=False, *, dtype=None):
+def mean(input, dim=None, bint keepdim=False, *, dtype=None, axis=None, bint keepdims=False):
     """The mean over `dim` (an axis, several, or None for all)."""
+    dim, keepdim = dim_or_axis("mean", dim, axis), keepdim or keepdims
     cdef TensorBase x = expect_tensor("mean", input)
     cdef DType code = <DType>parse_dtype("mean", dtype, x.array.dtype)
     if not is_floating(code):
@@ -189,11 +191,11 @@ def mean(input, dim=None, bint keepdim=False, *, dtype=None):
     return sum_or_mean(cast(x, code), parse_axes("mean", dim, x.array.ndim), keepdim, code, True)
 
 
-def amax(input, dim=(), bint keepdim=False):
+def amax(input, dim=None, bint keepdim=False, *, axis=None, bint keepdims=False):
     """The largest value over `dim`. Ties share the gradient."""
-    return extreme("amax", MAX, input, dim, keepdim)
+    return extreme("amax", MAX, input, dim_or_axis("amax", dim, axis), keepdim or keepdims)
 
 
-def amin(input, dim=(), bint keepdim=False):
+def amin(input, dim=None, bint keepdim=False, *, axis=None, bint keepdims=False):
     """The smallest value over `dim`. Ties share the gradient."""
-    return extreme("amin", MIN, input, dim, keepdim)
+    return extreme("amin", MIN, input, dim_or_axis("amin", dim, axis), keepdim or keepdims)

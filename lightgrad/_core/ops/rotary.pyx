@@ -7,6 +7,7 @@ from lightgrad.errors import DTypeError, OutOfRangeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op
 from lightgrad._core.array cimport INT64, MAX, MIN, compute_dtype, element_count, is_row_major
+from lightgrad._core.devices cimport CPU
 from lightgrad._core.interop cimport read_item
 from lightgrad._core.kernels cimport Rotation
 from lightgrad._core.observers cimport op_started, report
@@ -38,7 +39,8 @@ cdef class Angles:
             raise ShapeError(f"rope: the table must be row-major (rows, 2, pairs), not {table.shape}")
         if rows is not None:
             self.rows = raw_copy(expect_tensor("rope", rows), INT64)  # so that they stay in range
-            if element_count(&self.rows.array):
+            # A device's kernel checks them itself, which spares waiting for it here.
+            if element_count(&self.rows.array) and self.table.buffer.device is CPU:
                 for extreme in (MIN, MAX):
                     self.check_rows(read_item("rope", raw_reduce(extreme, self.rows, -1, False, INT64, 1)), 1)
             self.rows = raw_moved(self.rows, self.table.buffer.device)

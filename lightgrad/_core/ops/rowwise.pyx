@@ -18,7 +18,7 @@ from lightgrad._core.ops.reductions cimport summed
 from lightgrad._core.ops.views cimport cast, copied, expanded, swapped
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
-from lightgrad._core.shapes cimport broadcast_shapes, parse_axis, same_shape, shape_of
+from lightgrad._core.shapes cimport broadcast_shapes, dim_or_axis, parse_axis, same_shape, shape_of
 from lightgrad._core.tensor cimport (
     TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
 )
@@ -70,14 +70,14 @@ cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bi
     return copied(swapped(last_axis_softmax(swapped(x, axis, last), log), axis, last), x.array.dtype)
 
 
-def softmax(input, dim, dtype=None):
+def softmax(input, dim=None, dtype=None, *, axis=None):
     """exp(input), scaled to sum to 1 along `dim`."""
-    return softmax_along("softmax", input, dim, dtype, False)
+    return softmax_along("softmax", input, dim_or_axis("softmax", dim, axis), dtype, False)
 
 
-def log_softmax(input, dim, dtype=None):
+def log_softmax(input, dim=None, dtype=None, *, axis=None):
     """log(softmax(input, dim)), without the overflow."""
-    return softmax_along("log_softmax", input, dim, dtype, True)
+    return softmax_along("log_softmax", input, dim_or_axis("log_softmax", dim, axis), dtype, True)
 
 
 @cython.final

@@ -14,7 +14,8 @@ from lightgrad._core.ops.regions cimport Region, record_view
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.shapes cimport (
-    append_axis, check_ndim, checked_count, copy_layout, parse_axis, parse_int, set_row_major, shape_of,
+    append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, set_row_major,
+    shape_of,
 )
 from lightgrad._core.tensor cimport check_same_device, expect_tensor, kernels_of, new_tensor
 from lightgrad._core.threads cimport grad_enabled
@@ -153,6 +154,32 @@ cpdef TensorBase narrow(input, dim, start, length):
     return finish_cut(&cut, x)
 
 
+def diagonal(input, offset=0, dim1=0, dim2=1):
+    """A view without `dim1` and `dim2`, and with their diagonal as its last axis. Offsets above 0 go right."""
+    cdef TensorBase x = expect_tensor("diagonal", input)
+    cdef Cut cut
+    start_cut(&cut, x)
+    cdef int rows = parse_axis("diagonal", dim1, cut.source.ndim), axis
+    cdef int columns = parse_axis("diagonal", dim2, cut.source.ndim)
+    cdef int64_t shift = parse_int("diagonal", "offset", offset)
+    if rows == columns:
+        raise ArgumentError(f"diagonal: dims {dim1} and {dim2} are one axis of shape {shape_of(&cut.source)}")
+    for axis in range(cut.source.ndim):
+        if axis != rows and axis != columns:
+            cut.axis = axis
+            take_range(&cut, 0, cut.source.shape[axis], 1)
+    cdef int64_t length = max(
+        min(cut.source.shape[rows] + min(shift, 0), cut.source.shape[columns] - max(shift, 0)), 0
+    )
+    if length:
+        cut.axis = columns if shift > 0 else rows
+        take_element(&cut, shift if shift > 0 else -shift)
+    append_axis(&cut.view, length, cut.source.strides[rows] + cut.source.strides[columns])
+    append_axis(&cut.region.part, length, cut.region.whole.strides[rows] + cut.region.whole.strides[columns])
+    cut.axis = cut.source.ndim
+    return finish_cut(&cut, x)
+
+
 @cython.final
 cdef class Cat(Op):
     cdef int axis
@@ -162,8 +189,13 @@ cdef class Cat(Op):
         return narrow(grad, self.axis, self.bounds[operand], self.bounds[operand + 1] - self.bounds[operand])
 
 
-def cat(tensors, dim=0):
-    """Joins tensors along an existing axis."""
+def cat(tensors, dim=None, *, axis=None):
+    """Joins tensors along an existing axis, by default the first."""
+    dim = dim_or_axis("cat", dim, axis)
+    return joined(tensors, 0 if dim is None else dim)
+
+
+cdef TensorBase joined(object tensors, object dim):
     cdef double started = op_started()
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"cat: expected a list or tuple of tensors, got {type(tensors).__name__}")

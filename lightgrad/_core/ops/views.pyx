@@ -12,8 +12,8 @@ from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport needs_grad, record, recording, tape_ops
 from lightgrad._core.shapes cimport (
-    append_axis, check_ndim, checked_count, copy_layout, find_view_strides, parse_axes, parse_axis,
-    parse_ints, positional_or_named, set_row_major, shape_of,
+    append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides, parse_axes,
+    parse_axis, parse_ints, positional_or_named, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, raw_moved, set_base, tensor_over
 from lightgrad._core.threads cimport grad_enabled
@@ -247,9 +247,10 @@ def flatten(input, start_dim=0, end_dim=-1):
     return x if first == last else reshaped(x, &shaped)
 
 
-def squeeze(input, dim=None):
+def squeeze(input, dim=None, *, axis=None):
     """A view without the axes of size 1: all of them, or those among `dim`."""
     cdef TensorBase x = expect_tensor("squeeze", input)
+    dim = dim_or_axis("squeeze", dim, axis)
     no_axes = isinstance(dim, (tuple, list)) and not dim
     return without_axes(x, 0 if no_axes else parse_axes("squeeze", dim, x.array.ndim))
 
