@@ -110,6 +110,17 @@ def test_float64_error_bound(isa, name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_power_error_bound(isa, dtype, rng):
+    """The error of the logarithm is magnified most where the result nearly overflows."""
+    bases = np.exp(rng.uniform(-1, 1, 600) * rng.choice([1e-3, 0.4, 80], 600)).astype(dtype)
+    exponents = (rng.uniform(-1, 1, 600) * np.log(np.finfo(dtype).max) / np.log(bases)).astype(dtype)
+    exact = [Decimal(float(a)) ** Decimal(float(b)) for a, b in zip(bases, exponents, strict=True)]
+    correction = np.array([value - Decimal(float(value)) for value in exact], float)
+    actual = (tensor(bases) ** tensor(exponents)).numpy()
+    assert ulp_errors(actual, np.array(exact, float), correction).max() < 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ULPS)
 def test_special_values(isa, name, dtype):
     limits = np.finfo(dtype)

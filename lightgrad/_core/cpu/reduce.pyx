@@ -268,10 +268,12 @@ cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) e
     cdef int64_t length = element_count(x)
     if length == 0:
         return sum_nothing(out, divisor)
-    if op != SUM and op != SUM_SQUARES:
-        divisor = 1
     # As in PyTorch, the elements of an integer sum become integers before they are added.
     cdef DType compute = INT64 if BOOL < out.dtype <= INT64 else compute_dtype(max(x.dtype, out.dtype))
+    if op != SUM and op != SUM_SQUARES:
+        divisor = 1
+        if x.dtype == out.dtype and not is_floating(x.dtype):
+            compute = x.dtype
     cdef bint one_short_run = length < THREADED_COST and element_count(out) == 1 and is_row_major(x)
     if one_short_run and x.dtype == compute and out.dtype == compute:
         table_for(current_isa()).along[<int>compute][<int>op](out.data, x.data, 1, length, 0, False)

@@ -44,35 +44,56 @@ INLINE void fill_run(char *out, const char *x, int64_t bytes, int size) {
         vstore_upto(out + done, repeated, bytes - done);
 }
 
-INLINE void copy_strided(lg_plane out, lg_plane x, int64_t first_row, int64_t rows, int64_t first_column,
-                         int64_t columns, int size) {
-    for (int64_t row = first_row; row < rows; row++) {
-        char *target = lg_row(&out, row);
-        const char *source = lg_row(&x, row);
-#pragma GCC unroll 4
-        for (int64_t i = first_column; i < columns; i++)
-            memmove(target + i * out.stride, source + i * x.stride, size);
+INLINE char *address(lg_plane plane, int64_t row, int64_t column) {
+    return plane.data + row * plane.row_stride + column * plane.stride;
+}
+
+INLINE void copy_spaced(char *out, int64_t out_stride, const char *x, int64_t stride, int64_t count,
+                        int size) {
+    LG_INDEPENDENT
+    for (int64_t i = 0; i < count; i++) memmove(out + i * out_stride, x + i * stride, size);
+}
+
+INLINE void copy_strided(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
+    enum { NARROW = 8 }; /* below this, the inner loop goes down the columns */
+    if (columns < NARROW && rows >= NARROW) {
+        for (int64_t i = 0; i < columns; i++)
+            copy_spaced(address(out, 0, i), out.row_stride, address(x, 0, i), x.row_stride, rows, size);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        /* As constants, the strides of x[::2] and x[::-1] become shuffles. */
+        if (out.stride == size && x.stride == 2 * size)
+            copy_spaced(lg_row(&out, row), size, lg_row(&x, row), 2 * size, columns, size);
+        else if (out.stride == size && x.stride == -size)
+            copy_spaced(lg_row(&out, row), size, lg_row(&x, row), -size, columns, size);
+        else
+            copy_spaced(lg_row(&out, row), out.stride, lg_row(&x, row), x.stride, columns, size);
+    }
+}
+
+/* Transposes in registers. Where a size is not a multiple of `side`, the last squares overlap their
+ * neighbours. */
+INLINE void copy_transposed(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int side, int size) {
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+        for (int64_t next_column = 0; next_column < columns; next_column += side) {
+            int64_t row = next_row + side <= rows ? next_row : rows - side;
+            int64_t column = next_column + side <= columns ? next_column : columns - side;
+            char *target = address(out, row, column), *source = address(x, row, column);
+            if (size == 4)
+                transpose_bits_f32(target, out.row_stride, source, x.stride);
+            else
+                transpose_bits_f64(target, out.row_stride, source, x.stride);
+        }
     }
 }
 
 INLINE void copy_scattered(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
     const int side = VECTOR_BYTES / size;
-    int64_t row = 0;
-    if (size >= 4 && out.stride == size && x.row_stride == size && columns >= side) {
-        int64_t whole = columns / side * side;
-        for (; row + side <= rows; row += side) {
-            for (int64_t column = 0; column < whole; column += side) {
-                char *target = (char *)lg_row(&out, row) + column * size;
-                const char *source = (char *)lg_row(&x, row) + column * x.stride;
-                if (size == 4)
-                    transpose_bits_f32(target, out.row_stride, source, x.stride);
-                else
-                    transpose_bits_f64(target, out.row_stride, source, x.stride);
-            }
-        }
-        copy_strided(out, x, 0, row, whole, columns, size);
-    }
-    copy_strided(out, x, row, rows, 0, columns, size);
+    if (size >= 4 && out.stride == size && x.row_stride == size && rows >= side && columns >= side)
+        copy_transposed(out, x, rows, columns, side, size);
+    else
+        copy_strided(out, x, rows, columns, size);
 }
 
 INLINE void copy_runs(const lg_plane *out, const lg_plane *x, int64_t rows, int64_t columns, int size) {

@@ -3,28 +3,6 @@
 
 #include "rows.h"
 
-/* a^b = exp(b log|a|), which float64 gives well enough to round to float32. */
-INLINE vf64 vpow_widened(vf64 a, vf64 b) {
-    vi64 trivial = (b == 0) | (a == 1) | ((a == -1) & (b == b));
-    vf64 size = vexp(vkeep(~trivial, b * vlog(vabs(a))));
-
-    vf64 bounded = vmin(vabs(b), vsplat(0x1p24)); /* from here on, every float32 is an even integer */
-    vf64 rounded = bounded + 0x1p52;              /* its lowest bit is the parity */
-    vi64 integral = rounded - 0x1p52 == bounded;
-    vu64 sign = (vu64)a & ((vu64)rounded << 63) & (vu64)integral;
-    return vselect(~integral & (a < 0) & (a > -INFINITY), vsplat((double)NAN), (vf64)((vu64)size | sign));
-}
-
-INLINE vf32 vpow_f32(vf32 a, vf32 b) {
-    return vnarrow_f64(vpow_widened(vwiden_f32(a, 0), vwiden_f32(b, 0)),
-                       vpow_widened(vwiden_f32(a, 1), vwiden_f32(b, 1)));
-}
-
-INLINE vf64 vpow_f64(vf64 a, vf64 b) {
-    for (int lane = 0; lane < LANES_F64; lane++) a[lane] = pow(a[lane], b[lane]);
-    return a;
-}
-
 #define LG_TEMPLATE "elementwise_body.h"
 #include "template.h"
 

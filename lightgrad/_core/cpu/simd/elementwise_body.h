@@ -7,20 +7,25 @@ INLINE vreal NAME(read)(const char *row, int varies, int64_t i, int64_t n) {
 
 /* The compiler moves the tests out of the loop where `function` is cheap enough to feel them. */
 INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b, int b_varies,
-                          int64_t columns, vreal (*function)(vreal, vreal)) {
+                          int64_t columns, int slow, vreal (*function)(vreal, vreal)) {
     FOR_VECTORS(i, n, 0, columns, {
+        if (slow) {
+            prefetch_after((real *)out + i);
+            prefetch_after((const real *)a + i * a_varies);
+            if (b != a) prefetch_after((const real *)b + i * b_varies);
+        }
         vreal result = function(NAME(read)(a, a_varies, i, n), NAME(read)(b, b_varies, i, n));
         vstore_partial((real *)out + i, result, n);
     });
 }
 
-INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs,
+INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs, int slow,
                       vreal (*function)(vreal, vreal)) {
     char *out = planes[0].data;
     const char *a = planes[1].data, *b = planes[inputs].data;
     const int a_varies = planes[1].stride != 0, b_varies = planes[inputs].stride != 0;
     for (;;) {
-        NAME(map_row)(out, a, a_varies, b, b_varies, columns, function);
+        NAME(map_row)(out, a, a_varies, b, b_varies, columns, slow, function);
         if (--rows == 0) return;
         out += planes[0].row_stride;
         a += planes[1].row_stride;
@@ -28,17 +33,19 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
     }
 }
 
-#define DEFINE_MAP(name, inputs, first, second, expression)                         \
+#define DEFINE_MAP(name, inputs, slow, first, second, expression)                   \
     INLINE vreal NAME(name##_of)(vreal first, vreal second) { return expression; }  \
     static void NAME(name)(const lg_plane *planes, int64_t rows, int64_t columns) { \
-        NAME(map)(planes, rows, columns, inputs, NAME(name##_of));                  \
+        NAME(map)(planes, rows, columns, inputs, slow, NAME(name##_of));            \
     }
-#define UNARY(name, expression) DEFINE_MAP(name, 1, x, unused, expression)
-#define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, first, second, expression)
+#define UNARY(name, expression) DEFINE_MAP(name, 1, 0, x, unused, expression)
+#define SLOW_UNARY(name, expression) DEFINE_MAP(name, 1, 1, x, unused, expression)
+#define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, 0, first, second, expression)
+#define SLOW_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, 1, first, second, expression)
 #define ARITHMETIC(name, expression)                                                                     \
     BINARY(name, a, b, expression)                                                                       \
     static void NAME(name##_run)(void *out, const void *a, const void *b, int64_t count, int b_varies) { \
-        NAME(map_row)(out, a, 1, b, b_varies, count, NAME(name##_of));                                   \
+        NAME(map_row)(out, a, 1, b, b_varies, count, 0, NAME(name##_of));                                \
     }
 
 INLINE vreal NAME(normal_cdf)(vreal x) {
@@ -69,19 +76,19 @@ UNARY(neg, -x)
 UNARY(abs, vabs(x))
 UNARY(sign, vkeep(x > 0, vconst(1)) - vkeep(x < 0, vconst(1)))
 UNARY(relu, vmax(vconst(0), x))
-UNARY(exp, vexp(x))
-UNARY(log, vlog(x))
+SLOW_UNARY(exp, vexp(x))
+SLOW_UNARY(log, vlog(x))
 UNARY(sqrt, vsqrt(x))
 UNARY(rsqrt, 1 / vsqrt(x))
 UNARY(reciprocal, 1 / x)
-UNARY(sin, vsin(x))
-UNARY(cos, vcos(x))
-UNARY(tanh, vtanh(x))
-UNARY(erf, verf(x))
-UNARY(sigmoid, vsigmoid(x))
-UNARY(silu, x * vsigmoid(x))
-UNARY(gelu, x * NAME(normal_cdf)(x))
-UNARY(gelu_tanh, x * vsigmoid(NAME(gelu_tanh_logit)(x)))
+SLOW_UNARY(sin, vsin(x))
+SLOW_UNARY(cos, vcos(x))
+SLOW_UNARY(tanh, vtanh(x))
+SLOW_UNARY(erf, verf(x))
+SLOW_UNARY(sigmoid, vsigmoid(x))
+SLOW_UNARY(silu, x * vsigmoid(x))
+SLOW_UNARY(gelu, x * NAME(normal_cdf)(x))
+SLOW_UNARY(gelu_tanh, x * vsigmoid(NAME(gelu_tanh_logit)(x)))
 
 ARITHMETIC(add, a + b)
 ARITHMETIC(sub, a - b)
@@ -92,15 +99,15 @@ BINARY(minimum, a, b, vminimum(a, b))
 BINARY(relu_backward, grad, y, vkeep(~(y <= 0), grad))
 BINARY(tanh_backward, grad, y, grad * (1 - y * y))
 BINARY(sigmoid_backward, grad, y, grad * (1 - y) * y)
-BINARY(silu_backward, grad, x, grad * NAME(silu_slope)(x))
-BINARY(gelu_backward, grad, x, grad * (NAME(normal_cdf)(x) + x * NAME(normal_pdf)(x)))
-BINARY(gelu_tanh_backward, grad, x, grad * NAME(gelu_tanh_slope)(x))
+SLOW_BINARY(silu_backward, grad, x, grad * NAME(silu_slope)(x))
+SLOW_BINARY(gelu_backward, grad, x, grad * (NAME(normal_cdf)(x) + x * NAME(normal_pdf)(x)))
+SLOW_BINARY(gelu_tanh_backward, grad, x, grad * NAME(gelu_tanh_slope)(x))
 
 UNARY(identity, x)
 UNARY(square, x * x)
 UNARY(cube, x * x * x)
 UNARY(inverse_square, 1 / (x * x))
-BINARY(any_power, a, b, NAME(vpow)(a, b))
+SLOW_BINARY(any_power, a, b, vpow(a, b))
 
 static lg_loop NAME(loop_for_exponent)(real exponent) {
     if (exponent == 2) return NAME(square);
@@ -122,7 +129,9 @@ static void NAME(pow)(const lg_plane *planes, int64_t rows, int64_t columns) {
 
 #undef DEFINE_MAP
 #undef UNARY
+#undef SLOW_UNARY
 #undef BINARY
+#undef SLOW_BINARY
 #undef ARITHMETIC
 #undef LINEAR
 #undef CUBIC

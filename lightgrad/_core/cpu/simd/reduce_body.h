@@ -13,18 +13,29 @@ INLINE real NAME(join)(lg_reduce_op op, real a, real b) {
     return a + b;
 }
 
-/* Takes up to a vector of elements into a partial result. */
-INLINE vreal NAME(vinclude)(lg_reduce_op op, vreal total, const real *x, int64_t count) {
+INLINE real NAME(join_lanes)(lg_reduce_op op, vreal v) {
+    if (op != LG_MAX && op != LG_MIN) return vreduce_sum(v);
+    if (UNLIKELY(vany(v != v))) return NAN;
+    return op == LG_MAX ? vreduce_max(v) : -vreduce_max(-v);
+}
+
+/* Up to a vector of elements, as partial results. */
+INLINE vreal NAME(vterms)(lg_reduce_op op, const real *x, int64_t count) {
     vreal v = vload_partial(x, count);
-    if (op == LG_MAX || op == LG_MIN) v = vkeep_first(v, count, NAME(identity)(op));
-    return NAME(vjoin)(op, op == LG_SUM_SQUARES ? v * v : v, total);
+    if (op == LG_MAX || op == LG_MIN) return vkeep_first(v, count, NAME(identity)(op));
+    return op == LG_SUM_SQUARES ? v * v : v;
+}
+
+INLINE vreal NAME(vinclude)(lg_reduce_op op, vreal total, const real *x, int64_t count) {
+    return NAME(vjoin)(op, NAME(vterms)(op, x, count), total);
 }
 
 INLINE vreal NAME(reduce_block)(lg_reduce_op op, const real *x, int64_t length) {
     vreal total = vsplat(NAME(identity)(op));
     int64_t done = 0;
     if (length >= ACCUMULATORS * LANES) {
-        vreal totals[ACCUMULATORS] = {total, total, total, total};
+        vreal totals[ACCUMULATORS];
+        for (int k = 0; k < ACCUMULATORS; k++, done += LANES) totals[k] = NAME(vterms)(op, x + done, LANES);
         for (; done + ACCUMULATORS * LANES <= length; done += ACCUMULATORS * LANES)
             for (int k = 0; k < ACCUMULATORS; k++)
                 totals[k] = NAME(vinclude)(op, totals[k], x + done + k * LANES, LANES);
@@ -59,11 +70,7 @@ INLINE void NAME(along)(lg_reduce_op op, real *results, const char *x, int64_t c
             for (int64_t i = 0; i < length; i++)
                 total = NAME(join)(op, op == LG_SUM_SQUARES ? run[i] * run[i] : run[i], total);
         } else {
-            vreal lanes = NAME(reduce_run)(op, run, length);
-#pragma GCC unroll 4
-            for (int distance = LANES / 2; distance > 0; distance /= 2)
-                lanes = NAME(vjoin)(op, lanes, vswap(lanes, distance));
-            total = lanes[0];
+            total = NAME(join_lanes)(op, NAME(reduce_run)(op, run, length));
         }
         results[result] = merge ? NAME(join)(op, results[result], total) : total;
     }

@@ -24,6 +24,11 @@ static void NAME(swiglu_backward)(void *arguments, int64_t start, int64_t stop) 
         const element *gate = lg_row(&a.gate, piece.row), *up = lg_row(&a.up, piece.row);
         const element *grad_out = lg_row(&a.out, piece.row);
         FOR_VECTORS(i, n, piece.start, piece.stop, {
+            prefetch_after(gate + i);
+            prefetch_after(up + i);
+            prefetch_after(grad_out + i);
+            prefetch_after(grad_gate + i);
+            prefetch_after(grad_up + i);
             vreal x = vload_partial(gate + i, n), grad = vload_partial(grad_out + i, n);
             vreal sigmoid = vsigmoid(x);
             vreal slope = sigmoid * (1 + x * (1 - sigmoid));

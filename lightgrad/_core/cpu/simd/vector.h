@@ -30,6 +30,10 @@
 #define VECTOR_BYTES 16
 #endif
 
+#if defined(__FMA__) || defined(__aarch64__)
+#define HAS_FMA
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -69,6 +73,7 @@ typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_
 #define vabs(v) BY_VECTOR(vabs, v)(v)
 #define vcopysign(v, sign) BY_VECTOR(vcopysign, v)(v, sign)
 #define vsqrt(v) BY_VECTOR(vsqrt, v)(v)
+#define vfma(a, b, c) BY_VECTOR(vfma, a)(a, b, c) /* with HAS_FMA, where one rounding must be certain */
 
 /* Across lanes. vpermute fills lane i from lane sources[i], and vswap from lane i ^ distance: both are
  * quick only with constants. vreduce_max may or may not pass a NaN on. */
@@ -142,35 +147,6 @@ INLINE vu64 vrepeat(const void *source, int size) {
 
 #define LG_TEMPLATE "vector_body.h"
 #include "template.h"
-
-typedef float vf32_half __attribute__((vector_size(VECTOR_BYTES / 2)));
-
-typedef union {
-    vf32 whole;
-    vf32_half halves[2];
-} vf32_halves;
-
-/* The lower (0) or upper (1) half of the lanes. */
-INLINE vf64 vwiden_f32(vf32 v, int half) {
-    vf32_half narrow = (vf32_halves){.whole = v}.halves[half];
-#if VECTOR_BYTES > 16
-    return X86(cvtps_pd)(narrow);
-#else
-    return __builtin_convertvector(narrow, vf64);
-#endif
-}
-
-INLINE vf32 vnarrow_f64(vf64 lower, vf64 upper) {
-    vf32_half low = __builtin_convertvector(lower, vf32_half);
-    vf32_half high = __builtin_convertvector(upper, vf32_half);
-#if VECTOR_BYTES == 64
-    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
-#elif VECTOR_BYTES == 32
-    return _mm256_set_m128(high, low);
-#else
-    return (vf32){low[0], low[1], high[0], high[1]};
-#endif
-}
 
 INLINE vf32 vwiden_bf16(vbf16 v) {
 #if VECTOR_BYTES == 64

@@ -69,6 +69,16 @@ INLINE vreal NAME(vsqrt)(vreal v) {
 }
 #endif
 
+#if defined(HAS_FMA) && defined(X86)
+INLINE vreal NAME(vfma)(vreal a, vreal b, vreal c) { return PACKED(fmadd)(a, b, c); }
+#elif defined(HAS_FMA)
+INLINE vreal NAME(vfma)(vreal a, vreal b, vreal c) {
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = REAL_BITS == 32 ? fmaf(a[lane], b[lane], c[lane]) : fma(a[lane], b[lane], c[lane]);
+    return c;
+}
+#endif
+
 INLINE vreal NAME(vmaximum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmax)(a, b)); }
 
 INLINE vreal NAME(vminimum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmin)(a, b)); }

@@ -1,7 +1,7 @@
 /* Elementary functions of vectors. They treat NaN, infinities, signed zeros and denormals as libm does.
  *
  * The error in float32 and float64, with or without FMA, is below:
- *     vexp 1.5 ulp    vlog 1.5 ulp    vtanh 3 ulp    vsigmoid 3 ulp    verf 2 ulp    vsin and vcos 3 ulp
+ *     1.5 ulp for vexp and vlog, 2 ulp for verf and vpow, 3 ulp for vtanh, vsigmoid, vsin and vcos.
  */
 #ifndef LG_VECTOR_MATH_H
 #define LG_VECTOR_MATH_H
@@ -12,6 +12,7 @@
 
 #define vexp(v) BY_VECTOR(vexp, v)(v)
 #define vlog(v) BY_VECTOR(vlog, v)(v)
+#define vpow(a, b) BY_VECTOR(vpow, a)(a, b)
 #define vtanh(v) BY_VECTOR(vtanh, v)(v)
 #define vsigmoid(v) BY_VECTOR(vsigmoid, v)(v)
 #define verf(v) BY_VECTOR(verf, v)(v)
@@ -32,6 +33,12 @@ static const float log_terms_f32[] = {0.66666687f, 0.3998878f, 0.2957995f};
 static const double log_terms_f64[] = {
     0.666666666666667,   0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
     0.18182889125261723, 0.15331721600556042, 0.14616449685043406};
+
+/* (2 atanh(s) / s - 2 - 2 s^2 / 3) / s^4 in s^2, likewise */
+static const float pow_terms_f32[] = {0.40000015f, 0.2856224f, 0.23048154f};
+static const double pow_terms_f64[] = {
+    0.4, 0.28571428571429364, 0.22222222221656232, 0.18181818335314404,
+    0.15384594970895457, 0.13334804238225345, 0.1170624854092238, 0.11723051028097796};
 
 /* erf(x) / x - 1 in x^2, for |x| <= 1 */
 static const float erf_terms_f32[] = {0.12837917f,   -0.37612626f,    0.11283594f,  -0.026854211f,
@@ -60,9 +67,11 @@ static const double cos_terms_f64[] = {
     -0.5, 0.04166666666666664, -0.0013888888888880613, 2.4801587293566486e-05,
     -2.755731552232423e-07, 2.087587977508042e-09, -1.1367589022546392e-11};
 
-/* Constants as sums of parts. All but the last are short, so that their small multiples are exact. */
+/* Constants as sums of parts. Those of log(2) and pi / 2 are short, so that small multiples are exact. */
 static const float log2_parts_f32[] = {0x1.62e4p-1f, 0x1.7f7d1cp-20f};
 static const double log2_parts_f64[] = {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
+static const float two_thirds_parts_f32[] = {0x1.555556p-1f, -0x1.555556p-26f};
+static const double two_thirds_parts_f64[] = {0x1.5555555555555p-1, 0x1.5555555555555p-55};
 static const float half_pi_parts_f32[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
 static const double half_pi_parts_f64[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
                                            0x1.b839a252049c1p-104};

@@ -62,13 +62,19 @@ INLINE vreal NAME(vtanh)(vreal x) {
     return vcopysign(exp_minus_one / (exp_minus_one + 2), x);
 }
 
-/* log(x * 2^shift), for a positive normal x. */
-INLINE vreal NAME(vlog_normal)(vreal x, vreal shift) {
-    /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2) */
+/* Finds an integer n and an f with x = 2^n (1 + f) and sqrt(1/2) <= 1 + f < sqrt(2), for a positive normal x.
+ * Returns f. */
+INLINE vreal NAME(vlog_split)(vreal x, vreal *n) {
     vbits one = (vbits)vconst(1);
     vbits exponent = ((vbits)x + (one - (vbits)vconst(0.7071067811865476))) >> FRACTION_BITS;
-    vreal f = (vreal)((vbits)x - (exponent << FRACTION_BITS) + one) - 1;
-    vreal n = (vreal)(exponent | (vbits)vconst(ROUNDER)) - (ROUNDER + EXPONENT_BIAS) + shift;
+    *n = (vreal)(exponent | (vbits)vconst(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+    return (vreal)((vbits)x - (exponent << FRACTION_BITS) + one) - 1;
+}
+
+/* log(x * 2^shift), for a positive normal x. */
+INLINE vreal NAME(vlog_normal)(vreal x, vreal shift) {
+    vreal n, f = NAME(vlog_split)(x, &n);
+    n += shift;
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f */
     vreal s = f / (2 + f);
@@ -85,6 +91,76 @@ INLINE vreal NAME(vlog)(vreal x) {
     result = vselect(x == 0, vconst(-INFINITY), result);
     return vselect(x < 0, vconst(NAN), vselect(finite, result, x));
 }
+
+static __attribute__((noinline, unused)) vreal NAME(vpow_by_libm)(vreal a, vreal b, vmask lanes,
+                                                                  vreal result) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (lanes[lane]) result[lane] = REAL_BITS == 32 ? powf(a[lane], b[lane]) : pow(a[lane], b[lane]);
+    return result;
+}
+
+#ifdef HAS_FMA
+
+/* The next two return a rounded result, and add what the rounding lost to `lost`. */
+
+INLINE vreal NAME(vproduct)(vreal a, vreal b, vreal *lost) {
+    vreal product = vfma(a, b, vconst(0)); /* unlike a * b, this cannot be fused into a later addition */
+    *lost += vfma(a, b, -product);
+    return product;
+}
+
+INLINE vreal NAME(vordered_sum)(vreal larger, vreal smaller, vreal *lost) {
+    vreal sum = larger + smaller;
+    *lost += smaller - (sum - larger);
+    return sum;
+}
+
+/* log(x) as the result plus `low`, which together have about ten bits more than a real. */
+INLINE vreal NAME(vlog_extended)(vreal x, vreal *low) {
+    /* log(1 + f) = 2 s + 2 s^3 / 3 + s^5 P(s^2), with s = f / (2 + f) */
+    vreal n, f = NAME(vlog_split)(x, &n);
+    vreal divisor_low = vconst(-0.0), divisor = NAME(vordered_sum)(vconst(2), f, &divisor_low);
+    vreal inverse = 1 / divisor, s = vfma(f, inverse, vconst(0));
+    vreal s_low = (vfma(-s, divisor, f) - s * divisor_low) * inverse;
+
+    vreal square_low = vconst(-0.0), square = NAME(vproduct)(s, s, &square_low);
+    vreal cube_low = square_low * s, cube = NAME(vproduct)(square, s, &cube_low);
+    vreal rest = cube * (square * POLYNOMIAL(pow_terms, square) + NAME(two_thirds_parts)[1]);
+    vreal lost = cube_low * NAME(two_thirds_parts)[0] + n * NAME(log2_parts)[1];
+    lost += s_low * (2 + 2 * (square + square * square));
+    vreal cubic = NAME(vproduct)(cube, vsplat(NAME(two_thirds_parts)[0]), &lost);
+
+    vreal sum = NAME(vordered_sum)(n * NAME(log2_parts)[0], 2 * s, &lost);
+    sum = NAME(vordered_sum)(sum, cubic, &lost);
+    *low = vconst(-0.0);
+    return NAME(vordered_sum)(sum, rest + lost, low);
+}
+
+INLINE vreal NAME(vpow)(vreal a, vreal b) {
+    vreal size = vabs(a);
+    vreal log_low, log = NAME(vlog_extended)(size, &log_low);
+    vreal exponent_low = b * log_low, exponent = NAME(vproduct)(b, log, &exponent_low);
+    vreal n, q = NAME(vexp_split)(exponent, &n);
+    vreal result = (1 + (q + exponent_low * (1 + q))) * NAME(vpower_of_two)(n);
+
+    vmask in_range = (size >= BY_PRECISION(FLT_MIN, DBL_MIN)) & (size < (real)INFINITY) &
+                     (vabs(exponent) < BY_PRECISION(87, 708));
+    if (LIKELY(!vany(~in_range | (a < 0)))) return result;
+
+    vreal rounded = b + ROUNDER; /* its lowest bit is the parity of b */
+    vmask integral = (rounded - ROUNDER == b) & (vabs(b) < ROUNDER / 3);
+    result = (vreal)((vbits)result | ((vbits)a & ((vbits)rounded << (REAL_BITS - 1))));
+    vmask zero = ((vbits)a == 0) & (b > 0);
+    vmask unusual = ~(zero | (in_range & (integral | (a > 0))));
+    result = vkeep(~zero, result);
+    return vany(unusual) ? NAME(vpow_by_libm)(a, b, unusual, result) : result;
+}
+
+#else
+
+INLINE vreal NAME(vpow)(vreal a, vreal b) { return NAME(vpow_by_libm)(a, b, ~(vmask){0}, a); }
+
+#endif
 
 INLINE vreal NAME(verf)(vreal x) {
     vreal size = vmin(vconst(BY_PRECISION(4, 6)), vabs(x));
