@@ -1,0 +1,91 @@
+"""Layers and losses as functions, with PyTorch's arguments."""
+
+from lightgrad._core.ops.elementwise import gelu, sigmoid, tanh
+from lightgrad._core.ops.products import linear
+from lightgrad._core.ops.rowwise import swiglu
+from lightgrad.nn.functional._activations import (
+    elu,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    relu,
+    silu,
+    softmax,
+    softplus,
+)
+from lightgrad.nn.functional._attention import scaled_dot_product_attention
+from lightgrad.nn.functional._class_losses import cross_entropy, nll_loss
+from lightgrad.nn.functional._convolution import conv1d, conv2d
+from lightgrad.nn.functional._dropout import dropout, dropout2d
+from lightgrad.nn.functional._linear_loss import linear_cross_entropy
+from lightgrad.nn.functional._lookups import embedding, one_hot
+from lightgrad.nn.functional._losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from lightgrad.nn.functional._normalization import (
+    batch_norm,
+    cosine_similarity,
+    group_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+)
+from lightgrad.nn.functional._padding import pad
+from lightgrad.nn.functional._pooling import (
+    adaptive_avg_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
+
+__all__ = [
+    "adaptive_avg_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
+    "cosine_similarity",
+    "cross_entropy",
+    "dropout",
+    "dropout2d",
+    "elu",
+    "embedding",
+    "gelu",
+    "group_norm",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "linear_cross_entropy",
+    "log_softmax",
+    "logsigmoid",
+    "max_pool1d",
+    "max_pool2d",
+    "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pad",
+    "relu",
+    "rms_norm",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "smooth_l1_loss",
+    "softmax",
+    "softplus",
+    "swiglu",
+    "tanh",
+]

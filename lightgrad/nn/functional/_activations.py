@@ -1,0 +1,67 @@
+"""Activations. Each is computed so that neither it nor its derivatives overflow."""
+
+from __future__ import annotations
+
+from lightgrad._core import dtypes
+from lightgrad._core.ops import elementwise, rowwise
+from lightgrad._core.ops.elementwise import where
+from lightgrad._core.ops.writes import apply_in_place
+from lightgrad.nn.functional._checks import expect_floating
+from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.tensor import Tensor
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(input, 0)."""
+    return apply_in_place("relu", input, elementwise.relu) if inplace else elementwise.relu(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """input * sigmoid(input)."""
+    return apply_in_place("silu", input, elementwise.silu) if inplace else elementwise.silu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """The input where it is positive, and input * negative_slope elsewhere."""
+    if inplace:
+        return apply_in_place("leaky_relu", input, lambda x: leaky_relu(x, negative_slope))
+    return where(expect_floating("leaky_relu", input) > 0, input, input * negative_slope)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
+    if inplace:
+        return apply_in_place("elu", input, lambda x: elu(x, alpha))
+    x = widened(expect_floating("elu", input))
+    saturating = x <= 0
+    return where(saturating, alpha * where(saturating, x, 0).expm1(), x).to(input.dtype)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * input)) / beta, or the input itself where beta * input exceeds `threshold`."""
+    x = widened(expect_floating("softplus", input))
+    scaled = x * beta
+    return where(scaled > threshold, x, logsigmoid(-scaled) / -beta).to(input.dtype)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(input))."""
+    x = widened(expect_floating("logsigmoid", input))
+    negative = x < 0  # with `abs` and `minimum` instead, the derivatives at 0 would be those of kinks
+    return (where(negative, x, 0) - where(negative, x, -x).exp().log1p()).to(input.dtype)
+
+
+def _axis_or_default(op: str, input: Tensor, dim: int | None) -> int:
+    if dim is not None:
+        return dim
+    return 0 if expect_tensor(op, input).ndim in (0, 1, 3) else 1
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """exp(input), scaled to sum to 1 along `dim`: by default 0 for an input of 1 or 3 axes, and else 1."""
+    return rowwise.softmax(input, _axis_or_default("softmax", input, dim), dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The logarithm of `softmax`."""
+    return rowwise.log_softmax(input, _axis_or_default("log_softmax", input, dim), dtype)

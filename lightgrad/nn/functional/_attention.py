@@ -1,0 +1,102 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from lightgrad._core import dtypes
+from lightgrad._core.ops import attention
+from lightgrad.errors import DTypeError, ShapeError
+from lightgrad.nn.functional._checks import expect_probability
+from lightgrad.nn.functional._dropout import dropout
+from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.tensor import Tensor
+
+
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """What each query takes of each key, (batch, heads, queries, keys), in the wide type."""
+    op = "scaled_dot_product_attention"
+    scores = widened(query) * scale @ widened(key).mT
+    if mask is not None and expect_tensor(op, mask).dtype is dtypes.bool_:
+        scores = scores.masked_fill(~mask.expand(scores.shape), -math.inf)
+    elif mask is not None:
+        if not mask.is_floating_point():
+            raise DTypeError(f"{op}: attn_mask must be bool or floating point, not {mask.dtype}")
+        scores = scores + mask.to(scores.dtype).expand(scores.shape)
+    if causal:
+        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=dtypes.bool_).triu(1), -math.inf)
+    if mask is None or scores.numel() == 0:
+        return scores.softmax(-1)
+    sees_nothing = scores.detach().amax(-1, keepdim=True) == -math.inf
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
+
+
+def _attention_with_dropout(
+    p: float, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
+) -> Tensor:
+    expect_probability("scaled_dot_product_attention", "dropout_p", p)
+    if query.shape[1] != key.shape[1]:
+        group, left_over = divmod(query.shape[1], max(key.shape[1], 1))
+        if left_over or key.shape[1] == 0:
+            raise ShapeError(
+                f"scaled_dot_product_attention: {query.shape[1]} heads cannot share {key.shape[1]} key heads"
+            )
+        key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+    weights = dropout(attention_weights(query, key, mask, scale, causal), p)
+    return (weights @ widened(value)).to(query.dtype)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """softmax(query @ key.mT * scale + mask) @ value, in memory linear in the sequence length.
+
+    Shapes are (..., heads, queries, dim), (..., kv_heads, keys, dim) and (..., kv_heads, keys, value_dim).
+    With `enable_gqa`, consecutive query heads share a key head. A bool `attn_mask` keeps where it is true,
+    and a floating one is added. With `is_causal`, query i sees keys 0 to i. A query that sees no key gives 0.
+    `dropout_p` drops attention weights, for which all of them are held at once.
+    """
+    op = "scaled_dot_product_attention"
+    attend = functools.partial(_attention_with_dropout, dropout_p) if dropout_p else attention.attention
+    q, k, v = (expect_tensor(op, x).shape for x in (query, key, value))
+    if min(len(q), len(k), len(v)) < 2:
+        raise ShapeError(f"{op}: query, key and value need two or more axes, got {q[:]}, {k[:]} and {v[:]}")
+    if scale is None:
+        scale = 1 / math.sqrt(max(q[-1], 1))
+    if len(q) == len(k) == len(v) == 4 and q[0] == k[0] and k[:2] == v[:2] and (enable_gqa or q[1] == k[1]):
+        return attend(query, key, value, attn_mask, scale, is_causal)
+
+    # Bring the leading axes to (batch, heads). Grouped key heads stay as they are.
+    grouped = enable_gqa and min(len(q), len(k), len(v)) > 2
+    try:
+        leading = np.broadcast_shapes(q[:-2], *((*s[:-3], 1) if grouped else s[:-2] for s in (k, v)))
+    except ValueError:
+        hint = "" if enable_gqa else " (for fewer key heads, pass enable_gqa=True)"
+        raise ShapeError(f"{op}: query {q[:]}, key {k[:]} and value {v[:]} do not broadcast{hint}") from None
+
+    def four_axes(x: Tensor, heads: tuple[int, ...], matrix: tuple[int, ...]) -> Tensor:
+        return x.expand(*leading[:-1], *heads, *matrix).reshape(
+            math.prod(leading[:-1]), *heads or (1,), *matrix
+        )
+
+    key_heads = k[-3:-2] if grouped else leading[-1:]
+    out = attend(
+        four_axes(query, leading[-1:], q[-2:]),
+        four_axes(key, key_heads, k[-2:]),
+        four_axes(value, key_heads, v[-2:]),
+        None if attn_mask is None else four_axes(expect_tensor(op, attn_mask), leading[-1:], (q[-2], k[-2])),
+        scale,
+        is_causal,
+    )
+    return out.reshape(*leading, q[-2], v[-1])

@@ -1,0 +1,31 @@
+"""Argument checks that several families of functions share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arrays import expect_tensor
+from lightgrad.tensor import Tensor
+
+
+def expect_floating(op: str, value: Tensor, role: str = "the input") -> Tensor:
+    if not expect_tensor(op, value).is_floating_point():
+        raise DTypeError(f"{op}: {role} must be floating point, not {value.dtype}")
+    return value
+
+
+def expect_shape(op: str, role: str, value: Tensor | None, shape: Sequence[int]) -> None:
+    """Checks an optional argument, such as a bias."""
+    if value is not None and expect_tensor(op, value).shape != tuple(shape):
+        raise ShapeError(f"{op}: {role} must have shape {tuple(shape)}, got {tuple(value.shape)}")
+
+
+def expect_probability(op: str, role: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ArgumentError(f"{op}: {role} must be between 0 and 1, got {value}")
+
+
+def expect_reduction(op: str, reduction: str) -> None:
+    if reduction not in ("none", "mean", "sum"):
+        raise ArgumentError(f"{op}: reduction must be 'none', 'mean' or 'sum', got {reduction!r}")

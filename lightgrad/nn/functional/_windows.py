@@ -1,0 +1,133 @@
+"""Sliding windows, and the pair of adjoint ops that copy them out (im2col) and add them back (col2im).
+
+The columns are (channels, taps, *positions, batch). With the batch last, a tap is copied in long runs however
+small the image is and whatever the stride, and a convolution of the whole batch is one matrix product.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from lightgrad._core import dtypes
+from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.ops.arrays import ArrayOp, expect_tensor
+from lightgrad.tensor import Tensor
+
+Sizes: TypeAlias = "int | Sequence[int]"  # one for all spatial axes, or one for each
+
+
+def per_axis(op: str, role: str, sizes: Sizes, axes: int, least: int) -> tuple[int, ...]:
+    given = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else (sizes,)))
+    if len(given) not in (1, axes) or min(given) < least:
+        raise ArgumentError(f"{op}: {role} must be one or {axes} integers of at least {least}, got {sizes}")
+    return given if len(given) == axes else given * axes
+
+
+def as_batch(op: str, x: Tensor, axes: int) -> Tensor:
+    """`x` as (batch, channels, *size); it may come without the batch."""
+    if expect_tensor(op, x).ndim not in (axes + 1, axes + 2):
+        raise ShapeError(f"{op}: the input must have {axes + 1} or {axes + 2} axes, got {tuple(x.shape)}")
+    return x if x.ndim == axes + 2 else x.unsqueeze(0)
+
+
+def batch_first(x: Tensor) -> Tensor:
+    return x.permute(x.ndim - 1, *range(x.ndim - 1)).contiguous()
+
+
+def batch_last(x: Tensor) -> Tensor:
+    return x.permute(*range(1, x.ndim), 0)
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis of `length` elements, padded `before` and `after`."""
+
+    length: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def padded_length(self) -> int:
+        return self.before + self.length + self.after
+
+    @property
+    def positions(self) -> int:
+        return (self.padded_length - self.span) // self.stride + 1
+
+    def taps(self) -> list[slice]:
+        """For each element of the kernel, what it meets of the padded axis."""
+        reach = (self.positions - 1) * self.stride + 1
+        return [slice(start, start + reach, self.stride) for start in range(0, self.span, self.dilation)]
+
+
+class Windows(NamedTuple):
+    """The slides of all spatial axes, as indices into a padded image (channels, *padded, batch)."""
+
+    positions: tuple[int, ...]
+    padded: tuple[int, ...]
+    interior: tuple[slice, ...]
+    taps: tuple[tuple[slice, ...], ...]
+
+
+@functools.lru_cache(maxsize=128)
+def plan_windows(op: str, slides: tuple[Slide, ...]) -> Windows:
+    padded = tuple(slide.padded_length for slide in slides)
+    if any(slide.positions < 1 for slide in slides):
+        spans = tuple(slide.span for slide in slides)
+        raise ShapeError(f"{op}: a window that spans {spans} does not fit the padded input of size {padded}")
+    channels = slice(None)
+    return Windows(
+        positions=tuple(slide.positions for slide in slides),
+        padded=padded,
+        interior=(channels, *(slice(slide.before, slide.before + slide.length) for slide in slides)),
+        taps=tuple(itertools.product([channels], *(slide.taps() for slide in slides))),
+    )
+
+
+class Im2Col(ArrayOp):
+    """From (batch, channels, *size) to columns. The padding has the value `fill`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, windows: Windows, fill: float) -> Tensor:
+        ctx.windows = windows
+        batch, channels, *size = x.shape
+        if windows.padded == tuple(size):
+            image = batch_last(x).contiguous()
+        else:
+            image = x.new_full((channels, *windows.padded, batch), fill)
+            image[windows.interior].copy_(batch_last(x))
+        columns = x.new_empty(channels, len(windows.taps), *windows.positions, batch)
+        for number, tap in enumerate(windows.taps):
+            columns[:, number].copy_(image[tap])
+        return columns
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return Col2Im.apply(grad, ctx.windows), None, None
+
+
+class Col2Im(ArrayOp):
+    """From columns to (batch, channels, *size), summing where windows overlap."""
+
+    @staticmethod
+    def forward(ctx: Any, columns: Tensor, windows: Windows) -> Tensor:
+        ctx.windows = windows
+        shape = (columns.shape[0], *windows.padded, columns.shape[-1])
+        image = columns.new_zeros(shape, dtype=dtypes.float32 if columns.dtype is dtypes.bfloat16 else None)
+        for number, tap in enumerate(windows.taps):
+            image[tap].add_(columns[:, number])
+        return batch_first(image[windows.interior]).to(columns.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return Im2Col.apply(grad, ctx.windows, 0), None

@@ -1,0 +1,141 @@
+"""What the op table cannot say about nn.functional: its names, its random draws and its work in pieces."""
+
+import math
+
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.errors import AutogradError
+from lightgrad.nn import functional as F
+from lightgrad.nn.functional import _convolution, _linear_loss
+from tests.op_table import FLOATS, Op, checks, constant, indices, normal, positive
+
+NAMES = """
+    adaptive_avg_pool2d avg_pool2d batch_norm binary_cross_entropy binary_cross_entropy_with_logits conv1d
+    conv2d cosine_similarity cross_entropy dropout elu embedding gelu group_norm huber_loss kl_div l1_loss
+    layer_norm leaky_relu linear linear_cross_entropy log_softmax logsigmoid max_pool2d mse_loss nll_loss
+    normalize one_hot pad relu rms_norm scaled_dot_product_attention silu smooth_l1_loss softmax softplus
+"""
+
+
+def test_every_promised_name_is_public():
+    assert set(NAMES.split()) <= set(F.__all__)
+    assert all(callable(getattr(F, name)) for name in F.__all__)
+
+
+def check_row(row, torch):
+    checks.run_checks([row], [checks.check_against_pytorch], torch=torch)
+    checks.run_checks([row], [checks.check_single_gradients, checks.check_bfloat16])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_convolution_of_a_batch_in_pieces(groups, torch, monkeypatch):
+    monkeypatch.setattr(_convolution, "_CPU_COLUMNS", 2000)
+    operands = (5, 4, 6, 6), (6, 4 // groups, 3, 3), (6,)
+    check_row(Op("F.conv2d", *operands, groups=groups, dtypes=FLOATS, rounds_once=False), torch)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_linear_cross_entropy_in_chunks(reduction, torch, monkeypatch):
+    monkeypatch.setattr(_linear_loss, "_SMALL", 16)
+    options = {"linear_bias": normal(7), "weight": constant(positive(7)), "ignore_index": 3}
+    operands = (11, 6), (7, 6), indices(7, 11)
+    row = Op(
+        "F.linear_cross_entropy", *operands, reduction=reduction, dtypes=FLOATS, rounds_once=False, **options
+    )
+    check_row(row, torch)
+
+
+@pytest.fixture
+def logits_made(monkeypatch):
+    """The number of rows in each block of logits that linear_cross_entropy computes."""
+    rows = []
+
+    def counting_linear(x, weight, bias):
+        rows.append(len(x))
+        return F.linear(x, weight, bias)
+
+    monkeypatch.setattr(_linear_loss, "linear", counting_linear)
+    return rows
+
+
+def test_linear_cross_entropy_makes_each_logit_once_and_never_all(logits_made):
+    x, weight = lightgrad.randn(600, 8, requires_grad=True), lightgrad.randn(20000, 8, requires_grad=True)
+    F.linear_cross_entropy(x, weight, lightgrad.randint(20000, (600,))).backward()
+    assert sum(logits_made) == 600
+    assert max(logits_made) <= 600 / 5
+
+
+@pytest.mark.parametrize(("frozen", "recording"), [(True, True), (False, False)])
+def test_linear_cross_entropy_skips_a_weight_gradient_that_nobody_needs(frozen, recording, monkeypatch):
+    monkeypatch.setattr(_linear_loss, "_plus_product", lambda *operands: pytest.fail("it was computed"))
+    x, weight = lightgrad.randn(4, 3, requires_grad=True), lightgrad.randn(5, 3, requires_grad=not frozen)
+    target = lightgrad.tensor([0, 1, 4, 2])
+    with lightgrad.set_grad_enabled(recording):
+        loss = F.linear_cross_entropy(x, weight, target)
+    expected = F.cross_entropy(F.linear(x, weight), target)
+    assert loss.allclose(expected)
+    if recording:
+        assert lightgrad.autograd.grad(loss, x)[0].allclose(
+            lightgrad.autograd.grad(expected, x)[0], atol=1e-6
+        )
+
+
+def test_linear_cross_entropy_can_be_differentiated_repeatedly():
+    x, weight = lightgrad.randn(4, 3, requires_grad=True), lightgrad.randn(5, 3, requires_grad=True)
+    target = lightgrad.tensor([0, 1, 4, 2])
+    expected = lightgrad.autograd.grad(F.cross_entropy(F.linear(x, weight), target), (x, weight))
+    loss = F.linear_cross_entropy(x, weight, target)
+    (2 * loss).backward(retain_graph=True)
+    (3 * loss).backward()
+    assert x.grad.allclose(5 * expected[0], atol=1e-5)
+    assert weight.grad.allclose(5 * expected[1], atol=1e-5)
+
+
+def test_class_weights_that_require_a_gradient_are_refused():
+    with pytest.raises(AutogradError, match="class weights"):
+        F.nll_loss(lightgrad.randn(2, 3), lightgrad.tensor([0, 1]), lightgrad.ones(3, requires_grad=True))
+
+
+def test_a_loss_warns_when_it_broadcasts():
+    with pytest.warns(UserWarning, match=r"\(3, 1\) and target \(3,\)"):
+        assert F.mse_loss(lightgrad.zeros(3, 1), lightgrad.arange(3.0)).item() == pytest.approx(5 / 3)
+
+
+def test_a_change_to_a_pooled_result_leaves_its_gradient_alone():
+    x = lightgrad.tensor([[[[1.0, 4.0], [2.0, 3.0]]]], requires_grad=True)
+    F.max_pool2d(x, 2).sub_(1).sum().backward()
+    assert x.grad.flatten().tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_dropout_keeps_the_mean_and_differentiates_its_own_mask(inplace):
+    x = lightgrad.ones(100_000, requires_grad=True)
+    y = F.dropout(x.clone(), 0.2, inplace=inplace)
+    y.sum().backward()
+    assert set(y.tolist()) == {0.0, 1.25}
+    assert (y == 0).float().mean().item() == pytest.approx(0.2, abs=4 * math.sqrt(0.2 * 0.8 / 100_000))
+    assert x.grad.equal(y)
+
+
+def test_dropout_follows_the_seed():
+    draws = []
+    for seed in (1, 1, 2):
+        lightgrad.manual_seed(seed)
+        draws.append(F.dropout(lightgrad.ones(64)).tolist())
+    assert draws[0] == draws[1] != draws[2]
+
+
+def test_dropout2d_drops_whole_channels():
+    y = F.dropout2d(lightgrad.ones(8, 8, 3, 3)).flatten(2)
+    assert y.amin(2).equal(y.amax(2))
+    assert set(y.flatten().tolist()) == {0.0, 2.0}
+
+
+def test_attention_drops_weights():
+    query, key, identity = lightgrad.randn(40, 4), lightgrad.randn(50, 4), lightgrad.eye(50)
+    weights = F.scaled_dot_product_attention(query, key, identity).numpy()
+    dropped = F.scaled_dot_product_attention(query, key, identity, dropout_p=0.25).numpy()
+    assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.04)
+    np.testing.assert_allclose(dropped[dropped != 0], weights[dropped != 0] / 0.75, rtol=1e-5)
