@@ -1,0 +1,21 @@
+"""Activation checkpointing and data loading."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lightgrad.utils import checkpoint
+
+if TYPE_CHECKING:
+    from lightgrad.utils import data
+
+__all__ = ["checkpoint", "data"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "data":
+        return importlib.import_module("lightgrad.utils.data")
+    raise AttributeError(f"module 'lightgrad.utils' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
