@@ -2,10 +2,12 @@
 
 import pytest
 
+from lightgrad._core.cpu.isa import available_isas
 from tests.op_table import Bad, Op, checks, rows_by_name
 
 OPS = rows_by_name(Op)
 BAD_CALLS = rows_by_name(Bad)
+OTHER_ISAS = [name for name in available_isas() if name != checks.DEFAULT_ISA]
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -16,6 +18,11 @@ def test_against_pytorch(name, torch):
 @pytest.mark.parametrize("name", OPS)
 def test_on_its_own(name):
     checks.run_checks(OPS[name], checks.ON_ITS_OWN)
+
+
+@pytest.mark.parametrize("isa", OTHER_ISAS, indirect=True)
+def test_other_instruction_set(isa):
+    checks.run_checks([op for rows in OPS.values() for op in rows], [checks.check_instruction_set])
 
 
 @pytest.mark.parametrize("name", BAD_CALLS)

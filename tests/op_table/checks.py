@@ -1,17 +1,21 @@
 """What must hold for every row. Each check takes a row and the device that lightgrad runs it on."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 import lightgrad
+from lightgrad._core.cpu import isa
 from lightgrad.errors import LightgradError
 
 from . import layouts
 from .inputs import FLOATS
 from .running import Lightgrad, PyTorch, Run, assert_close, assert_same, flattened, sample, weights
 
+DEFAULT_ISA = isa.get_isa()
 STEP = 1e-6  # of finite differences
 OTHER_SIZES = (0, 1, 37)  # 37 is two of the widest vectors and a tail
 
@@ -40,6 +44,10 @@ def _attempt(action, *arguments):
         return None
 
 
+def _is_finite(values):
+    return values.dtype.name not in FLOATS or np.isfinite(values).all()
+
+
 def _compare_with_pytorch(op, arrays, context, torch, device, second_order=False):
     """Returns the expected values, or None if PyTorch refuses. Then lightgrad may refuse too."""
     theirs = _attempt(Run, PyTorch(torch), op, arrays)
@@ -53,6 +61,8 @@ def _compare_with_pytorch(op, arrays, context, torch, device, second_order=False
         return None
     expected = theirs.values()
     assert_same(ours.values(), expected, context)
+    if op.finite and not all(map(_is_finite, expected.values())):
+        return expected  # this dtype or size leaves the op's domain, where a gradient means nothing
     gradients = _attempt(theirs.gradients)
     if gradients is not None:
         if all(x.numel() for x in ours.tensors):
@@ -74,8 +84,9 @@ def check_against_pytorch(op, torch, device="cpu"):
     if expected is None:
         Run(PyTorch(torch), op, arrays)  # a row that PyTorch refuses checks nothing: show why
     for label, values in expected.items():
-        is_finite = values.dtype.name not in FLOATS or np.isfinite(values).all()
-        assert is_finite or not op.finite, f"{label} is not finite; if that is meant, say finite=False"
+        assert _is_finite(values) or not op.finite, (
+            f"{label} is not finite; if that is meant, say finite=False"
+        )
     for dtype in others:
         if dtype != "bfloat16":  # PyTorch often rounds it several times, so check_bfloat16 has it
             _compare_with_pytorch(op, sample(op.inputs, dtype), dtype, torch, device)
@@ -92,8 +103,9 @@ def check_other_sizes(op, torch, device="cpu"):
     if op.peer is None or "sizes" in op.skip:
         return
     lengths = sorted({n for x in op.inputs if x.resizable for n in x.shape})
-    variants = [_resized(op.inputs, old, new) for old in lengths for new in OTHER_SIZES if new != old]
-    if lengths:
+    sizes = [size for size in OTHER_SIZES if size or "empty" not in op.skip]
+    variants = [_resized(op.inputs, old, new) for old in lengths for new in sizes if new != old]
+    if lengths and "empty" not in op.skip:
         variants.append([replace(x, shape=()) if x.resizable else x for x in op.inputs])
     for inputs in variants:
         try:
@@ -235,7 +247,7 @@ def check_single_gradients(op, device="cpu"):
 
 
 def check_float32(op, device="cpu"):
-    """float32 agrees with float64. With the checks of float64, this holds each instruction set."""
+    """float32 agrees with float64, which finite differences have checked."""
     if "float32" not in op.dtypes or "float64" not in op.dtypes or not op.finite:
         return
     arrays = sample(op.inputs, "float32")
@@ -244,6 +256,30 @@ def check_float32(op, device="cpu"):
     for label, values in narrow.items():
         rtol = 2.0**-6 if values.dtype.name == "bfloat16" else 1e-5
         assert_same({label: values}, {label: wide[label]}, "float32", same_dtype=False, rtol=rtol)
+
+
+@cache
+def _on_the_default_instruction_set(op, dtype):
+    """Inputs that are longer than a vector if the row allows it, and what they give."""
+    longest = max((n for x in op.inputs if x.resizable for n in x.shape), default=0)
+    lengthened = op.inputs if "sizes" in op.skip else _resized(op.inputs, longest, OTHER_SIZES[-1])
+    chosen = isa.get_isa()
+    isa.set_isa(DEFAULT_ISA)
+    try:
+        with suppress(LightgradError, ValueError, IndexError):
+            arrays = sample(lengthened, dtype)
+            return arrays, Run(Lightgrad(), op, arrays).values_and_gradients()
+        arrays = sample(op.inputs, dtype)
+        return arrays, Run(Lightgrad(), op, arrays).values_and_gradients()
+    finally:
+        isa.set_isa(chosen)
+
+
+def check_instruction_set(op):
+    """The current instruction set agrees with the default one, on which the other checks run."""
+    for dtype in sorted(set(FLOATS) & set(op.dtypes)):
+        arrays, expected = _on_the_default_instruction_set(op, dtype)
+        assert_same(Run(Lightgrad(), op, arrays).values_and_gradients(), expected, dtype)
 
 
 def check_raises(bad, device="cpu"):

@@ -9,7 +9,7 @@ from lightgrad.errors import LightgradError
 
 from .inputs import ALL, Input, normal
 
-SKIPPABLE = {"sizes", "layouts", "broadcast"}
+SKIPPABLE = {"sizes", "empty", "layouts", "broadcast"}
 
 
 def resolve(module, name):
@@ -27,7 +27,9 @@ class Row:
         self.arguments = [normal(*value) if isinstance(value, tuple) else value for value in arguments]
         self.keywords = keywords
         self.inputs = [value for value in (*self.arguments, *keywords.values()) if isinstance(value, Input)]
-        caller = inspect.currentframe().f_back.f_back
+        caller = inspect.currentframe()
+        while not caller.f_code.co_name.startswith("<"):  # out of any helper, to the list of rows
+            caller = caller.f_back
         self.place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
 
     def bind(self, tensors):
@@ -61,8 +63,8 @@ class Op(Row):
     smooth: False on ties and kinks, where finite differences say nothing.
     finite: False if NaN or infinity is expected in values or gradients.
     rounds_once: False if the row chains several ops, each of which rounds bfloat16.
-    skip: "sizes" (other sizes, empty and 0-d), "layouts", or only the layout "broadcast", which repeats
-        values along the first axis. Give the reason in a comment.
+    skip: "sizes", or of them only "empty" (sizes of 0, and 0-d); "layouts", or of them only "broadcast",
+        which repeats values along the first axis. Give the reason in a comment.
     """
 
     def __init__(

@@ -1,0 +1,19 @@
+"""The public names that have no row in the table, by the file that tests them."""
+
+NOT_OPS = {
+    "tests/test_tensor.py": """
+        Size Tensor device dtype from_numpy is_tensor get_default_dtype set_default_dtype
+        Tensor.__array__ Tensor.__bool__ Tensor.__float__ Tensor.__format__ Tensor.__hash__ Tensor.__index__
+        Tensor.__init__ Tensor.__int__ Tensor.__len__ Tensor.__reduce__ Tensor.__repr__ Tensor.backward
+        Tensor.cpu Tensor.data_ptr Tensor.device Tensor.dim Tensor.dtype Tensor.grad Tensor.grad_fn Tensor.id
+        Tensor.is_contiguous Tensor.is_floating_point Tensor.is_leaf Tensor.item Tensor.nbytes Tensor.ndim
+        Tensor.numel Tensor.numpy Tensor.register_hook Tensor.requires_grad Tensor.requires_grad_
+        Tensor.retain_grad Tensor.shape Tensor.size Tensor.stride Tensor.tolist
+        enable_grad is_grad_enabled no_grad set_grad_enabled get_num_threads set_num_threads
+    """,
+    "tests/test_promotion.py": "result_type",
+    "tests/test_random.py": """
+        Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
+        Tensor.normal_ Tensor.uniform_
+    """,
+}
