@@ -79,6 +79,15 @@ def test_copies_between_all_types_and_layouts(isa, target, rng):
             assert_equal(out.copy_(tensor(x[3:4, 4])), np.full(x.shape, x[3, 4]).astype(target))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_transposed_copies_at_the_edges_of_squares(isa, dtype):
+    for rows, columns in itertools.product([2, 7, 15, 16, 17, 33, 49], repeat=2):
+        x = np.arange(rows * columns, dtype=dtype).reshape(rows, columns)
+        memory = np.full((columns + 2, rows + 2), -1, dtype)
+        tensor(memory)[1:-1, 1:-1].copy_(tensor(x.T))
+        np.testing.assert_array_equal(memory, np.pad(x.T, 1, constant_values=-1))
+
+
 def test_bfloat16_rounds_to_nearest_even_and_keeps_nan(isa):
     upper_halves = np.arange(2**16, dtype=np.uint32) << 16
     x = (upper_halves[:, None] | np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])).view(np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lightgrad
+from lightgrad.nn import functional
 from tests.core.kernel_checks import tensor
 
 ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3}
@@ -130,6 +131,17 @@ def test_special_values(isa, name, dtype):
     x = np.concatenate([x, -x])
     libm_ulps = 1 if dtype == np.float64 else 0
     assert ulp_errors(apply(name, x), LIBM[name](x.astype(np.float64))).max() < ULPS[name] + libm_ulps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_normal_distribution_function_through_gelu(isa, dtype, rng):
+    x = np.concatenate([rng.uniform(-limit, limit, 3000) for limit in (1, 5, 50)]).astype(dtype)
+    cdf = np.array([math.erfc(-float(value) / math.sqrt(2)) / 2 for value in x])
+    actual = functional.gelu(tensor(x)).numpy()
+    product_rounding = 0.5
+    assert np.abs(actual / x.astype(np.float64) - cdf).max() < (2 + product_rounding) * np.finfo(dtype).eps
+    huge = np.array([1e30, -1e30, np.inf, np.nan], dtype)
+    np.testing.assert_array_equal(functional.gelu(tensor(huge)).numpy(), np.maximum(huge, 0))
 
 
 @pytest.mark.parametrize("name", ULPS)

@@ -62,6 +62,14 @@ cdef struct Plan:
     int64_t tiles_down, tiles_across
 
 
+cdef inline bint is_one_run(const Plane* planes, int operands, int64_t columns) noexcept nogil:
+    cdef int operand
+    for operand in range(operands):
+        if planes[operand].row_stride != columns * planes[operand].stride:
+            return False
+    return True
+
+
 cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns) noexcept nogil:
     cdef double blocks[MAX_OPERANDS][BLOCK + 8]
     cdef Plane pair[2]
@@ -81,7 +89,10 @@ cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t colu
             pair[1] = planes[operand]
             plan.staging[operand](pair, distinct_rows, distinct_columns)
         planes[operand] = pair[0]
-    plan.task.loop(planes, rows, columns)
+    if is_one_run(planes, plan.task.operands, columns):
+        plan.task.loop(planes, 1, rows * columns)
+    else:
+        plan.task.loop(planes, rows, columns)
     if plan.staging[0] != NULL:
         pair[0], pair[1] = out, planes[0]
         plan.staging[0](pair, rows, columns)

@@ -48,11 +48,15 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
         NAME(map_row)(out, a, 1, b, b_varies, count, 0, NAME(name##_of));                                \
     }
 
-INLINE vreal NAME(normal_cdf)(vreal x) {
-    return (real)0.5 * verf(x * (real)0.7071067811865476) + (real)0.5;
+INLINE vreal NAME(gelu_value)(vreal x) {
+    vreal density;
+    return x * vnormal_cdf(x, &density);
 }
 
-INLINE vreal NAME(normal_pdf)(vreal x) { return vexp((real)-0.5 * x * x) * (real)0.3989422804014327; }
+INLINE vreal NAME(gelu_slope)(vreal x) {
+    vreal density, cdf = vnormal_cdf(x, &density);
+    return cdf + x * density;
+}
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative x. Here 2 u = LINEAR x + CUBIC x^3. */
 #define LINEAR ((real)1.5957691216057308)
@@ -87,7 +91,7 @@ SLOW_UNARY(tanh, vtanh(x))
 SLOW_UNARY(erf, verf(x))
 SLOW_UNARY(sigmoid, vsigmoid(x))
 SLOW_UNARY(silu, x * vsigmoid(x))
-SLOW_UNARY(gelu, x * NAME(normal_cdf)(x))
+SLOW_UNARY(gelu, NAME(gelu_value)(x))
 SLOW_UNARY(gelu_tanh, x * vsigmoid(NAME(gelu_tanh_logit)(x)))
 
 ARITHMETIC(add, a + b)
@@ -100,7 +104,7 @@ BINARY(relu_backward, grad, y, vkeep(~(y <= 0), grad))
 BINARY(tanh_backward, grad, y, grad * (1 - y * y))
 BINARY(sigmoid_backward, grad, y, grad * (1 - y) * y)
 SLOW_BINARY(silu_backward, grad, x, grad * NAME(silu_slope)(x))
-SLOW_BINARY(gelu_backward, grad, x, grad * (NAME(normal_cdf)(x) + x * NAME(normal_pdf)(x)))
+SLOW_BINARY(gelu_backward, grad, x, grad * NAME(gelu_slope)(x))
 SLOW_BINARY(gelu_tanh_backward, grad, x, grad * NAME(gelu_tanh_slope)(x))
 
 UNARY(identity, x)

@@ -2,6 +2,7 @@
  *
  * The error in float32 and float64, with or without FMA, is below:
  *     1.5 ulp for vexp and vlog, 2 ulp for verf and vpow, 3 ulp for vtanh, vsigmoid, vsin and vcos.
+ * vnormal_cdf is within 2 epsilons, not relative to its value.
  */
 #ifndef LG_VECTOR_MATH_H
 #define LG_VECTOR_MATH_H
@@ -16,6 +17,7 @@
 #define vtanh(v) BY_VECTOR(vtanh, v)(v)
 #define vsigmoid(v) BY_VECTOR(vsigmoid, v)(v)
 #define verf(v) BY_VECTOR(verf, v)(v)
+#define vnormal_cdf(v, density) BY_VECTOR(vnormal_cdf, v)(v, density)
 #define vsin(v) BY_VECTOR(vsin, v)(v)
 #define vcos(v) BY_VECTOR(vcos, v)(v)
 
@@ -56,6 +58,18 @@ static const double erfc_terms_f64[] = {
     0.00373289240349224,     0.006997461747753573,   -0.0008471431980760424, -0.0009819773208131022,
     4.3554202452705896e-05,  0.00017436697232946864, 2.754312818566672e-05,  -2.7647305443610053e-05,
     -1.4067532694582058e-05, 1.820143195975009e-06,  3.917059299925389e-06};
+
+/* erfc(x / sqrt(2)) exp(x^2 / 2) / 2 in (x - 3) / (x + 3), for x from 0 to where erfc underflows */
+static const float normal_tail_terms_f32[] = {
+    0.12151391f, -0.20640248f, 0.12322735f, -0.046215482f, 0.0061088237f, 0.002907881f, -0.0009062083f,
+    -0.00031413606f, 3.193956e-05f};
+static const double normal_tail_terms_f64[] = {
+    0.12151394835556217, -0.20640261200847704, 0.1232249503153483, -0.046213457519606274,
+    0.006133359686647585, 0.0029059147111278323, -0.0009908381644078593, -0.00034557015667351044,
+    0.00013154222122752622, 6.849506662896393e-05, -1.2597003505506291e-05, -1.5343700175966226e-05,
+    -1.2404937251818667e-06, 2.864071834820499e-06, 1.193471463030052e-06, -2.3581604351502173e-07,
+    -3.771917635603984e-07, -9.199493674760419e-08, 5.868586722386399e-08, 4.4618940102164526e-08,
+    2.225367479129558e-09, -7.275320078542818e-09, -2.1107826287178543e-09};
 
 /* (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4 */
 static const float sin_terms_f32[] = {-0.16666664f, 0.008332743f, -0.00019586882f};

@@ -172,6 +172,15 @@ INLINE vreal NAME(verf)(vreal x) {
     return vcopysign(vselect(size < 1, near_zero, near_one), x);
 }
 
+/* The standard normal distribution function, and its density, which shares the exponential. */
+INLINE vreal NAME(vnormal_cdf)(vreal x, vreal *density) {
+    vreal size = vmin(vconst(BY_PRECISION(14.5, 39)), vabs(x));
+    vreal bell = NAME(vexp)((real)-0.5 * x * x);
+    vreal tail = bell * POLYNOMIAL(normal_tail_terms, (size - 3) / (size + 3));
+    *density = bell * (real)0.3989422804014327;
+    return vselect(x < 0, tail, 1 - tail);
+}
+
 static __attribute__((noinline, cold, unused)) vreal NAME(vsine_by_libm)(vreal x, vmask lanes, int quarters,
                                                                          vreal result) {
     for (int lane = 0; lane < LANES; lane++)
