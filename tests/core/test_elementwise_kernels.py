@@ -81,7 +81,7 @@ def test_copies_between_all_types_and_layouts(isa, target, rng):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_transposed_copies_at_the_edges_of_squares(isa, dtype):
-    for rows, columns in itertools.product([2, 7, 15, 16, 17, 33, 49], repeat=2):
+    for rows, columns in itertools.product([2, 7, 9, 15, 16, 17, 33, 49], repeat=2):
         x = np.arange(rows * columns, dtype=dtype).reshape(rows, columns)
         memory = np.full((columns + 2, rows + 2), -1, dtype)
         tensor(memory)[1:-1, 1:-1].copy_(tensor(x.T))

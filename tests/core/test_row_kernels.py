@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from lightgrad._core.ops.optimizer import adam_step
 
 import lightgrad
+from lightgrad._core.ops.optimizer import adam_step
 from lightgrad.errors import OutOfRangeError
 from lightgrad.nn import functional
 from tests.core.kernel_checks import (

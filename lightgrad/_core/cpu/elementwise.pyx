@@ -38,7 +38,8 @@ cdef enum:
     BLOCK = 1024  # elements in a tile that passes through the stack: all operands' blocks fit in L1
     TILE = 8192  # elements in any other tile
     TRANSPOSED_SIDE = 32  # of a tile whose operands disagree about which axis is consecutive
-    SMALL_PLANE = 64
+    SMALL_PLANE = 64  # fewer elements than this do not pay for a tile, so a longer axis gives the rows
+    MAX_LANES = 16
     CHEAP = 1  # costs per element, as in ranges.pxd
     TRANSCENDENTAL = 4
     STAGING = 2
@@ -182,6 +183,13 @@ cdef inline void choose_staging(Plan* plan) noexcept:
         plan.staged |= plan.staging[operand] != NULL
 
 
+cdef inline int64_t fitting(int64_t size, int64_t room) noexcept:
+    """All of an axis if there is room, or else whole vectors if there is room for any."""
+    if size <= room:
+        return size
+    return room - room % MAX_LANES if room >= MAX_LANES else room
+
+
 cdef void run_planned(const Task* task) noexcept:
     if element_count(task.arrays[0]) == 0:
         return
@@ -195,14 +203,14 @@ cdef void run_planned(const Task* task) noexcept:
     cdef int64_t area = BLOCK if plan.staged or transposed else TILE
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
-        plan.tile_columns = min(columns, area // min(rows, <int64_t>TRANSPOSED_SIDE) if transposed else area)
-        plan.tile_rows = min(rows, area // plan.tile_columns)
+        plan.tile_columns = fitting(columns, area // min(rows, TRANSPOSED_SIDE) if transposed else area)
+        plan.tile_rows = fitting(rows, area // plan.tile_columns)
     plan.tiles_across = ceil_div(columns, plan.tile_columns)
     plan.tiles_down = ceil_div(rows, plan.tile_rows)
 
     cdef int64_t tiles = plan.tiles_across * plan.tiles_down * size_from(&plan.nest, 2)
     cdef int64_t cost = task.cost + (STAGING if plan.staged or transposed else 0)
-    run_ranges(tiles, plan.tile_rows * (plan.tile_columns + 16) * cost, run_tiles, &plan)
+    run_ranges(tiles, plan.tile_rows * (plan.tile_columns + MAX_LANES) * cost, run_tiles, &plan)
 
 
 cdef inline int64_t run_length(const Array* array) noexcept:

@@ -72,25 +72,31 @@ INLINE void copy_strided(lg_plane out, lg_plane x, int64_t rows, int64_t columns
     }
 }
 
-/* Transposes in registers. Where a size is not a multiple of `side`, the last squares overlap their
- * neighbours. */
+INLINE void transpose_block(lg_plane out, lg_plane x, int64_t row, int64_t column, int64_t rows,
+                            int64_t columns, int size) {
+    char *target = address(out, row, column), *source = address(x, row, column);
+    if (size == 4)
+        transpose_bits_f32(target, out.row_stride, source, x.stride, columns, rows);
+    else
+        transpose_bits_f64(target, out.row_stride, source, x.stride, columns, rows);
+}
+
+/* Transposes in registers, in squares of a vector's length. */
 INLINE void copy_transposed(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int side, int size) {
-    for (int64_t next_row = 0; next_row < rows; next_row += side) {
-        for (int64_t next_column = 0; next_column < columns; next_column += side) {
-            int64_t row = next_row + side <= rows ? next_row : rows - side;
-            int64_t column = next_column + side <= columns ? next_column : columns - side;
-            char *target = address(out, row, column), *source = address(x, row, column);
-            if (size == 4)
-                transpose_bits_f32(target, out.row_stride, source, x.stride);
+    for (int64_t row = 0; row < rows; row += side) {
+        for (int64_t column = 0; column < columns; column += side) {
+            if (row + side <= rows && column + side <= columns)
+                transpose_block(out, x, row, column, side, side, size);
             else
-                transpose_bits_f64(target, out.row_stride, source, x.stride);
+                transpose_block(out, x, row, column, rows - row, columns - column, size);
         }
     }
 }
 
 INLINE void copy_scattered(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
     const int side = VECTOR_BYTES / size;
-    if (size >= 4 && out.stride == size && x.row_stride == size && rows >= side && columns >= side)
+    const int least = VECTOR_BYTES == 64 ? side / 2 : side; /* only AVX-512 makes partial squares pay */
+    if (size >= 4 && out.stride == size && x.row_stride == size && rows >= least && columns >= least)
         copy_transposed(out, x, rows, columns, side, size);
     else
         copy_strided(out, x, rows, columns, size);

@@ -58,7 +58,7 @@ INLINE vreal NAME(gelu_slope)(vreal x) {
     return cdf + x * density;
 }
 
-/* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative x. Here 2 u = LINEAR x + CUBIC x^3. */
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative x; 2 u = LINEAR x + CUBIC x^3. */
 #define LINEAR ((real)1.5957691216057308)
 #define CUBIC ((real)(1.5957691216057308 * 0.044715))
 

@@ -115,12 +115,14 @@ INLINE vreal NAME(vinterleave)(vreal a, vreal b, int half) {
 #endif
 }
 
-/* Copies a square of LANES rows, which become columns. Strides are in bytes. */
+/* Copies up to LANES rows of up to LANES elements, which become columns. Strides are in bytes. */
 INLINE void NAME(transpose_bits)(char *target, int64_t target_stride, const char *source,
-                                 int64_t source_stride) {
+                                 int64_t source_stride, int64_t height, int64_t width) {
     vreal rows[LANES], mixed[LANES];
 #pragma GCC unroll 16
-    for (int row = 0; row < LANES; row++) memcpy(&rows[row], source + row * source_stride, VECTOR_BYTES);
+    for (int row = 0; row < LANES; row++)
+        rows[row] = (vreal)(row < height ? vload_upto(source + row * source_stride, width * sizeof(real))
+                                         : (vu64){0});
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz(LANES); round++) {
 #pragma GCC unroll 16
@@ -129,7 +131,8 @@ INLINE void NAME(transpose_bits)(char *target, int64_t target_stride, const char
         memcpy(rows, mixed, sizeof rows);
     }
 #pragma GCC unroll 16
-    for (int row = 0; row < LANES; row++) memcpy(target + row * target_stride, &rows[row], VECTOR_BYTES);
+    for (int row = 0; row < LANES; row++)
+        if (row < width) vstore_upto(target + row * target_stride, (vu64)rows[row], height * sizeof(real));
 }
 
 INLINE real NAME(vreduce_sum)(vreal v) {

@@ -175,7 +175,8 @@ INLINE vreal NAME(verf)(vreal x) {
 /* The standard normal distribution function, and its density, which shares the exponential. */
 INLINE vreal NAME(vnormal_cdf)(vreal x, vreal *density) {
     vreal size = vmin(vconst(BY_PRECISION(14.5, 39)), vabs(x));
-    vreal bell = NAME(vexp)((real)-0.5 * x * x);
+    vreal n, q = NAME(vexp_split)((real)-0.5 * size * size, &n);
+    vreal bell = NAME(vscale)(1 + q, n);
     vreal tail = bell * POLYNOMIAL(normal_tail_terms, (size - 3) / (size + 3));
     *density = bell * (real)0.3989422804014327;
     return vselect(x < 0, tail, 1 - tail);
