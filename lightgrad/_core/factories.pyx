@@ -12,7 +12,7 @@ from lightgrad._core.shapes cimport parse_shape, positional_or_named, shape_of
 from lightgrad._core.tensor cimport TensorBase, new_tensor, raw_fill, raw_fill_from, raw_moved
 
 
-cdef TensorBase uninitialised(str op, tuple sizes, object size, DType dtype, object device, bint requires_grad):
+cdef TensorBase uninitialised(str op, tuple sizes, object size, DType dtype, device, bint requires_grad):
     cdef Array shaped
     parse_shape(op, positional_or_named(op, "size", sizes, size), &shaped)
     cdef TensorBase made = new_tensor(&shaped, dtype, parse_device(device))

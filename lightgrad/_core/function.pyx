@@ -128,11 +128,13 @@ cdef class FunctionCtx(Op):
                 read_output_shape(&self.outputs[output], &shaped)
                 grad = new_filled(&shaped, self.outputs[output].dtype, <device>self.outputs[output].device, 0)
             incoming[position] = grad
-        gradients = as_gradient_list(self, self._function.backward(self, *incoming), len(self.needs_input_grad))
+        returned = self._function.backward(self, *incoming)
+        gradients = as_gradient_list(self, returned, len(self.needs_input_grad))
         for position, gradient in enumerate(gradients):
             if gradient is not None and position not in self.tensor_arguments:
                 raise AutogradError(
-                    f"backward: {self.label()} returned a gradient for argument {position}, which is not a tensor"
+                    f"backward: {self.label()} returned a gradient for argument {position}, which is not a "
+                    f"tensor"
                 )
         return deliver(self, grads, [gradients[position] for position in self.tensor_arguments])
 
@@ -162,7 +164,7 @@ cdef list record_call(FunctionCtx ctx, tuple arguments, tuple returned):
     ctx.result_count = len(returned)
     for value in ctx.dirty:
         if not (isinstance(value, TensorBase) and is_among(value, arguments) and is_among(value, returned)):
-            raise AutogradError(f"{ctx.op_name()}: a tensor given to mark_dirty must be an input and a result")
+            raise AutogradError(f"{ctx.op_name()}: mark_dirty takes only inputs that are also results")
 
     # A result that shared memory with an input or another result could be changed behind the tape's back.
     buffers = [(<TensorBase>arguments[position]).buffer for position in ctx.tensor_arguments]

@@ -104,7 +104,7 @@ cdef class Gradients(GradientSlots):
         grad = self[id]
         cdef Py_ssize_t slot = self.slot_of_id(unbox_id("pop", id))
         if self.token and self.slots[slot].action != <PyObject*>self.running:
-            raise AutogradError(f"pop: during backward an action can only take its outputs' gradients, not {id}")
+            raise AutogradError(f"pop: in a backward pass an action takes only its own outputs, not {id}")
         self.put(slot, None)
         return grad
 
@@ -153,7 +153,7 @@ cdef class Gradients(GradientSlots):
         return -1 if self.unclaimed is None else self.unclaimed.get(<size_t><PyObject*>action, -1)
 
     cdef Py_ssize_t open(self, TapeAction action) except -1:
-        cdef Py_ssize_t first = self.find(action), slot, loose
+        cdef Py_ssize_t first = self.find(action), slot
         if first >= 0:
             return first
         first = self.slot_count
@@ -327,7 +327,7 @@ cdef class Gradients(GradientSlots):
     cdef int run_alone(self, TapeAction action) except -1:
         """Runs one built-in action for a user who drives the tape by hand. Nothing is freed or recorded."""
         if self.token:
-            raise AutogradError(f"backward: {action.label()} cannot be run by hand on a running pass's gradients")
+            raise AutogradError(f"backward: {action.label()} cannot be run by hand inside a backward pass")
         action.check_usable()
         adopt_loose(self, action)
         if all([self.incoming(action, output) is None for output in range(action.output_count)]):

@@ -156,7 +156,8 @@ cdef class ComputationGraph:
     def backward(self, output_id, grad_output=None, *, retain_graph=None, bint create_graph=False):
         """Like `Tensor.backward`, by id. Entries that were recorded by hand are never freed."""
         retain = create_graph if retain_graph is None else retain_graph
-        run_backward([self.known_value("backward", output_id)], [grad_output], None, retain, create_graph, True)
+        output = self.known_value("backward", output_id)
+        run_backward([output], [grad_output], None, retain, create_graph, True)
 
     def get_grad(self, id):
         """The accumulated gradient of a leaf or of a registered tensor, or None."""

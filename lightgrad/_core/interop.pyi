@@ -12,7 +12,7 @@ def from_memory(
     shape: Sequence[int],
     strides: Sequence[int],
     dtype: DType,
-    device: Device | str,
+    place: Device | str,
     owner: object,
     readonly: bool,
 ) -> Tensor: ...

@@ -164,7 +164,7 @@ cdef TensorBase wrap_memory(Array* array, device place, object owner, bint reado
     return tensor_over(foreign_buffer(array.data + first, end - first, place, owner, readonly), array)
 
 
-def from_memory(size_t address, shape, strides, dtype, device, owner, bint readonly):
+def from_memory(size_t address, shape, strides, dtype, place, owner, bint readonly):
     """A tensor on memory that `owner` keeps alive. Strides are in elements. The address is taken on trust."""
     cdef Array array
     array.data, array.dtype = <char*>address, <DType>parse_dtype("from_memory", dtype, FLOAT32)
@@ -173,4 +173,4 @@ def from_memory(size_t address, shape, strides, dtype, device, owner, bint reado
         raise ShapeError(f"from_memory: strides {strides} do not fit shape {shape}")
     if address % item_size(array.dtype):
         raise ArgumentError(f"from_memory: the address {address:#x} is not aligned for {dtype}")
-    return wrap_memory(&array, parse_device(device), owner, readonly)
+    return wrap_memory(&array, parse_device(place), owner, readonly)

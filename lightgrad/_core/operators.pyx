@@ -26,7 +26,7 @@ from lightgrad._core.interop cimport numpy_view, read_item, wrap_operand
 from lightgrad._core.lifetime cimport CycleRisk
 from lightgrad._core.ops.arithmetic cimport binary
 from lightgrad._core.ops.functions cimport power, unary
-from lightgrad._core.ops.products cimport product
+from lightgrad._core.ops.products cimport checked_product
 from lightgrad._core.ops.slicing cimport basic_index
 from lightgrad._core.ops.writes cimport update
 from lightgrad._core.recording cimport (
@@ -141,7 +141,7 @@ cdef class CompiledOperators(TensorBase):
 
     def __matmul__(left, right):
         cdef TensorBase a = as_operand(left, right), b = as_operand(right, left)
-        return NotImplemented if a is None or b is None else product(a, b)
+        return NotImplemented if a is None or b is None else checked_product(a, b)
 
     def __neg__(self):
         return unary(NEG, self)
@@ -304,7 +304,9 @@ cdef class CompiledOperators(TensorBase):
             return
         cdef TensorBase grad = expect_tensor("grad", value)
         if not same_shape(&grad.array, &self.array):
-            raise ShapeError(f"grad: shape {shape_of(&grad.array)} is not the tensor's {shape_of(&self.array)}")
+            raise ShapeError(
+                f"grad: shape {shape_of(&grad.array)} is not the tensor's {shape_of(&self.array)}"
+            )
         if grad.array.dtype != self.array.dtype:
             raise DTypeError(f"grad: {dtype_of(grad.array.dtype)} is not the tensor's {self.dtype}")
         check_same_device("grad", self, grad)
@@ -317,7 +319,7 @@ cdef class CompiledOperators(TensorBase):
         self.grad = None
 
     def backward(self, gradient=None, retain_graph=None, bint create_graph=False, inputs=None):
-        """Adds the gradient of this tensor to the `.grad` of the leaves that it depends on, or of `inputs`.
+        """Adds this tensor's gradient to the `.grad` of the leaves that it depends on, or of `inputs`.
 
         `gradient` has this tensor's shape, and may be left out for a scalar. The pass frees the graph unless
         `retain_graph`. With `create_graph` it is itself recorded, for higher derivatives.

@@ -159,10 +159,13 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
         keeps_shape and x.array.dtype == data.array.dtype and x.buffer.device is data.buffer.device
     )
     if required and not is_floating(data.array.dtype):
-        raise DTypeError(f"data: a tensor that requires a gradient cannot become {dtype_of(data.array.dtype)}")
+        raise DTypeError(
+            f"data: a tensor that requires a gradient cannot become {dtype_of(data.array.dtype)}"
+        )
     if required and not keeps_form and not is_leaf_entry(x.entry):
         raise AutogradError(
-            f"data: only a leaf can change its shape, dtype or device; this tensor of shape {shape_of(&x.array)} "
+            f"data: only a leaf can change its shape, dtype or device; this tensor of shape "
+            f"{shape_of(&x.array)} "
             f"is the result of {(<TapeAction>x.entry).label()}"
         )
     x.buffer = data.buffer

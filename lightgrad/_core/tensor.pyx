@@ -208,7 +208,9 @@ cdef TensorBase raw_operand_on(str op, TensorBase x, device place):
 
 
 cdef int refuse_devices(str op, device first, device second) except -1:
-    raise DeviceError(f"{op}: the tensors must be on one device, got {first} and {second}; move one with .to()")
+    raise DeviceError(
+        f"{op}: the tensors must be on one device, got {first} and {second}; move one with .to()"
+    )
 
 
 cdef void set_base(TensorBase view, TensorBase source) noexcept:

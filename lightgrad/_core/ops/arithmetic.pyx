@@ -55,6 +55,10 @@ cdef int operand_type(BinaryOp op, TensorBase a, TensorBase b) except -1:
     return dtypes.default_float if op == DIV and not is_floating(dtype) else dtype
 
 
+cdef inline TensorBase raw_cast(TensorBase x, DType dtype):
+    return x if x.array.dtype == dtype else raw_copy(x, dtype)
+
+
 cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
     cdef DType dtype = <DType>operand_type(op, a, b)
     cdef device place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
@@ -69,8 +73,7 @@ cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
     cdef TensorBase out = new_tensor(shaped, BOOL if op >= EQ else dtype, place)
     if op >= EQ and dtype == BFLOAT16:
         # `x == 0.1` asks whether x is the bfloat16 nearest to 0.1.
-        a = a if a.array.dtype == BFLOAT16 else raw_copy(a, BFLOAT16)
-        b = b if b.array.dtype == BFLOAT16 else raw_copy(b, BFLOAT16)
+        a, b = raw_cast(a, BFLOAT16), raw_cast(b, BFLOAT16)
     kernels_of(out).binary(op, compute_dtype(dtype), &out.array, &a.array, &b.array)
     return out
 
@@ -176,8 +179,8 @@ cdef TensorBase selected(TensorBase condition, TensorBase a, TensorBase b):
     if place is CPU:
         place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
     cdef TensorBase out = new_tensor(&shaped, dtype, place), keep = raw_operand_on("where", condition, place)
-    cdef TensorBase if_true = raw_operand_on("where", a if a.array.dtype == dtype else raw_copy(a, dtype), place)
-    cdef TensorBase if_false = raw_operand_on("where", b if b.array.dtype == dtype else raw_copy(b, dtype), place)
+    cdef TensorBase if_true = raw_operand_on("where", raw_cast(a, dtype), place)
+    cdef TensorBase if_false = raw_operand_on("where", raw_cast(b, dtype), place)
     kernels_of(out).where(&out.array, &keep.array, &if_true.array, &if_false.array)
     if recording(a, b, None):
         action = Where.__new__(Where)

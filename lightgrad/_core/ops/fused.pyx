@@ -63,7 +63,7 @@ cdef TensorBase flat_indices(str op, str role, TensorBase indices):
     return flat
 
 
-cdef int propagate_composed(TapeAction action, GradientSlots grads, object composed, tuple settings) except -1:
+cdef int propagate_composed(TapeAction action, GradientSlots grads, composed, tuple settings) except -1:
     """Differentiates `composed(*operands, *settings)` in place of a fused kernel, which leaves no graph.
 
     The action has saved each operand under its position.

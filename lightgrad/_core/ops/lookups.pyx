@@ -107,7 +107,8 @@ cdef class CrossEntropy(Op):
         if not grads.wants(self, 0):
             return 0
         if grad_enabled():
-            return propagate_composed(self, grads, composed.cross_entropy, (self.ignore_index, self.reduction))
+            settings = self.ignore_index, self.reduction
+            return propagate_composed(self, grads, composed.cross_entropy, settings)
         cdef Array rows, grad_rows
         cdef TensorBase logits = as_rows(load(self, 0), &rows), stats = load(self, 2), count = load(self, 3)
         cdef TensorBase target = flat_indices("cross_entropy", "the target", load(self, 1))

@@ -32,7 +32,9 @@ cdef TensorBase checked_like(TensorBase param, str role, object value):
     cdef TensorBase x = expect_tensor("Adam", value)
     check_matches("Adam", role, x, "its parameter", param)
     if not same_shape(&x.array, &param.array):
-        raise ShapeError(f"Adam: {role} has shape {shape_of(&x.array)}, its parameter {shape_of(&param.array)}")
+        raise ShapeError(
+            f"Adam: {role} has shape {shape_of(&x.array)}, its parameter {shape_of(&param.array)}"
+        )
     return x
 
 

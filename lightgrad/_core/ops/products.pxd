@@ -1,4 +1,4 @@
 from lightgrad._core.tensor cimport TensorBase
 
 
-cdef TensorBase product(TensorBase a, TensorBase b)
+cdef TensorBase checked_product(TensorBase a, TensorBase b)

@@ -7,13 +7,13 @@ from libc.string cimport memcpy
 from lightgrad.errors import DTypeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, TapeAction, has_edge
-from lightgrad._core.array cimport BOOL, INT64, MAX_DIMS, Array, DType, is_floating
+from lightgrad._core.array cimport BFLOAT16, BOOL, FLOAT32, INT64, MAX_DIMS, Array, DType, is_floating
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.ids cimport box_id
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport plus
-from lightgrad._core.ops.views cimport flattened_to_rows, matrix_transposed, with_axis, without_axes
+from lightgrad._core.ops.views cimport cast, flattened_to_rows, matrix_transposed, with_axis, without_axes
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport SavedTensor, load, save
 from lightgrad._core.shapes cimport (
@@ -29,7 +29,7 @@ cdef inline void as_matrices(Array* matrices, const Array* x, int ndim, bint vec
     cdef bint column = x.ndim == 1 and not vector_is_row
     cdef int axis
     matrices.data, matrices.dtype, matrices.ndim = x.data, x.dtype, 0
-    for axis in range(ndim - x.ndim - column):
+    while matrices.ndim < ndim - x.ndim - column:
         append_axis(matrices, 1, 0)
     for axis in range(x.ndim):
         append_axis(matrices, x.shape[axis], x.strides[axis])
@@ -52,7 +52,7 @@ cdef inline bint fold_batch(Array* matrices) noexcept:
 
 
 cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bias):
-    """a @ b + bias, for operands of one type whose inner sizes agree."""
+    """a @ b + bias, for operands whose inner sizes agree."""
     cdef int ndim = max(a.array.ndim, b.ndim, 2), axis
     cdef Array left, right, result, shaped
     as_matrices(&left, &a.array, ndim, True)
@@ -74,7 +74,7 @@ cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bia
         append_axis(&shaped, left.shape[ndim - 2], 0)
     if b.ndim > 1:
         append_axis(&shaped, right.shape[ndim - 1], 0)
-    cdef TensorBase out = new_tensor(&shaped, a.array.dtype, a.buffer.device)
+    cdef TensorBase out = new_tensor(&shaped, max(a.array.dtype, b.dtype), a.buffer.device)
     result.data, result.dtype = out.array.data, out.array.dtype
     set_row_major(&result)
     if ndim > 2 and b.ndim <= 2 and fold_batch(&left):
@@ -93,7 +93,7 @@ cdef int check_alike(str op, TensorBase a, TensorBase b) except -1:
     return check_same_device(op, a, b)
 
 
-cdef int add_product(GradientSlots grads, TapeAction action, int operand, TensorBase a, TensorBase b) except -1:
+cdef int add_product(GradientSlots grads, Op action, int operand, TensorBase a, TensorBase b) except -1:
     """Adds a @ b to an operand's gradient: inside the GEMM, if there is a sum so far to add into."""
     cdef TensorBase total = grads.lend(action, operand) if b.array.ndim == 2 else None
     cdef Array left, result
@@ -152,14 +152,15 @@ cdef class MatMulBackward(Op):
 
     cdef int propagate(self, GradientSlots grads) except -1:
         # Vectors count as a row on the left and a column on the right, in the gradient too.
-        cdef TensorBase grad = grads.incoming(self, 0), lhs, rhs, column
+        cdef TensorBase grad = grads.incoming(self, 0), lhs, rhs
         if self.rhs_ndim == 1:
             grad = with_axis(grad, grad.array.ndim)
         if self.lhs_ndim == 1:
             grad = with_axis(grad, grad.array.ndim - 1)
         if grads.wants(self, 0):
             rhs = load(self, 1)
-            add_product(grads, self, 0, grad, with_axis(rhs, 0) if self.rhs_ndim == 1 else matrix_transposed(rhs))
+            rhs = with_axis(rhs, 0) if self.rhs_ndim == 1 else matrix_transposed(rhs)
+            add_product(grads, self, 0, grad, rhs)
         if not grads.wants(self, 1):
             return 0
         lhs = load(self, 0)
@@ -172,20 +173,26 @@ cdef class MatMulBackward(Op):
         return add_product(grads, self, 1, matrix_transposed(lhs), grad)
 
 
-cdef TensorBase product(TensorBase a, TensorBase b):
-    cdef double started = op_started()
+cdef TensorBase checked_product(TensorBase a, TensorBase b):
     if a.array.ndim == 0 or b.array.ndim == 0:
         raise ShapeError(f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)}: both need an axis")
     cdef int64_t inner_a = a.array.shape[a.array.ndim - 1], inner_b = b.array.shape[max(b.array.ndim - 2, 0)]
     if inner_a != inner_b:
         raise ShapeError(
-            f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)} do not align: {inner_a} != {inner_b}"
+            f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)} do not align: {inner_a} != "
+            f"{inner_b}"
         )
     check_alike("matmul", a, b)
+    if a.array.dtype == BOOL:
+        raise DTypeError("matmul: not defined for bool tensors; convert them first")
+    return product(a, b)
+
+
+cdef TensorBase product(TensorBase a, TensorBase b):
+    """a @ b for operands that fit. Unlike the public op, it takes float32 with bfloat16."""
+    cdef double started = op_started()
     cdef DType dtype = a.array.dtype
     cdef TensorBase out, wide
-    if dtype == BOOL:
-        raise DTypeError("matmul: not defined for bool tensors; convert them first")
     if is_floating(dtype) or dtype == INT64:
         out = raw_product("matmul", a, &b.array, None)
     else:
@@ -227,28 +234,48 @@ cdef class Linear(Op):
 
 def matmul(input, other):
     """The matrix product, with PyTorch's rules for vectors and for batches, which broadcast."""
-    return product(expect_operand("matmul", input, BOOL), expect_operand("matmul", other, BOOL))
+    return checked_product(expect_operand("matmul", input, BOOL), expect_operand("matmul", other, BOOL))
 
 
 def linear(input, weight, bias=None):
     """input @ weight.T + bias, for input (..., in), weight (out, in) and bias (out,)."""
     cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
     cdef TensorBase b = None if bias is None else expect_tensor("linear", bias)
+    check_linear_shapes(x, w)
+    check_alike("linear", x, w)
+    if w.array.ndim == 1 or not is_floating(x.array.dtype):
+        out = checked_product(x, w if w.array.ndim == 1 else matrix_transposed(w))
+        return out if b is None else plus(out, b)
+    return biased_linear(x, w, b)
+
+
+def widening_linear(input, weight, bias=None):
+    """`linear` that also takes a float32 input with a bfloat16 weight, which the GEMM widens as it reads."""
+    cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
+    if x.array.dtype != FLOAT32 or w.array.dtype != BFLOAT16 or w.array.ndim != 2:
+        return linear(x, w, bias)
+    check_linear_shapes(x, w)
+    check_same_device("linear", x, w)
+    return biased_linear(x, w, None if bias is None else cast(expect_tensor("linear", bias), FLOAT32))
+
+
+cdef inline int check_linear_shapes(TensorBase x, TensorBase w) except -1:
     if x.array.ndim == 0 or w.array.ndim not in (1, 2) or (
         x.array.shape[x.array.ndim - 1] != w.array.shape[w.array.ndim - 1]
     ):
         raise ShapeError(
-            f"linear: input {shape_of(&x.array)} and weight {shape_of(&w.array)} are not (..., in) and (out, in)"
+            f"linear: input {shape_of(&x.array)} and weight {shape_of(&w.array)} are not (..., in) and "
+            f"(out, in)"
         )
-    check_alike("linear", x, w)
-    if w.array.ndim == 1 or not is_floating(x.array.dtype):
-        out = product(x, w if w.array.ndim == 1 else matrix_transposed(w))
-        return out if b is None else plus(out, b)
-    if b is not None:
-        check_alike("linear", x, b)
-        if b.array.ndim != 1 or b.array.shape[0] != w.array.shape[0]:
-            return plus(fused_linear(x, w, None), b)
-    return fused_linear(x, w, b)
+    return 0
+
+
+cdef inline TensorBase biased_linear(TensorBase x, TensorBase weight, TensorBase bias):
+    if bias is not None:
+        check_alike("linear", x, bias)
+        if bias.array.ndim != 1 or bias.array.shape[0] != weight.array.shape[0]:
+            return plus(fused_linear(x, weight, None), bias)
+    return fused_linear(x, weight, bias)
 
 
 cdef TensorBase fused_linear(TensorBase x, TensorBase weight, TensorBase bias):

@@ -128,7 +128,9 @@ cdef TensorBase extreme(str name, ReduceOp op, object input, object dim, bint ke
     cdef int mask = parse_axes(name, dim, x.array.ndim), axis
     for axis in range(x.array.ndim):
         if mask >> axis & 1 and x.array.shape[axis] == 0:
-            raise OutOfRangeError(f"{name}: dim {axis} of shape {shape_of(&x.array)} is empty, so has no extreme")
+            raise OutOfRangeError(
+                f"{name}: dim {axis} of shape {shape_of(&x.array)} is empty, so has no extreme"
+            )
     cdef TensorBase out = raw_reduce(op, x, mask, keepdim, x.array.dtype, 1)
     cdef Extreme action
     if recording(x, None, None):

@@ -26,7 +26,7 @@ from lightgrad._core.tensor cimport (
 cdef class Angles:
     """Which row of which table each token is rotated by.
 
-    `table` is (rows, 2, rotary_dim / 2). A token's row is rows[batch, seq], or first_row + seq without `rows`.
+    `table` is (rows, 2, rotary_dim / 2). A token's row is rows[batch, seq], or else first_row + seq.
     """
 
     cdef TensorBase table, rows
@@ -35,7 +35,7 @@ cdef class Angles:
 
     def __cinit__(self, table, rows, int64_t first_row, bint interleaved):
         self.table = alias_of(expect_floating("rope", "the table", table))
-        if self.table.array.ndim != 3 or self.table.array.shape[1] != 2 or not is_row_major(&self.table.array):
+        if self.table.ndim != 3 or self.table.array.shape[1] != 2 or not is_row_major(&self.table.array):
             raise ShapeError(f"rope: the table must be row-major (rows, 2, pairs), not {table.shape}")
         if rows is not None:
             self.rows = raw_copy(expect_tensor("rope", rows), INT64)  # so that they stay in range
@@ -61,7 +61,8 @@ cdef class Angles:
             and q.array.shape[3] == k.array.shape[3] >= 2 * self.table.array.shape[2]
         ):
             raise ShapeError(
-                f"rope: q {shape_of(&q.array)} and k {shape_of(&k.array)} must be (batch, seq, heads, head_dim), "
+                f"rope: q {shape_of(&q.array)} and k {shape_of(&k.array)} must be (batch, seq, heads, "
+                f"head_dim), "
                 f"differ only in heads, and have head_dim >= {2 * self.table.array.shape[2]}"
             )
         if self.table.array.dtype != compute_dtype(q.array.dtype):
@@ -69,7 +70,9 @@ cdef class Angles:
         if self.rows is None:
             return self.check_rows(self.first_row, q.array.shape[1])
         if not has_shape(&self.rows.array, 2, q.array.shape):
-            raise ShapeError(f"rope: positions {shape_of(&self.rows.array)} do not fit q {shape_of(&q.array)}")
+            raise ShapeError(
+                f"rope: positions {shape_of(&self.rows.array)} do not fit q {shape_of(&q.array)}"
+            )
         return 0
 
     cdef int raw_rotate(self, TensorBase q_out, TensorBase k_out, TensorBase q, TensorBase k,

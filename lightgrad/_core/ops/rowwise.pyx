@@ -116,7 +116,9 @@ def rms_norm(input, weight, double eps):
         scale = expect_tensor("rms_norm", weight)
         check_matches("rms_norm", "the weight", scale, "the input", x)
         if scale.array.ndim != 1 or x.array.ndim == 0 or scale.array.shape[0] != x_rows.shape[1]:
-            raise ShapeError(f"rms_norm: weight {shape_of(&scale.array)} does not fit input {shape_of(&x.array)}")
+            raise ShapeError(
+                f"rms_norm: weight {shape_of(&scale.array)} does not fit input {shape_of(&x.array)}"
+            )
         dense_scale = raw_row_major(scale, scale.array.dtype)
     per_row.ndim, per_row.shape[0] = 1, x_rows.shape[0]
     cdef TensorBase out = new_rows(x, &out_rows)

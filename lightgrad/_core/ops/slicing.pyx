@@ -14,8 +14,8 @@ from lightgrad._core.ops.regions cimport Region, record_view
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.shapes cimport (
-    append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, set_row_major,
-    shape_of,
+    append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, same_shape,
+    set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport check_same_device, expect_tensor, kernels_of, new_tensor
 from lightgrad._core.threads cimport grad_enabled
@@ -149,13 +149,15 @@ cpdef TensorBase narrow(input, dim, start, length):
     if first < 0:
         first += size
     if not (0 <= first <= size and 0 <= count <= size - first):
-        raise OutOfRangeError(f"narrow: start {start} and length {length} do not fit dim {dim} of size {size}")
+        raise OutOfRangeError(
+            f"narrow: start {start} and length {length} do not fit dim {dim} of size {size}"
+        )
     take_range(&cut, first, count, 1)
     return finish_cut(&cut, x)
 
 
 def diagonal(input, offset=0, dim1=0, dim2=1):
-    """A view without `dim1` and `dim2`, and with their diagonal as its last axis. Offsets above 0 go right."""
+    """A view without `dim1` and `dim2`, and with their diagonal as its last axis. Offset 1 is above it."""
     cdef TensorBase x = expect_tensor("diagonal", input)
     cdef Cut cut
     start_cut(&cut, x)
@@ -214,17 +216,17 @@ cdef TensorBase joined(object tensors, object dim):
     copy_layout(&shaped, &first.array)
     if shaped.ndim == 0:
         raise ShapeError("cat: cannot join 0-d tensors; use stack")
-    cdef int axis = parse_axis("cat", dim, shaped.ndim), other
+    cdef int axis = parse_axis("cat", dim, shaped.ndim)
     cdef bint any_needs_grad = False
     bounds = [0]
     shaped.shape[axis] = 0
     for part in parts:
-        for other in range(shaped.ndim):
-            if part.array.ndim != shaped.ndim or other != axis and part.array.shape[other] != shaped.shape[other]:
-                raise ShapeError(
-                    f"cat: shapes {shape_of(&first.array)} and {shape_of(&part.array)} "
-                    f"differ outside dim {axis}"
-                )
+        copy_layout(&window, &part.array)
+        window.shape[axis] = shaped.shape[axis]
+        if not same_shape(&window, &shaped):
+            raise ShapeError(
+                f"cat: shapes {shape_of(&first.array)} and {shape_of(&part.array)} differ outside dim {axis}"
+            )
         check_same_device("cat", first, part)
         shaped.shape[axis] += part.array.shape[axis]
         checked_count(&shaped)

@@ -12,8 +12,8 @@ from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport needs_grad, record, recording, tape_ops
 from lightgrad._core.shapes cimport (
-    append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides, parse_axes,
-    parse_axis, parse_ints, positional_or_named, set_row_major, shape_of,
+    append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
+    parse_axes, parse_axis, parse_ints, positional_or_named, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, raw_moved, set_base, tensor_over
 from lightgrad._core.threads cimport grad_enabled
@@ -201,7 +201,8 @@ cdef int parse_new_shape(str op, TensorBase x, object sizes, Array* shaped) exce
         shaped.shape[open_axis] = count // known
     elif open_axis >= 0 or known != count:
         raise ShapeError(
-            f"{op}: cannot give shape {shape_of(&asked)} to the {count} elements of shape {shape_of(&x.array)}"
+            f"{op}: cannot give shape {shape_of(&asked)} to the {count} elements of shape "
+            f"{shape_of(&x.array)}"
         )
     return 0
 
@@ -264,16 +265,20 @@ def unsqueeze(input, dim):
 def transpose(input, dim0, dim1):
     """A view with two axes swapped."""
     cdef TensorBase x = expect_tensor("transpose", input)
-    return swapped(x, parse_axis("transpose", dim0, x.array.ndim), parse_axis("transpose", dim1, x.array.ndim))
+    cdef int ndim = x.array.ndim
+    return swapped(x, parse_axis("transpose", dim0, ndim), parse_axis("transpose", dim1, ndim))
 
 
 def permute(input, *order, dims=None):
     """A view whose axis i is the input's axis dims[i]."""
     cdef TensorBase x = expect_tensor("permute", input)
     cdef Array asked
-    asked.ndim = parse_ints("permute", "dim", positional_or_named("permute", "dims", order, dims), asked.shape)
+    given = positional_or_named("permute", "dims", order, dims)
+    asked.ndim = parse_ints("permute", "dim", given, asked.shape)
     if asked.ndim != x.array.ndim:
-        raise ShapeError(f"permute: dims {shape_of(&asked)} do not fit a tensor of shape {shape_of(&x.array)}")
+        raise ShapeError(
+            f"permute: dims {shape_of(&asked)} do not fit a tensor of shape {shape_of(&x.array)}"
+        )
     parse_axes("permute", shape_of(&asked), x.array.ndim)
     cdef int axes[MAX_DIMS]
     cdef int i
@@ -286,15 +291,16 @@ def expand(input, *sizes, size=None):
     """A view that repeats axes of size 1, and adds axes in front, without copying. -1 keeps a size."""
     cdef TensorBase x = expect_tensor("expand", input)
     cdef Array asked
-    asked.ndim = parse_ints("expand", "a size", positional_or_named("expand", "size", sizes, size), asked.shape)
+    given = positional_or_named("expand", "size", sizes, size)
+    asked.ndim = parse_ints("expand", "a size", given, asked.shape)
     cdef Array shaped = asked
     cdef int axis, lead = asked.ndim - x.array.ndim
     cdef bint fits = lead >= 0
     for axis in range(asked.ndim if fits else 0):
         if axis >= lead and asked.shape[axis] == -1:
             shaped.shape[axis] = x.array.shape[axis - lead]
-        fits &= shaped.shape[axis] >= 0 and (axis < lead or x.array.shape[axis - lead] in (1, shaped.shape[axis]))
-    if not fits:
+        fits &= shaped.shape[axis] >= 0
+    if not (fits and broadcasts_to(x.array.ndim, x.array.shape, &shaped)):
         raise ShapeError(f"expand: cannot expand shape {shape_of(&x.array)} to {shape_of(&asked)}")
     return expanded(x, &shaped)
 
