@@ -286,7 +286,7 @@ cdef class CompiledOperators(TensorBase):
 
     @property
     def _producer(self):
-        """The action that last made or wrote these values: the base's, for a view that was written through."""
+        """The action that last made or wrote these values: for a view, possibly its base's."""
         if self.base is not None and self.recorded_writes != self.base.recorded_writes:
             return self.base.entry
         return None if is_leaf_entry(self.entry) else self.entry

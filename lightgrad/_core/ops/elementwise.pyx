@@ -41,6 +41,8 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
     cdef TensorBase factor = expect_operand(name, alpha, dtype)
     if factor.origin != PYTHON_NUMBER or is_floating(factor.array.dtype) > is_floating(dtype):
         raise DTypeError(f"{name}: alpha must be a number that fits {dtype_of(dtype)}, got {alpha!r}")
+    if dtype == BOOL:
+        return times(b, cast(factor, BOOL))
     cdef TensorBase product = times(cast(b, FLOAT32 if dtype == BFLOAT16 else dtype), factor)
     if promoted(a, product) != dtype:
         product.origin = PYTHON_NUMBER  # wide only so that bfloat16 is rounded once; it must not promote

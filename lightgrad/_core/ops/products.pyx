@@ -4,10 +4,12 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from lightgrad.errors import DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, TapeAction, has_edge
-from lightgrad._core.array cimport BFLOAT16, BOOL, FLOAT32, INT64, MAX_DIMS, Array, DType, is_floating
+from lightgrad._core.array cimport (
+    BFLOAT16, BOOL, FLOAT32, INT64, MAX_DIMS, Array, DType, compute_dtype, is_floating,
+)
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.ids cimport box_id
 from lightgrad._core.interop cimport expect_operand
@@ -17,10 +19,12 @@ from lightgrad._core.ops.views cimport cast, flattened_to_rows, matrix_transpose
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport SavedTensor, load, save
 from lightgrad._core.shapes cimport (
-    append_axis, broadcast_shapes, copy_layout, find_view_strides, int_tuple, set_row_major, shape_of,
+    append_axis, broadcast_shapes, broadcasts_to, copy_layout, find_view_strides, int_tuple, may_overlap,
+    set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport (
-    array_or_null, check_same_device, expect_tensor, kernels_of, new_tensor, raw_copy, raw_row_major,
+    array_or_null, check_same_device, check_writable, expect_tensor, kernels_of, new_tensor, raw_copy,
+    raw_row_major,
 )
 
 
@@ -249,6 +253,27 @@ def linear(input, weight, bias=None):
     return biased_linear(x, w, b)
 
 
+def add_product_(total, a, b):
+    """total += a @ b for matrices, unrecorded, in one GEMM. float32 and bfloat16 may be mixed."""
+    cdef TensorBase c = expect_tensor("matmul", total)
+    cdef TensorBase left = expect_tensor("matmul", a), right = expect_tensor("matmul", b), x
+    for x in (c, left, right):
+        check_same_device("matmul", c, x)
+        if not is_floating(x.array.dtype) or compute_dtype(x.array.dtype) != compute_dtype(c.array.dtype):
+            raise DTypeError(f"matmul: cannot add {a.dtype} @ {b.dtype} into {total.dtype}")
+    if not (
+        c.array.ndim == left.array.ndim == right.array.ndim == 2
+        and left.array.shape[1] == right.array.shape[0]
+        and c.array.shape[0] == left.array.shape[0] and c.array.shape[1] == right.array.shape[1]
+    ):
+        raise ShapeError(f"matmul: cannot add {a.shape} @ {b.shape} into {total.shape}")
+    if may_overlap(&c.array, &left.array) or may_overlap(&c.array, &right.array):
+        raise ArgumentError("matmul: the sum must not share memory with a factor")
+    check_writable("matmul", c)
+    c.buffer.version += 1
+    kernels_of(c).gemm(&c.array, &left.array, &right.array, 1, 1, NULL)
+
+
 def widening_linear(input, weight, bias=None):
     """`linear` that also takes a float32 input with a bfloat16 weight, which the GEMM widens as it reads."""
     cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
@@ -274,8 +299,15 @@ cdef inline TensorBase biased_linear(TensorBase x, TensorBase weight, TensorBase
     if bias is not None:
         check_alike("linear", x, bias)
         if bias.array.ndim != 1 or bias.array.shape[0] != weight.array.shape[0]:
-            return plus(fused_linear(x, weight, None), bias)
+            return linear_with_broadcast_bias(x, weight, bias)
     return fused_linear(x, weight, bias)
+
+
+cdef TensorBase linear_with_broadcast_bias(TensorBase x, TensorBase weight, TensorBase bias):
+    cdef TensorBase out = fused_linear(cast(x, compute_dtype(x.array.dtype)), weight, None)
+    if not broadcasts_to(bias.array.ndim, bias.array.shape, &out.array):
+        raise ShapeError(f"linear: bias {shape_of(&bias.array)} does not fit output {shape_of(&out.array)}")
+    return cast(plus(out, bias), x.array.dtype)
 
 
 cdef TensorBase fused_linear(TensorBase x, TensorBase weight, TensorBase bias):
