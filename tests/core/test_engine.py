@@ -123,7 +123,8 @@ def test_a_pass_inside_a_pass_shares_entries_with_it():
     shared = x * x
     inner = []
     outer = shared * 1
-    outer.register_hook(lambda g: inner.extend(gradients_of(shared * 5, x)))
+    sibling = shared * 5
+    outer.register_hook(lambda g: inner.extend(gradients_of(sibling, x)))
     (outer + shared).backward()
     assert (inner[0].item(), x.grad.item()) == (30, 12)
 
