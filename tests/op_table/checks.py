@@ -246,6 +246,17 @@ def check_single_gradients(op, device="cpu"):
             assert_same(alone, {label: expected[label] for label in alone}, "alone")
 
 
+def check_backward(op, device="cpu"):
+    """A pass that frees the graph may reuse memory, but not that of an input, an output or a cotangent."""
+    library, arrays = Lightgrad(device), sample(op.inputs, op.dtypes[0])
+    run = Run(library, op, arrays)
+    expected = run.values_and_gradients()
+    gradients = run.accumulate()
+    assert_same(run.values() | gradients, expected, "after backward")
+    for position, (x, before) in enumerate(zip(run.tensors, arrays, strict=True)):
+        assert_close(library.array(x), before, f"input {position} after backward", rtol=0)
+
+
 def check_float32(op, device="cpu"):
     """float32 agrees with float64, which finite differences have checked."""
     if "float32" not in op.dtypes or "float64" not in op.dtypes or not op.finite:
@@ -304,4 +315,5 @@ ON_ITS_OWN = (
     check_broadcast_layout,
     check_without_gradients,
     check_single_gradients,
+    check_backward,
 )

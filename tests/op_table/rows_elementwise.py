@@ -9,24 +9,8 @@ from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 
 from . import FLOATS, INTEGERS, Bad, Op, given, mask, positive, uniform
 
-ON_ALL_REALS = [
-    "abs",
-    "neg",
-    "sign",
-    "relu",
-    "exp",
-    "expm1",
-    "sin",
-    "cos",
-    "tanh",
-    "erf",
-    "sigmoid",
-    "square",
-    "floor",
-    "ceil",
-    "trunc",
-    "round",
-]
+PIECEWISE = ["abs", "relu", "sign", "floor", "ceil", "trunc", "round"]
+ON_ALL_REALS = ["neg", "exp", "expm1", "sin", "cos", "tanh", "erf", "sigmoid", "square", *PIECEWISE]
 ON_POSITIVES = ["log", "log1p", "log2", "log10", "sqrt", "rsqrt", "reciprocal"]
 ACTIVATIONS = ["F.relu", "F.silu", "F.gelu"]
 PREDICATES = ["isnan", "isinf", "isfinite", "logical_not"]

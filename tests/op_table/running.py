@@ -131,6 +131,19 @@ class Run:
         found = self._differentiate(outputs, self._weights_for(outputs, 0), self.leaves)
         return self._labelled("gradient", found)
 
+    def accumulate(self):
+        """Runs `backward`, which frees the graph, and gives the same as `gradients` from each `.grad`."""
+        outputs = self.tracked()
+        cotangents = self._weights_for(outputs, 0)
+        if outputs:
+            self.library.module.autograd.backward(list(outputs.values()), list(cotangents.values()))
+        for position, x in cotangents.items():
+            before = weights(tuple(x.shape), dtype_name(x), position)
+            assert np.array_equal(self.library.array(x), before), f"backward changed cotangent {position}"
+        zeros_like = self.library.module.zeros_like
+        found = {position: zeros_like(x) if x.grad is None else x.grad for position, x in self.leaves.items()}
+        return self._labelled("gradient", found)
+
     def second_derivatives(self):
         """Of the sum of each gradient k times `weights(seed=100 + k)`, by the inputs and the cotangents."""
         outputs = self.tracked()

@@ -1,0 +1,138 @@
+"""What the op table cannot say about indexing: which results are views, and every mixture of index kinds."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.errors import AutogradError
+
+VALUES = np.arange(4 * 4 * 4, dtype=np.float64).reshape(4, 4, 4)
+MASK = np.array([True, False, True, False])
+ITEMS = [
+    1,
+    slice(1, 3),
+    None,
+    ...,
+    [3, 0],
+    np.array([[0], [2]]),
+    MASK,
+    np.outer(MASK, [1, 0, 0, 0]) > 0,
+    True,
+]
+
+
+def test_slices_select_what_they_select_in_a_list():
+    bounds = [None, -(2**70), -7, -5, -2, 0, 1, 4, 5, 9, 2**70]
+    x, expected = lightgrad.arange(5), list(range(5))
+    for index in itertools.starmap(
+        slice, itertools.product(bounds, bounds, [None, 2, 7, 2**70, -1, -3, -(2**70)])
+    ):
+        assert x[index].tolist() == expected[index], index
+
+
+def read_and_write(module, index):
+    index = tuple(module.tensor(item) if isinstance(item, np.ndarray) else item for item in index)
+    x = module.tensor(VALUES, requires_grad=True)
+    picked, written = x[index], x.clone()
+    written[index] = -2 * picked
+    (picked.square().sum() + written.square().sum()).backward()
+    return tuple(picked.shape), picked.tolist(), written.tolist(), x.grad.tolist()
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_every_mixture_of_index_kinds_matches_pytorch(length, torch):
+    compared = 0
+    for index in itertools.product(ITEMS, repeat=length):
+        if sum(item is ... for item in index) > 1:
+            continue
+        try:
+            expected = read_and_write(torch, index)
+        except IndexError:
+            with pytest.raises(IndexError):
+                read_and_write(lightgrad, index)
+        else:
+            assert read_and_write(lightgrad, index) == expected, index
+            compared += 1
+    assert compared > 0.7 * len(ITEMS) ** length
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        1,
+        np.int32(1),
+        lightgrad.tensor(1),
+        np.s_[::-1],
+        np.s_[None, ..., 1:],
+        np.s_[np.int64(1) : lightgrad.tensor(3)],
+    ],
+)
+def test_basic_indexing_gives_a_view(index):
+    x = lightgrad.zeros(4, 4)
+    x[index].fill_(1)
+    assert x.sum().item() == x[index].numel()
+
+
+@pytest.mark.parametrize("index", [[1], lightgrad.tensor([1]), np.array([1]), MASK, range(2), True])
+def test_advanced_indexing_gives_a_copy(index):
+    x = lightgrad.zeros(4, 4)
+    assert x[index].fill_(1).numel() > 0
+    assert x.sum().item() == 0
+
+
+@pytest.mark.parametrize("make", [list, np.array, lightgrad.tensor])
+def test_changing_an_index_afterwards_never_gives_a_wrong_gradient(make):
+    x, index = lightgrad.ones(3, requires_grad=True), make([0, 0])
+    picked = x[index]
+    index[0] = 2
+    try:
+        picked.sum().backward()
+    except AutogradError as error:
+        assert "modified in place" in str(error)
+    else:
+        assert x.grad.tolist() == [2, 0, 0]
+
+
+@pytest.mark.parametrize("value", [[7, 8], (7.0, 8.0), np.array([7, 8]), lightgrad.tensor([[7, 8]])])
+@pytest.mark.parametrize("index", [np.s_[1:], [1, 2], np.array([False, True, True])])
+def test_assignment_takes_any_kind_of_values(index, value):
+    x = lightgrad.zeros(3)
+    x[index] = value
+    assert x.tolist() == [0, 7, 8]
+
+
+def test_a_failed_assignment_changes_nothing():
+    x = lightgrad.zeros(3)
+    with pytest.raises(IndexError, match="3"):
+        x[[0, 3]] = 1
+    assert x.tolist() == [0, 0, 0]
+
+
+def test_an_index_may_be_the_tensor_that_is_written():
+    x = lightgrad.tensor([2, 0, 1])
+    x[x] = lightgrad.tensor([10, 20, 30])
+    assert x.tolist() == [20, 30, 10]
+
+
+def test_filling_a_buffer_row_by_row_is_differentiable():
+    x = lightgrad.tensor([2.0, 3.0], requires_grad=True)
+    powers = lightgrad.ones(4, 2)
+    for row in range(1, 4):
+        powers[row] = powers[row - 1].clone() * x
+    powers.sum().backward()
+    assert x.grad.tolist() == [1 + 2 * 2 + 3 * 2**2, 1 + 2 * 3 + 3 * 3**2]
+
+
+def test_a_view_follows_a_later_write_to_its_base():
+    x, base = lightgrad.tensor([1.0, 2.0], requires_grad=True), lightgrad.zeros(3)
+    view = base[1:]
+    base[:2] = x * 5
+    view.sum().backward()
+    assert (view.tolist(), x.grad.tolist()) == ([10, 0], [0, 5])
+
+
+def test_elements_cannot_be_deleted():
+    with pytest.raises((TypeError, AttributeError)):
+        del lightgrad.zeros(3)[0]
