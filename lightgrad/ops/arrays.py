@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,6 +31,11 @@ class ArrayOp(Function):
 
     _built_in = True
 
+    if TYPE_CHECKING:
+
+        @classmethod
+        def apply(cls, *arguments: Any) -> Tensor: ...
+
 
 def expect_tensor(op: str, value: Any) -> Tensor:
     if not isinstance(value, TensorBase):
@@ -36,10 +43,11 @@ def expect_tensor(op: str, value: Any) -> Tensor:
     return value  # type: ignore[return-value]
 
 
-def _cupy_arrays() -> ModuleType:
-    from lightgrad.cuda import _arrays  # imports CuPy
-
-    return _arrays
+@cache
+def cupy_arrays() -> ModuleType:
+    """The CUDA side of this bridge, which imports CuPy. Raises DeviceError without CuPy or a GPU."""
+    import_module("lightgrad.cuda.backend").open_device()
+    return import_module("lightgrad.cuda._arrays")
 
 
 def is_cupy_array(values: Any) -> bool:
@@ -48,12 +56,12 @@ def is_cupy_array(values: Any) -> bool:
 
 def array_module(x: Tensor) -> Any:
     """The module whose arrays `to_array(x)` gives."""
-    return np if x.device.type == "cpu" else _cupy_arrays().cupy
+    return np if x.device.type == "cpu" else cupy_arrays().cupy
 
 
 def array_view(x: Tensor) -> Array:
     """An array on x's own memory and of its own dtype, for moving elements about and for writing."""
-    view: Array = numpy_view(x) if x.device.type == "cpu" else _cupy_arrays().cupy_view(x)
+    view: Array = numpy_view(x) if x.device.type == "cpu" else cupy_arrays().cupy_view(x)
     return view
 
 
@@ -65,7 +73,7 @@ def to_array(x: Tensor) -> Array:
 def from_array(values: Any, dtype: dtypes.dtype | None = None) -> Tensor:
     """A freshly computed array or NumPy scalar as a row-major tensor on the array's device."""
     if is_cupy_array(values):
-        return convert(_cupy_arrays().from_cupy(values.astype(values.dtype, order="C", copy=False)), dtype)
+        return convert(cupy_arrays().from_cupy(values.astype(values.dtype, order="C", copy=False)), dtype)
     return convert(from_numpy(np.asarray(values, order="C")), dtype)
 
 
@@ -79,7 +87,7 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
     complaint = f"{op}: index {{index}} is out of range for size {{size}}"
     if is_cupy_array(indices):
         if size > 0:
-            _cupy_arrays().check_indices(complaint, indices, lowest, size)
+            cupy_arrays().check_indices(complaint, indices, lowest, size)
             return
         indices = indices.get()  # type: ignore[attr-defined]  # nothing to wrap around to
     if indices.size and (indices.min() < lowest or indices.max() >= size):

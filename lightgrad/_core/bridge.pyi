@@ -1,0 +1,3 @@
+from types import ModuleType
+
+def install(functions: ModuleType) -> None: ...

@@ -1,0 +1,54 @@
+"""Tensors as CuPy arrays and back, without a copy."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import cupy
+import numpy as np
+
+from lightgrad._core import dtypes
+from lightgrad._core.interop import from_memory
+from lightgrad.cuda import _lookups
+from lightgrad.cuda._views import DType, View
+from lightgrad.errors import ArgumentError, DeviceError, DTypeError
+
+
+@cache
+def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype is dtypes.bfloat16:
+        return np.dtype(import_module("ml_dtypes").bfloat16)
+    return np.dtype(str(dtype).removeprefix("lightgrad."))
+
+
+def cupy_view(x: Any) -> Any:
+    """A CuPy array on a tensor's memory, which it keeps alive."""
+    dtype, buffer = _numpy_dtype(x.dtype), x._buffer
+    if x.numel() == 0:
+        return cupy.empty(tuple(x.shape), dtype)
+    # The whole buffer, because CuPy takes arrays with different base addresses not to overlap.
+    memory = cupy.cuda.UnownedMemory(buffer.data_ptr(), buffer.nbytes, buffer, 0)
+    start = cupy.cuda.MemoryPointer(memory, x.data_ptr() - buffer.data_ptr())
+    return cupy.ndarray(tuple(x.shape), dtype, start, tuple(stride * dtype.itemsize for stride in x.stride()))
+
+
+def from_cupy(array: Any, readonly: bool = False) -> Any:
+    """A tensor on a CuPy array's memory, which it keeps alive."""
+    if array.dtype.name not in dtypes.NAMES:
+        raise DTypeError(f"cuda: dtype {array.dtype} is not supported, only {', '.join(dtypes.NAMES)}")
+    if array.size and array.data.device_id != 0:
+        raise DeviceError(f"cuda: lightgrad uses GPU 0, but the array is on GPU {array.data.device_id}")
+    if any(stride % array.itemsize for stride in array.strides):
+        raise ArgumentError(f"cuda: strides {array.strides} are not whole elements of {array.dtype}")
+    if array.size == 0:  # its address may be null, which kernels take for an absent array
+        array = cupy.empty(1, array.dtype)[:0].reshape(array.shape)
+    strides = [stride // array.itemsize for stride in array.strides]
+    dtype = dtypes.dtype_named(array.dtype.name)
+    return from_memory(array.data.ptr, array.shape, strides, dtype, "cuda", array, readonly)
+
+
+def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
+    flat = indices.astype(np.int64, order="C", copy=False)
+    _lookups.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)

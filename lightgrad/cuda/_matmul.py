@@ -1,0 +1,154 @@
+"""Matrix products. All floating ones are calls of cuBLAS's strided batched GEMM."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from lightgrad._core import dtypes
+from lightgrad.cuda._elementwise import ADD, MUL, apply, common_axes, copied, copy, fill
+from lightgrad.cuda._launch import Kernel, thread_each
+from lightgrad.cuda._memory import empty
+from lightgrad.cuda._settings import matmul_settings
+from lightgrad.cuda._views import View, merged_axes, wide
+from lightgrad.errors import DeviceError, UnsupportedError
+
+# Constants of cublas_api.h and library_types.h.
+DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.bfloat16: 14}
+COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
+DEFAULT_ALGORITHM = -1
+DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+INT_MAX = 2**31 - 1
+
+_integer_product = Kernel("matmul.cu", "integer_product", [()])
+_per_thread = threading.local()
+
+
+@cache
+def _cublas() -> Any:
+    try:
+        return import_module("cupy_backends.cuda.libs.cublas")
+    except ImportError as error:
+        raise DeviceError(f"matmul: CuPy cannot load cuBLAS ({error})") from error
+
+
+class _Handle:
+    """Not CuPy's own handle, whose math mode lets partial sums be rounded to bfloat16."""
+
+    def __init__(self) -> None:
+        self.pointer = _cublas().create()
+        weakref.finalize(self, _cublas().destroy, self.pointer).atexit = False
+        _cublas().setMathMode(self.pointer, DISALLOW_REDUCED_PRECISION_REDUCTION)
+
+
+def _handle() -> Any:
+    if not hasattr(_per_thread, "handle"):
+        _per_thread.handle = _Handle()
+    return _per_thread.handle.pointer
+
+
+def _row_pitch(x: View) -> int | None:
+    """The distance between rows, if cuBLAS can take `x` as a batch of row-major matrices."""
+    rows, columns = x.shape[-2:]
+    *batch_strides, row_stride, column_stride = x.broadcast_strides(len(x.shape))
+    pitch = row_stride if rows > 1 else columns
+    usable = (column_stride == 1 or columns == 1) and columns <= pitch <= INT_MAX
+    return pitch if usable and min(batch_strides, default=0) >= 0 else None
+
+
+def _operand(x: View) -> tuple[View, bool, int]:
+    """`x` or a copy, whether cuBLAS must transpose it, and its leading dimension."""
+    if pitch := _row_pitch(x):
+        return x, False, pitch
+    if pitch := _row_pitch(x.transposed()):
+        return x, True, pitch
+    return copied(x), False, x.shape[-1]
+
+
+def _call_cublas(c: View, a: View, b: View, alpha: float, beta: float) -> None:
+    """For a row-major c. cuBLAS is column-major, so it is asked for c.T = b.T @ a.T."""
+    (rows, columns), depth = c.shape[-2:], a.shape[-1]
+    (a, a_transposed, a_pitch), (b, b_transposed, b_pitch) = _operand(a), _operand(b)
+    if a.dtype is dtypes.float64:
+        compute = COMPUTE_64F
+    else:
+        tf32 = matmul_settings.allow_tf32 and a.dtype is dtypes.float32
+        compute = COMPUTE_32F_FAST_TF32 if tf32 else COMPUTE_32F
+    factors = np.array([alpha, beta], np.float64 if compute == COMPUTE_64F else np.float32)
+    alpha_address = factors.ctypes.data
+    beta_address = alpha_address + factors.itemsize
+
+    # One call covers the longest batch axis.
+    views = (c, a, b)
+    batch_axes = merged_axes(c.shape[:-2], *[x.broadcast_strides(len(c.shape))[:-2] for x in views])
+    *looped, (count, (c_stride, a_stride, b_stride)) = sorted(batch_axes)
+    if max(rows, columns, depth, count) > INT_MAX:
+        raise UnsupportedError(f"matmul: shapes {a.shape} and {b.shape} have an axis too long for cuBLAS")
+    for index in itertools.product(*[range(axis.size) for axis in looped]):
+        c_address, a_address, b_address = (
+            x.address
+            + x.dtype.itemsize * sum(i * axis.strides[k] for i, axis in zip(index, looped, strict=True))
+            for k, x in enumerate(views)
+        )
+        _cublas().gemmStridedBatchedEx(
+            _handle(), int(b_transposed), int(a_transposed), columns, rows, depth,
+            alpha_address,
+            b_address, DATA_TYPES[b.dtype], b_pitch, b_stride,
+            a_address, DATA_TYPES[a.dtype], a_pitch, a_stride,
+            beta_address,
+            c_address, DATA_TYPES[c.dtype], _row_pitch(c), c_stride,
+            count, compute, DEFAULT_ALGORITHM,
+        )  # fmt: skip
+
+
+def _multiply_floats(c: View, a: View, b: View, alpha: float, beta: float) -> None:
+    if a.dtype is not b.dtype:
+        a, b = (copied(x, dtypes.float32) if x.dtype is dtypes.bfloat16 else x for x in (a, b))
+    types_fit = c.dtype in (a.dtype, wide(a.dtype))
+    if types_fit and _row_pitch(c):
+        _call_cublas(c, a, b, alpha, beta)
+    elif types_fit and _row_pitch(c.transposed()):
+        _call_cublas(c.transposed(), b.transposed(), a.transposed(), alpha, beta)
+    else:
+        result = copied(c, wide(c.dtype)) if beta else empty(c.shape, wide(c.dtype))
+        _call_cublas(result, a, b, alpha, beta)
+        copy(c, result)
+
+
+def _multiply_integers(c: View, a: View, b: View, alpha: float, beta: float) -> None:
+    axes = common_axes(c, a.narrowed(len(a.shape) - 1, 0, 1), b.narrowed(len(b.shape) - 2, 0, 1))
+    _integer_product[()](
+        thread_each(c.size), axes, c, a, a.strides[-1], b, b.strides[-2], a.shape[-1], int(alpha), int(beta)
+    )
+
+
+def _scale(c: View, beta: float) -> None:
+    if beta == 0:
+        fill(c, 0)
+    elif beta != 1:
+        factor = empty((), wide(c.dtype))
+        fill(factor, beta)
+        apply(MUL, factor.dtype, c, c, factor)
+
+
+def gemm(c: View, a: View, b: View, alpha: float = 1.0, beta: float = 0.0, bias: View | None = None) -> None:
+    """c = alpha * a @ b + beta * c + bias"""
+    if c.size == 0:
+        return
+    if bias is not None and beta == 0:  # added inside the product, so that bfloat16 is rounded once
+        copy(c, bias)
+        beta, bias = 1.0, None
+    if a.shape[-1] == 0:
+        _scale(c, beta)
+    elif c.dtype.is_floating_point:
+        _multiply_floats(c, a, b, alpha, beta)
+    else:
+        _multiply_integers(c, a, b, alpha, beta)
+    if bias is not None:
+        apply(ADD, wide(c.dtype), c, c, bias)

@@ -1,0 +1,235 @@
+// What all kernels share. The launcher puts this file before each of the others.
+//
+// Nothing is included, so NVRTC needs no headers. A kernel with the parameters <T, N> works on elements of
+// type T, N at a time: N elements fill 16 bytes where the data is aligned for that, and otherwise N is 1.
+// Blocks have one axis and consist of whole warps. No kernel depends on the size of its grid.
+
+using int64 = long long;
+using uint64 = unsigned long long;
+using boolean = unsigned char;  // as a tensor stores it: any byte but 0 is true
+
+constexpr int WARP = 32;
+constexpr int MAX_THREADS = 512;
+constexpr int MAX_DIMS = 12;
+
+#define DEVICE __device__ __forceinline__
+// The launcher reads each kernel's parameter types from the text that follows this word.
+#define KERNEL __global__ void __launch_bounds__(MAX_THREADS)
+
+// Element types
+
+struct bfloat16 {
+    unsigned short bits;
+
+    bfloat16() = default;
+
+    // Rounds to nearest, ties to even.
+    DEVICE explicit bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+        const unsigned exact = __float_as_uint(x);
+        bits = x != x ? 0x7fff : (exact + 0x7fff + (exact >> 16 & 1)) >> 16;
+#endif
+    }
+
+    DEVICE explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+template <class T> struct Widening { using type = T; };
+template <> struct Widening<bfloat16> { using type = float; };
+
+// The type that arithmetic on T is done in.
+template <class T> using Wide = typename Widening<T>::type;
+
+template <class T> constexpr bool is_integer = false;
+template <> constexpr bool is_integer<int64> = true;
+
+template <class Real> DEVICE Real infinity() { return __uint_as_float(0x7f800000); }
+template <class Real> DEVICE Real not_a_number() { return __uint_as_float(0x7fc00000); }
+template <class Real> DEVICE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
+
+template <class Real> DEVICE Real silu_slope(Real x) {
+    const Real gate = sigmoid(x);
+    return gate * (1 + x * (1 - gate));
+}
+
+// Packs: N consecutive elements that move in one access
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+    T lanes[N];
+
+    DEVICE T& operator[](int lane) { return lanes[lane]; }
+    DEVICE const T& operator[](int lane) const { return lanes[lane]; }
+};
+
+#define FOR_LANES(lane) _Pragma("unroll") for (int lane = 0; lane < N; lane++)
+
+template <int N, class T> DEVICE Pack<Wide<T>, N> load(const T* source) {
+    const Pack<T, N> stored = *reinterpret_cast<const Pack<T, N>*>(source);
+    Pack<Wide<T>, N> values;
+    FOR_LANES(lane) values[lane] = Wide<T>(stored[lane]);
+    return values;
+}
+
+template <int N, class T> DEVICE void store(T* target, const Pack<Wide<T>, N>& values) {
+    Pack<T, N> rounded;
+    FOR_LANES(lane) rounded[lane] = T(values[lane]);
+    *reinterpret_cast<Pack<T, N>*>(target) = rounded;
+}
+
+// A matrix whose rows hold consecutive elements.
+template <class T> struct Rows {
+    T* data;
+    int64 stride;
+
+    DEVICE T* operator[](int64 row) const { return data + row * stride; }
+};
+
+// Dividing work
+
+// Items shared among the blocks, and among all threads of the grid.
+#define FOR_BLOCKS(item, count) for (int64 item = blockIdx.x; item < (count); item += gridDim.x)
+#define FOR_THREADS(item, count)                                                    \
+    for (int64 item = int64(blockIdx.x) * blockDim.x + threadIdx.x; item < (count); \
+         item += int64(gridDim.x) * blockDim.x)
+
+// The first column of each pack of a row, shared among the threads of a block.
+#define FOR_PACKS(column, columns) \
+    for (int64 column = threadIdx.x * N; column < (columns); column += blockDim.x * N)
+
+// Reductions
+
+struct Sum {
+    template <class T> DEVICE T operator()(T a, T b) const { return a + b; }
+};
+
+// Maximum and Minimum pass NaN on.
+struct Maximum {
+    template <class T> DEVICE T operator()(T a, T b) const { return a > b || a != a ? a : b; }
+};
+
+struct Minimum {
+    template <class T> DEVICE T operator()(T a, T b) const { return a < b || a != a ? a : b; }
+};
+
+// Combines one value from each thread of the block, in a fixed order, and gives every thread the result.
+template <class T, class Combine> DEVICE T block_reduce(T value, Combine combine) {
+    __shared__ T of_warp[MAX_THREADS / WARP];
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
+    if (blockDim.x == WARP) return value;
+
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();  // every warp has written
+    value = of_warp[0];
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++) value = combine(value, of_warp[warp]);
+    __syncthreads();  // every warp has read, so the next call may write
+    return value;
+}
+
+// The two numbers that define a softmax. They stay apart because a large maximum would round the sum away.
+template <class Real> struct Normalizer {
+    Real maximum;
+    Real sum;  // of exp(x - maximum); 0 if every x is -infinity
+};
+
+// One pass over a row, in which each thread rescales its sum whenever its maximum grows.
+// `read(column)` gives a pack.
+template <class Real, int N, class Read> DEVICE Normalizer<Real> normalizer_of(int64 columns, Read read) {
+    const auto finite_or_zero = [](Real maximum) { return maximum == -infinity<Real>() ? 0 : maximum; };
+    Real maximum = -infinity<Real>(), sum = 0;
+    FOR_PACKS(column, columns) {
+        const Pack<Real, N> x = read(column);
+        const Real before = maximum;
+        FOR_LANES(lane) maximum = fmax(maximum, x[lane]);  // a NaN is skipped here, but reaches the sum
+        const Real shift = finite_or_zero(maximum);
+        sum *= exp(before - shift);
+        FOR_LANES(lane) sum += exp(x[lane] - shift);
+    }
+    const Real overall = block_reduce(maximum, Maximum());
+    return {overall, block_reduce(sum * exp(maximum - finite_or_zero(overall)), Sum())};
+}
+
+// Bad indices
+
+// The first bad index since the host last looked.
+struct Fault {
+    uint64 complaint;  // the host's number for the message; 0 while there is no fault
+    int64 index, size;
+};
+
+struct IndexGuard {
+    Fault* fault;
+    int64 complaint;
+    int64 lowest, size;
+
+    // Whether the index may be used. If not, the host will hear of it.
+    DEVICE bool admits(int64 index) const {
+        if (lowest <= index && index < size) return true;
+        if (atomicCAS(&fault->complaint, uint64(0), uint64(complaint)) == 0) {
+            fault->index = index;
+            fault->size = size;
+        }
+        return false;
+    }
+};
+
+// Arrays of any type and layout
+
+// These codes follow lightgrad/_core/array.h.
+enum DType { BOOL, UINT8, INT32, INT64, BFLOAT16, FLOAT32, FLOAT64 };
+
+// An array whose element type is known only at run time.
+struct AnyArray {
+    void* data;
+    int64 dtype;
+
+    template <class Compute> DEVICE Compute read(int64 offset) const {
+        switch (dtype) {
+        case BOOL: return Compute(static_cast<const boolean*>(data)[offset] != 0);
+        case UINT8: return Compute(static_cast<const unsigned char*>(data)[offset]);
+        case INT32: return Compute(static_cast<const int*>(data)[offset]);
+        case INT64: return Compute(static_cast<const int64*>(data)[offset]);
+        case BFLOAT16: return Compute(float(static_cast<const bfloat16*>(data)[offset]));
+        case FLOAT32: return Compute(static_cast<const float*>(data)[offset]);
+        default: return Compute(static_cast<const double*>(data)[offset]);
+        }
+    }
+
+    template <class Compute> DEVICE void write(int64 offset, Compute value) const {
+        switch (dtype) {
+        case BOOL: static_cast<boolean*>(data)[offset] = value != 0; break;
+        case UINT8: static_cast<unsigned char*>(data)[offset] = (unsigned char)int64(value); break;
+        case INT32: static_cast<int*>(data)[offset] = int(int64(value)); break;
+        case INT64: static_cast<int64*>(data)[offset] = int64(value); break;
+        case BFLOAT16: static_cast<bfloat16*>(data)[offset] = bfloat16(float(value)); break;
+        case FLOAT32: static_cast<float*>(data)[offset] = float(value); break;
+        default: static_cast<double*>(data)[offset] = double(value);
+        }
+    }
+};
+
+// One shape, and the strides of several arrays over it. Axis 0 is the innermost, and there is at least one.
+template <int ARRAYS> struct Layout {
+    int64 count, ndim;
+    int64 shape[MAX_DIMS];
+    int64 strides[ARRAYS][MAX_DIMS];
+
+    // Where each array keeps the item with this number.
+    DEVICE Pack<int64, ARRAYS> offsets(int64 item) const {
+        constexpr int N = ARRAYS;
+        Pack<int64, N> result = {};
+        // Unrolled, so that the layout is read where it is and not copied to each thread's stack.
+#pragma unroll
+        for (int axis = 0; axis < MAX_DIMS; axis++) {
+            const bool outermost = axis == ndim - 1;
+            const int64 outer = outermost ? 0 : uint64(item) / uint64(shape[axis]);
+            const int64 position = item - outer * shape[axis];
+            FOR_LANES(array) result[array] += position * strides[array][axis];
+            if (outermost) break;
+            item = outer;
+        }
+        return result;
+    }
+};

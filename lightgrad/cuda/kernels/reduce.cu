@@ -1,0 +1,62 @@
+// Sums and extremes over any axes, accumulated in double or int64.
+//
+// `kept` walks the results and `reduced` the elements of one result. A long reduction with few results is cut
+// into slices, whose totals go to out[result * slices + slice] for a second launch to join.
+
+enum ReduceOp { SUM, SUM_SQUARES, MAX, MIN };  // as in lightgrad/_core/array.h
+
+template <class Total> struct Reduction {
+    int64 op;
+
+    DEVICE Total identity() const {
+        if (op != MAX && op != MIN) return 0;
+        if constexpr (is_integer<Total>)
+            return op == MAX ? -0x7fffffffffffffff - 1 : 0x7fffffffffffffff;
+        else
+            return op == MAX ? -infinity<Total>() : infinity<Total>();
+    }
+
+    DEVICE Total operator()(Total a, Total b) const {
+        if (op == MAX) return Maximum()(a, b);
+        if (op == MIN) return Minimum()(a, b);
+        return is_integer<Total> ? Total(uint64(a) + uint64(b)) : a + b;
+    }
+
+    // The total of every `step`-th element from `first` on.
+    DEVICE Total of(AnyArray x, int64 origin, const Layout<1>& reduced, int64 first, int64 step) const {
+        Total total = identity();
+        for (int64 item = first; item < reduced.count; item += step) {
+            Total value = x.read<Total>(origin + reduced.offsets(item)[0]);
+            if (op == SUM_SQUARES) value = is_integer<Total> ? Total(uint64(value) * uint64(value)) : value * value;
+            total = (*this)(total, value);
+        }
+        return total;
+    }
+};
+
+DEVICE double divided(double total, double divisor) { return total / divisor; }
+DEVICE int64 divided(int64 total, double) { return total; }
+
+// A block for each slice: for elements of one result that lie side by side.
+template <class Total>
+KERNEL reduce_by_blocks(int64 op, Layout<1> kept, Layout<1> reduced, int64 slices, AnyArray out,
+                        AnyArray x, double divisor) {
+    const Reduction<Total> reduction = {op};
+    FOR_BLOCKS(task, kept.count * slices) {
+        const int64 origin = kept.offsets(task / slices)[0], first = task % slices * blockDim.x + threadIdx.x;
+        const Total total = block_reduce(reduction.of(x, origin, reduced, first, slices * blockDim.x), reduction);
+        if (threadIdx.x == 0) out.write(task, divided(total, divisor));
+    }
+}
+
+// A thread for each slice: for results whose elements lie side by side with those of the next result.
+template <class Total>
+KERNEL reduce_by_threads(int64 op, Layout<1> kept, Layout<1> reduced, int64 slices, AnyArray out,
+                         AnyArray x, double divisor) {
+    const Reduction<Total> reduction = {op};
+    FOR_THREADS(task, kept.count * slices) {
+        const int64 result = task % kept.count, slice = task / kept.count;
+        const Total total = reduction.of(x, kept.offsets(result)[0], reduced, slice, slices);
+        out.write(result * slices + slice, divided(total, divisor));
+    }
+}

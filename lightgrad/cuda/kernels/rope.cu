@@ -1,0 +1,77 @@
+// Rotary position embedding of Q and K in one launch. A block takes a token, whose heads share its angles.
+
+// (batch, seq, heads, head_dim), with consecutive elements on the last axis.
+template <class T> struct Heads {
+    T* data;
+    int64 batch_stride, seq_stride, head_stride;
+
+    DEVICE T* at(int64 batch, int64 position, int64 head) const {
+        return data + batch * batch_stride + position * seq_stride + head * head_stride;
+    }
+};
+
+struct RopeShape {
+    int64 batch, seq, q_heads, k_heads, head_dim, pairs;
+};
+
+// Each token's row of the table: rows[batch, position], or first + position if `rows` is null.
+struct TableRows {
+    const int64* rows;
+    int64 batch_stride, seq_stride, first;
+
+    DEVICE int64 at(int64 batch, int64 position) const {
+        return rows ? rows[batch * batch_stride + position * seq_stride] : first + position;
+    }
+};
+
+template <class Real> DEVICE void rotate(Real& x, Real& y, Real cosine, Real sine) {
+    const Real old_x = x;
+    x = old_x * cosine - y * sine;
+    y = y * cosine + old_x * sine;
+}
+
+// Rotates N pairs of a head, from `pair` on. It reads just what it writes, so `out` may be `x`.
+template <class T, int N>
+DEVICE void rotate_pairs(T* out, const T* x, const Wide<T>* angles, int64 pair, int64 pairs, bool interleaved,
+                         Wide<T> direction) {
+    const int64 first_at = interleaved ? 2 * pair : pair, second_at = first_at + (interleaved ? N : pairs);
+    const auto cosines = load<N>(angles + pair), sines = load<N>(angles + pairs + pair);
+    Pack<Wide<T>, N> packs[2] = {load<N>(x + first_at), load<N>(x + second_at)};
+    if (interleaved) {
+        FOR_LANES(lane) {
+            const int even = 2 * lane, odd = even + 1;
+            rotate(packs[even / N][even % N], packs[odd / N][odd % N], cosines[lane], sines[lane] * direction);
+        }
+    } else {
+        FOR_LANES(lane) rotate(packs[0][lane], packs[1][lane], cosines[lane], sines[lane] * direction);
+    }
+    store(out + first_at, packs[0]);
+    store(out + second_at, packs[1]);
+}
+
+// `table` is (rows, 2, pairs): cosines, then sines.
+template <class T, int N>
+KERNEL rope(Heads<T> q_out, Heads<T> k_out, Heads<const T> q, Heads<const T> k, RopeShape shape,
+            const Wide<T>* table, TableRows table_rows, IndexGuard guard, bool interleaved,
+            bool inverse) {
+    // A head is `rotated` tasks of two packs, and then a task for each pack that is only copied.
+    const unsigned rotated = shape.pairs / N, per_head = shape.head_dim / N - rotated;
+    const int64 tasks = (shape.q_heads + shape.k_heads) * per_head;
+    FOR_BLOCKS(token, shape.batch * shape.seq) {
+        const int64 batch = token / shape.seq, position = token % shape.seq;
+        const int64 row = table_rows.at(batch, position);
+        if (!guard.admits(row)) continue;
+        for (int64 task = threadIdx.x; task < tasks; task += blockDim.x) {
+            const int64 head = uint64(task) / per_head, part = task - head * per_head;
+            const bool of_q = head < shape.q_heads;
+            T* out = of_q ? q_out.at(batch, position, head) : k_out.at(batch, position, head - shape.q_heads);
+            const T* x = of_q ? q.at(batch, position, head) : k.at(batch, position, head - shape.q_heads);
+            if (part < rotated) {
+                const Wide<T>* angles = table + row * 2 * shape.pairs;
+                rotate_pairs<T, N>(out, x, angles, part * N, shape.pairs, interleaved, inverse ? -1 : 1);
+            } else if (out != x) {
+                store(out + shape.pairs + part * N, load<N>(x + shape.pairs + part * N));
+            }
+        }
+    }
+}

@@ -1,0 +1,29 @@
+"""These tests run only if LIGHTGRAD_TEST_CUDA says on what: see cuda.mk."""
+
+import os
+
+import pytest
+
+TARGET = os.environ.get("LIGHTGRAD_TEST_CUDA")
+collect_ignore_glob = {
+    None: ["*"],
+    "compiler": ["test_[!n]*"],  # test_nvrtc.py alone, which needs the real CuPy
+    "emulator": ["test_nvrtc.py"],
+    "gpu": ["test_emulator.py"],
+}[TARGET]
+
+if TARGET == "emulator":
+    from . import emulator
+
+    emulator.install()
+
+
+@pytest.fixture
+def activity(monkeypatch):
+    """What the emulated device is asked to do during a test."""
+    if TARGET != "emulator":
+        pytest.skip("only the emulator keeps count")
+    from .emulator import device
+
+    monkeypatch.setattr(device, "activity", device.Activity())
+    return device.activity

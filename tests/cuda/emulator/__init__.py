@@ -1,0 +1,36 @@
+"""Runs lightgrad's real CUDA code on the CPU: the .cu source, and the host code above it.
+
+    device.h, scheduler.cpp   CUDA's execution model, with a block's threads as fibers
+    kernels.py                RawModule: compiles with g++ and its sanitizers, and checks each launch
+    device.py                 memory, streams and copies
+    cublas.py                 the one cuBLAS call, at the level of pointers
+    arrays.py                 cupy.ndarray and CuPy's functions over NumPy's, as strict as CuPy
+
+It cannot show races between blocks or streams, tensor cores, speed, or a fault in CuPy itself.
+"""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+
+def install():
+    """Puts the stand-in where `import cupy` finds it. The real CuPy says which names it may have."""
+    import cupy as real
+
+    from . import arrays, cublas, device, kernels
+
+    stand_in = arrays.mirror(real)
+    stand_in.RawModule = kernels.RawModule
+    stand_in.cuda = SimpleNamespace(
+        alloc=device.alloc,
+        get_current_stream=device.get_current_stream,
+        MemoryPointer=device.MemoryPointer,
+        Stream=device.Stream,
+        UnownedMemory=device.UnownedMemory,
+        runtime=device.runtime,
+    )
+    for ours, theirs in ((stand_in.cuda, real.cuda), (device.runtime, real.cuda.runtime)):
+        assert set(vars(ours)) <= set(dir(theirs))
+    library = ModuleType("cublas")
+    vars(library).update({name: getattr(cublas, name) for name in cublas.__all__})
+    sys.modules.update({"cupy": stand_in, "cupy_backends.cuda.libs.cublas": library})
