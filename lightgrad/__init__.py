@@ -1,6 +1,7 @@
 """lightgrad: eager automatic differentiation with PyTorch's API, on a compiled tape."""
 
 import importlib
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from lightgrad import autograd, errors
@@ -48,19 +49,35 @@ from lightgrad._core.ops.elementwise import (
     sqrt,
     sub,
     tanh,
-    where,
 )
 from lightgrad._core.ops.products import matmul
 from lightgrad._core.ops.reductions import amax, amin, mean, sum
 from lightgrad._core.ops.rowwise import log_softmax, softmax
-from lightgrad._core.ops.slicing import cat, narrow, select
+from lightgrad._core.ops.slicing import cat, diagonal, narrow, select
 from lightgrad._core.ops.views import clone, flatten, permute, reshape, squeeze, transpose, unsqueeze
 from lightgrad._core.pool import get_num_threads, set_num_threads
 from lightgrad._core.shapes import Size
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import enable_grad, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
+from lightgrad.ops.comparisons import (
+    allclose,
+    equal,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+)
 from lightgrad.ops.creation import (
+    BoolTensor,
+    DoubleTensor,
+    FloatTensor,
+    IntTensor,
+    LongTensor,
     arange,
     as_tensor,
     empty_like,
@@ -71,36 +88,45 @@ from lightgrad.ops.creation import (
     ones_like,
     zeros_like,
 )
+from lightgrad.ops.diagonals import diag, diag_embed, trace, tril, triu
+from lightgrad.ops.einsum import einsum, tensordot
 from lightgrad.ops.exchange import from_dlpack
-from lightgrad.ops.indexing import gather
+from lightgrad.ops.limits import finfo, iinfo
+from lightgrad.ops.modes import inference_mode
 from lightgrad.ops.pointwise import (
+    acos,
+    addcdiv,
+    addcmul,
+    asin,
+    atan,
+    atan2,
     ceil,
     clamp,
+    cosh,
     div,
     expm1,
     floor,
     floor_divide,
-    isfinite,
-    isinf,
-    isnan,
+    lerp,
     log1p,
     log2,
     log10,
-    logical_and,
-    logical_not,
-    logical_or,
-    masked_fill,
+    logaddexp,
+    nan_to_num,
     remainder,
     round,
+    sinh,
     square,
     tan,
     trunc,
 )
-from lightgrad.ops.products import bmm, dot, mm, mv, outer
+from lightgrad.ops.products import addmm, bmm, dot, mm, mv, outer
 from lightgrad.ops.random import (
     Generator,
+    bernoulli,
     manual_seed,
     multinomial,
+    normal,
     rand,
     rand_like,
     randint,
@@ -108,55 +134,70 @@ from lightgrad.ops.random import (
     randn_like,
     randperm,
 )
-from lightgrad.ops.reductions import (
-    all,
-    allclose,
-    any,
-    argmax,
-    argmin,
-    equal,
-    logsumexp,
-    max,
-    min,
-    norm,
-    std,
-    var,
-)
+from lightgrad.ops.reductions import all, any, logsumexp, norm, std, var
 from lightgrad.ops.rope import rope
+from lightgrad.ops.scans import cumprod, cumsum, prod
+from lightgrad.ops.scattering import (
+    gather,
+    index_add,
+    index_select,
+    masked_fill,
+    masked_select,
+    nonzero,
+    scatter,
+    scatter_add,
+    where,
+)
 from lightgrad.ops.shapes import (
     broadcast_to,
     chunk,
     flip,
+    hstack,
+    meshgrid,
+    movedim,
     numel,
     repeat_interleave,
+    roll,
     split,
     stack,
     t,
-    tril,
-    triu,
+    tile,
     unbind,
     unflatten,
+    vstack,
 )
+from lightgrad.ops.sorting import argmax, argmin, argsort, max, min, sort, topk
+from lightgrad.ops.special import lgamma
 from lightgrad.tensor import Tensor
 
 # isort: split
 from lightgrad.ops.creation import tensor  # after the module of that name, which it hides
 
 if TYPE_CHECKING:
-    from lightgrad import cuda, func, models, nn, operations, optim, scalar, utils
+    from lightgrad import cuda, func, linalg, models, nn, operations, optim, scalar, utils
     from lightgrad.serialization import load, save
 
 __version__ = "0.1.0"
 
 float, double, int, long = float32, float64, int32, int64
 clip = clamp
+concat = concatenate = cat
 
 __all__ = [
+    "BoolTensor",
+    "DoubleTensor",
+    "FloatTensor",
     "Generator",
+    "IntTensor",
+    "LongTensor",
     "Size",
     "Tensor",
     "abs",
+    "acos",
     "add",
+    "addcdiv",
+    "addcmul",
+    "addmm",
     "all",
     "allclose",
     "amax",
@@ -165,8 +206,13 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "as_tensor",
+    "asin",
+    "atan",
+    "atan2",
     "autograd",
+    "bernoulli",
     "bfloat16",
     "bmm",
     "bool",
@@ -177,13 +223,23 @@ __all__ = [
     "clamp",
     "clip",
     "clone",
+    "concat",
+    "concatenate",
     "cos",
+    "cosh",
     "cuda",
+    "cumprod",
+    "cumsum",
     "device",
+    "diag",
+    "diag_embed",
+    "diagonal",
     "div",
     "dot",
     "double",
     "dtype",
+    "e",
+    "einsum",
     "empty",
     "empty_like",
     "enable_grad",
@@ -194,6 +250,7 @@ __all__ = [
     "exp",
     "expm1",
     "eye",
+    "finfo",
     "flatten",
     "flip",
     "float",
@@ -211,47 +268,66 @@ __all__ = [
     "get_default_dtype",
     "get_num_threads",
     "gt",
+    "hstack",
+    "iinfo",
+    "index_add",
+    "index_select",
+    "inf",
+    "inference_mode",
     "int",
     "int32",
     "int64",
     "is_grad_enabled",
     "is_tensor",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
     "le",
+    "lerp",
+    "lgamma",
+    "linalg",
     "linspace",
     "load",
     "log",
-    "log10",
     "log1p",
     "log2",
+    "log10",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "logsumexp",
     "long",
     "lt",
     "manual_seed",
     "masked_fill",
+    "masked_select",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "mm",
     "models",
+    "movedim",
     "mul",
     "multinomial",
     "mv",
+    "nan",
+    "nan_to_num",
     "narrow",
     "ne",
     "neg",
     "nn",
     "no_grad",
+    "nonzero",
     "norm",
+    "normal",
     "numel",
     "ones",
     "ones_like",
@@ -259,7 +335,9 @@ __all__ = [
     "optim",
     "outer",
     "permute",
+    "pi",
     "pow",
+    "prod",
     "profile",
     "rand",
     "rand_like",
@@ -273,11 +351,14 @@ __all__ = [
     "repeat_interleave",
     "reshape",
     "result_type",
+    "roll",
     "rope",
     "round",
     "rsqrt",
     "save",
     "scalar",
+    "scatter",
+    "scatter_add",
     "select",
     "set_default_dtype",
     "set_grad_enabled",
@@ -285,7 +366,9 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "sinh",
     "softmax",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -298,6 +381,10 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tensordot",
+    "tile",
+    "topk",
+    "trace",
     "transpose",
     "tril",
     "triu",
@@ -308,12 +395,13 @@ __all__ = [
     "unsqueeze",
     "utils",
     "var",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",
 ]
 
-_SUBPACKAGES = ("cuda", "func", "models", "nn", "operations", "optim", "scalar", "utils")
+_SUBPACKAGES = ("cuda", "func", "linalg", "models", "nn", "operations", "optim", "scalar", "utils")
 
 
 def __getattr__(name: str) -> Any:

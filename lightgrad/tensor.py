@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import copy
+import functools
+import importlib
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, Self
 
 from lightgrad._core import dtypes, factories
@@ -15,20 +19,46 @@ from lightgrad._core.ops import products as core_products
 from lightgrad._core.ops import reductions as core_reductions
 from lightgrad._core.tensor import set_result_class
 from lightgrad._core.threads import is_grad_enabled
-from lightgrad.errors import AutogradError, ShapeError
-from lightgrad.ops import creation, exchange, indexing, pointwise, printing, products, random, reductions, shapes
+from lightgrad.errors import AutogradError, ShapeError, UnsupportedError
+from lightgrad.ops import (
+    comparisons,
+    creation,
+    diagonals,
+    exchange,
+    indexing,
+    pointwise,
+    printing,
+    products,
+    random,
+    reductions,
+    scans,
+    scattering,
+    shapes,
+    sorting,
+    special,
+)
 from lightgrad.ops.arrays import Array, Number, Operand, to_array
 
 __all__ = ["Tensor"]
 
 
-def _in_place(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor) -> Tensor:
-        return writes.apply_in_place(method.__name__, self, function)
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(self: Tensor, *operands: Any, **options: Any) -> Tensor:
+        # All arguments go by position, because those that share the target's memory must be copied first.
+        def call(x: Tensor, *values: Any) -> Tensor:
+            named = dict(zip(options, values[len(operands) :], strict=True))
+            return function(x, *values[: len(operands)], **named)
+
+        return writes.apply_in_place(method.__name__, self, call, *operands, *options.values())
 
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     method.__doc__ = f"`{function.__name__}`, in place."
     return method
+
+
+@functools.cache
+def _numpy_dispatch() -> ModuleType:
+    return importlib.import_module("lightgrad.ops.numpy_dispatch")  # on first use, for a quick import
 
 
 def _conversion(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
@@ -56,7 +86,6 @@ class Tensor(TensorOperators):
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # NumPy then leaves `array * tensor` to us, and no ufunc can drop a gradient
 
     def __init__(self, *data: Any) -> None:
         if len(data) == 1 and isinstance(data[0], Tensor):
@@ -81,11 +110,25 @@ class Tensor(TensorOperators):
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
         return self.numpy().__array__(dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _numpy_dispatch().array_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _numpy_dispatch().array_function(function, types, args, kwargs)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self.is_leaf:
-            raise AutogradError("only a leaf can be copied or pickled, since its graph cannot; use detach()")
+        values = numpy_view(self.detach().cpu())
         state = getattr(self, "__dict__", None)
-        return _rebuild, (type(self), numpy_view(self), self.requires_grad, self.grad), state
+        return _rebuild, (type(self), values, self.requires_grad, self.grad, self.device), state
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise AutogradError("deepcopy: only a leaf can be copied, since its graph cannot; use detach()")
+        grad = copy.deepcopy(self.grad, memo)
+        copied = memo[id(self)] = _rebuild(type(self), self, self.requires_grad, grad, self.device)
+        if hasattr(self, "__dict__"):
+            vars(copied).update(copy.deepcopy(vars(self), memo))
+        return copied
 
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
@@ -98,13 +141,13 @@ class Tensor(TensorOperators):
     __mod__ = pointwise.remainder
     __rmod__ = _reflected(pointwise.remainder)
     __imod__ = _assigning(pointwise.remainder)
-    __invert__ = pointwise.bitwise_not
-    __and__ = __rand__ = pointwise.bitwise_and
-    __iand__ = _assigning(pointwise.bitwise_and)
-    __or__ = __ror__ = pointwise.bitwise_or
-    __ior__ = _assigning(pointwise.bitwise_or)
-    __xor__ = __rxor__ = pointwise.bitwise_xor
-    __ixor__ = _assigning(pointwise.bitwise_xor)
+    __invert__ = comparisons.bitwise_not
+    __and__ = __rand__ = comparisons.bitwise_and
+    __iand__ = _assigning(comparisons.bitwise_and)
+    __or__ = __ror__ = comparisons.bitwise_or
+    __ior__ = _assigning(comparisons.bitwise_or)
+    __xor__ = __rxor__ = comparisons.bitwise_xor
+    __ixor__ = _assigning(comparisons.bitwise_xor)
 
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """An ndarray on the same memory. Writes through it are not detected by backward."""
@@ -147,6 +190,14 @@ class Tensor(TensorOperators):
     def is_cuda(self) -> builtins.bool:
         return self.device.type == "cuda"
 
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+        """`to` a dtype, or to the kind of tensor that a class such as `FloatTensor` makes."""
+        if isinstance(dtype, creation.TypedConstructor):
+            return self.to("cpu", dtype.dtype)
+        if dtype is None or isinstance(dtype, str):
+            raise UnsupportedError("type: the names of tensor types are not supported; use dtype and to()")
+        return self.to(dtype=dtype)
+
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
 
@@ -154,6 +205,14 @@ class Tensor(TensorOperators):
         """Sets whether this leaf gets a gradient, and returns it."""
         self.requires_grad = requires_grad
         return self
+
+    def detach_(self) -> Self:
+        """Cuts this tensor off from the graph, and returns it."""
+        return self.requires_grad_(False)
+
+    def element_size(self) -> builtins.int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
 
     @property
     def T(self) -> Tensor:
@@ -169,6 +228,9 @@ class Tensor(TensorOperators):
 
     def view_as(self, other: Tensor) -> Tensor:
         return views.view(self, other.shape)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return views.reshape(self, other.shape)
 
     def expand_as(self, other: Tensor) -> Tensor:
         return views.expand(self, other.shape)
@@ -189,6 +251,9 @@ class Tensor(TensorOperators):
     def new_full(self, size: Any, fill_value: Number, **options: Any) -> Tensor:
         return factories.full(size, fill_value, **creation.options_like("new_full", self, options))
 
+    def new_tensor(self, data: Any, **options: Any) -> Tensor:
+        return creation.tensor(data, **creation.options_like("new_tensor", self, options))
+
     def fill_(self, value: Number | Tensor) -> Tensor:
         """Sets every element to one number."""
         if getattr(value, "ndim", 0) != 0:
@@ -205,14 +270,6 @@ class Tensor(TensorOperators):
         return writes.apply_in_place(
             "div_", self, lambda a, b: pointwise.div(a, b, rounding_mode=rounding_mode), other
         )
-
-    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        """`clamp`, in place."""
-        return writes.apply_in_place("clamp_", self, pointwise.clamp, min, max)
-
-    def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
-        """`masked_fill`, in place."""
-        return writes.apply_in_place("masked_fill_", self, pointwise.masked_fill, mask, value)
 
     # Elementwise
     add = elementwise.add
@@ -241,27 +298,42 @@ class Tensor(TensorOperators):
     tanh = elementwise.tanh
     erf = elementwise.erf
     sigmoid = elementwise.sigmoid
+    acos = pointwise.acos
+    addcdiv = pointwise.addcdiv
+    addcmul = pointwise.addcmul
+    asin = pointwise.asin
+    atan = pointwise.atan
+    atan2 = pointwise.atan2
+    ceil = pointwise.ceil
+    clamp = pointwise.clamp
+    cosh = pointwise.cosh
     div = pointwise.div
-    floor_divide = pointwise.floor_divide
-    remainder = pointwise.remainder
-    square = pointwise.square
-    tan = pointwise.tan
     expm1 = pointwise.expm1
+    floor = pointwise.floor
+    floor_divide = pointwise.floor_divide
+    lerp = pointwise.lerp
+    log10 = pointwise.log10
     log1p = pointwise.log1p
     log2 = pointwise.log2
-    log10 = pointwise.log10
-    floor = pointwise.floor
-    ceil = pointwise.ceil
-    trunc = pointwise.trunc
+    logaddexp = pointwise.logaddexp
+    nan_to_num = pointwise.nan_to_num
+    remainder = pointwise.remainder
     round = pointwise.round
-    clamp = pointwise.clamp
-    masked_fill = pointwise.masked_fill
-    isnan = pointwise.isnan
-    isinf = pointwise.isinf
-    isfinite = pointwise.isfinite
-    logical_not = pointwise.logical_not
-    logical_and = pointwise.logical_and
-    logical_or = pointwise.logical_or
+    sinh = pointwise.sinh
+    square = pointwise.square
+    tan = pointwise.tan
+    trunc = pointwise.trunc
+    lgamma = special.lgamma
+    allclose = comparisons.allclose
+    equal = comparisons.equal
+    isclose = comparisons.isclose
+    isfinite = comparisons.isfinite
+    isinf = comparisons.isinf
+    isnan = comparisons.isnan
+    logical_and = comparisons.logical_and
+    logical_not = comparisons.logical_not
+    logical_or = comparisons.logical_or
+    logical_xor = comparisons.logical_xor
     clip = pointwise.clamp
 
     # Reductions
@@ -269,27 +341,32 @@ class Tensor(TensorOperators):
     mean = core_reductions.mean
     amax = core_reductions.amax
     amin = core_reductions.amin
-    max = reductions.max
-    min = reductions.min
-    argmax = reductions.argmax
-    argmin = reductions.argmin
-    var = reductions.var
-    std = reductions.std
-    logsumexp = reductions.logsumexp
-    norm = reductions.norm
     all = reductions.all
     any = reductions.any
-    equal = reductions.equal
-    allclose = reductions.allclose
+    logsumexp = reductions.logsumexp
+    norm = reductions.norm
+    std = reductions.std
+    var = reductions.var
+    argmax = sorting.argmax
+    argmin = sorting.argmin
+    argsort = sorting.argsort
+    max = sorting.max
+    min = sorting.min
+    sort = sorting.sort
+    topk = sorting.topk
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
+    prod = scans.prod
     softmax = rowwise.softmax
     log_softmax = rowwise.log_softmax
 
     # Products
     matmul = core_products.matmul
-    dot = products.dot
-    mv = products.mv
-    mm = products.mm
+    addmm = products.addmm
     bmm = products.bmm
+    dot = products.dot
+    mm = products.mm
+    mv = products.mv
     outer = products.outer
 
     # Shapes, views and copies
@@ -306,20 +383,39 @@ class Tensor(TensorOperators):
     detach = views.detach
     narrow = slicing.narrow
     select = slicing.select
-    t = shapes.t
+    diagonal = slicing.diagonal
+    repeat = shapes.repeat
     broadcast_to = shapes.broadcast_to
-    unflatten = shapes.unflatten
-    split = shapes.split
     chunk = shapes.chunk
-    unbind = shapes.unbind
     flip = shapes.flip
+    movedim = shapes.movedim
     repeat_interleave = shapes.repeat_interleave
-    tril = shapes.tril
-    triu = shapes.triu
-    gather = indexing.gather
+    roll = shapes.roll
+    split = shapes.split
+    t = shapes.t
+    tile = shapes.tile
+    unbind = shapes.unbind
+    unflatten = shapes.unflatten
+    diag = diagonals.diag
+    diag_embed = diagonals.diag_embed
+    trace = diagonals.trace
+    tril = diagonals.tril
+    triu = diagonals.triu
+
+    # Indices and masks
+    gather = scattering.gather
+    index_add = scattering.index_add
+    index_select = scattering.index_select
+    masked_fill = scattering.masked_fill
+    masked_select = scattering.masked_select
+    nonzero = scattering.nonzero
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
 
     # Random numbers
     multinomial = random.multinomial
+    bernoulli = random.bernoulli
+    bernoulli_ = random.bernoulli_
     normal_ = random.normal_
     uniform_ = random.uniform_
 
@@ -337,6 +433,19 @@ class Tensor(TensorOperators):
     sqrt_ = _in_place(elementwise.sqrt)
     sigmoid_ = _in_place(elementwise.sigmoid)
     tanh_ = _in_place(elementwise.tanh)
+    floor_ = _in_place(pointwise.floor)
+    round_ = _in_place(pointwise.round)
+    lerp_ = _in_place(pointwise.lerp)
+    addcmul_ = _in_place(pointwise.addcmul)
+    addcdiv_ = _in_place(pointwise.addcdiv)
+    nan_to_num_ = _in_place(pointwise.nan_to_num)
+    masked_fill_ = _in_place(scattering.masked_fill)
+    scatter_ = _in_place(scattering.scatter)
+    scatter_add_ = _in_place(scattering.scatter_add)
+    index_add_ = _in_place(scattering.index_add)
+    tril_ = _in_place(diagonals.tril)
+    triu_ = _in_place(diagonals.triu)
+    clamp_ = clip_ = _in_place(pointwise.clamp)
 
     # Conversions
     bool = _conversion(dtypes.bool_)
@@ -347,9 +456,11 @@ class Tensor(TensorOperators):
     double = _conversion(dtypes.float64)
 
 
-def _rebuild(cls: type[Tensor], values: Array, requires_grad: bool, grad: Tensor | None) -> Tensor:
+def _rebuild(
+    cls: type[Tensor], values: Array | Tensor, requires_grad: bool, grad: Tensor | None, device: Device
+) -> Tensor:
     rebuilt = cls.__new__(cls)
-    rebuilt.data = creation.tensor(values)
+    rebuilt.data = creation.tensor(values, device=device)
     rebuilt.requires_grad, rebuilt.grad = requires_grad, grad
     return rebuilt
 

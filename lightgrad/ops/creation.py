@@ -11,9 +11,10 @@ from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
 from lightgrad._core.dtypes import dtype as DType
 from lightgrad._core.interop import from_numpy, numpy_view
+from lightgrad._core.shapes import Size
 from lightgrad._core.tensor import TensorBase
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import Array, Number, expect_tensor
+from lightgrad.ops.arrays import Array, Number, array_module, expect_tensor, from_array
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -27,8 +28,8 @@ def is_tensor(obj: object) -> bool:
 
 
 def _copied(source: Tensor, dtype: DType | None, device: DeviceLike, requires_grad: bool) -> Tensor:
-    made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device).copy_(source.detach())
-    return made.requires_grad_(requires_grad)
+    made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
+    return made.copy_(source.detach()).requires_grad_(requires_grad)
 
 
 def _first_leaf(data: Any) -> Any:
@@ -40,7 +41,7 @@ def _first_leaf(data: Any) -> Any:
 def _without_tensors(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_without_tensors(item) for item in data]
-    return numpy_view(data) if is_tensor(data) else data
+    return numpy_view(data.detach().cpu()) if is_tensor(data) else data
 
 
 def _as_supported_array(data: Any, dtype: DType | None) -> Array:
@@ -65,7 +66,8 @@ def tensor(
 ) -> Tensor:
     """A new leaf with a copy of `data`: a number, nested sequences, an ndarray or a tensor.
 
-    Python floats become the default dtype, and Python ints int64; arrays and tensors keep their type.
+    Python floats become the default dtype, and Python ints int64; arrays and tensors keep their type, except
+    that float16 becomes float32.
     """
     if is_tensor(data):
         return _copied(data, dtype, device, requires_grad)
@@ -77,7 +79,7 @@ def tensor(
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    """Like `tensor`, but shares a tensor's or an ndarray's memory where it can, and keeps a tensor's graph."""
+    """Like `tensor`, but shares a tensor's or an ndarray's memory if it can, and keeps a tensor's graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
         data = from_numpy(data)
     if is_tensor(data):
@@ -135,10 +137,11 @@ def arange(
     assert end is not None
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise ArgumentError(f"arange: cannot go from {start} to {end} in steps of {step}")
+    xp = array_module(factories.empty(0, device=device))
     if all(isinstance(value, int) for value in (start, end, step)):
-        return _copied(from_numpy(np.arange(start, end, step, dtype=np.int64)), dtype, device, requires_grad)
-    values = start + step * np.arange(math.ceil((end - start) / step), dtype=np.float64)
-    return _copied(from_numpy(values), dtype or dtypes.get_default_dtype(), device, requires_grad)
+        return from_array(xp.arange(start, end, step, dtype=np.int64), dtype).requires_grad_(requires_grad)
+    values = start + step * xp.arange(math.ceil((end - start) / step), dtype=np.float64)
+    return from_array(values, dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
 
 
 def linspace(
@@ -170,3 +173,24 @@ def eye(
     columns = made.shape[1]
     made.view(made.numel())[: columns * columns : columns + 1] = 1
     return made.requires_grad_(requires_grad)
+
+
+class TypedConstructor(type):
+    """`FloatTensor` and its kin: they make CPU tensors from data or sizes, and serve `isinstance`."""
+
+    dtype: DType
+
+    def __call__(cls, *data: Any) -> Tensor:
+        if len(data) == 1 and not isinstance(data[0], int | Size):
+            return tensor(data[0], cls.dtype, device="cpu")
+        return factories.empty(*data or (0,), dtype=cls.dtype)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return is_tensor(value) and value.dtype is cls.dtype and value.device.type == "cpu"
+
+
+FloatTensor = TypedConstructor("FloatTensor", (), {"dtype": dtypes.float32})
+DoubleTensor = TypedConstructor("DoubleTensor", (), {"dtype": dtypes.float64})
+IntTensor = TypedConstructor("IntTensor", (), {"dtype": dtypes.int32})
+LongTensor = TypedConstructor("LongTensor", (), {"dtype": dtypes.int64})
+BoolTensor = TypedConstructor("BoolTensor", (), {"dtype": dtypes.bool_})

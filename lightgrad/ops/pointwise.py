@@ -3,39 +3,55 @@
 from __future__ import annotations
 
 import math
+import numbers
+import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lightgrad._core import dtypes
 from lightgrad._core.function import FunctionCtx
 from lightgrad._core.ops import elementwise
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import ArrayOp, Operand, expect_tensor, floating, from_array, to_array
-from lightgrad.ops.creation import as_tensor, is_tensor, zeros_like
+from lightgrad.errors import ArgumentError, DTypeError
+from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
+from lightgrad.ops.arrays import (
+    ArrayOp,
+    Number,
+    Operand,
+    array_module,
+    expect_tensor,
+    floating,
+    from_array,
+    to_array,
+    widened,
+)
+from lightgrad.ops.creation import is_tensor, zeros_like
+from lightgrad.ops.limits import finfo
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
 
 
-def _evaluate(ufunc: Callable[..., Any], dtype: dtypes.dtype, *operands: Tensor) -> Tensor:
+Unary: TypeAlias = "Callable[[Tensor], Tensor]"
+
+
+def evaluate(ufunc: str, dtype: dtypes.dtype, *operands: Tensor) -> Tensor:
+    """The array module's function of this name, unrecorded. The operands are on one device."""
     with np.errstate(all="ignore"):
-        return from_array(ufunc(*map(to_array, operands)), dtype)
+        return from_array(getattr(array_module(operands[0]), ufunc)(*map(to_array, operands)), dtype)
 
 
-def _unary(
-    name: str, doc: str, ufunc: Callable[..., Any], slope: Callable[[Tensor], Tensor] | None
-) -> Callable[[Tensor], Tensor]:
-    """A function from its NumPy twin and its slope. Without a slope it is a step function that keeps integers."""
+def _unary(name: str, doc: str, ufunc: str, slope: Unary | None) -> Unary:
+    """A function from its NumPy name and its slope. Without one it is a step function, and keeps integers."""
 
     def forward(ctx: FunctionCtx, x: Tensor) -> Tensor:
         if slope is not None:
             ctx.save_for_backward(x)
-        return _evaluate(ufunc, x.dtype, x)
+        return evaluate(ufunc, x.dtype, x)
 
     def backward(ctx: FunctionCtx, grad: Tensor) -> Tensor:
-        return zeros_like(grad) if slope is None else grad * slope(*ctx.saved_tensors)
+        return zeros_like(grad) if slope is None else grad * slope(widened(*ctx.saved_tensors))
 
     op: Any = type(
         name.title(), (ArrayOp,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
@@ -52,15 +68,28 @@ def _unary(
     return function
 
 
-tan = _unary("tan", "The tangent.", np.tan, lambda x: 1 + tan(x) ** 2)
-expm1 = _unary("expm1", "exp(input) - 1, accurate near 0.", np.expm1, lambda x: x.exp())
-log1p = _unary("log1p", "log(1 + input), accurate near 0.", np.log1p, lambda x: 1 / (1 + x))
-log2 = _unary("log2", "The logarithm to base 2.", np.log2, lambda x: 1 / (x * math.log(2)))
-log10 = _unary("log10", "The logarithm to base 10.", np.log10, lambda x: 1 / (x * math.log(10)))
-floor = _unary("floor", "Rounds down.", np.floor, None)
-ceil = _unary("ceil", "Rounds up.", np.ceil, None)
-trunc = _unary("trunc", "Rounds toward zero.", np.trunc, None)
-round = _unary("round", "Rounds to the nearest integer, halves to even.", np.rint, None)
+tan: Unary = _unary("tan", "The tangent.", "tan", lambda x: 1 + tan(x) ** 2)
+asin: Unary = _unary("asin", "The inverse sine.", "arcsin", lambda x: ((1 - x) * (1 + x)).rsqrt())
+acos: Unary = _unary("acos", "The inverse cosine.", "arccos", lambda x: -((1 - x) * (1 + x)).rsqrt())
+atan: Unary = _unary("atan", "The inverse tangent.", "arctan", lambda x: 1 / (1 + x * x))
+sinh: Unary = _unary("sinh", "The hyperbolic sine.", "sinh", lambda x: x.cosh())
+cosh: Unary = _unary("cosh", "The hyperbolic cosine.", "cosh", lambda x: x.sinh())
+expm1: Unary = _unary("expm1", "exp(input) - 1, accurate near 0.", "expm1", lambda x: x.exp())
+log1p: Unary = _unary("log1p", "log(1 + input), accurate near 0.", "log1p", lambda x: 1 / (1 + x))
+log2: Unary = _unary("log2", "The logarithm to base 2.", "log2", lambda x: 1 / (x * math.log(2)))
+log10: Unary = _unary("log10", "The logarithm to base 10.", "log10", lambda x: 1 / (x * math.log(10)))
+floor: Unary = _unary("floor", "Rounds down.", "floor", None)
+ceil: Unary = _unary("ceil", "Rounds up.", "ceil", None)
+trunc: Unary = _unary("trunc", "Rounds toward zero.", "trunc", None)
+_nearest: Unary = _unary("round", "", "rint", None)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Rounds to `decimals` places, halves to even. A negative count rounds to tens, hundreds and so on."""
+    if operator.index(decimals) == 0:
+        return _nearest(input)
+    x, scale = widened(expect_floating("round", input)), 10.0 ** abs(decimals)
+    return (_nearest(x * scale) / scale if decimals > 0 else _nearest(x / scale) * scale).to(input.dtype)
 
 
 def square(input: Tensor) -> Tensor:
@@ -68,22 +97,83 @@ def square(input: Tensor) -> Tensor:
     return expect_tensor("square", input) ** 2
 
 
-def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
-    """Both operands as tensors of their common type, checked to broadcast."""
-    dtype = elementwise.result_type(first, second)
-    a, b = as_tensor(first, dtype), as_tensor(second, dtype)
-    try:
-        np.broadcast_shapes(a.shape, b.shape)
-    except ValueError:
-        raise ShapeError(f"{op}: shapes {tuple(a.shape)} and {tuple(b.shape)} do not broadcast") from None
-    return a, b
+class Atan2(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(y, x)
+        return evaluate("arctan2", y.dtype, y, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        y, x = map(widened, ctx.saved_tensors)
+        squared = x * x + y * y
+        scaled = grad / squared.masked_fill(squared == 0, math.inf)  # 0 at the origin, as in PyTorch
+        return scaled * x, -scaled * y
+
+
+class Logaddexp(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return evaluate("logaddexp", a.dtype, a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = map(widened, ctx.saved_tensors)
+        return grad * (a - b).sigmoid(), grad * (b - a).sigmoid()
+
+
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point (other, input), from -pi to pi."""
+    return Atan2.apply(*map(floating, promoted_pair("atan2", input, other)))
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(exp(input) + exp(other)), without the overflow."""
+    return Logaddexp.apply(*map(floating, promoted_pair("logaddexp", input, other)))
+
+
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """input + weight * (end - input), exact at the weights 0 and 1."""
+    a, b = promoted_pair("lerp", expect_floating("lerp", input), expect_tensor("lerp", end))
+    start, stop = widened(a), widened(b)
+    span = stop - start
+    if isinstance(weight, numbers.Real):
+        result = start + weight * span if abs(weight) < 0.5 else stop - (1 - weight) * span
+    else:
+        share = widened(expect_tensor("lerp", weight))
+        broadcast_shape("lerp", span.shape, share.shape)
+        result = elementwise.where(share.abs() < 0.5, start + share * span, stop - (1 - share) * span)
+    return result.to(a.dtype)
+
+
+def _add_combined(
+    op: str, combine: Callable[..., Tensor], operands: tuple[Tensor, ...], value: Number
+) -> Tensor:
+    x, a, b = (expect_tensor(op, operand) for operand in operands)
+    broadcast_shape(op, x.shape, a.shape, b.shape)
+    dtype = elementwise.result_type(a, b)
+    if dtype is not dtypes.bfloat16:
+        return elementwise.add(x, combine(a, b), alpha=value)
+    total = elementwise.add(x, combine(a.float(), b.float()), alpha=value)  # so that it is rounded once
+    return total.to(elementwise.result_type(x, a if a.dtype is dtype else b))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """input + value * tensor1 * tensor2."""
+    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2), value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """input + value * tensor1 / tensor2."""
+    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2), value)
 
 
 def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
     a, b = promoted_pair(op, first, second)
     if a.dtype is dtypes.bool_:
         raise DTypeError(f"{op}: not defined for bool tensors; convert them first")
-    if not b.is_floating_point() and not to_array(b).all():
+    if not b.is_floating_point() and (second == 0 if isinstance(second, int) else not b.all()):
         raise ArgumentError(f"{op}: integer division by zero")
     return a, b
 
@@ -91,7 +181,7 @@ def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Ten
 class FloorDivide(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        return _evaluate(np.floor_divide, a.dtype, a, b)
+        return evaluate("floor_divide", a.dtype, a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,8 +192,8 @@ class Remainder(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         if ctx.needs_input_grad[1]:
-            ctx.quotient = _evaluate(np.floor_divide, a.dtype, a, b)
-        return _evaluate(np.remainder, a.dtype, a, b)
+            ctx.quotient = evaluate("floor_divide", a.dtype, a, b)
+        return evaluate("remainder", a.dtype, a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -131,7 +221,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
         return trunc(a / b)
-    return _evaluate(lambda x, y: (x - np.fmod(x, y)) // y, a.dtype, a, b)
+    return evaluate("floor_divide", a.dtype, a - evaluate("fmod", a.dtype, a, b), b)
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
@@ -148,67 +238,15 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return input
 
 
-def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """The input with `value` wherever the bool tensor `mask` is true."""
-    filler = as_tensor(value, expect_tensor("masked_fill", input).dtype)
-    if filler.ndim != 0:
-        raise ShapeError(f"masked_fill: value must be one number, got shape {tuple(filler.shape)}")
-    if expect_tensor("masked_fill", mask).dtype is not dtypes.bool_:
-        raise DTypeError(f"masked_fill: the mask must be bool, not {mask.dtype}")
-    return elementwise.where(mask, filler, input)
-
-
-def isnan(input: Tensor) -> Tensor:
-    """Where the input is NaN."""
-    return elementwise.ne(expect_tensor("isnan", input), input)
-
-
-def isinf(input: Tensor) -> Tensor:
-    """Where the input is infinite."""
-    return _evaluate(np.isinf, dtypes.bool_, expect_tensor("isinf", input))
-
-
-def isfinite(input: Tensor) -> Tensor:
-    """Where the input is neither NaN nor infinite."""
-    return _evaluate(np.isfinite, dtypes.bool_, expect_tensor("isfinite", input))
-
-
-def logical_not(input: Tensor) -> Tensor:
-    """Where the input is zero."""
-    return elementwise.eq(expect_tensor("logical_not", input), False)
-
-
-def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    """Where both are non-zero."""
-    return expect_tensor("logical_and", input).bool() & expect_tensor("logical_and", other).bool()
-
-
-def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    """Where either is non-zero."""
-    return expect_tensor("logical_or", input).bool() | expect_tensor("logical_or", other).bool()
-
-
-def _bitwise(ufunc: np.ufunc, *operands: Tensor) -> Tensor:
-    if operands[0].is_floating_point():
-        raise DTypeError(f"{ufunc.__name__}: needs integer or bool tensors, got {operands[0].dtype}")
-    return _evaluate(ufunc, operands[0].dtype, *operands)
-
-
-def bitwise_not(input: Tensor) -> Tensor:
-    """~input."""
-    return _bitwise(np.invert, expect_tensor("bitwise_not", input))
-
-
-def bitwise_and(input: Operand, other: Operand) -> Tensor:
-    """input & other."""
-    return _bitwise(np.bitwise_and, *promoted_pair("bitwise_and", input, other))
-
-
-def bitwise_or(input: Operand, other: Operand) -> Tensor:
-    """input | other."""
-    return _bitwise(np.bitwise_or, *promoted_pair("bitwise_or", input, other))
-
-
-def bitwise_xor(input: Operand, other: Operand) -> Tensor:
-    """input ^ other."""
-    return _bitwise(np.bitwise_xor, *promoted_pair("bitwise_xor", input, other))
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities: by default with 0, and with the dtype's extreme finite values."""
+    if not expect_tensor("nan_to_num", input).is_floating_point():
+        return input.clone()
+    largest = finfo(input.dtype).max
+    return (
+        input.masked_fill(input != input, nan or 0)
+        .masked_fill(input == math.inf, largest if posinf is None else posinf)
+        .masked_fill(input == -math.inf, -largest if neginf is None else neginf)
+    )

@@ -29,7 +29,7 @@ def _corners(x: Tensor) -> Tensor:
 
 def tensor_repr(x: Tensor) -> str:
     summarised = x.numel() > _SUMMARISE_ABOVE
-    values = to_array(_corners(x.detach()) if summarised else x)
+    values = to_array((_corners(x.detach()) if summarised else x.detach()).cpu())
     whole_numbers = not x.is_floating_point() or bool((values == np.floor(values))[np.isfinite(values)].all())
     text = np.array2string(
         values,
@@ -42,6 +42,8 @@ def tensor_repr(x: Tensor) -> str:
         edgeitems=_EDGE,
     )
     parts = [text]
+    if x.device.type != "cpu":
+        parts.append(f"device='{x.device}'")
     if x.numel() == 0 and x.ndim != 1:
         parts.append(f"size={tuple(x.shape)}")
     implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.bool_) if x.numel() else ()))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lightgrad._core.ops import elementwise
 from lightgrad.errors import ShapeError
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.arguments import broadcast_shape, check_alike
+from lightgrad.ops.arrays import Number, expect_tensor, widened
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -35,6 +37,19 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     _check_dimensions("mm", input, mat2, (2, 2))
     return input @ mat2
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2). With a `beta` of 0, even NaN in the input has no effect."""
+    _check_dimensions("addmm", mat1, mat2, (2, 2))
+    check_alike("addmm", input, mat1)
+    check_alike("addmm", input, mat2)
+    product, addend = widened(mat1) @ widened(mat2), widened(input)
+    if broadcast_shape("addmm", input.shape, product.shape) != product.shape:
+        raise ShapeError(f"addmm: input {tuple(input.shape)} does not broadcast to {tuple(product.shape)}")
+    if beta != 1:
+        addend = addend * beta if beta else addend.masked_fill(addend.new_ones((), dtype=bool), 0)
+    return elementwise.add(addend, product, alpha=alpha).to(input.dtype)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""Seeded random numbers. The streams are NumPy's PCG64, so they differ from PyTorch's."""
+"""Seeded random numbers. The streams are NumPy's PCG64, so they differ from PyTorch's.
+
+They are drawn on the host for every device, so a seed gives the same tensors on each.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,9 @@ from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import numpy_view
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import Array, expect_tensor, from_array, to_array
-from lightgrad.ops.creation import options_like
+from lightgrad.ops.arguments import expect_floating, promoted_pair
+from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array
+from lightgrad.ops.creation import is_tensor, options_like
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -103,6 +107,46 @@ def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Genera
     return input.copy_(_draw("normal_", input, stream_of(generator).standard_normal).mul_(std).add_(mean))
 
 
+def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
+    """Bools of the shape and on the device of `like`, each true with probability p."""
+    in_range = (p >= 0) & (p <= 1)
+    if not (in_range if isinstance(in_range, bool) else in_range.all()):
+        raise ArgumentError(f"{op}: probabilities must be from 0 to 1, got {p}")
+    return from_array(stream_of(generator).random(expect_tensor(op, like).shape)).to(like.device) < p
+
+
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Ones and zeros: each is 1 with the probability in the input, or with `p` if that is given."""
+    chance = expect_floating("bernoulli", input).detach() if p is None else p
+    return _trials("bernoulli", input, chance, generator).to(input.dtype)
+
+
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with ones, each with probability `p`, and zeros."""
+    return input.copy_(_trials("bernoulli_", input, p, generator))
+
+
+def normal(
+    mean: Tensor | float,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    requires_grad: bool = False,
+    **options: Any,
+) -> Tensor:
+    """Normal draws: of a `size` for two numbers, or elementwise where `mean` or `std` is a tensor."""
+    if not (is_tensor(mean) or is_tensor(std)):
+        made = normal_(factories.empty(size=size, **options), float(mean), float(std), generator=generator)
+        return made.requires_grad_(requires_grad)
+    if size is not None or requires_grad or options:
+        raise TypeError("normal: with a tensor as mean or std, the only option is generator")
+    centre, spread = (x.detach() for x in promoted_pair("normal", mean, std))
+    if not (spread >= 0).all():
+        raise ArgumentError(f"normal: std must not be negative, got {std}")
+    return centre + spread * randn_like(centre + spread, generator=generator)
+
+
 def rand(
     *sizes: Any, generator: Generator | None = None, requires_grad: bool = False, **options: Any
 ) -> Tensor:
@@ -136,7 +180,7 @@ def _integers(
 ) -> Tensor:
     drawn = from_array(values)
     made = factories.empty(values.shape, dtype=dtype or dtypes.int64, **options).copy_(drawn)
-    if made.dtype is not dtypes.int64 and not made.long().equal(drawn):
+    if made.dtype is not dtypes.int64 and not drawn.to(made.dtype).long().equal(drawn):
         raise DTypeError(f"{op}: {made.dtype} cannot hold all the values in the range")
     return made.requires_grad_(requires_grad)
 
@@ -178,17 +222,34 @@ def randperm(
     return _integers("randperm", stream_of(generator).permutation(int(n)), dtype, requires_grad, **options)
 
 
+def _draw_with_replacement(weights: Tensor, count: int, stream: np.random.Generator) -> Tensor:
+    """Finds where uniform draws fall among each row's running shares of its total, of which the last is 1."""
+    totals = weights.cumsum(1)
+    shares = totals / totals[:, -1:]
+    draws = from_array(stream.random((len(weights), count))).to(weights.device)
+    if count == 1 or not len(weights):
+        return (shares[:, None] <= draws[..., None]).sum(2)
+    xp, rows = array_module(weights), zip(to_array(shares), to_array(draws), strict=True)
+    return from_array(xp.stack([xp.searchsorted(row, points, side="right") for row, points in rows]))
+
+
+def _draw_without_replacement(weights: Tensor, count: int, stream: np.random.Generator) -> Tensor:
+    """The largest log-weights after Gumbel noise is added are such a draw, in order."""
+    noise = from_array(stream.gumbel(size=weights.shape)).to(weights.device)
+    return (weights.log() + noise).topk(count).indices
+
+
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
     """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
     if expect_tensor("multinomial", input).ndim not in (1, 2):
         raise ShapeError(f"multinomial: the weights must be 1-D or 2-D, got shape {tuple(input.shape)}")
-    weights = np.atleast_2d(to_array(input)).astype(np.float64)
-    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any(axis=1).all()):
+    weights = (input if input.ndim == 2 else input[None]).detach().double()
+    if not ((weights.isfinite() & (weights >= 0)).all() & weights.any(1).all()):
         raise ArgumentError("multinomial: the weights must be finite and not negative, and not all zero")
-    if num_samples < 1 or not (replacement or (np.count_nonzero(weights, axis=1) >= num_samples).all()):
+    as_if_replaced = replacement or num_samples == 1
+    if num_samples < 1 or not (as_if_replaced or ((weights > 0).sum(1) >= num_samples).all()):
         raise ArgumentError(f"multinomial: cannot draw {num_samples} samples (replacement={replacement})")
-    stream = stream_of(generator)
-    rows = [stream.choice(len(row), num_samples, replacement, row / row.sum()) for row in weights]
-    return from_array(np.array(rows, np.int64).reshape(*input.shape[:-1], num_samples))
+    draw = _draw_with_replacement if as_if_replaced else _draw_without_replacement
+    return draw(weights, num_samples, stream_of(generator)).reshape(*input.shape[:-1], num_samples)

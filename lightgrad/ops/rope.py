@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightgrad._core import dtypes
 from lightgrad._core.ops.rotary import Angles, rotate
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import Array, expect_tensor, from_array, to_array
-from lightgrad.ops.creation import as_tensor
-from lightgrad.ops.rope_tables import shared_table, spectrum_of, table_at
+from lightgrad.ops.arrays import expect_tensor, from_array, to_array
+from lightgrad.ops.creation import arange, as_tensor
+from lightgrad.ops.rope_tables import Spectrum, shared_table, spectrum_of, table_at
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -33,18 +34,36 @@ def checked_offset(offset: int) -> int:
     return operator.index(offset)
 
 
-def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Array:
-    """The int64 position of each token, as (batch, seq)."""
-    given = to_array(as_tensor(positions))
+def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Tensor:
+    """The int64 position of each token, in a shape that broadcasts to (batch, seq)."""
+    given = as_tensor(positions)
     if offset:
         raise ArgumentError("rope: give offset or positions, not both")
-    if given.dtype.kind not in "iu":
+    if given.is_floating_point() or given.dtype is dtypes.bool_:
         raise DTypeError(f"rope: positions must be integers, not {given.dtype}")
     if given.shape not in ((seq,), (1, seq), (batch, seq)):
-        raise ShapeError(f"rope: positions must have shape ({seq},) or ({batch}, {seq}), got {given.shape}")
-    if given.size and not 0 <= int(given.min()) <= int(given.max()) < LAST_POSITION:
-        raise ArgumentError(f"rope: positions must be from 0 to 2**53, got {given.min()} to {given.max()}")
-    return np.broadcast_to(given.astype(np.int64), (batch, seq))
+        raise ShapeError(
+            f"rope: positions must have shape ({seq},) or ({batch}, {seq}), got {given.shape[:]}"
+        )
+    return given.long()
+
+
+def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+    """A table that covers the positions, and the row of each, on q's device."""
+    if positions.is_cuda:  # reading them would wait for the GPU, so each gets a row of its own
+        positions = positions.to(q.device)
+        rows = arange(positions.numel(), device=q.device).view(positions.shape)
+        return table_at(spectrum, positions.flatten(), q.dtype), rows
+    values = to_array(positions)
+    first, last = int(values.min(initial=0)), int(values.max(initial=0))
+    if first < 0 or last >= LAST_POSITION:
+        raise ArgumentError(f"rope: positions must be from 0 to 2**53, got {values.min()} to {values.max()}")
+    table = shared_table(spectrum, last + 1, q.dtype, q.device)
+    if table is None:
+        distinct, inverse = np.unique(values, return_inverse=True)
+        table = table_at(spectrum, from_array(distinct).to(q.device), q.dtype)
+        positions = from_array(inverse.reshape(values.shape))
+    return table, positions.to(q.device)
 
 
 def rope(
@@ -73,13 +92,9 @@ def rope(
     spectrum = spectrum_of(checked_rotary_dim(head_dim, rotary_dim), base, scaling)
     offset = checked_offset(offset)
     if positions is None:
-        table = shared_table(spectrum, offset + seq, q.dtype)
+        table = shared_table(spectrum, offset + seq, q.dtype, q.device)
         if table is None:
-            table, offset = table_at(spectrum, np.arange(offset, offset + seq), q.dtype), 0
+            table, offset = table_at(spectrum, arange(offset, offset + seq, device=q.device), q.dtype), 0
         return rotate(q, k, Angles(table, None, offset, interleaved))
-    rows = checked_positions(positions, offset, batch, seq)
-    table = shared_table(spectrum, int(rows.max(initial=0)) + 1, q.dtype)
-    if table is None:
-        distinct, rows = np.unique(rows, return_inverse=True)
-        table = table_at(spectrum, distinct, q.dtype)
-    return rotate(q, k, Angles(table, from_array(rows.reshape(batch, seq)), 0, interleaved))
+    table, rows = _table_and_rows(spectrum, checked_positions(positions, offset, batch, seq), q)
+    return rotate(q, k, Angles(table, rows.expand(batch, seq), 0, interleaved))

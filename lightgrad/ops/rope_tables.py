@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lightgrad._core import dtypes
+from lightgrad._core.devices import device as Device
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.ops.arrays import Array, from_array
+from lightgrad.ops.arrays import Array, array_module, from_array, to_array
+from lightgrad.ops.creation import arange
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -125,19 +127,24 @@ def table_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
     return dtypes.float64 if dtype is dtypes.float64 else dtypes.float32
 
 
-def table_at(spectrum: Spectrum, positions: Array, dtype: dtypes.dtype) -> Tensor:
-    """(positions, 2, pairs): cosines and sines, computed in float64 and rounded once."""
-    per_position, amplitude = frequencies(spectrum)
-    angles = np.multiply.outer(positions.astype(np.float64), per_position)
-    return from_array(np.stack([np.cos(angles), np.sin(angles)], axis=1) * amplitude, table_dtype(dtype))
+@lru_cache(maxsize=CACHE_TABLES)
+def _frequencies_on(spectrum: Spectrum, device: Device) -> Tensor:
+    return from_array(frequencies(spectrum)[0]).to(device)
 
 
-_tables: OrderedDict[tuple[Spectrum, dtypes.dtype], Tensor] = OrderedDict()
+def table_at(spectrum: Spectrum, positions: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """(positions, 2, pairs) on their device: cosines and sines, computed in float64 and rounded once."""
+    xp, amplitude = array_module(positions), frequencies(spectrum)[1]
+    angles = to_array(positions.double()[:, None] * _frequencies_on(spectrum, positions.device))
+    return from_array(xp.stack([xp.cos(angles), xp.sin(angles)], axis=1) * amplitude, table_dtype(dtype))
 
 
-def shared_table(spectrum: Spectrum, length: int, dtype: dtypes.dtype) -> Tensor | None:
+_tables: OrderedDict[tuple[Spectrum, dtypes.dtype, Device], Tensor] = OrderedDict()
+
+
+def shared_table(spectrum: Spectrum, length: int, dtype: dtypes.dtype, device: Device) -> Tensor | None:
     """The table of at least positions 0 to `length` - 1, or None if that is too large to keep."""
-    key = spectrum, table_dtype(dtype)
+    key = spectrum, table_dtype(dtype), device
     # Taking the table out and putting it back marks it as recent, and needs no lock.
     table = _tables.pop(key, None)
     if table is not None:
@@ -147,7 +154,7 @@ def shared_table(spectrum: Spectrum, length: int, dtype: dtypes.dtype) -> Tensor
     rows = 1 << max(length - 1, 63).bit_length()  # doubling keeps decoding from rebuilding it at each step
     if rows * max(spectrum.rotary_dim, 1) * key[1].itemsize > CACHE_BYTES:
         return None
-    table = _tables[key] = table_at(spectrum, np.arange(rows), dtype)
+    table = _tables[key] = table_at(spectrum, arange(rows, device=device), dtype)
     kept_bytes = 0
     for age, (other_key, other) in enumerate(reversed(list(_tables.items()))):
         kept_bytes += other.nbytes

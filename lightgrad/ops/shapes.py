@@ -8,21 +8,25 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from lightgrad._core.ops import elementwise, slicing, views
+from lightgrad._core import dtypes
+from lightgrad._core.ops import slicing, views
 from lightgrad._core.shapes import axis_index, int_arguments
-from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
-from lightgrad.ops.arrays import expect_tensor, from_array
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arguments import (
+    as_tuple,
+    at_least_vector,
+    check_alike,
+    distinct_axes,
+    existing_axis,
+    expect_tensors,
+    numpy_spellings,
+)
+from lightgrad.ops.arrays import array_module, expect_tensor
+from lightgrad.ops.creation import arange, as_tensor
+from lightgrad.ops.selections import Take, index_for
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
-
-
-def existing_axis(op: str, x: Tensor, dim: int) -> int:
-    if expect_tensor(op, x).ndim == 0:
-        raise OutOfRangeError(f"{op}: a 0-d tensor has no dim {dim}")
-    return axis_index(op, dim, x.ndim)
 
 
 def numel(input: Tensor) -> int:
@@ -42,6 +46,17 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return views.expand(input, size)
 
 
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the axes `source` moved to `destination`, and the others in their old order."""
+    moved, places = distinct_axes("movedim", input, source), distinct_axes("movedim", input, destination)
+    if len(moved) != len(places):
+        raise ArgumentError(f"movedim: source {source} and destination {destination} differ in length")
+    order = [axis for axis in range(input.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return views.permute(input, order[: input.ndim])
+
+
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Splits one axis into several. One size may be -1."""
     axis = existing_axis("unflatten", input, dim)
@@ -54,19 +69,46 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.reshape((*input.shape[:axis], *parts, *input.shape[axis + 1 :]))
 
 
+@numpy_spellings
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    if not isinstance(tensors, tuple | list):
-        raise TypeError(f"stack: expected a list or tuple of tensors, got {type(tensors).__name__}")
-    shapes = {tuple(expect_tensor("stack", x).shape) for x in tensors}
+    shapes = {tuple(x.shape) for x in expect_tensors("stack", tensors)}
     if len(shapes) != 1:
-        raise ShapeError(f"stack: needs one or more tensors of one shape, got shapes {sorted(shapes)}")
+        raise ShapeError(f"stack: needs tensors of one shape, got shapes {sorted(shapes)}")
     axis = axis_index("stack", dim, tensors[0].ndim + 1)
     return slicing.cat([x.unsqueeze(axis) for x in tensors], axis)
 
 
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins vectors end to end, and matrices side by side."""
+    parts = [at_least_vector("hstack", x) for x in expect_tensors("hstack", tensors)]
+    return slicing.cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins matrices one above another. A vector counts as one row."""
+    return slicing.cat([x[(None,) * (2 - x.ndim)] for x in expect_tensors("vstack", tensors)])
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Views that spread vector i along axis i of a grid. `indexing="xy"` swaps the first two axes."""
+    given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+    vectors = expect_tensors("meshgrid", given)
+    if indexing not in (None, "ij", "xy"):
+        raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    for x in vectors:
+        check_alike("meshgrid", vectors[0], x)
+        if x.ndim > 1:
+            raise ShapeError(f"meshgrid: needs 0-d or 1-D tensors, got shape {tuple(x.shape)}")
+    shape = [x.numel() for x in vectors]
+    grids = [
+        x.reshape(x.numel(), *[1] * (len(shape) - 1 - axis)).expand(shape) for axis, x in enumerate(vectors)
+    ]
+    return tuple(grid.transpose(0, 1) if indexing == "xy" and grid.ndim > 1 else grid for grid in grids)
+
+
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of the sizes given."""
+    """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of those given."""
     length = tensor.shape[existing_axis("split", tensor, dim)]
     if isinstance(split_size_or_sections, Sequence):
         sizes = list(split_size_or_sections)
@@ -80,6 +122,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple(slicing.narrow(tensor, dim, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
+@numpy_spellings
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`; the last may be shorter."""
     length = input.shape[existing_axis("chunk", input, dim)]
@@ -88,6 +131,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
 
 
+@numpy_spellings
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each index along `dim`."""
     axis = existing_axis("unbind", input, dim)
@@ -96,42 +140,84 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the order reversed along `dims`."""
-    ndim = expect_tensor("flip", input).ndim
-    flipped = [axis_index("flip", dim, ndim) for dim in int_arguments("flip", "dims", axes, dims)]
-    if len(set(flipped)) != len(flipped):
-        raise ArgumentError(f"flip: a dim appears twice in {flipped}")
-    return input[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(ndim))].clone()
+    flipped = distinct_axes("flip", input, int_arguments("flip", "dims", axes, dims))
+    return input[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))].clone()
 
 
-def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = None) -> Tensor:
-    """Repeats each element along `dim`, or of the flattened tensor: equally often, or by a vector of counts."""
-    x = expect_tensor("repeat_interleave", input).flatten() if dim is None else input
-    axis = existing_axis("repeat_interleave", x, dim or 0)
-    counts = np.asarray(repeats)
-    if (
-        counts.dtype.kind not in "iu"
-        or counts.shape not in ((), (1,), (x.shape[axis],))
-        or (counts < 0).any()
-    ):
-        raise ArgumentError(f"repeat_interleave: {repeats} are not counts for {x.shape[axis]} elements")
-    if counts.size != 1:
-        return x[(slice(None),) * axis + (np.repeat(np.arange(x.shape[axis]), counts),)]
-    shape = (*x.shape[: axis + 1], counts.item(), *x.shape[axis + 1 :])
-    return x.unsqueeze(axis + 1).expand(shape).clone().flatten(axis, axis + 1)
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """Shifts elements along `dims`, or in the flattened tensor. What leaves one end enters at the other."""
+    x, axes = expect_tensor("roll", input), () if dims is None else as_tuple(dims)
+    if not axes:
+        x, axes = x.flatten(), (0,)
+    if len(as_tuple(shifts)) != len(axes):
+        raise ArgumentError(f"roll: shifts {shifts} and dims {dims} differ in length")
+    for shift, dim in zip(as_tuple(shifts), axes, strict=True):
+        length = x.shape[existing_axis("roll", x, dim)]
+        tail = operator.index(shift) % max(length, 1)
+        x = slicing.cat([x.narrow(dim, length - tail, tail), x.narrow(dim, 0, length - tail)], dim)
+    return x.reshape(input.shape)
 
 
-def _lower_mask(op: str, x: Tensor, diagonal: int) -> Tensor:
-    if expect_tensor(op, x).ndim < 2:
-        raise ShapeError(f"{op}: needs at least 2 dimensions, got shape {tuple(x.shape)}")
-    rows, columns = x.shape[-2:]
-    return from_array(np.tri(rows, columns, max(-rows, min(operator.index(diagonal), columns)), dtype=bool))
+def _copies_along(x: Tensor, axis: int, count: int, *, each: bool) -> Tensor:
+    """`count` copies of each element of an axis in turn, or of the whole axis."""
+    place = axis + 1 if each else axis
+    shape = (*x.shape[:place], count, *x.shape[place:])
+    return x.unsqueeze(place).expand(shape).clone().flatten(axis, axis + 1)
 
 
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zeroes what is above a diagonal of the last two axes."""
-    return elementwise.where(_lower_mask("tril", input, diagonal), input, False)
+def _tiled(op: str, x: Tensor, counts: tuple[int, ...]) -> Tensor:
+    if len(counts) < x.ndim or min(counts, default=0) < 0:
+        raise ArgumentError(f"{op}: {counts} are not counts for the axes of shape {tuple(x.shape)}")
+    x = x[(None,) * (len(counts) - x.ndim)]
+    repeated = [axis for axis, count in enumerate(counts) if count != 1]
+    for axis in reversed(repeated):
+        x = _copies_along(x, axis, counts[axis], each=False)
+    return x if repeated else x.clone()
 
 
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zeroes what is below a diagonal of the last two axes."""
-    return elementwise.where(_lower_mask("triu", input, diagonal - 1), False, input)
+def repeat(input: Tensor, *counts: Any, repeats: Sequence[int] | None = None) -> Tensor:
+    """Copies of the whole tensor, so many along each axis. Extra counts add axes in front."""
+    return _tiled(
+        "repeat", expect_tensor("repeat", input), int_arguments("repeat", "repeats", counts, repeats)
+    )
+
+
+def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """Like `repeat`, but counts that are left out in front are 1."""
+    given = int_arguments("tile", "dims", counts, dims)
+    return _tiled("tile", input, (1,) * (expect_tensor("tile", input).ndim - len(given)) + given)
+
+
+@numpy_spellings
+def repeat_interleave(
+    input: Tensor,
+    repeats: int | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """Repeats each element along `dim`, or of the flattened tensor: equally often, or by a vector of counts.
+
+    Given only counts, it repeats their positions.
+    """
+    op = "repeat_interleave"
+    if repeats is None:
+        input, repeats = (
+            arange(expect_tensor(op, input).numel(), dtype=input.dtype, device=input.device),
+            input,
+        )
+    x = expect_tensor(op, input).flatten() if dim is None else input
+    axis, counts = existing_axis(op, x, dim or 0), as_tensor(repeats)
+    if counts.dtype not in (dtypes.int32, dtypes.int64):
+        raise DTypeError(f"{op}: the counts must be int64 or int32, not {counts.dtype}")
+    if counts.shape not in ((), (1,), (x.shape[axis],)) or (counts < 0).any():
+        raise ArgumentError(f"{op}: {repeats} are not counts for {x.shape[axis]} elements")
+    if counts.numel() == 1:
+        result = _copies_along(x, axis, int(counts), each=True)
+    else:
+        xp = array_module(x)
+        picks = xp.searchsorted(index_for(op, x, counts).cumsum(), xp.arange(int(counts.sum())), side="right")
+        result = Take.apply(x, (*[slice(None)] * axis, picks))
+    if output_size not in (None, result.shape[axis]):
+        raise ShapeError(f"{op}: output_size is {output_size}, but the counts come to {result.shape[axis]}")
+    return result

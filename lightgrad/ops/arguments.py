@@ -1,0 +1,113 @@
+"""Checks and conversions of arguments that many ops share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+import numpy as np
+
+from lightgrad._core import dtypes, factories
+from lightgrad._core.devices import device as Device
+from lightgrad._core.ops import elementwise
+from lightgrad._core.shapes import axis_index
+from lightgrad.errors import ArgumentError, DeviceError, DTypeError, OutOfRangeError, ShapeError
+from lightgrad.ops.arrays import Operand, expect_tensor
+from lightgrad.ops.creation import as_tensor
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def numpy_spellings(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Lets `axis` stand for `dim` and `keepdims` for `keepdim`, as PyTorch does."""
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        for alias in _PYTORCH_SPELLINGS.keys() & kwargs.keys() if kwargs else ():
+            name = _PYTORCH_SPELLINGS[alias]
+            if name in kwargs:
+                raise TypeError(f"{function.__name__}: give {name} or {alias}, not both")
+            kwargs[name] = kwargs.pop(alias)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def existing_axis(op: str, x: Tensor, dim: int) -> int:
+    """`dim` as a non-negative axis. Unlike `axis_index`, it does not let a 0-d tensor pass for a vector."""
+    if expect_tensor(op, x).ndim == 0:
+        raise OutOfRangeError(f"{op}: a 0-d tensor has no dim {dim}")
+    return axis_index(op, dim, x.ndim)
+
+
+def as_tuple(values: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(values) if isinstance(values, Sequence) else (values,)
+
+
+def distinct_axes(op: str, x: Tensor, dims: int | Sequence[int]) -> list[int]:
+    ndim = expect_tensor(op, x).ndim
+    axes = [axis_index(op, dim, ndim) for dim in as_tuple(dims)]
+    if len(set(axes)) != len(axes):
+        raise ArgumentError(f"{op}: a dim appears twice in {dims}")
+    return axes
+
+
+def at_least_vector(op: str, x: Tensor) -> Tensor:
+    return x if expect_tensor(op, x).ndim else x.unsqueeze(0)
+
+
+def expect_tensors(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, tuple | list):
+        raise TypeError(f"{op}: expected a list or tuple of tensors, got {type(tensors).__name__}")
+    if not tensors:
+        raise ShapeError(f"{op}: needs at least one tensor")
+    return [expect_tensor(op, x) for x in tensors]
+
+
+def expect_floating(op: str, x: Tensor) -> Tensor:
+    if not expect_tensor(op, x).is_floating_point():
+        raise DTypeError(f"{op}: needs a floating-point tensor, got {x.dtype}")
+    return x
+
+
+def check_alike(op: str, first: Tensor, second: Tensor) -> None:
+    """Raises unless both are tensors of one dtype on one device."""
+    if expect_tensor(op, first).dtype is not expect_tensor(op, second).dtype:
+        raise DTypeError(f"{op}: the operands must have one dtype, got {first.dtype} and {second.dtype}")
+    if first.device != second.device:
+        raise DeviceError(f"{op}: the operands must be on one device, got {first.device} and {second.device}")
+
+
+def broadcast_shape(op: str, *shapes: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(tuple(shape)) for shape in shapes)
+        raise ShapeError(f"{op}: shapes {listed} do not broadcast") from None
+
+
+def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> Tensor:
+    """An operand as a tensor of `dtype` on `device`, to which only a single number on the CPU may move."""
+    if isinstance(value, int | float):
+        return factories.full((), value, dtype=dtype, device=device)
+    x = as_tensor(value, dtype)
+    if x.device != device and (x.ndim or x.device.type != "cpu"):
+        raise DeviceError(f"{op}: the operands must be on one device, got {x.device} and {device}")
+    return x.to(device)
+
+
+def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
+    """Both operands as tensors of their common type and device, checked to broadcast."""
+    dtype = elementwise.result_type(first, second)
+    devices = [getattr(value, "device", None) for value in (first, second)]
+    device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), Device("cpu"))
+    a, b = operand_on(op, first, dtype, device), operand_on(op, second, dtype, device)
+    broadcast_shape(op, a.shape, b.shape)
+    return a, b

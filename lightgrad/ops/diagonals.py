@@ -1,0 +1,62 @@
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+from lightgrad._core.ops import elementwise
+from lightgrad._core.ops.slicing import diagonal as diagonal_view
+from lightgrad._core.shapes import axis_index
+from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.ops.arrays import array_module, expect_tensor, from_array
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices, in the axes `dim1` and `dim2`, with the input's last axis on a diagonal."""
+    if expect_tensor("diag_embed", input).ndim == 0:
+        raise ShapeError("diag_embed: needs at least 1 dimension, got shape ()")
+    axes = sorted(axis_index("diag_embed", dim, input.ndim + 1) for dim in (dim1, dim2))
+    if axes[0] == axes[1]:
+        raise ArgumentError(f"diag_embed: dim1 {dim1} and dim2 {dim2} are the same axis")
+    shape = list(input.shape[:-1])
+    for axis in axes:
+        shape.insert(axis, input.shape[-1] + abs(offset))
+    matrices = input.new_zeros(shape)
+    diagonal_view(matrices, offset, dim1, dim2).copy_(input)
+    return matrices
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrix with a vector on a diagonal, or a copy of a diagonal of a matrix."""
+    if expect_tensor("diag", input).ndim not in (1, 2):
+        raise ShapeError(f"diag: needs a vector or a matrix, got shape {tuple(input.shape)}")
+    return diag_embed(input, diagonal) if input.ndim == 1 else diagonal_view(input, diagonal).clone()
+
+
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if expect_tensor("trace", input).ndim != 2:
+        raise ShapeError(f"trace: needs a matrix, got shape {tuple(input.shape)}")
+    return diagonal_view(input).sum()
+
+
+def _lower_mask(op: str, x: Tensor, diagonal: int) -> Tensor:
+    if expect_tensor(op, x).ndim < 2:
+        raise ShapeError(f"{op}: needs at least 2 dimensions, got shape {tuple(x.shape)}")
+    rows, columns = x.shape[-2:]
+    limited = max(-rows, min(operator.index(diagonal), columns))
+    return from_array(array_module(x).tri(rows, columns, limited, dtype=bool))
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeroes what is above a diagonal of the last two axes."""
+    return elementwise.where(_lower_mask("tril", input, diagonal), input, False)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeroes what is below a diagonal of the last two axes."""
+    return elementwise.where(_lower_mask("triu", input, diagonal - 1), False, input)

@@ -1,0 +1,122 @@
+"""Running sums and products. The products' derivatives never divide, so zeros need no special case."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightgrad._core import dtypes
+from lightgrad._core.ops import slicing
+from lightgrad._core.shapes import axis_index
+from lightgrad.ops.arguments import at_least_vector, numpy_spellings
+from lightgrad.ops.arrays import ArrayOp, expect_tensor, from_array, to_array, widened
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def _accumulated(method: str, x: Tensor) -> Tensor:
+    """An array method along the last axis, in 64 bits so that a long run does not drift."""
+    with np.errstate(all="ignore"):
+        wide = np.float64 if x.is_floating_point() else np.int64
+        return from_array(getattr(to_array(x), method)(axis=-1, dtype=wide), x.dtype)
+
+
+def _reversed(x: Tensor) -> Tensor:
+    return x[..., ::-1]
+
+
+def _one_step_later(products: Tensor) -> Tensor:
+    """Running products up to each element, from those that include it."""
+    return slicing.cat([products.new_ones(products[..., :1].shape), products[..., :-1]], -1)
+
+
+def products_of_others(x: Tensor) -> Tensor:
+    """For each element, the product of the others along the last axis."""
+    before = _one_step_later(Cumprod.apply(x))
+    after = _reversed(_one_step_later(Cumprod.apply(_reversed(x))))
+    return before * after
+
+
+def _weighted_tails(terms: Tensor, x: Tensor) -> Tensor:
+    """Solves tails[i] = terms[i] + x[i + 1] * tails[i + 1], doubling the distance covered at each step."""
+    tails, links, reach = terms, x[..., 1:], 1  # links[i] is the product of x[i + 1 : i + 1 + reach]
+    while reach < x.shape[-1]:
+        tails = slicing.cat([tails[..., :-reach] + links * tails[..., reach:], tails[..., -reach:]], -1)
+        links = links[..., :-reach] * links[..., reach:]
+        reach *= 2
+    return tails
+
+
+class Cumsum(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return _accumulated("cumsum", x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _reversed(Cumsum.apply(_reversed(grad)))
+
+
+class Cumprod(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return _accumulated("cumprod", x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x = ctx.saved_tensors[0].double()  # a product of later elements can overflow where no result did
+        return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
+
+
+class Prod(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return _accumulated("prod", x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad.unsqueeze(-1) * products_of_others(widened(*ctx.saved_tensors))
+
+
+def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    if dtype is None and not expect_tensor(op, x).is_floating_point():
+        dtype = dtypes.int64
+    return expect_tensor(op, x).to(dtype=dtype)
+
+
+def _scan(op: str, scan: type[ArrayOp], x: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
+    values = at_least_vector(op, _in_result_type(op, x, dtype))
+    axis = axis_index(op, dim, values.ndim)
+    if axis == x.ndim - 1:
+        return scan.apply(values)
+    return scan.apply(values.transpose(axis, -1)).transpose(axis, -1).reshape(x.shape).contiguous()
+
+
+@numpy_spellings
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`. Integers and bools are summed as int64."""
+    return _scan("cumsum", Cumsum, input, dim, dtype)
+
+
+@numpy_spellings
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`. Integers and bools are multiplied as int64."""
+    return _scan("cumprod", Cumprod, input, dim, dtype)
+
+
+@numpy_spellings
+def prod(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """The product along `dim`, or of all elements. Integers and bools are multiplied as int64."""
+    x = _in_result_type("prod", input, dtype)
+    axis = None if dim is None else axis_index("prod", dim, x.ndim)
+    if axis is None or x.ndim == 0:
+        product = Prod.apply(x.flatten())
+        return product.reshape((1,) * x.ndim) if keepdim else product
+    product = Prod.apply(x.movedim(axis, -1))
+    return product.unsqueeze(axis) if keepdim else product

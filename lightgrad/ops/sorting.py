@@ -1,0 +1,125 @@
+"""Sorting, and finding the largest and smallest values. NaN counts as larger than any number."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lightgrad._core import dtypes
+from lightgrad._core.ops import elementwise, reductions
+from lightgrad._core.shapes import axis_index
+from lightgrad.errors import ArgumentError, OutOfRangeError
+from lightgrad.ops.arguments import at_least_vector, numpy_spellings
+from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array
+from lightgrad.ops.creation import is_tensor
+from lightgrad.ops.selections import Take, along
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _found_at(x: Tensor, axis: int, positions: Array) -> ValuesAndIndices:
+    indices = from_array(positions.copy(), dtypes.int64)  # the caller may change these; backward needs ours
+    if x.ndim == 0:
+        return ValuesAndIndices(x.clone(), indices.squeeze(0))
+    return ValuesAndIndices(Take.apply(x, along(x, axis, positions)), indices)
+
+
+def _stable_order(xp: Any, keys: Array, axis: int, descending: bool) -> Any:
+    if not descending:
+        return xp.argsort(keys, axis=axis, kind="stable")
+    # Reversing before and after keeps ties in their order, and needs no negation, which not all types have.
+    backwards = xp.argsort(xp.flip(keys, axis), axis=axis, kind="stable")
+    return keys.shape[axis] - 1 - xp.flip(backwards, axis)
+
+
+def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int, Array]:
+    axis = axis_index(op, dim, expect_tensor(op, x).ndim)
+    return axis, _stable_order(array_module(x), to_array(at_least_vector(op, x)), axis, descending)
+
+
+@numpy_spellings
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices that sort along `dim`. Equal values always keep their order."""
+    _, order = _sorting_order("argsort", input, dim, descending)
+    return from_array(order.reshape(input.shape), dtypes.int64)
+
+
+@numpy_spellings
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    """`(values, indices)` sorted along `dim`. Equal values always keep their order."""
+    return _found_at(input, *_sorting_order("sort", input, dim, descending))
+
+
+@numpy_spellings
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """`(values, indices)` of the `k` largest or smallest values along `dim`, always in order."""
+    x = at_least_vector("topk", input)
+    axis = axis_index("topk", dim, x.ndim)
+    xp, keys, size, k = array_module(x), to_array(x), x.shape[axis], operator.index(k)
+    if not 0 <= k <= size or (k == 0 and input.ndim == 0):
+        raise ArgumentError(f"topk: cannot take {k} values from dim {dim} of shape {tuple(input.shape)}")
+    before = (slice(None),) * axis
+    if not 0 < k < size or x.device.type != "cpu":  # CuPy's partition is no faster than its sort
+        return _found_at(input, axis, _stable_order(xp, keys, axis, largest)[(*before, slice(k))])
+    parted = xp.argpartition(keys, size - k if largest else k - 1, axis=axis)
+    chosen = xp.sort(parted[(*before, slice(size - k, None) if largest else slice(k))], axis=axis)
+    order = _stable_order(xp, keys[along(x, axis, chosen)], axis, largest)
+    return _found_at(input, axis, chosen[along(x, axis, order)])
+
+
+def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
+    """Where the first extreme value is. `op` ends in "max" or "min"."""
+    axis = None if dim is None else axis_index(op, dim, expect_tensor(op, x).ndim)
+    if expect_tensor(op, x).ndim == 0:
+        axis = None
+    if (x.numel() if axis is None else x.shape[axis]) == 0:
+        raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
+    values = to_array(x)
+    return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
+
+
+@numpy_spellings
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest value along `dim`, or in the flattened tensor."""
+    return from_array(_position("argmax", input, dim, keepdim), dtypes.int64)
+
+
+@numpy_spellings
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest value along `dim`, or in the flattened tensor."""
+    return from_array(_position("argmin", input, dim, keepdim), dtypes.int64)
+
+
+def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    positions = _position(op, at_least_vector(op, x), dim, keepdim=True)
+    found = _found_at(x, axis_index(op, dim, x.ndim), positions)
+    return found if keepdim else ValuesAndIndices(found.values.squeeze(dim), found.indices.squeeze(dim))
+
+
+def _check_no_keepdim(op: str, keepdim: bool) -> None:
+    if keepdim:
+        raise ArgumentError(f"{op}: keepdim needs a dim")
+
+
+@numpy_spellings
+def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    """The largest value; with a `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
+    if dim is not None and not is_tensor(dim):
+        return _extreme_along("max", input, dim, keepdim)
+    _check_no_keepdim("max", keepdim)
+    return reductions.amax(input) if dim is None else elementwise.maximum(input, dim)
+
+
+@numpy_spellings
+def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    """The smallest value; with a `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
+    if dim is not None and not is_tensor(dim):
+        return _extreme_along("min", input, dim, keepdim)
+    _check_no_keepdim("min", keepdim)
+    return reductions.amin(input) if dim is None else elementwise.minimum(input, dim)
