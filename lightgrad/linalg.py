@@ -20,7 +20,7 @@ from lightgrad.ops.arguments import (
     expect_floating,
     numpy_spellings,
 )
-from lightgrad.ops.arrays import Axes, expect_tensor
+from lightgrad.ops.arrays import Axes, expect_tensor, widened
 from lightgrad.ops.factorisations import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, Svd
 
 if TYPE_CHECKING:
@@ -184,12 +184,14 @@ def matrix_norm(
         raise ShapeError(f"{op}: dim must name two axes, got {dim}")
     if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise ArgumentError(f"{op}: ord must be 'fro', 'nuc', or plus or minus 1, 2 or inf, got {ord!r}")
-    x = A.to(dtype=dtype).movedim(axes, (-2, -1))
+    converted = A.to(dtype=dtype)
+    x = widened(converted).movedim(axes, (-2, -1))
     if isinstance(ord, str):
         result = vector_norm(x, 2, (-2, -1)) if ord == "fro" else svdvals(x).sum(-1)
     else:
         sizes = svdvals(x) if abs(ord) == 2 else x.abs().sum(-2 if abs(ord) == 1 else -1)
         result = vector_norm(sizes, math.copysign(math.inf, ord), -1)
+    result = result.to(converted.dtype)
     return result.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
@@ -12,6 +13,7 @@ from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
 from lightgrad._core.ops import elementwise
 from lightgrad._core.shapes import axis_index
+from lightgrad._core.tensor import TensorBase
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, OutOfRangeError, ShapeError
 from lightgrad.ops.arrays import Operand, expect_tensor
 from lightgrad.ops.creation import as_tensor
@@ -85,7 +87,9 @@ def check_alike(op: str, first: Tensor, second: Tensor) -> None:
         raise DeviceError(f"{op}: the operands must be on one device, got {first.device} and {second.device}")
 
 
-def broadcast_shape(op: str, *shapes: Sequence[int]) -> tuple[int, ...]:
+def broadcast_shape(op: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(shapes) - {()}) <= 1:  # the usual case, for which NumPy is slow
+        return max(shapes)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -105,6 +109,9 @@ def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> 
 
 def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of their common type and device, checked to broadcast."""
+    for value in (first, second):
+        if not isinstance(value, TensorBase | numbers.Real | np.ndarray | np.generic):
+            raise TypeError(f"{op}: expected a Tensor or a real number, got {type(value).__name__}")
     dtype = elementwise.result_type(first, second)
     devices = [getattr(value, "device", None) for value in (first, second)]
     device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), Device("cpu"))

@@ -26,7 +26,7 @@ from lightgrad.ops.arrays import (
     to_array,
     widened,
 )
-from lightgrad.ops.creation import is_tensor, zeros_like
+from lightgrad.ops.creation import zeros_like
 from lightgrad.ops.limits import finfo
 
 if TYPE_CHECKING:
@@ -229,12 +229,17 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     expect_tensor("clamp", input)
     if min is None and max is None:
         raise ArgumentError("clamp: needs min, max or both")
-    for bound, is_beyond in ((min, elementwise.lt), (max, elementwise.gt)):
-        if bound is not None:
-            beyond = is_beyond(input, bound)
-            if is_tensor(bound) or np.isnan(bound).any():  # a NaN bound gives NaN
-                beyond = beyond | elementwise.ne(bound, bound)
-            input = elementwise.where(beyond, bound, input)
+    for bound, is_within, limit in (
+        (min, elementwise.ge, elementwise.maximum),
+        (max, elementwise.le, elementwise.minimum),
+    ):
+        if bound is None:
+            continue
+        if shape := getattr(bound, "shape", None):
+            broadcast_shape("clamp", input.shape, shape)
+        limited = limit(input.detach(), bound)
+        is_tracked = input.requires_grad or limited.requires_grad
+        input = elementwise.where(is_within(input, bound), input, limited) if is_tracked else limited
     return input
 
 

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Any
 from lightgrad._core import dtypes
 from lightgrad._core.ops import reductions
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.ops.arguments import expect_floating, numpy_spellings
-from lightgrad.ops.arrays import Axes, expect_tensor, floating, widened
+from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
+from lightgrad.ops.arrays import Axes, floating, widened
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
+
+
+def _checked(op: str, x: Tensor, dim: Axes) -> Tensor:
+    """`x`, once `dim` is known to fit, so that an error names this op and not one that it is built from."""
+    distinct_axes(op, x, () if dim is None else dim)
+    return x
 
 
 def _deviations(op: str, x: Tensor, dim: Any, unbiased: bool | None, correction: float | None) -> Any:
@@ -23,7 +29,7 @@ def _deviations(op: str, x: Tensor, dim: Any, unbiased: bool | None, correction:
         raise ArgumentError(f"{op}: give unbiased or correction, not both")
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
-    wide = widened(expect_floating(op, x))
+    wide = widened(expect_floating(op, _checked(op, x, dim)))
     mean = wide.mean(dim, keepdim=True)
     return wide - mean, dim, max(x.numel() // max(mean.numel(), 1) - correction, 0)
 
@@ -59,7 +65,7 @@ def std(
 @numpy_spellings
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without the overflow."""
-    x = floating(expect_tensor("logsumexp", input))
+    x = floating(_checked("logsumexp", input, dim))
     if x.numel() == 0:
         return x.sum(dim, keepdim).log()
     shift = widened(x.detach()).amax(dim, keepdim=True)
@@ -78,13 +84,13 @@ def norm(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     """The vector p-norm over `dim`; "fro" means 2. Its gradient at the origin is 0."""
-    x = expect_tensor("norm", input).to(dtype=dtype)
+    x = _checked("norm", input, dim).to(dtype=dtype)
     if p is None or p in ("fro", 2) or not x.is_floating_point():
         return reductions.euclidean_norm(x, dim, keepdim)
     if isinstance(p, str):
         raise UnsupportedError(f"norm: p={p!r} is not supported; see linalg.matrix_norm")
     if p == 0:
-        return (x != 0).sum(dim, keepdim).to(x.dtype)
+        return widened(x).sign().abs().masked_fill(x != x, 1).sum(dim, keepdim).to(x.dtype)
     if p == 1 or (p == math.inf and x.numel() == 0):
         return x.abs().sum(dim, keepdim)
     if math.isinf(p):
@@ -96,6 +102,11 @@ def norm(
     return (total.masked_fill(total == 0, 1) ** (1 / p)).masked_fill(total == 0, 0).to(x.dtype)
 
 
+def _occurs(marks: Tensor, dim: Axes, keepdim: bool) -> Tensor:
+    """Whether a mark is set over `dim`. Here, unlike in `sum`, an empty `dim` means no axis."""
+    return marks if dim in ((), []) else marks.sum(dim, keepdim) != 0
+
+
 def _truth_type(x: Tensor) -> dtypes.dtype:
     return dtypes.uint8 if x.dtype is dtypes.uint8 else dtypes.bool_  # as in PyTorch
 
@@ -103,10 +114,10 @@ def _truth_type(x: Tensor) -> dtypes.dtype:
 @numpy_spellings
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether every value over `dim` is non-zero."""
-    return ((expect_tensor("all", input) == 0).sum(dim, keepdim) == 0).to(_truth_type(input))
+    return _occurs(_checked("all", input, dim) == 0, dim, keepdim).logical_not().to(_truth_type(input))
 
 
 @numpy_spellings
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether some value over `dim` is non-zero."""
-    return ((expect_tensor("any", input) != 0).sum(dim, keepdim) != 0).to(_truth_type(input))
+    return _occurs(_checked("any", input, dim) != 0, dim, keepdim).to(_truth_type(input))

@@ -18,6 +18,7 @@ from lightgrad.ops.arrays import (
     expect_tensor,
     from_array,
     to_array,
+    widened,
 )
 from lightgrad.ops.creation import is_tensor
 from lightgrad.ops.selections import Put, Selection, SpreadSum, Take, along, index_for
@@ -80,7 +81,8 @@ def _values_to_scatter(op: str, x: Tensor, index: Tensor, src: Any) -> Tensor:
 
 
 def _added(x: Tensor, values: Tensor, selection: Selection) -> Tensor:
-    return x + SpreadSum.apply(values, selection, x.shape or (1,)).reshape(x.shape)
+    total = SpreadSum.apply(widened(values), selection, x.shape or (1,))
+    return (widened(x) + total.reshape(x.shape)).to(x.dtype)
 
 
 def scatter(
@@ -123,7 +125,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if list(values.shape) != expected:
         raise ShapeError(f"index_add: source must have shape {tuple(expected)}, got {tuple(source.shape)}")
     if alpha != 1:
-        values = values * (alpha if x.is_floating_point() else x.new_full((), alpha))
+        values = widened(values) * (alpha if x.is_floating_point() else x.new_full((), alpha))
     return _added(input, values, selection)
 
 
@@ -138,7 +140,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     filler = operand_on("masked_fill", value, expect_tensor("masked_fill", input).dtype, input.device)
     if filler.ndim != 0:
         raise ShapeError(f"masked_fill: value must be one number, got shape {tuple(filler.shape)}")
-    return elementwise.where(_expect_mask("masked_fill", mask), filler, input)
+    broadcast_shape("masked_fill", input.shape, _expect_mask("masked_fill", mask).shape)
+    return elementwise.where(mask, filler, input)
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:

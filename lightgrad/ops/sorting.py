@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightgrad._core import dtypes
@@ -10,7 +11,7 @@ from lightgrad._core.ops import elementwise, reductions
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import ArgumentError, OutOfRangeError
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
-from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array
+from lightgrad.ops.arrays import Array, ArrayOp, array_module, expect_tensor, from_array, to_array
 from lightgrad.ops.creation import is_tensor
 from lightgrad.ops.selections import Take, along
 
@@ -62,8 +63,10 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     x = at_least_vector("topk", input)
     axis = axis_index("topk", dim, x.ndim)
     xp, keys, size, k = array_module(x), to_array(x), x.shape[axis], operator.index(k)
-    if not 0 <= k <= size or (k == 0 and input.ndim == 0):
+    if not 0 <= k <= size:
         raise ArgumentError(f"topk: cannot take {k} values from dim {dim} of shape {tuple(input.shape)}")
+    if input.ndim == 0:
+        return sort(input)
     before = (slice(None),) * axis
     if not 0 < k < size or x.device.type != "cpu":  # CuPy's partition is no faster than its sort
         return _found_at(input, axis, _stable_order(xp, keys, axis, largest)[(*before, slice(k))])
@@ -102,6 +105,28 @@ def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndi
     return found if keepdim else ValuesAndIndices(found.values.squeeze(dim), found.indices.squeeze(dim))
 
 
+class Extreme(ArrayOp):
+    """`amax` or `amin` of all elements. Ties share the gradient, and unlike there, so do NaNs."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, find: Callable[[Tensor], Tensor]) -> Tensor:
+        extreme = find(x)
+        ctx.save_for_backward(x, extreme)
+        return extreme
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x, extreme = ctx.saved_tensors
+        winners = elementwise.maximum(x == extreme, x != x)
+        return elementwise.where(winners, grad / winners.sum(), 0), None
+
+
+def _extreme_of_all(op: str, find: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    if expect_tensor(op, x).numel() == 0:
+        raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
+    return Extreme.apply(x, find) if x.requires_grad else find(x)
+
+
 def _check_no_keepdim(op: str, keepdim: bool) -> None:
     if keepdim:
         raise ArgumentError(f"{op}: keepdim needs a dim")
@@ -113,7 +138,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     if dim is not None and not is_tensor(dim):
         return _extreme_along("max", input, dim, keepdim)
     _check_no_keepdim("max", keepdim)
-    return reductions.amax(input) if dim is None else elementwise.maximum(input, dim)
+    return _extreme_of_all("max", reductions.amax, input) if dim is None else elementwise.maximum(input, dim)
 
 
 @numpy_spellings
@@ -122,4 +147,4 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     if dim is not None and not is_tensor(dim):
         return _extreme_along("min", input, dim, keepdim)
     _check_no_keepdim("min", keepdim)
-    return reductions.amin(input) if dim is None else elementwise.minimum(input, dim)
+    return _extreme_of_all("min", reductions.amin, input) if dim is None else elementwise.minimum(input, dim)

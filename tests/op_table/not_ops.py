@@ -11,6 +11,12 @@ NOT_OPS = {
         Tensor.retain_grad Tensor.shape Tensor.size Tensor.stride Tensor.tolist
         enable_grad is_grad_enabled no_grad set_grad_enabled get_num_threads set_num_threads
     """,
+    "tests/test_conveniences.py": """
+        BoolTensor DoubleTensor FloatTensor IntTensor LongTensor e inf nan pi finfo iinfo inference_mode
+        bernoulli normal linalg.LinAlgError Tensor.bernoulli_ Tensor.detach_ Tensor.element_size
+        Tensor.new_tensor Tensor.type Tensor.__deepcopy__
+    """,
+    "tests/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
     "tests/test_promotion.py": "result_type",
     "tests/test_random.py": """
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
