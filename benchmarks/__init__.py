@@ -1,0 +1,1 @@
+"""lightgrad beside its peers. Run `python -m benchmarks --help`."""

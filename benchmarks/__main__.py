@@ -1,0 +1,56 @@
+"""Times lightgrad beside its peers, with the same inputs and threads, and prints their times over ours.
+
+Each ratio is the median of paired rounds, with the quartiles in brackets.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+import lightgrad
+from benchmarks import machine, report
+from benchmarks.measure import measure
+from benchmarks.rows import ROWS
+from benchmarks.rows.footprint import installed_bytes
+from lightgrad._core.cpu.isa import get_isa
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("--only", default="", help="run only the cases whose names contain this")
+    parser.add_argument("--threads", type=int, help="use this many cores (Linux); by default all")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results.json and chart.png")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
+    threads = options.threads or lightgrad.get_num_threads()
+    if options.threads:  # JAX has no setting for its threads, but it follows the affinity
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    for library in ("LIGHTGRAD", "OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+
+    described = machine.describe(threads, get_isa())
+    print(report.machine_text(described), flush=True)
+    options.out.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for name in options.rows or ROWS:
+        results[name] = measure(ROWS[name], options.only)
+        print(f"\n{report.row_text(results[name], described)}", flush=True)
+        if name == "footprint":
+            results[name]["installed_bytes"] = installed_bytes()
+            print(f"  target at most 10 MB installed: {installed_bytes() / 1e6:.1f} MB")
+        (options.out / "results.json").write_text(
+            json.dumps({"machine": described, "rows": results}, indent=1)
+        )
+    try:
+        report.draw_chart(results, described, options.out / "chart.png")
+    except ModuleNotFoundError:
+        print("\nNo chart: matplotlib is not installed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""How a benchmark row is described."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+OURS = "lightgrad"
+
+# Takes a case's arguments and returns the function to time, whose result is the answer to compare.
+Contender = Callable[..., Callable[[], Any]]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    arguments: tuple[Any, ...] = ()
+    items: int = 1  # times are per item: an op, a token
+    flops: float = 0  # in float32 terms, so a float64 operation counts twice
+    bytes: float = 0  # that must pass through memory
+
+
+@dataclass(frozen=True)
+class Target:
+    """The peers' best figure over ours must be `at_least` this, in the worst case or in the geometric mean."""
+
+    peers: tuple[str, ...]
+    at_least: float
+    over: Literal["worst", "mean"] = "worst"
+    measure: Literal["time", "memory"] = "time"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    cases: list[Case]
+    contenders: dict[str, Contender]
+    targets: list[Target]
+    checked_calls: int = 1  # how many first results must agree; training rows follow a few steps
+    tolerance: float = 1e-4  # relative to the largest value of the answer
+    rounds: int = 15
+
+
+def random_array(*shape: int, seed: int = 0, dtype: str = "float32") -> np.ndarray[Any, Any]:
+    """The same normal draws in every process."""
+    return np.random.default_rng(seed).standard_normal(shape, dtype=np.dtype(dtype))

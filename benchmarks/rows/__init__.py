@@ -1,0 +1,9 @@
+"""The workloads. Each contender imports its library itself, in its own process."""
+
+from benchmarks.rows import elementwise, footprint, llama, matmul, mlp, overhead, rope
+
+ROWS = {
+    row.name: row
+    for module in (overhead, mlp, matmul, rope, elementwise, llama, footprint)
+    for row in module.ROWS
+}

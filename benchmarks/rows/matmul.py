@@ -1,0 +1,56 @@
+"""Matrix products: cubes, a transformer's shapes, odd sizes, batches and transposed operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from benchmarks.records import OURS, Case, Row, Target, random_array
+
+# (batch, rows, inner, columns, which operands are stored transposed)
+SHAPES = [
+    *(((), n, n, n, "") for n in (16, 32, 64, 128, 256, 512, 1024, 2048)),
+    *(((), m, 576, n, flip) for m, n in ((512, 1536), (8, 1536), (1, 49152)) for flip in ("", "b")),
+    *(((), *sizes, "") for sizes in ((37, 53, 41), (255, 257, 129), (1001, 999, 1003))),
+    *(((), 512, 512, 512, flip) for flip in ("a", "b", "ab")),
+    ((64,), 32, 32, 32, ""),
+    ((32,), 128, 64, 128, "b"),
+]
+
+
+def product(
+    library: str, dtype: str, batch: tuple[int, ...], m: int, k: int, n: int, flip: str
+) -> Callable[[], Any]:
+    a = random_array(*batch, k, m, dtype=dtype).mT if "a" in flip else random_array(*batch, m, k, dtype=dtype)
+    b = random_array(*batch, *((n, k) if "b" in flip else (k, n)), seed=1, dtype=dtype)
+    b = b.mT if "b" in flip else b
+    if library != "numpy":  # each library gets memory from its own allocator, in the same layout
+        copy = import_module(library).tensor
+        a, b = (copy(x) if x.flags.c_contiguous else copy(x.mT).mT for x in (a, b))
+    return lambda: a @ b
+
+
+def case(dtype: str, batch: tuple[int, ...], m: int, k: int, n: int, flip: str) -> Case:
+    name = f"{dtype} {'x'.join(map(str, (*batch, m, k, n)))}" + "".join(f" {x}.T" for x in flip)
+    flops = 2 * math.prod(batch) * m * k * n * (2 if dtype == "float64" else 1)
+    return Case(name, (dtype, batch, m, k, n, flip), flops=flops)
+
+
+PEERS = ("NumPy", "PyTorch")
+ROWS = [
+    Row(
+        "matmul",
+        "Matmul",
+        [case(dtype, *shape) for dtype in ("float32", "float64") for shape in SHAPES],
+        {
+            OURS: partial(product, "lightgrad"),
+            "NumPy": partial(product, "numpy"),
+            "PyTorch": partial(product, "torch"),
+        },
+        [Target(PEERS, 1.2, "mean"), Target(PEERS, 0.9)],
+        rounds=9,
+    )
+]

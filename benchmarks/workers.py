@@ -1,0 +1,92 @@
+"""One process for each contender. It is stopped while another is timed, since idle thread pools spin."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from benchmarks.rows import ROWS
+
+SAMPLE_SECONDS = 0.02
+COMPARED_VALUES = 4096
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def _answer(result: Any) -> np.ndarray[Any, Any]:
+    if isinstance(result, tuple | list):
+        return np.concatenate([_answer(part) for part in result])
+    values = np.asarray(result.detach() if hasattr(result, "detach") else result).ravel()
+    return values[:: len(values) // COMPARED_VALUES + 1].astype(np.float64)
+
+
+def _seconds_per_call(run: Any, calls: int) -> float:
+    started = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - started) / calls
+
+
+def _serve(pipe: Connection, row_name: str, contender: str) -> None:
+    row = ROWS[row_name]
+    run, calls = None, 1
+    for request, case in iter(pipe.recv, None):
+        try:
+            if request == "prepare":
+                run = None
+                run = row.contenders[contender](*row.cases[case].arguments)
+                reply: Any = np.concatenate([_answer(run()) for _ in range(row.checked_calls)])
+                calls = 1
+                while (seconds := _seconds_per_call(run, calls)) * calls < SAMPLE_SECONDS / 4:
+                    calls *= 4
+                calls = max(1, round(SAMPLE_SECONDS / seconds))
+                warm_up = calls // 4 + (seconds < 0.5)
+            elif request == "time":
+                if warm_up:  # wakes the threads and refills the caches
+                    _seconds_per_call(run, warm_up)
+                reply = _seconds_per_call(run, calls)
+            else:
+                reply = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+                    1 if sys.platform == "darwin" else 1024
+                )
+        except ModuleNotFoundError as error:
+            reply = NotInstalled(error.name)
+        except Exception:
+            reply = RuntimeError(f"{contender} failed:\n{traceback.format_exc()}")
+        pipe.send(reply)
+
+
+class Worker:
+    def __init__(self, row_name: str, contender: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, other_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(other_end, row_name, contender))
+        self._process.start()
+        other_end.close()
+        self.ask("memory")
+
+    def ask(self, request: str, case: int = 0) -> Any:
+        """ "prepare" gives the case's answer, "time" seconds per call, and "memory" the peak resident bytes."""
+        assert self._process.pid is not None
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._pipe.send((request, case))
+        reply = self._pipe.recv()
+        os.kill(self._process.pid, signal.SIGSTOP)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
