@@ -25,7 +25,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Target:
-    """The peers' best figure over ours must be `at_least` this, in the worst case or in the geometric mean."""
+    """The peers' best figure over ours must reach `at_least`, in the worst case or the geometric mean."""
 
     peers: tuple[str, ...]
     at_least: float

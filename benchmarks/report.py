@@ -19,7 +19,8 @@ def machine_text(machine: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return (
         f"{machine['processor']}, {machine['isa']}, {machine['threads']} threads; peak "
-        f"{machine['flops'] / 1e9:.0f} GFLOP/s in float32, {machine['bytes'] / 1e9:.0f} GB/s of reads\n{versions}"
+        f"{machine['flops'] / 1e9:.0f} GFLOP/s in float32, {machine['bytes'] / 1e9:.0f} GB/s of reads"
+        f"\n{versions}"
     )
 
 

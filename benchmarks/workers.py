@@ -77,7 +77,7 @@ class Worker:
         self.ask("memory")
 
     def ask(self, request: str, case: int = 0) -> Any:
-        """ "prepare" gives the case's answer, "time" seconds per call, and "memory" the peak resident bytes."""
+        """Asks to "prepare" a case (its answer), for its "time" per call, or for peak "memory" in bytes."""
         assert self._process.pid is not None
         os.kill(self._process.pid, signal.SIGCONT)
         self._pipe.send((request, case))
