@@ -51,4 +51,4 @@ $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) --no-build-isolation --editable '.[$*]'
 	touch $@
 
--include tests/cuda/cuda.mk
+include $(wildcard tests/*.mk tests/*/*.mk)

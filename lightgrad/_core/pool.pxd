@@ -12,3 +12,9 @@ cdef int thread_count() noexcept nogil
 # At least `size` bytes that belong to the calling thread, aligned to 64, or NULL if memory has run out.
 # The thread's next call reuses them, and they are freed only when it ends: keep the size bounded.
 cdef void* thread_scratch(size_t size) noexcept nogil
+
+# parallel_for with the GIL released, so that other Python threads run meanwhile. Call it with the GIL.
+cdef void parallel_for_unlocked(int64_t chunks, ChunkFunction function, void* context) noexcept
+
+# Returns once no thread is inside a kernel. Until the caller lets go of the GIL, no op is half done.
+cdef void wait_for_kernels() noexcept

@@ -1,5 +1,8 @@
 """The threads that CPU kernels share, and how many of them there are."""
 
+from cpython.pylifecycle cimport Py_IsInitialized
+from posix.unistd cimport usleep
+
 import operator
 import os
 
@@ -17,6 +20,37 @@ cdef extern from "pool_impl.h" nogil:
 
 cdef void parallel_for(int64_t chunks, ChunkFunction function, void* context) noexcept nogil:
     lg_pool_run(chunks, function, context)
+
+
+cdef int unlocked_kernels = 0, waiting_threads = 0  # the GIL is their lock
+
+
+cdef void parallel_for_unlocked(int64_t chunks, ChunkFunction function, void* context) noexcept:
+    global unlocked_kernels
+    if waiting_threads:  # busy threads must not keep them waiting for ever
+        lg_pool_run(chunks, function, context)
+        return
+    unlocked_kernels += 1
+    with nogil:
+        lg_pool_run(chunks, function, context)
+    unlocked_kernels -= 1
+
+
+cdef void wait_for_kernels() noexcept:
+    global waiting_threads
+    waiting_threads += 1
+    while unlocked_kernels and Py_IsInitialized():  # at exit, daemon threads never come back
+        with nogil:
+            usleep(50)
+    waiting_threads -= 1
+
+
+def forget_other_threads():
+    global unlocked_kernels, waiting_threads
+    unlocked_kernels = waiting_threads = 0
+
+
+os.register_at_fork(after_in_child=forget_other_threads)
 
 
 cdef int thread_count() noexcept nogil:

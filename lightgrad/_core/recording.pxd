@@ -22,6 +22,7 @@ cdef int add_output(TapeAction action, TensorBase result, bint differentiable) e
 cdef int attach(TensorBase x, TapeAction action, int output_index) except -1
 cdef GradientHolder holder_of(TensorBase x)
 cpdef int set_requires_grad(TensorBase x, bint required) except -1
+cdef void forget_entry(TensorBase x) noexcept
 cdef int retain_grad(TensorBase x) except -1
 cdef int replace_data(TensorBase x, TensorBase data) except -1
 

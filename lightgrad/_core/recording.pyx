@@ -9,6 +9,7 @@ from lightgrad._core.actions cimport RESHAPED, Edge
 from lightgrad._core.array cimport is_floating
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.lifetime cimport may_join_cycle
+from lightgrad._core.pool cimport wait_for_kernels
 from lightgrad._core.ring cimport append_link
 from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
 from lightgrad._core.tensor cimport raw_copy, raw_moved
@@ -136,10 +137,15 @@ cpdef int set_requires_grad(TensorBase x, bint required) except -1:
         return attach(x, holder_of(x), 0)
     if not is_leaf_entry(x.entry):
         raise AutogradError("requires_grad: only a leaf can stop requiring a gradient; use detach()")
-    (<GradientHolder>x.entry).switched_off = True
+    forget_entry(x)
+    return 0
+
+
+cdef void forget_entry(TensorBase x) noexcept:
+    if is_leaf_entry(x.entry):
+        (<GradientHolder>x.entry).switched_off = True
     cut_backlink(x)
     x.entry = None
-    return 0
 
 
 cdef int retain_grad(TensorBase x) except -1:
@@ -168,6 +174,7 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
             f"{shape_of(&x.array)} "
             f"is the result of {(<TapeAction>x.entry).label()}"
         )
+    wait_for_kernels()  # another thread's may be reading the old buffer
     x.buffer = data.buffer
     copy_layout(&x.array, &data.array)
     x.base, x.cut_off = None, False

@@ -218,3 +218,22 @@ def test_replacing_data_keeps_the_leaf_and_refuses_a_stale_graph():
     assert (x.grad.dtype, x.grad.tolist()) == (lg.float32, [1, 1])
     with pytest.raises(AutogradError, match="another shape, dtype or device"):
         y.backward()
+
+
+def test_replacing_data_waits_for_kernels_in_other_threads():
+    x, done, sums = lg.ones(2_000_000), threading.Event(), set()
+
+    def read():
+        while not done.is_set():
+            sums.add(x.abs().sum().item())
+
+    readers = [threading.Thread(target=read) for _ in range(3)]
+    for reader in readers:
+        reader.start()
+    for size in [1, 2_000_000] * 30:
+        x.data = lg.ones(size)
+        allocator.empty_cache()
+    done.set()
+    for reader in readers:
+        reader.join()
+    assert sums and sums <= {1, 2_000_000}

@@ -5,7 +5,7 @@ the right operand streams past it from the second.
 """
 
 from lightgrad._core.array cimport compute_dtype
-from lightgrad._core.pool cimport parallel_for, thread_count
+from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked, thread_count
 
 
 cdef extern from "simd/blocks.h" nogil:
@@ -87,8 +87,7 @@ cdef int64_t threads_for(double work) noexcept nogil:
 cdef void run_chunks(int64_t chunks, ChunkFunction function, void* context, double work) noexcept:
     cdef int64_t chunk
     if work >= WORK_WITHOUT_GIL:
-        with nogil:
-            parallel_for(chunks, function, context)
+        parallel_for_unlocked(chunks, function, context)
     elif work >= 2 * WORK_PER_THREAD:
         parallel_for(chunks, function, context)
     else:

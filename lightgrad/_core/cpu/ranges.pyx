@@ -1,6 +1,6 @@
 """Runs ranges of a kernel's items on the thread pool."""
 
-from lightgrad._core.pool cimport parallel_for
+from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked
 
 
 cdef enum:
@@ -25,5 +25,4 @@ cdef void run_threaded(int64_t items, int64_t cost_each, RangeFunction function,
     if <double>items * cost_each < <double>UNLOCKED_COST:
         parallel_for(ceil_div(items, range_size), run_range, &job)
     else:
-        with nogil:
-            parallel_for(ceil_div(items, range_size), run_range, &job)
+        parallel_for_unlocked(ceil_div(items, range_size), run_range, &job)

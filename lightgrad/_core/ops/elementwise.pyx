@@ -34,7 +34,7 @@ cdef TensorBase combine(str name, BinaryOp op, object first, object second):
 
 
 cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
-    """alpha * b, to be added to `a`."""
+    """alpha * b, to be added to `a`. It stays wide, so that bfloat16 is rounded once."""
     if type(alpha) is int and alpha == 1:
         return b
     dtype = promoted(a, b)
@@ -43,10 +43,13 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
         raise DTypeError(f"{name}: alpha must be a number that fits {dtype_of(dtype)}, got {alpha!r}")
     if dtype == BOOL:
         return times(b, cast(factor, BOOL))
-    cdef TensorBase product = times(cast(b, FLOAT32 if dtype == BFLOAT16 else dtype), factor)
-    if promoted(a, product) != dtype:
-        product.origin = PYTHON_NUMBER  # wide only so that bfloat16 is rounded once; it must not promote
-    return product
+    return times(cast(b, FLOAT32 if dtype == BFLOAT16 else dtype), factor)
+
+
+cdef TensorBase add_weighted(str name, BinaryOp op, object first, object second, object alpha):
+    cdef TensorBase a, b
+    a, b = operand_pair(name, first, second)
+    return cast(binary(op, a, weighted(name, a, b, alpha)), promoted(a, b))
 
 
 cdef TensorBase modify(str name, BinaryOp op, object input, object other, object alpha):
@@ -63,14 +66,12 @@ def result_type(tensor1, tensor2):
 
 def add(input, other, *, alpha=1):
     """input + alpha * other."""
-    a, b = operand_pair("add", input, other)
-    return binary(ADD, <TensorBase>a, weighted("add", <TensorBase>a, <TensorBase>b, alpha))
+    return add_weighted("add", ADD, input, other, alpha)
 
 
 def sub(input, other, *, alpha=1):
     """input - alpha * other."""
-    a, b = operand_pair("sub", input, other)
-    return binary(SUB, <TensorBase>a, weighted("sub", <TensorBase>a, <TensorBase>b, alpha))
+    return add_weighted("sub", SUB, input, other, alpha)
 
 
 def pow(input, exponent):

@@ -3,14 +3,14 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 
 from lightgrad._core.actions cimport Op, read_operand_shape
 from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating, is_row_major
 from lightgrad._core.devices cimport parse_device
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.recording cimport needs_grad, record, recording, tape_ops
+from lightgrad._core.recording cimport forget_entry, needs_grad, record, recording, tape_ops
 from lightgrad._core.shapes cimport (
     append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
     parse_axes, parse_axis, parse_ints, positional_or_named, set_row_major, shape_of,
@@ -321,6 +321,15 @@ def convert(input, dtype, device=None):
     cdef TensorBase x = expect_tensor("to", input)
     x = cast(x, <DType>parse_dtype("to", dtype, x.array.dtype))
     return x if device is None else moved(x, parse_device(device))
+
+
+def detach_(input):
+    """Makes the tensor a leaf that needs no gradient. A view cannot be."""
+    cdef TensorBase x = expect_tensor("detach_", input)
+    if x.base is not None:
+        raise AutogradError("detach_: a view follows its base, so cannot be detached in place; use detach()")
+    forget_entry(x)
+    return x
 
 
 def detach(input):
