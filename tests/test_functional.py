@@ -52,11 +52,13 @@ def logits_made(monkeypatch):
     """The number of rows in each block of logits that linear_cross_entropy computes."""
     rows = []
 
-    def counting_linear(x, weight, bias):
-        rows.append(len(x))
-        return F.linear(x, weight, bias)
+    def counting_linear(x, weight, *bias):
+        out = F.linear(x, weight, *bias)
+        if out.shape[1] > x.shape[1]:  # the product for the input's gradient narrows instead
+            rows.append(len(x))
+        return out
 
-    monkeypatch.setattr(_linear_loss, "linear", counting_linear)
+    monkeypatch.setattr(_linear_loss, "widening_linear", counting_linear)
     return rows
 
 
@@ -91,6 +93,18 @@ def test_linear_cross_entropy_can_be_differentiated_repeatedly():
     (3 * loss).backward()
     assert x.grad.allclose(5 * expected[0], atol=1e-5)
     assert weight.grad.allclose(5 * expected[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_linear_cross_entropy_takes_a_narrower_weight(reduction, monkeypatch):
+    monkeypatch.setattr(_linear_loss, "_SMALL", 16)
+    x, weight = lightgrad.randn(9, 4, requires_grad=True), lightgrad.randn(7, 4).bfloat16()
+    target = lightgrad.randint(7, (9,))
+    loss = F.linear_cross_entropy(x, weight, target, reduction=reduction).sum()
+    expected = F.cross_entropy(x @ weight.float().T, target, reduction=reduction).sum()
+    assert loss.dtype is lightgrad.float32
+    assert loss.allclose(expected)
+    assert lightgrad.autograd.grad(loss, x)[0].allclose(lightgrad.autograd.grad(expected, x)[0], atol=1e-5)
 
 
 def test_class_weights_that_require_a_gradient_are_refused():

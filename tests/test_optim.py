@@ -17,8 +17,11 @@ SETTINGS = [
     ("Adam", {"weight_decay": 0.2, "decoupled_weight_decay": True}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.3, "maximize": True, "foreach": False}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True}),
+    ("RMSprop", {"weight_decay": 0.2, "maximize": True}),
 ]
-STATEFUL = [("SGD", {"momentum": 0.9}), ("AdamW", {})]
+STATEFUL = [("SGD", {"momentum": 0.9}), ("AdamW", {}), ("RMSprop", {"momentum": 0.5, "centered": True})]
 
 
 def start(lib, name, settings, dtype="float32"):

@@ -1,5 +1,16 @@
+from lightgrad._core.ops import elementwise
 from lightgrad.nn._module import Module
-from lightgrad.nn.functional import gelu, log_softmax, relu, silu, softmax
+from lightgrad.nn.functional import (
+    elu,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    relu,
+    silu,
+    softmax,
+    softplus,
+)
 from lightgrad.tensor import Tensor
 
 
@@ -9,14 +20,14 @@ class _MaybeInPlace(Module):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return "inplace=True" if self.inplace else ""
+        return ", ".join(filter(None, [super().extra_repr(), "inplace=True" if self.inplace else ""]))
 
 
 class ReLU(_MaybeInPlace):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return relu(input, self.inplace)
+        return relu(input, inplace=True) if self.inplace else elementwise.relu(input)  # saves a frame
 
 
 class SiLU(_MaybeInPlace):
@@ -26,8 +37,56 @@ class SiLU(_MaybeInPlace):
         return silu(input, self.inplace)
 
 
+class LeakyReLU(_MaybeInPlace):
+    """x where it is positive, and x * negative_slope elsewhere."""
+
+    _shown = ("negative_slope",)
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Tensor) -> Tensor:
+        return leaky_relu(input, self.negative_slope, self.inplace)
+
+
+class ELU(_MaybeInPlace):
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+
+    _shown = ("alpha",)
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return elu(input, self.alpha, self.inplace)
+
+
+class Softplus(Module):
+    """log(1 + exp(beta * x)) / beta, a smooth ReLU."""
+
+    _shown = ("beta", "threshold")
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return softplus(input, self.beta, self.threshold)
+
+
+class LogSigmoid(Module):
+    """log(sigmoid(x)), computed without overflow."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return logsigmoid(input)
+
+
 class GELU(Module):
     """x times the normal distribution function of x; `approximate` is "none" or "tanh"."""
+
+    _shown = ("approximate",)
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -35,9 +94,6 @@ class GELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return gelu(input, approximate=self.approximate)
-
-    def extra_repr(self) -> str:
-        return f"approximate={self.approximate!r}"
 
 
 class Tanh(Module):
@@ -55,28 +111,22 @@ class Sigmoid(Module):
 
 
 class _AlongAxis(Module):
+    _shown = ("dim",)
+
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim
-
-    def _axis(self, input: Tensor) -> int:
-        if self.dim is not None:
-            return self.dim
-        return 0 if input.ndim in (0, 1, 3) else 1  # PyTorch's implicit choice
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}"
 
 
 class Softmax(_AlongAxis):
     """exp(x), scaled to sum to 1 along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return softmax(input, self._axis(input))
+        return softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
     """The logarithm of Softmax, computed without overflow."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return log_softmax(input, self._axis(input))
+        return log_softmax(input, self.dim)

@@ -1,9 +1,19 @@
 import operator
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, cast, overload
 
 from lightgrad.errors import OutOfRangeError
 from lightgrad.nn._module import Module
+from lightgrad.nn._parameter import Parameter
+from lightgrad.tensor import Tensor
+
+
+def _name_at(owner: Module, members: Mapping[str, object], index: int) -> str:
+    if not -len(members) <= operator.index(index) < len(members):
+        raise OutOfRangeError(
+            f"{type(owner).__name__}: index {index} is out of range for length {len(members)}"
+        )
+    return list(members)[index]
 
 
 class _ModuleSequence(Module):
@@ -16,11 +26,7 @@ class _ModuleSequence(Module):
         return iter(cast("ValuesView[Module]", self._modules.values()))
 
     def _name_at(self, index: int) -> str:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise OutOfRangeError(
-                f"{type(self).__name__}: index {index} is out of range for length {len(self)}"
-            )
-        return list(self._modules)[index]
+        return _name_at(self, self._modules, index)
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(self._name_at(index), module)
@@ -99,3 +105,106 @@ class ModuleList(_ModuleSequence):
         if isinstance(index, slice):
             return ModuleList(list(self)[index])
         return cast(Module, self._modules[self._name_at(index)])
+
+
+class ModuleDict(Module):
+    """A dict, in insertion order, whose modules are registered."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        super().__init__()
+        if modules is not None:
+            self.update(modules)
+
+    @property
+    def _members(self) -> dict[str, Module]:
+        return cast("dict[str, Module]", self._modules)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._members
+
+    def __getitem__(self, key: str) -> Module:
+        return self._members[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def pop(self, key: str) -> Module:
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        for key, module in dict(modules).items():
+            self[key] = module
+
+    def keys(self) -> KeysView[str]:
+        return self._members.keys()
+
+    def values(self) -> ValuesView[Module]:
+        return self._members.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._members.items()
+
+
+def _as_parameter(value: Tensor) -> Parameter:
+    return value if isinstance(value, Parameter) else Parameter(value)
+
+
+class ParameterList(Module):
+    """A list whose parameters are registered. A plain tensor becomes a parameter."""
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        if values is not None:
+            self.extend(values)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(cast("ValuesView[Parameter]", self._parameters.values()))
+
+    @overload
+    def __getitem__(self, index: int) -> Parameter: ...
+    @overload
+    def __getitem__(self, index: slice) -> "ParameterList": ...
+    def __getitem__(self, index: int | slice) -> "Parameter | ParameterList":
+        if isinstance(index, slice):
+            return ParameterList(list(self)[index])
+        return cast(Parameter, self._parameters[_name_at(self, self._parameters, index)])
+
+    def __setitem__(self, index: int, value: Tensor) -> None:
+        self.register_parameter(_name_at(self, self._parameters, index), _as_parameter(value))
+
+    def append(self, value: Tensor) -> Self:
+        self.register_parameter(str(len(self)), _as_parameter(value))
+        return self
+
+    def extend(self, values: Iterable[Tensor]) -> Self:
+        if isinstance(values, Tensor):
+            raise TypeError("ParameterList: expected several tensors, got one, which would be cut into rows")
+        for value in list(values):
+            self.append(value)
+        return self
+
+    def __iadd__(self, values: Iterable[Tensor]) -> Self:
+        return self.extend(values)
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"({i}): {value.dtype} of shape {tuple(value.shape)}" for i, value in enumerate(self)
+        )

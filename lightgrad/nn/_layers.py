@@ -1,13 +1,14 @@
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import lightgrad
 from lightgrad.errors import OutOfRangeError, UnsupportedError
+from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
-from lightgrad.nn.functional import embedding, linear, rms_norm
+from lightgrad.nn.functional import cosine_similarity, dropout, dropout2d, embedding, linear
+from lightgrad.nn.functional._checks import expect_probability
 from lightgrad.tensor import Tensor
 
 
@@ -31,24 +32,18 @@ class Linear(Module):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: lightgrad.device | str | None = None,
-        dtype: lightgrad.dtype | None = None,
+        device: Device = None,
+        dtype: DType = None,
     ) -> None:
         super().__init__()
         self.in_features = in_features
         self.out_features = out_features
-        self.weight = Parameter(lightgrad.empty(out_features, in_features, device=device, dtype=dtype))
-        self.register_parameter("bias", None)
-        if bias:
-            self.bias = Parameter(lightgrad.empty(out_features, device=device, dtype=dtype))
+        self.weight = new_parameter((out_features, in_features), device, dtype)
+        self.register_parameter("bias", new_parameter((out_features,), device, dtype) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0.0
-        with lightgrad.no_grad():
-            self.weight.uniform_(-bound, bound)
-            if self.bias is not None:
-                self.bias.uniform_(-bound, bound)
+        fill_for_fan_in(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -72,8 +67,8 @@ class Embedding(Module):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
         *,
-        device: lightgrad.device | str | None = None,
-        dtype: lightgrad.dtype | None = None,
+        device: Device = None,
+        dtype: DType = None,
     ) -> None:
         super().__init__()
         requested = {
@@ -89,7 +84,7 @@ class Embedding(Module):
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        self.weight = Parameter(lightgrad.empty(num_embeddings, embedding_dim, device=device, dtype=dtype))
+        self.weight = new_parameter((num_embeddings, embedding_dim), device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -106,36 +101,61 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
 
-class RMSNorm(Module):
-    """Divides by the root mean square over the last axes, which have `normalized_shape`, then scales."""
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`: by default all but the batch."""
 
-    weight: Parameter | None
+    _shown = ("start_dim", "end_dim")
 
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        eps: float | None = None,
-        elementwise_affine: bool = True,
-        device: lightgrad.device | str | None = None,
-        dtype: lightgrad.dtype | None = None,
-    ) -> None:
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
-        shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
-        self.normalized_shape = shape
-        self.eps = eps
-        self.elementwise_affine = elementwise_affine
-        self.register_parameter("weight", None)
-        if elementwise_affine:
-            self.weight = Parameter(lightgrad.empty(shape, device=device, dtype=dtype))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        if self.weight is not None:
-            with lightgrad.no_grad():
-                self.weight.fill_(1.0)
+        self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Tensor) -> Tensor:
-        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
+        return input.flatten(self.start_dim, self.end_dim)
 
-    def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+
+class Unflatten(Module):
+    """Splits axis `dim` into several."""
+
+    _shown = ("dim", "unflattened_size")
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+
+class _Dropout(Module):
+    _shown = ("p", "inplace")
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        expect_probability(type(self).__name__, "p", p)
+        self.p, self.inplace = p, inplace
+
+
+class Dropout(_Dropout):
+    """In training, zeroes each element with probability `p` and divides the rest by 1 - p."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, height, width)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout2d(input, self.p, self.training, self.inplace)
+
+
+class CosineSimilarity(Module):
+    """The cosine of the angle between two inputs' vectors along `dim`."""
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return cosine_similarity(x1, x2, self.dim, self.eps)

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import lightgrad
 from lightgrad.errors import ArgumentError, DTypeError
+from lightgrad.nn._hooks import Hook, Hooks
 from lightgrad.nn._parameter import Parameter
 from lightgrad.tensor import Tensor
 
@@ -41,6 +42,7 @@ class Module:
     The three registries repeat them in order, and `__setattr__` keeps the two in step.
     """
 
+    _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
@@ -64,7 +66,34 @@ class Module:
             raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
         # The interpreter fetches `forward` and calls it, with no Python frame in between.
-        __call__ = property(attrgetter("forward"))
+        __call__ = property(attrgetter("_route.__self__.forward"))
+
+    def _route(self) -> None:
+        """A call goes to the `forward` of whatever this method is bound to.
+
+        That is the module itself, until its `Hooks` hide this method behind one of their own. So a module
+        without hooks is called without a test for them.
+        """
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Calls `hook(module, args)` before each call. A result other than None replaces the arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and may return new `(args, kwargs)`.
+        """
+        hooks = Hooks.of(self)
+        return hooks.add(hooks.before, hook, prepend, with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Calls `hook(module, args, output)` after each call. A result other than None replaces the output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`.
+        """
+        hooks = Hooks.of(self)
+        return hooks.add(hooks.after, hook, prepend, with_kwargs)
 
     # Registration
 
@@ -146,6 +175,16 @@ class Module:
 
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
+
+    def get_submodule(self, target: str) -> Module:
+        """The module with a dotted name as `named_modules` gives it."""
+        module = self
+        for name in target.split(".") if target else ():
+            child = module._modules.get(name)
+            if child is None:
+                raise AttributeError(f"get_submodule: {type(module).__name__} has no submodule {name!r}")
+            module = child
+        return module
 
     def _named_members(
         self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
@@ -244,6 +283,9 @@ class Module:
     def cpu(self) -> Self:
         return self.to("cpu")
 
+    def cuda(self, device: lightgrad.device | str | int | None = None) -> Self:
+        return self.to(lightgrad.empty(0).cuda(device).device)
+
     # State
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
@@ -288,7 +330,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets of `repr`."""
-        return ""
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()

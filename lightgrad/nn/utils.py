@@ -1,13 +1,31 @@
 """Helpers that act on the gradients of many parameters."""
 
-import math
 from collections.abc import Iterable
 
 import lightgrad
 from lightgrad.errors import ArgumentError, AutogradError
+from lightgrad.ops.arrays import widened
 from lightgrad.tensor import Tensor
 
-__all__ = ["clip_grad_norm_"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(parameters, Tensor):
+        parameters = [parameters]
+    distinct = {id(parameter): parameter for parameter in parameters}.values()
+    return [parameter.grad for parameter in distinct if parameter.grad is not None]
+
+
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
+    """Limits each element of the gradients to [-clip_value, clip_value], in place."""
+    if not clip_value >= 0:
+        raise ArgumentError(f"clip_grad_value_: clip_value must be at least 0, got {clip_value}")
+    with lightgrad.no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-clip_value, clip_value)
 
 
 def clip_grad_norm_(
@@ -20,21 +38,20 @@ def clip_grad_norm_(
     """Scales gradients in place so that their joint norm is at most `max_norm`. Returns the norm before."""
     if not max_norm >= 0:
         raise ArgumentError(f"clip_grad_norm_: max_norm must be at least 0, got {max_norm}")
-    if isinstance(parameters, Tensor):
-        parameters = [parameters]
-    distinct = {id(parameter): parameter for parameter in parameters}.values()
-    grads = [parameter.grad for parameter in distinct if parameter.grad is not None]
+    grads = _gradients(parameters)
     if not grads:
         return lightgrad.tensor(0.0)
 
     order = float(norm_type)
     with lightgrad.no_grad():
         total = lightgrad.stack([grad.norm(order) for grad in grads]).norm(order)
-        norm = total.item()
-        if error_if_nonfinite and not math.isfinite(norm):
-            raise AutogradError(f"clip_grad_norm_: the gradients' norm is {norm}, which is non-finite")
-        scale = max_norm / (norm + 1e-6)
-        if not scale >= 1:  # a NaN norm spreads to every gradient, as in PyTorch
+        if error_if_nonfinite and not total.isfinite():
+            raise AutogradError(
+                f"clip_grad_norm_: the gradients' norm is {total.item()}, which is non-finite"
+            )
+        scale = (max_norm / (widened(total) + 1e-6)).clamp(max=1.0)  # NaN spreads, as in PyTorch
+        # Skipping the pass is not worth waiting for a GPU to tell the norm.
+        if scale.device.type != "cpu" or scale != 1:
             for grad in grads:
                 grad.mul_(scale)
     return total

@@ -1,16 +1,12 @@
-from collections.abc import Mapping
-from typing import Any
-
 from lightgrad._core.ops.optimizer import adam_step
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.optim._optimizer import Group, Optimizer, Parameters
-from lightgrad.tensor import Tensor
 
 
 class Adam(Optimizer):
     """Adam. One compiled call updates a whole group, with one pass over each parameter."""
 
-    _elementwise_state = ("exp_avg", "exp_avg_sq")
+    _counts_steps = True
 
     def __init__(
         self,
@@ -59,12 +55,8 @@ class Adam(Optimizer):
             group["maximize"],
         )
 
-    def _restored(self, place: str, parameter: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
-        state = super()._restored(place, parameter, saved)
-        if "step" not in state:
-            raise ArgumentError(f"{place} has no step count")
-        state["step"] = int(state["step"])  # PyTorch keeps it in a tensor
-        return state
+    def _elementwise_state(self, group: Group) -> list[str]:
+        return ["exp_avg", "exp_avg_sq"]
 
 
 class AdamW(Adam):

@@ -19,8 +19,7 @@ class Optimizer:
     steps. `state` maps a parameter to a dict of whatever the optimizer remembers about it.
     """
 
-    # The entries of `state` that have their parameter's shape, to be checked on loading.
-    _elementwise_state: ClassVar[tuple[str, ...]] = ()
+    _counts_steps: ClassVar[bool] = False  # whether `state` has an integer "step"
 
     def __init__(self, params: Parameters, defaults: Group) -> None:
         self.defaults = defaults
@@ -74,6 +73,17 @@ class Optimizer:
                     f"{type(self).__name__}: {setting} must be at least 0, got {group[setting]}"
                 )
 
+    def _elementwise_state(self, group: Group) -> list[str]:
+        """The entries of `state` that have their parameter's shape, to be checked on loading."""
+        return []
+
+    @staticmethod
+    def _descent_gradient(parameter: Tensor, group: Group) -> Tensor:
+        """The parameter's gradient, with the settings "maximize" and "weight_decay" applied."""
+        assert parameter.grad is not None
+        grad = -parameter.grad if group["maximize"] else parameter.grad
+        return grad.add(parameter, alpha=group["weight_decay"]) if group["weight_decay"] else grad
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         if set_to_none:
             for group in self.param_groups:
@@ -124,20 +134,24 @@ class Optimizer:
         ]
         for group in groups:
             self._check_settings(group)
-        numbers = [number for group in saved_groups for number in group["params"]]
-        parameters = dict(zip(numbers, self._all_parameters(), strict=True))
+        parameters = {
+            number: (parameter, group)
+            for group, saved in zip(groups, saved_groups, strict=True)
+            for number, parameter in zip(saved["params"], group["params"], strict=True)
+        }
         state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         for number, saved in state_dict["state"].items():
             if number not in parameters:
                 raise ArgumentError(f"{caller}: has state for parameter {number!r}, which is in no group")
             if saved:
-                state[parameters[number]] = self._restored(
-                    f"{caller}: parameter {number}", parameters[number], saved
-                )
+                parameter, group = parameters[number]
+                state[parameter] = self._restored(f"{caller}: parameter {number}", parameter, group, saved)
         self.param_groups, self.state = groups, state
 
-    def _restored(self, place: str, parameter: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
-        for key in self._elementwise_state:
+    def _restored(
+        self, place: str, parameter: Tensor, group: Group, saved: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        for key in self._elementwise_state(group):
             found = tuple(saved[key].shape) if isinstance(saved.get(key), Tensor) else None
             if found != tuple(parameter.shape):
                 raise ShapeError(f"{place} needs {key} of shape {tuple(parameter.shape)}, got {found}")
@@ -147,6 +161,10 @@ class Optimizer:
                 follows_parameter = value.dtype.is_floating_point and key != "step"  # as in PyTorch
                 dtype = parameter.dtype if follows_parameter else value.dtype
                 state[key] = value.detach().to(parameter.device, dtype).clone()
+        if self._counts_steps:
+            if "step" not in saved:
+                raise ArgumentError(f"{place} has no step count")
+            state["step"] = int(saved["step"])  # PyTorch keeps it in a tensor
         return state
 
     def __repr__(self) -> str:

@@ -7,8 +7,6 @@ from lightgrad.tensor import Tensor
 class SGD(Optimizer):
     """Stochastic gradient descent, optionally with momentum."""
 
-    _elementwise_state = ("momentum_buffer",)
-
     def __init__(
         self,
         params: Parameters,
@@ -40,18 +38,19 @@ class SGD(Optimizer):
                 f"got momentum={group['momentum']} and dampening={group['dampening']}"
             )
 
+    def _elementwise_state(self, group: Group) -> list[str]:
+        return ["momentum_buffer"]
+
     def _update(self, group: Group) -> None:
         step_size = -group["lr"]
-        maximize, weight_decay, momentum = group["maximize"], group["weight_decay"], group["momentum"]
+        adjusted, momentum = group["maximize"] or group["weight_decay"], group["momentum"]
         with lightgrad.no_grad():
             for parameter in group["params"]:
                 direction = parameter.grad
                 if direction is None:
                     continue
-                if maximize:
-                    direction = -direction
-                if weight_decay:
-                    direction = direction.add(parameter, alpha=weight_decay)
+                if adjusted:
+                    direction = self._descent_gradient(parameter, group)
                 if momentum:
                     direction = self._with_momentum(parameter, direction, group)
                 parameter.add_(direction, alpha=step_size)

@@ -95,7 +95,7 @@ ROWS = [
     Bad("F.dropout", (3,), 1.5, error=ArgumentError, says="1.5"),
     Bad("F.dropout2d", (3, 4), error=ShapeError, says="(3, 4)"),
     Bad("F.scaled_dot_product_attention", (2, 3), (2, 3), (2, 3), dropout_p=-0.1, says="-0.1"),
-    Bad("F.one_hot", given([0, 3]), 3, error=OutOfRangeError, says="class 3"),
-    Bad("F.one_hot", given([-1]), error=OutOfRangeError, says="class -1"),
+    Bad("F.one_hot", given([0, 3]), 3, error=OutOfRangeError, says="index 3"),
+    Bad("F.one_hot", given([-1]), error=OutOfRangeError, says="index -1"),
     Bad("F.one_hot", (3,), error=DTypeError, says="float32"),
 ]

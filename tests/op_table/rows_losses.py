@@ -92,8 +92,8 @@ ROWS = [
     Bad(
         "F.binary_cross_entropy_with_logits", (3,), (3,), pos_weight=normal(2), error=ShapeError, says="(2,)"
     ),
-    Bad("F.nll_loss", (2, 5), given([1, 5]), error=OutOfRangeError, says="class 5"),
-    Bad("F.nll_loss", (2, 5), given([1, -1]), error=OutOfRangeError, says="class -1"),
+    Bad("F.nll_loss", (2, 5), given([1, 5]), error=OutOfRangeError, says="index 5"),
+    Bad("F.nll_loss", (2, 5), given([1, -1]), error=OutOfRangeError, says="index -1"),
     Bad("F.nll_loss", (2, 0), given([0, 0]), error=ShapeError, says="no classes"),
     Bad("F.nll_loss", (2, 5), (2,), error=DTypeError, says="float32"),
     Bad("F.nll_loss", (2, 5), indices(5, 3), error=ShapeError, says="(3,)"),
@@ -101,6 +101,6 @@ ROWS = [
     Bad("F.cross_entropy", (2, 5), indices(5, 2), label_smoothing=1.5, error=ArgumentError, says="1.5"),
     Bad("F.cross_entropy", (2, 5), (2, 5), ignore_index=1, error=ArgumentError, says="ignore_index"),
     Bad("F.linear_cross_entropy", (2, 3), (5, 4), indices(5, 2), error=ShapeError, says="(5, 4)"),
-    Bad("F.linear_cross_entropy", (2, 3), (5, 3), given([0, 5]), error=OutOfRangeError, says="class 5"),
+    Bad("F.linear_cross_entropy", (2, 3), (5, 3), given([0, 5]), error=OutOfRangeError, says="index 5"),
     Bad("F.linear_cross_entropy", (2, 3), (5, 3), indices(5, 2), options=1, error=UnsupportedError),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from lightgrad._core import dtypes
 from lightgrad._core.ops import attention
 from lightgrad.errors import DTypeError, ShapeError
-from lightgrad.nn.functional._checks import expect_probability
+from lightgrad.nn.functional._checks import broadcast_operand, expect_probability
 from lightgrad.nn.functional._dropout import dropout
 from lightgrad.ops.arrays import expect_tensor, widened
 from lightgrad.tensor import Tensor
@@ -20,12 +20,14 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: fl
     """What each query takes of each key, (batch, heads, queries, keys), in the wide type."""
     op = "scaled_dot_product_attention"
     scores = widened(query) * scale @ widened(key).mT
-    if mask is not None and expect_tensor(op, mask).dtype is dtypes.bool_:
-        scores = scores.masked_fill(~mask.expand(scores.shape), -math.inf)
-    elif mask is not None:
-        if not mask.is_floating_point():
+    if mask is not None:
+        mask = broadcast_operand(op, "attn_mask", mask, scores.shape)
+        if mask.dtype is dtypes.bool_:
+            scores = scores.where(mask, -math.inf)
+        elif mask.is_floating_point():
+            scores = (scores + mask).to(scores.dtype)
+        else:
             raise DTypeError(f"{op}: attn_mask must be bool or floating point, not {mask.dtype}")
-        scores = scores + mask.to(scores.dtype).expand(scores.shape)
     if causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=dtypes.bool_).triu(1), -math.inf)
     if mask is None or scores.numel() == 0:
@@ -90,12 +92,14 @@ def scaled_dot_product_attention(
             math.prod(leading[:-1]), *heads or (1,), *matrix
         )
 
+    if attn_mask is not None:
+        attn_mask = broadcast_operand(op, "attn_mask", attn_mask, (*leading, q[-2], k[-2]))
     key_heads = k[-3:-2] if grouped else leading[-1:]
     out = attend(
         four_axes(query, leading[-1:], q[-2:]),
         four_axes(key, key_heads, k[-2:]),
         four_axes(value, key_heads, v[-2:]),
-        None if attn_mask is None else four_axes(expect_tensor(op, attn_mask), leading[-1:], (q[-2], k[-2])),
+        None if attn_mask is None else four_axes(attn_mask, leading[-1:], (q[-2], k[-2])),
         scale,
         is_causal,
     )

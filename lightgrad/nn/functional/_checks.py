@@ -21,6 +21,13 @@ def expect_shape(op: str, role: str, value: Tensor | None, shape: Sequence[int])
         raise ShapeError(f"{op}: {role} must have shape {tuple(shape)}, got {tuple(value.shape)}")
 
 
+def broadcast_operand(op: str, role: str, value: Tensor, shape: Sequence[int]) -> Tensor:
+    try:
+        return expect_tensor(op, value).expand(shape)
+    except ShapeError:
+        raise ShapeError(f"{op}: {role} {tuple(value.shape)} does not broadcast to {tuple(shape)}") from None
+
+
 def expect_probability(op: str, role: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise ArgumentError(f"{op}: {role} must be between 0 and 1, got {value}")

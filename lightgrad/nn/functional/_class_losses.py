@@ -11,8 +11,7 @@ from lightgrad.nn.functional._checks import (
     expect_reduction,
     expect_shape,
 )
-from lightgrad.nn.functional._lookups import check_classes
-from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.ops.arrays import array_view, check_indices, expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 
@@ -42,7 +41,7 @@ def index_weights(
         raise DTypeError(f"{op}: class indices must be integers, not {target.dtype}")
     ignored = target.long() == ignore_index
     indices = target.long().masked_fill(ignored, 0)
-    check_classes(op, indices, classes)
+    check_indices(op, array_view(indices), classes)
     if weight is None:
         return ignored, indices, ~ignored
     expect_shape(op, "weight", weight, (classes,))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightgrad._core import dtypes
-from lightgrad._core.ops.products import linear
+from lightgrad._core.ops.products import add_product_, widening_linear
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import set_grad_enabled
@@ -21,28 +21,24 @@ from lightgrad.tensor import Tensor
 
 _OP = "linear_cross_entropy"
 
-# Temporaries of this many elements are not worth cutting further.
+# A chunk of this many logits is not worth cutting further.
 _SMALL = 1 << 21
-
-
-def _even_slices(length: int, longest: int) -> Iterator[slice]:
-    count = max(math.ceil(length / max(longest, 1)), 1)
-    return (slice(length * i // count, length * (i + 1) // count) for i in range(count))
 
 
 def _row_chunks(x: Tensor, weight: Tensor) -> Iterator[slice]:
     """Each chunk reads the whole weight, so its logits and their gradient may be as large as the weight."""
     outputs, features = weight.shape
-    return _even_slices(len(x), max(features // 2, _SMALL // max(outputs, 1)))
+    longest = max(features // 2, _SMALL // max(outputs, 1), 1)
+    count = max(math.ceil(len(x) / longest), 1)
+    return (slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count))
 
 
 def _plus_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    """total + a @ b, in place and wide, without a temporary of the total's size."""
+    """total + a @ b, in place and wide."""
     if total is None:
         return a @ b
     total = widened(total)
-    for rows in _even_slices(len(total), _SMALL // max(total.shape[1], 1)):
-        total[rows].add_(a[rows] @ b)
+    add_product_(total, a, b)
     return total
 
 
@@ -73,14 +69,14 @@ def _sweep(
     losses, x_grads = [], []
     weight_grad = bias_grad = None
     for rows in _row_chunks(x, weight):
-        logits = linear(x[rows], weight, bias).requires_grad_(any(wanted))
+        logits = widening_linear(x[rows], weight, bias).requires_grad_(any(wanted))
         with set_grad_enabled(any(wanted)):
             chunk_losses = criterion.losses(logits, target[rows], class_weight)
         losses.append(chunk_losses.detach())
         if any(wanted):
             (logits,) = differentiate(chunk_losses, logits, seeds[rows])  # the gradient takes their place
         if wanted[0]:
-            x_grads.append(logits @ weight)
+            x_grads.append(widening_linear(logits, weight.mT))
         if wanted[1]:
             weight_grad = _plus_product(weight_grad, logits.mT, x[rows])
         if wanted[2]:
@@ -126,11 +122,11 @@ def _recorded_gradients(
 ) -> list[Tensor | None]:
     """The gradients in a form that can be differentiated again, for which all the logits must be kept."""
     x, weight, bias, target, class_weight = operands
-    logits = linear(x, weight, bias)
+    logits = widening_linear(x, weight, bias)
     losses = criterion.losses(logits, target, class_weight)
     (slopes,) = differentiate(losses, logits, seeds.to(x.dtype), create_graph=True)
     return [
-        slopes @ weight if wanted[0] else None,
+        widening_linear(slopes, weight.mT) if wanted[0] else None,
         slopes.mT @ x if wanted[1] else None,
         slopes.sum(0) if wanted[2] else None,
     ]
@@ -152,7 +148,8 @@ def linear_cross_entropy(
 
     The input is (features,) or (n, features), and `linear_weight` is (classes, ..., features). The logits
     are computed once for a "mean" or a "sum", and again in backward for "none". All of them are held only
-    under `create_graph`, and for probability targets, which are as large.
+    under `create_graph`, and for probability targets, which are as large. A float32 input may go with a
+    bfloat16 weight.
     """
     if options is not None:
         raise UnsupportedError(f"{_OP}: options is not supported; the chunks follow from the shapes")
@@ -182,7 +179,7 @@ def wide_linear_cross_entropy(
     if expect_tensor(_OP, target).shape == (*batch, *logits_shape) and target.is_floating_point():
         if ignore_index is not None:
             raise ArgumentError(f"{_OP}: ignore_index needs class indices, not probabilities")
-        logits = widened(linear(input, matrix, bias)).reshape(target.shape)
+        logits = widened(widening_linear(input, matrix, bias)).reshape(target.shape)
         return cross_entropy(logits, target, weight, reduction=reduction, label_smoothing=label_smoothing)
 
     expect_shape(_OP, "the target", target, (*batch, *logits_shape[1:]))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import lookups
-from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, UnsupportedError
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lightgrad.ops.arrays import array_view, check_indices, expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
 
@@ -22,14 +22,18 @@ def embedding(
     """The rows of weight (count, dim) at the integers in `input`. The row `padding_idx` gets no gradient."""
     if max_norm is not None or scale_grad_by_freq or sparse:
         raise UnsupportedError("embedding: max_norm, scale_grad_by_freq and sparse are not supported")
+    if isinstance(weight, Tensor) and not weight.is_floating_point():
+        return _integer_rows(input, weight)
     return lookups.embedding(input, weight, padding_idx)
 
 
-def check_classes(op: str, indices: Tensor, classes: int) -> None:
-    if indices.numel():
-        for extreme in (indices.amin().item(), indices.amax().item()):
-            if not 0 <= extreme < classes:
-                raise OutOfRangeError(f"{op}: class {extreme} is out of range for {classes} classes")
+def _integer_rows(indices: Tensor, table: Tensor) -> Tensor:
+    if expect_tensor("embedding", indices).dtype not in (dtypes.int64, dtypes.int32):
+        raise DTypeError(f"embedding: the input must be int64 or int32, not {indices.dtype}")
+    if table.ndim != 2:
+        raise ShapeError(f"embedding: the weight must be (count, dim), got shape {tuple(table.shape)}")
+    check_indices("embedding", array_view(indices.long()), len(table))
+    return table[indices.flatten()].reshape(*indices.shape, table.shape[1])
 
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
@@ -40,5 +44,5 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
         num_classes = max(int(input.amax()), 0) + 1
     if num_classes < 1:
         raise ArgumentError(f"one_hot: num_classes must be positive, or inferable, got {num_classes}")
-    check_classes("one_hot", input, num_classes)
+    check_indices("one_hot", array_view(input), num_classes)
     return (input.unsqueeze(-1) == arange(num_classes, device=input.device)).long()

@@ -6,9 +6,9 @@ import warnings
 from typing import Any
 
 from lightgrad._core.ops.elementwise import result_type, where
-from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.errors import ArgumentError
 from lightgrad.nn.functional._activations import logsigmoid
-from lightgrad.nn.functional._checks import expect_floating, expect_reduction, expect_shape
+from lightgrad.nn.functional._checks import broadcast_operand, expect_floating, expect_reduction, expect_shape
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
 from lightgrad.tensor import Tensor
 
@@ -120,14 +120,7 @@ def _binary_operands(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Te
 
 
 def _scaled(op: str, role: str, values: Tensor, factors: Tensor | None) -> Tensor:
-    if factors is None:
-        return values
-    try:
-        return values * expect_tensor(op, factors).expand(values.shape)
-    except ShapeError:
-        raise ShapeError(
-            f"{op}: {role} {tuple(factors.shape)} does not broadcast to {tuple(values.shape)}"
-        ) from None
+    return values if factors is None else values * broadcast_operand(op, role, factors, values.shape)
 
 
 def binary_cross_entropy(

@@ -1,0 +1,199 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import lightgrad
+from lightgrad.errors import ShapeError
+from lightgrad.nn import init
+from lightgrad.nn._factory import Device, DType, new_parameter
+from lightgrad.nn._module import Module
+from lightgrad.nn._parameter import Parameter
+from lightgrad.nn.functional import batch_norm, group_norm, layer_norm, rms_norm
+from lightgrad.ops.arrays import expect_tensor
+from lightgrad.tensor import Tensor
+
+
+def _as_shape(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
+
+
+class _Affine(Module):
+    """An optional weight, which starts at 1, and with it an optional bias, which starts at 0."""
+
+    weight: Parameter | None
+    bias: Parameter | None
+
+    def __init__(self, shape: Sequence[int], weight: bool, bias: bool, device: Device, dtype: DType) -> None:
+        super().__init__()
+        self.register_parameter("weight", new_parameter(shape, device, dtype) if weight else None)
+        self.register_parameter("bias", new_parameter(shape, device, dtype) if weight and bias else None)
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class RMSNorm(_Affine):
+    """Divides by the root mean square over the last axes, which have `normalized_shape`, then scales."""
+
+    _shown = ("eps", "elementwise_affine")
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(_as_shape(normalized_shape), elementwise_affine, False, device, dtype)
+        self.normalized_shape = _as_shape(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {super().extra_repr()}"
+
+
+class LayerNorm(_Affine):
+    """Standardises over the last axes, which have `normalized_shape`, then scales and shifts."""
+
+    _shown = ("eps", "elementwise_affine")
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(_as_shape(normalized_shape), elementwise_affine, bias, device, dtype)
+        self.normalized_shape = _as_shape(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {super().extra_repr()}, bias={self.bias is not None}"
+
+
+class GroupNorm(_Affine):
+    """Standardises each sample of (batch, channels, ...) by groups of channels, then scales and shifts."""
+
+    _shown = ("eps", "affine")
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ShapeError(f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups")
+        super().__init__((num_channels,), affine, bias, device, dtype)
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps = eps
+        self.affine = affine
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {self.num_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+
+
+class _BatchNorm(_Affine):
+    _shown = ("eps", "momentum", "affine")
+    _input_axes: ClassVar[tuple[int, ...]]
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__((num_features,), affine, bias, device, dtype)
+        self.num_features = num_features
+        self.eps = eps
+        self.momentum = momentum
+        self.affine = affine
+        self.track_running_stats = track_running_stats
+        statistics = {
+            "running_mean": lightgrad.empty(num_features, device=device, dtype=dtype),
+            "running_var": lightgrad.empty(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": lightgrad.empty((), device=device, dtype=lightgrad.int64),
+        }
+        for name, buffer in statistics.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        for buffer, value in ((self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)):
+            if buffer is not None:
+                buffer.fill_(value)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        name = type(self).__name__
+        if expect_tensor(name, input).ndim not in self._input_axes:
+            axes = " or ".join(map(str, self._input_axes))
+            raise ShapeError(f"{name}: the input must have {axes} axes, got shape {tuple(input.shape)}")
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:  # a plain average over all batches
+                momentum = 1 / int(self.num_batches_tracked)
+        from_batch = self.training or mean is None
+        return batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, {super().extra_repr()}, bias={self.bias is not None}, "
+            f"track_running_stats={self.track_running_stats}"
+        )
+
+
+class BatchNorm1d(_BatchNorm):
+    """`batch_norm` of (batch, channels) or (batch, channels, length), with running statistics for `eval`."""
+
+    _input_axes = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """`batch_norm` of (batch, channels, height, width), with running statistics for `eval`."""
+
+    _input_axes = (4,)

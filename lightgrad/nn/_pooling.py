@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lightgrad.nn._module import Module
+from lightgrad.nn.functional import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+from lightgrad.nn.functional._windows import Sizes
+from lightgrad.tensor import Tensor
+
+
+class _Pool(Module):
+    _shown = ("kernel_size", "stride", "padding")
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+
+
+class _MaxPool(_Pool):
+    _shown = (*_Pool._shown, "dilation", "ceil_mode")
+    _pool: Callable[..., Any]
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode)
+        self.dilation = dilation
+        self.return_indices = return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        geometry = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        return self._pool(input, *geometry, self.return_indices)
+
+
+class MaxPool1d(_MaxPool):
+    """The maximum of each window of (batch, channels, length)."""
+
+    _pool = staticmethod(max_pool1d)
+
+
+class MaxPool2d(_MaxPool):
+    """The maximum of each window of (batch, channels, height, width)."""
+
+    _pool = staticmethod(max_pool2d)
+
+
+class AvgPool1d(_Pool):
+    """The mean of each window of (batch, channels, length)."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode)
+        self.count_include_pad = count_include_pad
+
+    def forward(self, input: Tensor) -> Tensor:
+        geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+        return avg_pool1d(input, *geometry, self.count_include_pad)
+
+
+class AvgPool2d(_Pool):
+    """The mean of each window of (batch, channels, height, width)."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode)
+        self.count_include_pad = count_include_pad
+        self.divisor_override = divisor_override
+
+    def forward(self, input: Tensor) -> Tensor:
+        geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+        return avg_pool2d(input, *geometry, self.count_include_pad, self.divisor_override)
+
+
+class AdaptiveAvgPool2d(Module):
+    """The means over a grid of `output_size` bins, whatever the size of the input."""
+
+    _shown = ("output_size",)
+
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_avg_pool2d(input, self.output_size)

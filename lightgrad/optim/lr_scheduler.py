@@ -1,0 +1,236 @@
+"""Schedules for the learning rate. Call a scheduler's `step` after the optimizer's, each epoch or each step.
+
+All but LambdaLR change the current rate by a factor, so several can act on one optimizer.
+"""
+
+from __future__ import annotations
+
+import bisect
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lightgrad.errors import ArgumentError
+from lightgrad.optim._optimizer import Optimizer
+
+__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "SequentialLR", "StepLR"]
+
+
+class LRScheduler:
+    """The base of all schedulers. A subclass defines `get_lr`, from `last_epoch` and `base_lrs`.
+
+    To resume, make the scheduler as at first, then load the optimizer's state and the scheduler's.
+    """
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        name = type(self).__name__
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{name}: expected an Optimizer, got {type(optimizer).__name__}")
+        for number, group in enumerate(optimizer.param_groups):
+            if last_epoch == -1:
+                group.setdefault("initial_lr", group["lr"])
+            elif "initial_lr" not in group:
+                raise KeyError(f"{name}: last_epoch={last_epoch} needs 'initial_lr' in group {number}")
+        self.optimizer = optimizer
+        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._step_count = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self.step()
+
+    def get_lr(self) -> list[float]:
+        """The rate of each group for `last_epoch`, given that the groups hold those of the epoch before."""
+        raise NotImplementedError(f"{type(self).__name__} defines no get_lr method")
+
+    def get_last_lr(self) -> list[float]:
+        """The rates that the latest step set."""
+        return list(self._last_lr)
+
+    def step(self) -> None:
+        """Moves on by one epoch."""
+        self._step_count += 1
+        self.last_epoch += 1
+        self._set_rates(self.get_lr())
+
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: list[float]) -> None:
+        self._last_lr = rates
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):  # later groups keep theirs
+            group["lr"] = rate
+
+    def _restart(self) -> None:
+        self._set_rates(self.base_lrs)
+        self.last_epoch, self._step_count = -1, 0
+        self._begin()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but the optimizer."""
+        return {key: value for key, value in vars(self).items() if key != "optimizer"}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes saved settings and progress. The current rates are part of the optimizer's state."""
+        vars(self).update(state_dict)
+
+
+def _expect_positive(scheduler: str, name: str, value: float) -> None:
+    if not value > 0:
+        raise ArgumentError(f"{scheduler}: {name} must be positive, got {value}")
+
+
+class LambdaLR(LRScheduler):
+    """The initial rate times `lr_lambda(epoch)`: one function, or one for each group."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        groups = len(optimizer.param_groups)
+        self.lr_lambdas = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
+        if len(self.lr_lambdas) != groups:
+            raise ArgumentError(
+                f"LambdaLR: {groups} groups need as many functions, got {len(self.lr_lambdas)}"
+            )
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Functions are not saved, but the attributes of callable objects are."""
+        attributes = [
+            None if inspect.isroutine(factor) else dict(getattr(factor, "__dict__", {}))
+            for factor in self.lr_lambdas
+        ]
+        return super().state_dict() | {"lr_lambdas": attributes}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+        for factor, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
+            if attributes:
+                vars(factor).update(attributes)
+
+
+class StepLR(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        _expect_positive("StepLR", "step_size", step_size)
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+        return [rate * self.gamma if is_due else rate for rate in self._rates()]
+
+
+class LinearLR(LRScheduler):
+    """Scales the rate by a factor that goes from `start_factor` to `end_factor` in `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ArgumentError(
+                f"LinearLR: start_factor must be in (0, 1] and end_factor in [0, 1], got {start_factor} and "
+                f"{end_factor}"
+            )
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        progress = epoch / self.total_iters
+        return (1 - progress) * self.start_factor + progress * self.end_factor
+
+    def get_lr(self) -> list[float]:
+        if self.last_epoch == 0:
+            return [rate * self.start_factor for rate in self._rates()]
+        if self._step_count == 1 or self.last_epoch > self.total_iters:  # just resumed, or finished
+            return self._rates()
+        change = self._factor(self.last_epoch) / self._factor(self.last_epoch - 1)
+        return [rate * change for rate in self._rates()]
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Follows a cosine from the initial rate down to `eta_min` in `T_max` epochs, and then up again."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
+        _expect_positive("CosineAnnealingLR", "T_max", T_max)
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def _height(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
+
+    def get_lr(self) -> list[float]:
+        if self._step_count == 1:
+            return self._rates()
+        floor, height, previous = (
+            self.eta_min,
+            self._height(self.last_epoch),
+            self._height(self.last_epoch - 1),
+        )
+        if previous == 0:  # no factor leads up from the bottom
+            return [
+                rate + (base - floor) * height
+                for rate, base in zip(self._rates(), self.base_lrs, strict=False)
+            ]
+        return [floor + (rate - floor) * height / previous for rate in self._rates()]
+
+
+class SequentialLR(LRScheduler):
+    """Runs schedulers one after another. At each milestone the next begins, from the initial rate."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
+    ) -> None:
+        if len(milestones) != len(schedulers) - 1 or list(milestones) != sorted(milestones):
+            raise ArgumentError(
+                f"SequentialLR: needs a milestone, in order, between each two of its {len(schedulers)} "
+                f"schedulers, got {list(milestones)}"
+            )
+        if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
+            raise ArgumentError("SequentialLR: all its schedulers must belong to its optimizer")
+        self._schedulers, self._milestones = list(schedulers), list(milestones)
+        super().__init__(optimizer, last_epoch)
+
+    def _begin(self) -> None:
+        """Walks up to the first epoch, which also undoes what the schedulers did when they were made."""
+        first, self.last_epoch = self.last_epoch + 1, -1
+        for _ in range(first + 1):
+            self.step()
+
+    def get_lr(self) -> list[float]:
+        stage = bisect.bisect_right(self._milestones, self.last_epoch)
+        scheduler = self._schedulers[stage]
+        if self.last_epoch in (0, *self._milestones):
+            scheduler._restart()
+        else:
+            scheduler.step()
+        return scheduler.get_last_lr()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [part.state_dict() for part in self._schedulers]}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
+            scheduler.load_state_dict(state)

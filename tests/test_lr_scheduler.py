@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.errors import ArgumentError
+from lightgrad.optim import lr_scheduler
+
+
+class Decay:
+    def __init__(self, rate):
+        self.rate = rate
+
+    def __call__(self, epoch):
+        return self.rate**epoch
+
+
+def warm_up_then_cosine(s, optimizer):
+    stages = [
+        s.LinearLR(optimizer, 0.1, total_iters=3),
+        s.CosineAnnealingLR(optimizer, 6),
+        s.StepLR(optimizer, 2),
+    ]
+    return [s.SequentialLR(optimizer, stages, [3, 8])]
+
+
+SCHEDULES = {
+    "lambda": lambda s, optimizer: [s.LambdaLR(optimizer, lambda epoch: 1 / (1 + epoch))],
+    "lambda per group": lambda s, optimizer: [s.LambdaLR(optimizer, [Decay(0.9), Decay(0.5)])],
+    "step": lambda s, optimizer: [s.StepLR(optimizer, 3, 0.5)],
+    "linear": lambda s, optimizer: [s.LinearLR(optimizer)],
+    "linear to zero": lambda s, optimizer: [s.LinearLR(optimizer, 1.0, 0.0, 7)],
+    "cosine past its end": lambda s, optimizer: [s.CosineAnnealingLR(optimizer, 4, 0.01)],
+    "two at once": lambda s, optimizer: [s.LinearLR(optimizer), s.CosineAnnealingLR(optimizer, 20)],
+    "sequential": warm_up_then_cosine,
+}
+
+
+def new_optimizer(lib=lightgrad):
+    first, second = (lib.zeros(1, requires_grad=True) for _ in range(2))
+    return lib.optim.SGD([{"params": [first]}, {"params": [second], "lr": 0.3}], lr=0.1)
+
+
+def start(lib, name):
+    optimizer = new_optimizer(lib)
+    return optimizer, SCHEDULES[name](lib.optim.lr_scheduler, optimizer)
+
+
+def rates(optimizer, schedulers, epochs):
+    history = []
+    for _ in range(epochs):
+        history.append([group["lr"] for group in optimizer.param_groups] + schedulers[-1].get_last_lr())
+        optimizer.step()
+        for scheduler in schedulers:
+            scheduler.step()
+    return history
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_rates_match_pytorch(torch, name):
+    ours, theirs = (rates(*start(lib, name), 14) for lib in (lightgrad, torch))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-15, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_resumed_schedule_goes_on_unchanged(name, tmp_path):
+    optimizer, schedulers = start(lightgrad, name)
+    rates(optimizer, schedulers, 5)
+    lightgrad.save([part.state_dict() for part in (optimizer, *schedulers)], tmp_path / "state")
+    resumed_optimizer, resumed = start(lightgrad, name)
+    for part, state in zip((resumed_optimizer, *resumed), lightgrad.load(tmp_path / "state"), strict=True):
+        part.load_state_dict(state)
+    assert rates(resumed_optimizer, resumed, 9) == rates(optimizer, schedulers, 9)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_pytorchs_state_loads(torch, name):
+    their_optimizer, theirs = start(torch, name)
+    rates(their_optimizer, theirs, 5)
+    optimizer, ours = start(lightgrad, name)
+    for part, source in zip((optimizer, *ours), (their_optimizer, *theirs), strict=True):
+        part.load_state_dict(source.state_dict())
+    np.testing.assert_allclose(rates(optimizer, ours, 9), rates(their_optimizer, theirs, 9), 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("StepLR", [2]), ("LinearLR", []), ("CosineAnnealingLR", [9]), ("LambdaLR", [Decay(0.9)])],
+)
+def test_starting_from_last_epoch_matches_pytorch(torch, name, arguments):
+    histories = []
+    for lib in (lightgrad, torch):
+        optimizer = new_optimizer(lib)
+        for group in optimizer.param_groups:
+            group["initial_lr"] = 0.5
+        scheduler = getattr(lib.optim.lr_scheduler, name)(optimizer, *arguments, last_epoch=1)
+        histories.append(rates(optimizer, [scheduler], 6))
+    np.testing.assert_allclose(*histories, rtol=1e-12, equal_nan=False)
+
+
+def test_a_warm_up_of_no_epochs_is_skipped():
+    optimizer = new_optimizer()
+    stages = [lr_scheduler.LinearLR(optimizer, total_iters=0), lr_scheduler.StepLR(optimizer, 1, 0.5)]
+    history = rates(optimizer, [lr_scheduler.SequentialLR(optimizer, stages, [0])], 3)
+    assert [epoch[0] for epoch in history] == [0.1, 0.05, 0.025]
+
+
+def test_a_callable_objects_attributes_are_restored():
+    saved = lr_scheduler.LambdaLR(new_optimizer(), Decay(0.5)).state_dict()
+    decay = Decay(0.9)
+    lr_scheduler.LambdaLR(new_optimizer(), decay).load_state_dict(saved)
+    assert decay.rate == 0.5
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda s, optimizer: s.StepLR(optimizer, 0), ArgumentError, "StepLR: step_size"),
+        (lambda s, optimizer: s.StepLR(None, 1), TypeError, "StepLR: .*NoneType"),
+        (lambda s, optimizer: s.StepLR(optimizer, 1, last_epoch=3), KeyError, "initial_lr"),
+        (lambda s, optimizer: s.LinearLR(optimizer, 0), ArgumentError, "LinearLR: start_factor"),
+        (lambda s, optimizer: s.CosineAnnealingLR(optimizer, 0), ArgumentError, "T_max"),
+        (lambda s, optimizer: s.LambdaLR(optimizer, [abs]), ArgumentError, "2 groups"),
+        (
+            lambda s, optimizer: s.SequentialLR(optimizer, [s.LinearLR(optimizer)], [1]),
+            ArgumentError,
+            "milestone",
+        ),
+        (
+            lambda s, optimizer: s.SequentialLR(optimizer, [s.LinearLR(new_optimizer())], []),
+            ArgumentError,
+            "belong",
+        ),
+    ],
+)
+def test_bad_arguments(make, error, message):
+    with pytest.raises(error, match=message):
+        make(lr_scheduler, new_optimizer())
