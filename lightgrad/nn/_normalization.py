@@ -10,12 +10,9 @@ from lightgrad.nn._factory import Device, DType, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import batch_norm, group_norm, layer_norm, rms_norm
+from lightgrad.ops.arguments import as_tuple
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
-
-
-def _as_shape(sizes: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
 
 
 class _Affine(Module):
@@ -49,8 +46,8 @@ class RMSNorm(_Affine):
         device: Device = None,
         dtype: DType = None,
     ) -> None:
-        super().__init__(_as_shape(normalized_shape), elementwise_affine, False, device, dtype)
-        self.normalized_shape = _as_shape(normalized_shape)
+        super().__init__(as_tuple(normalized_shape), elementwise_affine, False, device, dtype)
+        self.normalized_shape = as_tuple(normalized_shape)
         self.eps = eps
         self.elementwise_affine = elementwise_affine
         self.reset_parameters()
@@ -76,8 +73,8 @@ class LayerNorm(_Affine):
         device: Device = None,
         dtype: DType = None,
     ) -> None:
-        super().__init__(_as_shape(normalized_shape), elementwise_affine, bias, device, dtype)
-        self.normalized_shape = _as_shape(normalized_shape)
+        super().__init__(as_tuple(normalized_shape), elementwise_affine, bias, device, dtype)
+        self.normalized_shape = as_tuple(normalized_shape)
         self.eps = eps
         self.elementwise_affine = elementwise_affine
         self.reset_parameters()

@@ -6,7 +6,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, rowwise
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.writes import apply_in_place
-from lightgrad.nn.functional._checks import expect_floating
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import expect_tensor, widened
 from lightgrad.tensor import Tensor
 

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
-
-
-def expect_floating(op: str, value: Tensor, role: str = "the input") -> Tensor:
-    if not expect_tensor(op, value).is_floating_point():
-        raise DTypeError(f"{op}: {role} must be floating point, not {value.dtype}")
-    return value
 
 
 def expect_shape(op: str, role: str, value: Tensor | None, shape: Sequence[int]) -> None:

@@ -6,11 +6,11 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import lookups
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from lightgrad.nn.functional._checks import (
-    expect_floating,
     expect_probability,
     expect_reduction,
     expect_shape,
 )
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import array_view, check_indices, expect_tensor, widened
 from lightgrad.tensor import Tensor
 

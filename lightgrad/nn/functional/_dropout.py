@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from lightgrad._core import dtypes
 from lightgrad.errors import ShapeError
-from lightgrad.nn.functional._checks import expect_floating, expect_probability
+from lightgrad.nn.functional._checks import expect_probability
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.ops.random import rand
 from lightgrad.tensor import Tensor

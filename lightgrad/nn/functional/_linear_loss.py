@@ -14,8 +14,9 @@ from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import set_grad_enabled
 from lightgrad.autograd.passes import grad as differentiate
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
-from lightgrad.nn.functional._checks import expect_floating, expect_reduction, expect_shape
+from lightgrad.nn.functional._checks import expect_reduction, expect_shape
 from lightgrad.nn.functional._class_losses import cross_entropy, index_weights
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
 from lightgrad.tensor import Tensor
 
@@ -198,7 +199,7 @@ def wide_linear_cross_entropy(
 
 def _checked_logits_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
     expect_floating(_OP, x)
-    expect_floating(_OP, weight, "linear_weight")
+    expect_floating(_OP, weight)
     has_axes = (x.ndim == 2 and weight.ndim >= 2) or (x.ndim == 1 and weight.ndim == 2)
     if not has_axes or x.shape[-1] != weight.shape[-1]:
         raise ShapeError(

@@ -8,7 +8,8 @@ from typing import Any
 from lightgrad._core.ops.elementwise import result_type, where
 from lightgrad.errors import ArgumentError
 from lightgrad.nn.functional._activations import logsigmoid
-from lightgrad.nn.functional._checks import broadcast_operand, expect_floating, expect_reduction, expect_shape
+from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
 from lightgrad.tensor import Tensor
 
@@ -113,9 +114,7 @@ class BinaryCrossEntropy(ArrayOp):
 
 
 def _binary_operands(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    expect_shape(
-        op, "the target", expect_floating(op, target, "the target"), expect_floating(op, input).shape
-    )
+    expect_shape(op, "the target", expect_floating(op, target), expect_floating(op, input).shape)
     return widened(input), widened(target)
 
 
@@ -160,7 +159,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     The reduction "batchmean" divides the sum by the length of the first axis, which gives the divergence.
     """
     op = "kl_div"
-    log_q, p = widened(expect_floating(op, input)), widened(expect_floating(op, target, "the target"))
+    log_q, p = widened(expect_floating(op, input)), widened(expect_floating(op, target))
     losses = p.exp() * (p - log_q) if log_target else p * (where(p == 0, 1, p).log() - log_q)
     if reduction == "batchmean":
         losses, reduction = losses.sum() / (len(input) if input.ndim else 1), "none"

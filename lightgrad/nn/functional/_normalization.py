@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, rowwise
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.nn.functional._checks import expect_floating, expect_shape
+from lightgrad.nn.functional._checks import expect_shape
+from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
 from lightgrad.ops.arrays import Axes, expect_tensor, widened
-from lightgrad.ops.pointwise import promoted_pair
 from lightgrad.tensor import Tensor
 
 
@@ -150,7 +148,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     expect_floating(op, a)
     if not eps >= 0:
         raise ArgumentError(f"{op}: eps must not be negative, got {eps}")
-    shape = np.broadcast_shapes(a.shape, b.shape)
+    shape = broadcast_shape(op, a.shape, b.shape)
 
     def direction(x: Tensor) -> Tensor:
         vectors = widened(x).expand(shape)

@@ -11,7 +11,6 @@ import numpy as np
 from lightgrad._core import dtypes
 from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.nn.functional._checks import expect_floating
 from lightgrad.nn.functional._windows import (
     Col2Im,
     Im2Col,
@@ -24,6 +23,7 @@ from lightgrad.nn.functional._windows import (
     per_axis,
     plan_windows,
 )
+from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import ArrayOp, widened
 from lightgrad.ops.creation import arange, tensor
 from lightgrad.ops.shapes import stack
