@@ -22,8 +22,8 @@ def resolve(module, name):
 class Row:
     def __init__(self, name, arguments, keywords):
         self.name = name
-        self.function = arguments[0] if arguments and callable(arguments[0]) else resolve_and_call(name)
-        arguments = arguments[1:] if arguments and callable(arguments[0]) else arguments
+        self.calls_by_name = not (arguments and callable(arguments[0]))
+        self.function, *arguments = (resolve_and_call(name), *arguments) if self.calls_by_name else arguments
         self.arguments = [normal(*value) if isinstance(value, tuple) else value for value in arguments]
         self.keywords = keywords
         self.inputs = [value for value in (*self.arguments, *keywords.values()) if isinstance(value, Input)]
