@@ -63,6 +63,7 @@ def test_careless_arguments():
                         call_carelessly(row, position, value)
                 except Exception as error:
                     unclear.append(f"{row} with argument {position} as {label}: {error!r}")
+                    break
     assert not unclear, "\n".join(unclear)
 
 
@@ -169,9 +170,7 @@ def test_data_that_changes_shape_between_the_passes():
 
 def public_classes():
     x = ones(1, requires_grad=True) * 2
-    exported = (
-        getattr(module, name) for module in (lightgrad, lightgrad.autograd) for name in module.__all__
-    )
+    exported = (*vars(lightgrad).values(), *vars(lightgrad.autograd).values())
     return {value for value in (*exported, type(x.grad_fn), type(x.id)) if isinstance(value, type)}
 
 

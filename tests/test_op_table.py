@@ -23,7 +23,7 @@ PYTHON_MACHINERY = re.compile(
 
 
 def public_names():
-    yield from lightgrad.__all__
+    yield from set(lightgrad.__all__) - set(lightgrad._SUBPACKAGES)
     yield from (f"F.{name}" for name in importlib.import_module("lightgrad.nn.functional").__all__)
     if "linalg" in lightgrad.__all__:
         yield from (f"linalg.{name}" for name in lightgrad.linalg.__all__)
