@@ -36,12 +36,12 @@ class OutsideTensors:
 
     def __init__(self) -> None:
         self.op_count = 0
-        self._first_inside = empty(0).id
+        self._first_inside = empty(0)._buffer.serial
         self._seen: dict[int, _Sighting] = {}  # by the tensor's id(); it is kept alive
         self._updated: set[Buffer] = set()
         # A set of outside buffers is an integer with a bit for each.
         self._bits: dict[Buffer, int] = {}
-        self._sources: dict[int, int] = {}  # a buffer's id() -> the outside buffers that went into it
+        self._sources: dict[int, int] = {}  # a buffer's serial -> the outside buffers that went into it
         self._sources_of_saved = 0
 
     @contextmanager
@@ -95,8 +95,8 @@ class OutsideTensors:
 
     def _sources_of(self, tensor: Tensor) -> int:
         buffer = tensor._buffer
-        sources = self._sources.get(id(buffer), 0)
-        if tensor.id > self._first_inside and buffer not in self._bits:
+        sources = self._sources.get(buffer.serial, 0)
+        if buffer.serial > self._first_inside:
             return sources
         if id(tensor) not in self._seen:
             self._seen[id(tensor)] = _Sighting(tensor, buffer, buffer.version, tensor.requires_grad)
@@ -116,7 +116,8 @@ class OutsideTensors:
             sources |= self._sources_of(operand)
         for result in results:
             buffer = result._buffer
-            self._sources[id(buffer)] = sources | self._sources_of(result)
+            self._sources[buffer.serial] = sources | self._sources_of(result)
             # An op that only takes a view lists the same memory among its operands.
-            if buffer in self._bits and action is None and all(x._buffer is not buffer for x in operands):
+            written = action is None and buffer.version and all(x._buffer is not buffer for x in operands)
+            if written and buffer in self._bits:
                 self._updated.add(buffer)
