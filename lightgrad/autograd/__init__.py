@@ -1,20 +1,28 @@
 """The tape, and the ways to read, drive and extend it."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from lightgrad._core.actions import TapeAction
 from lightgrad._core.gradients import Gradients
 from lightgrad._core.graph import ComputationGraph, GradFn, current_graph
 from lightgrad._core.ids import TensorId
 from lightgrad._core.ops.products import MatMulBackward
 from lightgrad._core.storage import Buffer
-from lightgrad.autograd.anomaly import detect_anomaly
 from lightgrad.autograd.function import Function
 from lightgrad.autograd.passes import backward, grad
+
+if TYPE_CHECKING:
+    from lightgrad.autograd.anomaly import detect_anomaly, set_detect_anomaly
+    from lightgrad.autograd.checks import GradcheckError, gradcheck, gradgradcheck
+    from lightgrad.autograd.drawing import to_dot
 
 __all__ = [
     "Buffer",
     "ComputationGraph",
     "Function",
     "GradFn",
+    "GradcheckError",
     "Gradients",
     "MatMulBackward",
     "TapeAction",
@@ -23,4 +31,28 @@ __all__ = [
     "current_graph",
     "detect_anomaly",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "set_detect_anomaly",
+    "to_dot",
 ]
+
+_TOOL_MODULES = {
+    "GradcheckError": "checks",
+    "detect_anomaly": "anomaly",
+    "gradcheck": "checks",
+    "gradgradcheck": "checks",
+    "set_detect_anomaly": "anomaly",
+    "to_dot": "drawing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports the debugging tools on first use, which keeps `import lightgrad` quick."""
+    if name in _TOOL_MODULES:
+        return getattr(importlib.import_module(f"lightgrad.autograd.{_TOOL_MODULES[name]}"), name)
+    raise AttributeError(f"module 'lightgrad.autograd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

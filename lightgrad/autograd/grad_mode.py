@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast, overload
 
 from lightgrad._core.threads import pop_grad_mode, push_grad_mode, swap_grad_mode
 
@@ -36,6 +36,8 @@ def _resumed_in_mode(enabled: bool, generator: Generator[Any, Any, Any]) -> Gene
 
 
 def _decorated(enabled: bool, function: Function) -> Function:
+    if not callable(function):
+        raise TypeError(f"a grad mode decorates a function, got {function!r}; see set_grad_enabled(mode)")
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("the grad mode belongs to a thread, so it cannot decorate an async function")
 
@@ -52,6 +54,12 @@ def _decorated(enabled: bool, function: Function) -> Function:
 
 class _GradMode:
     _enabled: bool
+
+    @overload
+    def __new__(cls) -> Self: ...
+
+    @overload
+    def __new__(cls, function: Callable[..., Any]) -> Any: ...
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         """Also serves as a decorator without the parentheses."""
@@ -83,6 +91,8 @@ class set_grad_enabled:
     """Turns recording on or off at once. As a context manager or decorator, only for its extent."""
 
     def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled: expected a bool, got {mode!r}")
         self._enabled = mode
         self._previous = swap_grad_mode(mode)
 

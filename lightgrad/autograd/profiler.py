@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from lightgrad._core.actions import TapeAction
+from lightgrad._core.factories import empty
 from lightgrad._core.observers import add_observer, remove_observer
 from lightgrad.errors import ArgumentError
 from lightgrad.tensor import Tensor
@@ -13,8 +13,7 @@ from lightgrad.tensor import Tensor
 _SORT_KEYS = ("seconds", "bytes", "calls")
 
 
-@dataclass
-class ProfileRow:
+class ProfileRow(NamedTuple):
     """The totals of one op in one direction. `bytes` is the new memory that its results took."""
 
     op: str
@@ -27,15 +26,18 @@ class ProfileRow:
 class profile:
     """Measures the calling thread's ops. Time in a nested op counts for that op alone.
 
-    with lightgrad.profile() as measured:
-        model(x).sum().backward()
-    print(measured)
+    For example:
+
+        with lightgrad.profile() as measured:
+            model(x).sum().backward()
+        print(measured)
     """
 
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str], ProfileRow] = {}
 
     def __enter__(self) -> Self:
+        self._newest_serial = empty(0)._buffer.serial
         add_observer(self._observe)
         return self
 
@@ -50,12 +52,15 @@ class profile:
         results: tuple[Tensor, ...],
         operands: tuple[Tensor, ...],
     ) -> None:
+        if op == "Read":  # a look at the values from Python, which is no op
+            return
+        # Older memory was written in place, or has been counted for a nested op.
+        buffers = {x._buffer for x in results} - {x._buffer for x in operands}
+        new_bytes = sum(buffer.nbytes for buffer in buffers if buffer.serial > self._newest_serial)
+        self._newest_serial = max([self._newest_serial, *(buffer.serial for buffer in buffers)])
         key = op, "forward" if action is None else "backward"
-        row = self._rows.get(key) or self._rows.setdefault(key, ProfileRow(*key))
-        row.calls += 1
-        row.seconds += seconds
-        new_buffers = {x._buffer for x in results} - {x._buffer for x in operands}
-        row.bytes += sum(buffer.nbytes for buffer in new_buffers)
+        row = self._rows.get(key) or ProfileRow(*key)
+        self._rows[key] = ProfileRow(*key, row.calls + 1, row.seconds + seconds, row.bytes + new_bytes)
 
     def rows(self, sort_by: str = "seconds") -> list[ProfileRow]:
         """A row for each op and direction, largest first by "seconds", "bytes" or "calls"."""

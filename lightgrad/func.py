@@ -1,0 +1,319 @@
+"""Derivatives as functions of functions.
+
+Arguments and results may be nested in dictionaries, lists and tuples. The function itself always sees
+tensors. If the arguments to differentiate are NumPy arrays or floats, so are the answers. The transforms
+nest, work under `no_grad`, and change no `.grad`.
+
+    scipy.optimize.minimize(value_and_grad(f), x0, jac=True)
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lightgrad._core.actions import describe
+from lightgrad._core.ids import TensorId
+from lightgrad._core.threads import is_grad_enabled
+from lightgrad.autograd import _trees as trees
+from lightgrad.autograd import passes
+from lightgrad.autograd.grad_mode import enable_grad
+from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from lightgrad.ops.creation import as_tensor, ones_like, zeros_like
+from lightgrad.ops.shapes import stack
+from lightgrad.tensor import Tensor
+
+__all__ = ["grad", "hessian", "jacrev", "jvp", "value_and_grad", "vjp"]
+
+_Function: TypeAlias = Callable[..., Any]
+_Argnums: TypeAlias = int | tuple[int, ...]
+
+# For each transform whose function is running: the leaves that it and the transforms inside it have made.
+_private_leaves: ContextVar[tuple[set[TensorId], ...]] = ContextVar("private_leaves", default=())
+
+
+def grad(func: _Function, argnums: _Argnums = 0, has_aux: bool = False) -> _Function:
+    """The function that gives the gradient of the scalar `func` by its argument, or arguments, `argnums`.
+
+    With `has_aux`, `func` returns `(value, aux)` and the new function `(gradient, aux)`.
+
+        grad(grad(lightgrad.sin))(1.0)  # -sin(1)
+    """
+
+    @_named_after(func)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        trace = _Trace("grad", func, argnums, has_aux, args, kwargs)
+        return (trace.gradient(), trace.aux()) if has_aux else trace.gradient()
+
+    return gradient
+
+
+def value_and_grad(func: _Function, argnums: _Argnums = 0, has_aux: bool = False) -> _Function:
+    """Like `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
+
+    @_named_after(func)
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        trace = _Trace("value_and_grad", func, argnums, has_aux, args, kwargs)
+        return (trace.value(), trace.aux()) if has_aux else trace.value(), trace.gradient()
+
+    return value_and_gradient
+
+
+def vjp(func: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(func(*primals), pullback)`, and `aux` after them with `has_aux`.
+
+    `pullback(cotangents)` takes values shaped like the result, and gives a tuple with a gradient for each
+    primal. It can be called many times.
+    """
+    trace = _Trace("vjp", func, tuple(range(len(primals))), has_aux, primals, {})
+
+    def pullback(cotangents: Any) -> Any:
+        seeds = _directions("vjp: the cotangents", cotangents, trace.result)
+        gradients = _pull_back(trace.outputs, trace.sources, seeds, trace.must_record(seeds))
+        return trace.in_kind(trees.refilled(trace.primals, gradients))
+
+    return (trace.value(), pullback, trace.aux()) if has_aux else (trace.value(), pullback)
+
+
+def jvp(
+    func: _Function, primals: tuple[Any, ...], tangents: tuple[Any, ...], *, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`func(*primals)` and its derivative along `tangents`, and `aux` after them with `has_aux`.
+
+    It differentiates the backward pass, so each op of `func` needs a second derivative.
+    """
+    if not (isinstance(primals, tuple) and isinstance(tangents, tuple)):
+        raise TypeError("jvp: primals and tangents must be tuples, with one item for each argument")
+    trace = _Trace("jvp", func, tuple(range(len(primals))), has_aux, primals, {})
+    directions = _directions("jvp: the tangents", tangents, trace.primals)
+    # The pullback is linear in its seeds, so its own pullback, at any seeds, is the forward derivative.
+    seeds = [_private_leaf(zeros_like(output)) for output in trace.outputs]
+    gradients = _pull_back(trace.outputs, trace.sources, seeds, create_graph=True)
+    slopes = _pull_back(gradients, seeds, directions, trace.must_record(directions))
+    results = trace.value(), trace.in_kind(trees.refilled(trace.result, slopes))
+    return (*results, trace.aux()) if has_aux else results
+
+
+def jacrev(func: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Function:
+    """The function that gives the Jacobian, of shape `result.shape + argument.shape`.
+
+    It takes one backward pass for each element of the result. Nested results hold nested arguments.
+    """
+
+    @_named_after(func)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        trace = _Trace("jacrev", func, argnums, has_aux, args, kwargs)
+        blocks = trace.in_kind(trees.mapped(trace.jacobian_of, trace.result))
+        return (blocks, trace.aux()) if has_aux else blocks
+
+    return jacobian
+
+
+def hessian(func: _Function, argnums: _Argnums = 0) -> _Function:
+    """The function that gives the second derivatives, of shape `result.shape + 2 * argument.shape`."""
+    return jacrev(jacrev(func, argnums), argnums)
+
+
+def _named_after(func: _Function) -> Callable[[_Function], _Function]:
+    if not callable(func):
+        raise TypeError(f"expected a function to differentiate, got {type(func).__name__}")
+    return functools.wraps(func, updated=())
+
+
+class _Trace:
+    """One recorded call of a function, on private copies of the arguments to differentiate."""
+
+    def __init__(
+        self,
+        op: str,
+        func: _Function,
+        argnums: _Argnums,
+        has_aux: bool,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.op = op
+        positions = _positions(op, argnums, len(args))
+        chosen = tuple(args[position] for position in positions)
+        enclosing = _private_leaves.get()
+        # Inside another transform, an array would hide what the answer depends on.
+        self.wants_numpy = not enclosing and not any(isinstance(x, Tensor) for x in trees.leaves(chosen))
+        recording = is_grad_enabled() and not self.wants_numpy
+        private: set[TensorId] = set()
+        token = _private_leaves.set((*enclosing, private))
+        try:
+            with enable_grad():
+                primals = trees.mapped(lambda x: self._source(x, recording), chosen)
+                # The function gets copies, so that its in-place writes reach neither us nor the caller.
+                copies = dict(zip(positions, trees.mapped(Tensor.clone, primals), strict=True))
+                arguments = [copies[i] if i in copies else _as_tensors(x) for i, x in enumerate(args)]
+                returned = func(*arguments, **kwargs)
+        finally:
+            _private_leaves.reset(token)
+        if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+            raise TypeError(f"{op}: with has_aux=True the function must return a pair (value, aux)")
+        self.result = returned[0] if has_aux else returned
+        self._aux = returned[1] if has_aux else None
+        self.primals = primals if isinstance(argnums, tuple | list) else primals[0]
+        self.sources: list[Tensor] = trees.leaves(primals)
+        self.outputs: list[Tensor] = trees.leaves(self.result)
+        self._check_outputs()
+        self.connected = recording and (
+            not all(source.is_leaf for source in self.sources)
+            or _reaches_other_leaf(trees.leaves(returned), private)
+        )
+
+    def _source(self, value: Any, recording: bool) -> Tensor:
+        """A new node for an argument, so that other uses of the same tensor do not count."""
+        if not isinstance(value, Tensor | np.ndarray | np.generic | float | int):
+            raise TypeError(f"{self.op}: cannot differentiate by a {type(value).__name__}")
+        x = value if isinstance(value, Tensor) else as_tensor(np.asarray(value))
+        if not x.is_floating_point():
+            raise DTypeError(
+                f"{self.op}: the arguments to differentiate must be floating point, not {x.dtype}"
+            )
+        return x.clone() if recording and x.requires_grad else _private_leaf(x)
+
+    def _check_outputs(self) -> None:
+        # A float may be math.sin(x), which has lost its gradient, so it is not taken for a constant.
+        for output in self.outputs or [self.result]:
+            if not isinstance(output, Tensor):
+                raise TypeError(f"{self.op}: the function must return tensors, got {type(output).__name__}")
+            if not output.is_floating_point():
+                raise DTypeError(f"{self.op}: the function must return floating point, not {output.dtype}")
+
+    def must_record(self, directions: Sequence[Tensor] = ()) -> bool:
+        """Whether something outside may differentiate the answer."""
+        if self.wants_numpy or not is_grad_enabled():
+            return False
+        return self.connected or any(direction.requires_grad for direction in directions)
+
+    def in_kind(self, tree: Any) -> Any:
+        return trees.mapped(_to_numpy, tree) if self.wants_numpy else tree
+
+    def value(self) -> Any:
+        return self._released(self.result)
+
+    def aux(self) -> Any:
+        has_tensors = any(isinstance(x, Tensor) for x in trees.leaves(self._aux))
+        return self._released(self._aux) if has_tensors else self._aux
+
+    def _released(self, tree: Any) -> Any:
+        if self.connected:
+            return tree
+        return self.in_kind(trees.mapped(lambda x: x.detach() if isinstance(x, Tensor) else x, tree))
+
+    def gradient(self) -> Any:
+        output = self.result
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"{self.op}: the function must return one tensor, got a {type(output).__name__}; "
+                f"for a pair (value, aux), pass has_aux=True"
+            )
+        if output.numel() != 1:
+            raise ShapeError(
+                f"{self.op}: the function must return a scalar, got shape {tuple(output.shape)}; use jacrev"
+            )
+        record = self.must_record()
+        gradients = _pull_back([output], self.sources, [ones_like(output)], record, retain_graph=record)
+        return self.in_kind(trees.refilled(self.primals, gradients))
+
+    def jacobian_of(self, output: Tensor) -> Any:
+        rows = []
+        for element in range(output.numel()):
+            seed = output.new_zeros(output.numel())
+            seed[element] = 1
+            rows.append(_pull_back([output], self.sources, [seed.view(output.shape)], self.must_record()))
+        blocks = []
+        for position, source in enumerate(self.sources):
+            block = stack([row[position] for row in rows]) if rows else source.new_zeros(0)
+            blocks.append(block.reshape((*output.shape, *source.shape)))
+        return trees.refilled(self.primals, blocks)
+
+
+def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
+    numbers = [operator.index(n) for n in (argnums if isinstance(argnums, tuple | list) else [argnums])]
+    if not all(-count <= number < count for number in numbers):
+        raise OutOfRangeError(f"{op}: argnums={argnums}, but the call has {count} positional arguments")
+    positions = [number % count for number in numbers]
+    if not positions or len(set(positions)) < len(positions):
+        raise ArgumentError(f"{op}: needs one or more distinct arguments to differentiate, got {argnums}")
+    return positions
+
+
+def _private_leaf(x: Tensor) -> Tensor:
+    leaf = x.detach().requires_grad_()
+    for leaves in _private_leaves.get():
+        leaves.add(leaf.id)
+    return leaf
+
+
+def _reaches_other_leaf(values: list[Any], private: set[TensorId]) -> bool:
+    """Whether the values depend on a tensor that the function captured, such as a model's parameter."""
+    tensors = [x for x in values if isinstance(x, Tensor) and x.requires_grad]
+    if any(x.is_leaf for x in tensors):
+        return True
+    pending: list[Any] = [x.grad_fn for x in tensors]
+    seen = {id(action) for action in pending}
+    while pending:
+        action = pending.pop()
+        producers = describe(action)[1]
+        if not producers and action.output_id not in private:
+            return True
+        for edge in producers:
+            if edge is not None and id(edge[0]) not in seen:
+                seen.add(id(edge[0]))
+                pending.append(edge[0])
+    return False
+
+
+def _as_tensors(argument: Any) -> Any:
+    """An argument that is not differentiated, with tensors for its arrays; itself if it has none."""
+
+    def converted(value: Any) -> Any:
+        with suppress(DTypeError):  # an array of strings, say
+            return as_tensor(value) if isinstance(value, np.ndarray) else value
+        return value
+
+    has_arrays = any(isinstance(value, np.ndarray) for value in trees.leaves(argument))
+    return trees.mapped(converted, argument) if has_arrays else argument
+
+
+def _to_numpy(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    # A copy, since the values may be saved for another backward pass.
+    return value.item() if value.ndim == 0 else value.cpu().numpy().copy()
+
+
+def _directions(what: str, given: Any, model: Any) -> list[Tensor]:
+    """Tangents or cotangents, as one tensor for each leaf of `model`."""
+    directions = []
+    for value, like in zip(trees.leaves_like(what, given, model), trees.leaves(model), strict=True):
+        direction = as_tensor(value, dtype=like.dtype, device=like.device)
+        if direction.shape != like.shape:
+            raise ShapeError(f"{what} must have shape {tuple(like.shape)}, got {tuple(direction.shape)}")
+        directions.append(direction)
+    return directions
+
+
+def _pull_back(
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    seeds: list[Tensor],
+    create_graph: bool,
+    retain_graph: bool = True,
+) -> list[Tensor]:
+    """The inputs' gradients, which are zeros where no output depends on them."""
+    live = [position for position, output in enumerate(outputs) if output.requires_grad]
+    gradients: Sequence[Tensor | None] = [None] * len(inputs)
+    if live and inputs:
+        roots, seeds = [outputs[i] for i in live], [seeds[i] for i in live]
+        gradients = passes.grad(roots, inputs, seeds, retain_graph, create_graph, allow_unused=True)
+    return [zeros_like(x) if found is None else found for x, found in zip(inputs, gradients, strict=True)]
