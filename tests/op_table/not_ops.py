@@ -17,6 +17,7 @@ NOT_OPS = {
         Tensor.new_tensor Tensor.type Tensor.__deepcopy__
     """,
     "tests/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
+    "tests/test_inspection.py": "profile",
     "tests/test_promotion.py": "result_type",
     "tests/test_random.py": """
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
