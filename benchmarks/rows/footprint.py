@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,17 +14,24 @@ from typing import Any
 from benchmarks.records import OURS, Case, Row, Target
 
 
-def importing(library: str) -> Callable[[], Any]:
-    if find_spec(library) is None:
+def folder_of(library: str) -> Path:
+    spec = find_spec(library)
+    if spec is None or spec.origin is None:
         raise ModuleNotFoundError(name=library)
+    return Path(spec.origin).parent
+
+
+def importing(library: str) -> Callable[[], Any]:
+    folder = folder_of(library)
+    # pip writes the bytecode of what it installs, but not for an editable install.
+    if library == OURS:
+        compileall.compile_dir(folder, quiet=1)
     return lambda: subprocess.run([sys.executable, "-c", f"import {library}"], check=True).returncode
 
 
 def installed_bytes() -> int:
     """The files that a wheel holds: all but the Cython and C sources, and the bytecode caches."""
-    spec = find_spec("lightgrad")
-    assert spec is not None and spec.origin is not None
-    files = (path for path in Path(spec.origin).parent.rglob("*") if path.is_file())
+    files = (path for path in folder_of(OURS).rglob("*") if path.is_file())
     return sum(path.stat().st_size for path in files if path.suffix not in (".pyx", ".c", ".pyc"))
 
 

@@ -46,7 +46,7 @@ cdef class TapeAction:
     cdef uint64_t sequence  # process-wide recording order: producers come before their consumers
     cdef ActionState state
     cdef bint pinned  # recorded by hand, so backward leaves it on the tape
-    cdef int input_count, output_count
+    cdef int input_count, output_count, saved_count
     cdef Edge* inputs
     cdef Output* outputs
     cdef Extras extras  # None for most entries

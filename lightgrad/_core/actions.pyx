@@ -54,7 +54,7 @@ cdef class TapeAction:
         remove_link(&self.collector_link)
         cdef int i
         # The saved tensors go first: then the edges hold the last references to the producers.
-        for i in range(MAX_SAVED):
+        for i in range(self.saved_count):
             Py_CLEAR(self.saved[i])
         for i in range(self.input_count):
             drop_producer(self.inputs[i].producer)
@@ -103,16 +103,14 @@ cdef class TapeAction:
 
     cdef bint release_saved(self) except -1:
         """Drops what was saved for backward, and says whether the action is useless without it."""
-        cdef bint held_any = False
-        cdef int i
-        for i in range(MAX_SAVED):
-            if self.saved[i] != NULL:
-                held_any = True
-                Py_CLEAR(self.saved[i])
-        return held_any
+        cdef int i, count = self.saved_count
+        self.saved_count = 0
+        for i in range(count):
+            Py_CLEAR(self.saved[i])
+        return count != 0
 
     cdef list saved_list(self):
-        return [<object>self.saved[i] for i in range(MAX_SAVED) if self.saved[i] != NULL]
+        return [<object>self.saved[i] for i in range(self.saved_count) if self.saved[i] != NULL]
 
     cdef int reserve(self, Py_ssize_t inputs, Py_ssize_t outputs) except -1:
         """Makes room for edges and outputs; the counts rise as they are filled in."""
@@ -187,7 +185,7 @@ cdef int traverse_action(PyObject* action, visitproc visit, void* argument) noex
     for i in range((<TapeAction>action).input_count):
         if not stop and inputs[i].producer != NULL:
             stop = visit(inputs[i].producer, argument)
-    for i in range(MAX_SAVED):
+    for i in range((<TapeAction>action).saved_count):
         if not stop and saved[i] != NULL:
             stop = visit(saved[i], argument)
     return stop

@@ -1,3 +1,4 @@
+cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
@@ -15,6 +16,7 @@ cdef struct Slot:
     bint needed  # a requested gradient is at this action or behind it
 
 
+@cython.final
 cdef class Gradients(GradientSlots):
     cdef Slot* slots  # an action's outputs are consecutive
     cdef Py_ssize_t slot_count, slot_capacity
@@ -30,6 +32,7 @@ cdef class Gradients(GradientSlots):
 
     cdef Py_ssize_t find(self, TapeAction action) except -2
     cdef Py_ssize_t open(self, TapeAction action) except -1
+    cdef Py_ssize_t open_unclaimed(self, TapeAction action) except -1
     cdef Py_ssize_t append_slot(self, uint64_t uid) except -1
     cdef void close(self, Py_ssize_t first) noexcept
     cdef void close_all(self) noexcept

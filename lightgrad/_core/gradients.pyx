@@ -153,7 +153,12 @@ cdef class Gradients(GradientSlots):
         return -1 if self.unclaimed is None else self.unclaimed.get(<size_t><PyObject*>action, -1)
 
     cdef Py_ssize_t open(self, TapeAction action) except -1:
-        cdef Py_ssize_t first = self.find(action), slot
+        if self.token and action.claim == self.token:
+            return action.first_slot
+        return self.open_unclaimed(action)
+
+    cdef Py_ssize_t open_unclaimed(self, TapeAction action) except -1:
+        cdef Py_ssize_t first = -1 if self.unclaimed is None else self.find(action), slot
         if first >= 0:
             return first
         first = self.slot_count
@@ -245,13 +250,7 @@ cdef class Gradients(GradientSlots):
             grad.array.dtype != target.dtype or <PyObject*>grad.buffer.device != target.device
             or not has_shape(&grad.array, target.ndim, target.shape)
         ):
-            if not broadcasts_to(target.ndim, target.shape, &grad.array):
-                source = "the caller" if sender is None else sender.label()
-                raise ShapeError(
-                    f"backward: {source} gave a gradient of shape {shape_of(&grad.array)} for "
-                    f"{box_id(target.uid)}, which has shape {int_tuple(target.ndim, target.shape)}"
-                )
-            grad = <TensorBase>tape_ops.fit(grad, target)
+            return self.send(producer, output, fitted(grad, target, sender), sender)
         cdef Py_ssize_t first = self.open(producer)
         self.store(first + output, grad)
         if self.token:
@@ -346,6 +345,16 @@ cdef class Gradients(GradientSlots):
                 if action.inputs[operand].uid == action.outputs[output].uid:
                     self.put(self.open(action) + output, None)
         return 0
+
+
+cdef TensorBase fitted(TensorBase grad, const Output* target, TapeAction sender):
+    if not broadcasts_to(target.ndim, target.shape, &grad.array):
+        source = "the caller" if sender is None else sender.label()
+        raise ShapeError(
+            f"backward: {source} gave a gradient of shape {shape_of(&grad.array)} for {box_id(target.uid)}, "
+            f"which has shape {int_tuple(target.ndim, target.shape)}"
+        )
+    return <TensorBase>tape_ops.fit(grad, target)
 
 
 cdef int adopt_loose(Gradients grads, TapeAction action) except -1:

@@ -6,10 +6,12 @@ from cpython.ref cimport Py_INCREF
 
 from lightgrad.errors import AutogradError
 
+from lightgrad._core.actions cimport USABLE
 from lightgrad._core.ids cimport box_id
 from lightgrad._core.lifetime cimport may_join_cycle
 from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
-from lightgrad._core.tensor cimport BARE_NDARRAY, alias_of, expect_tensor, raw_copy
+from lightgrad._core.spares cimport Spares, TypeSlots, keep_spare, take_spare
+from lightgrad._core.tensor cimport BARE_NDARRAY, alias_of, empty_out, expect_tensor, raw_copy
 from lightgrad._core.threads cimport grad_enabled, this_thread
 
 
@@ -22,15 +24,32 @@ cdef class SavedTensor(TensorBase):
     """
 
 
+cdef Spares spares
+cdef void (*free_saved)(PyObject*) noexcept
+free_saved = (<TypeSlots*>SavedTensor).tp_dealloc
+
+
+cdef void destroy_saved(PyObject* dead) noexcept:
+    if (<SavedTensor>dead).restore is None:
+        empty_out(dead)
+        if keep_spare(&spares, dead):
+            return
+    free_saved(dead)
+
+
+(<TypeSlots*>SavedTensor).tp_dealloc = destroy_saved
+
+
 cdef SavedTensor snapshot(TapeAction action, TensorBase x):
-    cdef SavedTensor saved = SavedTensor.__new__(SavedTensor)
+    cdef SavedTensor saved = (
+        <SavedTensor>take_spare(&spares) if spares.count else SavedTensor.__new__(SavedTensor)
+    )
     cdef TensorBase values = raw_copy(x, x.array.dtype) if x.origin == BARE_NDARRAY else x
     saved.uid = x.uid
     saved.origin = values.origin
     saved.output_index = x.output_index
-    if x.entry is action:
-        saved.is_output = True
-    elif x.entry is not None:
+    saved.is_output = x.entry is action
+    if x.entry is not None and not saved.is_output:
         saved.entry = x.entry
         may_join_cycle(saved, &saved.collector_link)
     copy_layout(&saved.array, &values.array)
@@ -86,12 +105,14 @@ cdef int save(TapeAction action, int key, TensorBase x) except -1:
         saved = snapshot(action, x)
         Py_INCREF(saved)
         action.saved[key] = <PyObject*>saved
+        action.saved_count = max(action.saved_count, key + 1)
     return 0
 
 
 cdef TensorBase load(TapeAction action, int key):
     """What save() kept, or None."""
-    action.check_usable()
+    if action.state != USABLE:
+        action.check_usable()
     if action.saved[key] == NULL:
         return None
     saved = <SavedTensor>action.saved[key]

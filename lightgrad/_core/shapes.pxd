@@ -1,7 +1,11 @@
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from lightgrad._core.array cimport Array
 
+
+cdef enum:
+    COMMON_DIMS = 4
 
 cdef tuple int_tuple(int count, const int64_t* values)
 cdef int64_t parse_int(str op, str name, object value) except? -1
@@ -42,14 +46,13 @@ cdef inline bint same_shape(const Array* a, const Array* b) noexcept:
 
 
 cdef inline void copy_layout(Array* target, const Array* source) noexcept:
-    """Copies the part of an Array that is in use, which is usually a small one."""
-    cdef int axis
-    target.data = source.data
-    target.dtype = source.dtype
-    target.ndim = source.ndim
-    for axis in range(source.ndim):
-        target.shape[axis] = source.shape[axis]
-        target.strides[axis] = source.strides[axis]
+    """Copies an Array, sparing the axes that few tensors have."""
+    target.data, target.dtype, target.ndim = source.data, source.dtype, source.ndim
+    if source.ndim > COMMON_DIMS:
+        target[0] = source[0]
+    else:
+        memcpy(target.shape, source.shape, COMMON_DIMS * sizeof(int64_t))
+        memcpy(target.strides, source.strides, COMMON_DIMS * sizeof(int64_t))
 
 
 cdef inline void set_row_major(Array* array) noexcept:

@@ -2,33 +2,26 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.object cimport PyObject
 
 from lightgrad._core.allocator cimport allocate, release
 from lightgrad._core.devices cimport CPU
+from lightgrad._core.spares cimport Spares, TypeSlots, keep_spare, take_spare
 
 cdef uint64_t last_serial = 0
+cdef Spares spares
 
 
 @cython.final
 @cython.no_gc
-@cython.freelist(4096)
 cdef class Buffer:
     """A block of memory that a tensor and all its views share.
 
     `version` counts the in-place writes to it. The buffer protocol gives its bytes.
     """
 
-    def __cinit__(self):
-        global last_serial
-        last_serial += 1
-        self.serial = last_serial
-
     def __init__(self):
         raise TypeError("Buffer: cannot be created directly; create a tensor")
-
-    def __dealloc__(self):
-        if self.device is CPU and not self.foreign and self.data != NULL:
-            release(self.data, self.nbytes)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         if self.device is not CPU:
@@ -43,20 +36,47 @@ cdef class Buffer:
         return f"Buffer(nbytes={self.nbytes}, device='{self.device}', version={self.version})"
 
 
+cdef void (*free_buffer)(PyObject*) noexcept
+free_buffer = (<TypeSlots*>Buffer).tp_dealloc
+
+
+cdef void destroy_buffer(PyObject* dead) noexcept:
+    if (<Buffer>dead).device is not CPU or (<Buffer>dead).foreign:
+        free_buffer(dead)
+        return
+    if (<Buffer>dead).data != NULL:
+        release((<Buffer>dead).data, (<Buffer>dead).nbytes)
+    (<Buffer>dead).data, (<Buffer>dead).version = NULL, 0
+    if not keep_spare(&spares, dead):
+        free_buffer(dead)
+
+
+(<TypeSlots*>Buffer).tp_dealloc = destroy_buffer
+
+
+cdef inline Buffer blank_buffer():
+    global last_serial
+    cdef Buffer buffer = <Buffer>take_spare(&spares) if spares.count else Buffer.__new__(Buffer)
+    last_serial += 1
+    buffer.serial = last_serial
+    return buffer
+
+
+cdef void* allocate_on_device(Buffer buffer, int64_t nbytes, device place) except? NULL:
+    buffer._owner, address = place.backend.allocate(nbytes)
+    return <void*><size_t>address
+
+
 cdef Buffer new_buffer(int64_t nbytes, device place):
-    cdef Buffer buffer = Buffer.__new__(Buffer)
-    if place is CPU:
-        buffer.data = <char*>allocate(nbytes)
-    else:
-        buffer._owner, address = place.backend.allocate(nbytes)
-        buffer.data = <char*><size_t>address
+    cdef Buffer buffer = blank_buffer()
+    buffer.data = <char*>(allocate(nbytes) if place is CPU else allocate_on_device(buffer, nbytes, place))
     buffer.nbytes = nbytes
     buffer.device = place
     return buffer
 
 
 cdef Buffer foreign_buffer(char* data, int64_t nbytes, device place, object owner, bint readonly):
-    cdef Buffer buffer = Buffer.__new__(Buffer)
+    cdef Buffer buffer = blank_buffer()
     buffer._owner = owner
     buffer.foreign = True
     buffer.data = data

@@ -48,6 +48,7 @@ cdef int raw_fill_from(TensorBase x, const Array* number) except -1
 cdef TensorBase raw_moved(TensorBase x, device place)
 cdef TensorBase raw_operand_on(str op, TensorBase x, device place)
 cdef int refuse_devices(str op, device first, device second) except -1
+cdef void empty_out(PyObject* dead) noexcept
 cdef void set_base(TensorBase view, TensorBase source) noexcept
 cdef int check_writable(str op, TensorBase x) except -1
 cdef bint is_exclusive(PyObject* tensor) noexcept

@@ -11,22 +11,8 @@ from lightgrad._core.devices cimport CPU
 from lightgrad._core.lifetime cimport may_join_cycle, recycle_instances, track
 from lightgrad._core.ring cimport remove_link
 from lightgrad._core.shapes cimport checked_count, copy_layout, find_extent, overlaps_itself, shape_of
+from lightgrad._core.spares cimport PyObject_GC_UnTrack, Py_TYPE, Spares, TypeSlots, keep_spare, take_spare
 from lightgrad._core.storage cimport new_buffer
-
-
-cdef extern from "Python.h":
-    ctypedef struct TypeSlots "PyTypeObject":
-        Py_ssize_t tp_weaklistoffset
-        object (*tp_new)(TypeSlots*, PyObject*, PyObject*)
-        void (*tp_dealloc)(PyObject*) noexcept
-
-    TypeSlots* Py_TYPE(PyObject*)
-    object revive "PyObject_Init"(PyObject*, TypeSlots*)
-    void PyObject_GC_UnTrack(PyObject*)
-
-
-cdef enum:
-    MAX_SPARE_TENSORS = 4096
 
 cdef Buffer NO_ELEMENTS = new_buffer(0, CPU)
 cdef tuple NO_ARGUMENTS = ()
@@ -57,32 +43,30 @@ cdef inline void withdraw(TensorBase x) noexcept:
 
 recycle_instances(TensorBase)
 cdef type result_class = TensorBase
-
-# Making and destroying an instance of a Python class costs more than a small op. So dead results wait here,
-# emptied but still constructed.
-cdef PyObject* spare_tensors[MAX_SPARE_TENSORS]
-cdef int spare_count = 0
+cdef Spares spares
 
 
 cdef void destroy_result(PyObject* dead) noexcept:
-    global spare_count
     cdef TypeSlots* cls = Py_TYPE(dead)
     if cls == <TypeSlots*>result_class and (<PyObject**>(<char*>dead + cls.tp_weaklistoffset))[0] == NULL:
-        PyObject_GC_UnTrack(dead)
-        empty_out(<TensorBase>dead)
-        if spare_count < MAX_SPARE_TENSORS:
-            spare_tensors[spare_count] = dead
-            spare_count += 1
-            dead = NULL
-    if dead != NULL:
-        (<TypeSlots*>TensorBase).tp_dealloc(dead)
+        empty_out(dead)
+        if keep_spare(&spares, dead):
+            return
+    (<TypeSlots*>TensorBase).tp_dealloc(dead)
     Py_XDECREF(<PyObject*>cls)
 
 
-cdef inline void empty_out(TensorBase x) noexcept:
-    withdraw(x)
+cdef void empty_out(PyObject* dead) noexcept:
+    """Makes a dead tensor fit to be kept as a spare."""
+    PyObject_GC_UnTrack(dead)
+    withdraw(<TensorBase>dead)
+    clear_fields(<TensorBase>dead)
+
+
+cdef inline void clear_fields(TensorBase x) noexcept:
     x.buffer = NO_ELEMENTS
-    x.entry = x.holder = x.base = None
+    if x.entry is not None or x.holder is not None or x.base is not None:
+        x.entry = x.holder = x.base = None
     x.origin, x.output_index, x.recorded_writes, x.generation, x.cut_off = ORDINARY, 0, 0, 0, False
 
 
@@ -98,12 +82,10 @@ def set_result_class(type cls not None):
 
 cdef inline TensorBase blank_tensor():
     """A tensor with a new id. The caller sets its buffer and its array."""
-    global spare_count
     cdef TypeSlots* cls = <TypeSlots*>result_class
-    if spare_count == 0:
+    if spares.count == 0:
         return <TensorBase>cls.tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL)
-    spare_count -= 1
-    cdef TensorBase made = <TensorBase>revive(spare_tensors[spare_count], cls)
+    cdef TensorBase made = <TensorBase>take_spare(&spares)
     ids.last_id += 1
     made.uid = ids.last_id
     return made

@@ -7,7 +7,7 @@ from lightgrad.errors import DTypeError
 from lightgrad._core cimport dtypes
 from lightgrad._core.actions cimport Op, has_edge
 from lightgrad._core.array cimport (
-    BFLOAT16, BOOL, EQ, GT, LT, MAXIMUM, Array, compute_dtype, is_floating,
+    BFLOAT16, BOOL, EQ, FLOAT32, GT, LT, MAXIMUM, Array, compute_dtype, is_floating,
 )
 from lightgrad._core.devices cimport CPU, device
 from lightgrad._core.dtypes cimport category, dtype_of
@@ -15,7 +15,7 @@ from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport record, recording, tape_ops
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport broadcast_shapes, same_shape
-from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_tensor, raw_copy, raw_operand_on
+from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_like, new_tensor, raw_copy, raw_operand_on
 
 # In the order of BinaryOp.
 cdef tuple NAMES = (
@@ -60,6 +60,19 @@ cdef inline TensorBase raw_cast(TensorBase x, DType dtype):
 
 
 cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
+    cdef DType dtype = a.array.dtype
+    if not (
+        op < EQ and dtype == b.array.dtype and dtype >= FLOAT32 and a.buffer.device is b.buffer.device
+        and (b.array.ndim == 0 or same_shape(&a.array, &b.array))
+    ):
+        return raw_mixed_binary(op, a, b)
+    cdef TensorBase out = new_like(a)
+    kernels_of(out).binary(op, dtype, &out.array, &a.array, &b.array)
+    return out
+
+
+cdef TensorBase raw_mixed_binary(BinaryOp op, TensorBase a, TensorBase b):
+    """The general case, which promotes, broadcasts and moves numbers to the device."""
     cdef DType dtype = <DType>operand_type(op, a, b)
     cdef device place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
     if a.buffer.device is not b.buffer.device:
