@@ -9,7 +9,8 @@ PACKAGE = Path(__file__).parent.parent / "lightgrad"
 
 # From the bottom up. A module belongs to the longest prefix that matches, and may import its own layer.
 LAYERS = [
-    "errors _core.array _core.kernels _core.ring _core.allocator _core.pool _core.devices _core.scalar_graph",
+    "errors _core.array _core.kernels _core.ring _core.spares _core.allocator"
+    " _core.pool _core.devices _core.scalar_graph",
     "_core.cpu _core.bridge",
     "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor _core.interop",
     "_core cuda",
