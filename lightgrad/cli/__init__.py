@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+import time
 from collections.abc import Sequence
 
-from lightgrad.cli import _generate, _train
+from lightgrad import distributed
+from lightgrad.cli import _generate, _train, _train_options
 from lightgrad.cli._terminal import show_error
 from lightgrad.errors import LightgradError
 
@@ -16,23 +18,37 @@ _INTERRUPTED = 130  # what shells report for Ctrl-C
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with the given arguments, by default the process's. Returns its exit status."""
-    parser = argparse.ArgumentParser(prog="lightgrad", description="Train and run small language models.")
+    parser = argparse.ArgumentParser(prog="lightgrad", description="Train and run language models.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="{train,generate}")
-    _train.configure(commands.add_parser("train", help="train a byte-level Llama on text"))
-    _generate.configure(commands.add_parser("generate", help="continue a prompt with a trained model"))
+    train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")
+    _train_options.configure(train)
+    train.set_defaults(run=_train.run)
+    _generate.configure(commands.add_parser("generate", help="continue a prompt with a model"))
     options = parser.parse_args(argv)
     try:
-        options.run(options)
+        distributed.init_process_group()
+    except (ImportError, RuntimeError) as error:
+        show_error(str(error))
+        return 1
+
+    try:
+        return int(options.run(options))
     except KeyboardInterrupt:
-        show_error("interrupted")
-        return _INTERRUPTED
+        return _fail("interrupted", _INTERRUPTED)
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python's last flush must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except OSError as error:
-        show_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (LightgradError, MemoryError) as error:
-        show_error(str(error) or "out of memory")
-    else:
-        return 0
-    return 1
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (LightgradError, MemoryError, ImportError) as error:
+        return _fail(str(error) or "out of memory")
+
+
+def _fail(message: str, status: int = 1) -> int:
+    if rank := distributed.get_rank():
+        time.sleep(1)  # most errors strike every rank, and then rank 0 ends all with a single message
+    show_error(f"rank {rank}: {message}" if rank else message)
+    if distributed.get_world_size() > 1:
+        distributed.abort(status)
+    return status

@@ -5,7 +5,11 @@ import math
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
+from tqdm import tqdm
+
+from lightgrad import distributed
 from lightgrad.errors import LightgradError
 
 # Control characters, apart from tab and newline, and the marks that reorder text on screen.
@@ -21,9 +25,16 @@ def _escaped(text: str, encoding: str | None) -> str:
     return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
 
 
-def show(text: str) -> None:
-    """Prints text, with escapes for whatever the terminal would obey or could not show."""
-    print(_escaped(text, sys.stdout.encoding), flush=True)
+def show(text: str, end: str = "\n") -> None:
+    """Prints text on rank 0, with escapes for whatever the terminal would obey or could not show."""
+    if distributed.get_rank() == 0:
+        print(_escaped(text, sys.stdout.encoding), end=end, flush=True)
+
+
+def progress_bar(**options: Any) -> Any:
+    # Away from a terminal every refresh of the bar stays in the output, so they are rare there.
+    interval = 0.1 if sys.stderr.isatty() else 5.0
+    return tqdm(mininterval=interval, disable=distributed.get_rank() > 0, **options)
 
 
 def show_error(message: str) -> None:
@@ -31,21 +42,22 @@ def show_error(message: str) -> None:
     print(_escaped(f"lightgrad: error: {line}", sys.stderr.encoding), file=sys.stderr)
 
 
-def number(kind: type[int] | type[float], lowest: int, below: float = math.inf) -> Callable[[str], float]:
+def number(kind: type[int] | type[float], lowest: int, highest: float = math.inf) -> Callable[[str], float]:
     """An argparse type for a finite number in a range."""
     noun = "a whole number" if kind is int else "a number"
-    bounds = f"of at least {lowest}" if below == math.inf else f"from {lowest} to {below - 1}"
+    bounds = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
 
     def parse(text: str) -> float:
         try:
             value = kind(text)
         except ValueError:
             value = math.nan
-        if not lowest <= value < below:
+        if not lowest <= value <= highest or value == math.inf:
             raise argparse.ArgumentTypeError(f"needs {noun} {bounds}, got {text!r}")
         return value
 
     return parse
 
 
-seed = number(int, 0, 2**63)
+seed = number(int, 0, 2**63 - 1)
+count = number(int, 1, 2**31 - 1)

@@ -1,38 +1,29 @@
-"""`lightgrad train`: trains a small byte-level Llama from scratch."""
+"""`lightgrad train`: trains a small byte-level Llama from scratch, or fine-tunes a pretrained one."""
 
 import argparse
-import json
-import math
-import sys
+import contextlib
+import dataclasses
+import hashlib
+import shlex
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
-from tqdm import tqdm
 
 import lightgrad
-from lightgrad.cli._generate import BYTE_VALUES, continue_text
-from lightgrad.cli._terminal import CommandError, number, seed, show
-from lightgrad.cli._text import python_manual, read_texts
+from lightgrad import distributed
+from lightgrad.cli import _train_options
+from lightgrad.cli._generate import DEFAULT_LENGTH, DEFAULT_TEMPERATURE, show_continuation, tokenizer_of
+from lightgrad.cli._interruption import Interruption
+from lightgrad.cli._run_folder import RunFolder, check_free, read_checkpoint
+from lightgrad.cli._terminal import CommandError, progress_bar, show
+from lightgrad.cli._text import read_tokens
 from lightgrad.models import Llama, LlamaConfig
-from lightgrad.models._pretrained import CONFIG_FILE, WEIGHTS_FILE
-from lightgrad.nn.utils import clip_grad_norm_
-from lightgrad.optim import AdamW
+from lightgrad.models._checkpoints import Checkpoint, Fingerprints, fingerprints_of
+from lightgrad.models._sampling import Sampler
+from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
+from lightgrad.models._training import DivergenceError, Trainer
 
-Bytes: TypeAlias = NDArray[np.uint8]
-
-LOG_FILE = "log.jsonl"
-CONTEXT = 128
-WINDOW = CONTEXT + 1  # each of CONTEXT bytes predicts the one after it
-BATCH_SIZE = 8
-MAX_GRAD_NORM = 1.0
-WARM_UP_SHARE = 0.1
-HELD_OUT_SHARE = 0.1
-HELD_OUT_LIMIT = 1 << 16  # bytes; more would slow the evaluation and hardly sharpen it
 SAMPLE_PROMPT_LENGTH = 32
+PRETRAINED_SAMPLE_LENGTH = 48
 
 SMALL_LLAMA = LlamaConfig(
     vocab_size=BYTE_VALUES,
@@ -41,132 +32,141 @@ SMALL_LLAMA = LlamaConfig(
     num_hidden_layers=4,
     num_attention_heads=4,
     num_key_value_heads=2,
-    max_position_embeddings=CONTEXT,
+    max_position_embeddings=128,
     tie_word_embeddings=True,
     bos_token_id=None,
     eos_token_id=None,
 )
 
 
-class Step(NamedTuple):
-    """One line of the log."""
+def run(options: argparse.Namespace) -> int:
+    is_writer = distributed.get_rank() == 0
+    checkpoint = read_checkpoint(options.out) if options.resume else None
+    if checkpoint:
+        _train_options.fill_in_from(checkpoint, options)
+    else:
+        _train_options.fill_in_defaults(options)
+    if is_writer:
+        _check_paths(options)
 
-    step: int
-    loss: float
-    lr: float
-    grad_norm: float
+    trainer, tokenizer, fingerprints = _prepare(options, checkpoint)
+    with contextlib.ExitStack() as cleanup:
+        folder = None
+        if is_writer:
+            _check_paths(options)  # again: loading takes a while
+            folder = RunFolder(options.out, trainer, fingerprints, _train_options.remembered(options))
+            cleanup.callback(folder.close)
+            folder.start()
+        try:
+            return _train(options, trainer, tokenizer, folder)
+        except DivergenceError as error:
+            raise CommandError(f"{error}; no model was saved; try a lower --lr") from None
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Train a small byte-level Llama on text, and save it."
-    parser.set_defaults(run=run)
-    add = parser.add_argument
-    add("files", nargs="*", type=Path, metavar="TEXT_FILE", help="default: the manual that ships with Python")
-    add("--steps", type=number(int, 1), default=1000, metavar="N", help="optimizer steps (default: 1000)")
-    add("--seed", type=seed, default=0, metavar="S", help="for the weights and the batches (default: 0)")
-    add("--out", type=Path, default="runs/model", metavar="DIR", help="where to save (default: %(default)s)")
-    add("--lr", type=number(float, 0), default=3e-3, help="the peak learning rate (default: %(default)s)")
-    add("--encoding", metavar="NAME", help="of files without a byte-order mark (default: UTF-8)")
-    add("--overwrite", action="store_true", help="replace a run that is already in DIR")
+def _check_paths(options: argparse.Namespace) -> None:
+    check_free(options.out, options.overwrite or options.resume)
+    if options.model is not None and Path(options.model).resolve() == options.out.resolve():
+        raise CommandError("--out must not be the folder of --model, which --resume needs as it is")
 
 
-def run(options: argparse.Namespace) -> None:
-    text = read_texts(options.files, options.encoding) if options.files else python_manual()
-    training, held_out = split(np.frombuffer(text, np.uint8))
-    claim_folder(options.out, options.overwrite)
-
+def _prepare(
+    options: argparse.Namespace, checkpoint: Checkpoint | None
+) -> tuple[Trainer, Tokenizer, Fingerprints]:
+    """A trainer at the step that the run starts from, the same on every rank."""
+    for path in options.files:
+        path.stat()  # a mistyped name is reported before the model is downloaded
     lightgrad.manual_seed(options.seed)
-    model = Llama(SMALL_LLAMA)
-    size = sum(parameter.numel() for parameter in model.parameters())
-    show(f"training {size:,} parameters on {len(training):,} bytes, with {len(held_out):,} more held out")
-    steps = optimize(model, training, options.steps, options.lr, options.seed)
-    record(steps, options.steps, options.out / LOG_FILE)
+    if options.model is not None:
+        dtype = lightgrad.bfloat16 if options.lora else lightgrad.float32
+        model = Llama.from_pretrained(options.model, dtype, device=options.device)
+    else:
+        config = dataclasses.replace(SMALL_LLAMA, max_position_embeddings=options.context)
+        model = Llama(checkpoint.config if checkpoint else config).to(options.device)
+    if options.gradient_checkpointing:
+        model.gradient_checkpointing_enable()
 
-    loss = evaluate(model, held_out)
-    check_finite("the held-out loss", loss)
-    model.save_pretrained(options.out)
-    show(f"held-out loss: {loss:.4f} nats per byte")
-    show(f"saved the model in {options.out}")
-    prompt = held_out[:SAMPLE_PROMPT_LENGTH].tobytes().decode(errors="ignore").encode()  # whole characters
-    show(f"sample:\n{continue_text(model, prompt)}")
-
-
-def split(text: Bytes) -> tuple[Bytes, Bytes]:
-    """The text to train on, and its end, which is held out."""
-    if len(text) < 2 * WINDOW:
-        raise CommandError(
-            f"the text is too short: it has {len(text)} bytes, and training needs {2 * WINDOW}"
-        )
-    held_out = max(WINDOW, min(int(len(text) * HELD_OUT_SHARE), HELD_OUT_LIMIT))
-    return text[:-held_out], text[-held_out:]
-
-
-def claim_folder(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise CommandError(f"--out needs a folder, but {folder} is a file")
-    found = [name for name in (WEIGHTS_FILE, CONFIG_FILE, LOG_FILE) if (folder / name).exists()]
-    if found and not overwrite:
-        raise CommandError(
-            f"{folder} already holds a run ({found[0]}): choose another --out, or pass --overwrite"
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / LOG_FILE).touch(exist_ok=overwrite)  # of two runs that start together, one stops here
+    tokenizer = tokenizer_of(model, options.model)
+    tokens = read_tokens(options.files, options.encoding, tokenizer, model.config.vocab_size)
+    if checkpoint:
+        recipe = checkpoint.recipe
+    else:
+        recipe = _train_options.recipe_for(options, len(tokens), _unit(tokenizer), model.config)
+    trainer = Trainer(model, tokens, recipe, options.micro_batch_size)
+    fingerprints = fingerprints_of(trainer)
+    if checkpoint:
+        if fingerprints.tokens != checkpoint.fingerprints.tokens:
+            raise CommandError("cannot resume: the text or the tokenizer has changed since the run started")
+        if fingerprints != checkpoint.fingerprints or model.config != checkpoint.config:
+            raise CommandError(f"cannot resume: {options.model} is not the model that the run started from")
+        checkpoint.move_into(trainer)
+    _check_same_as_rank_0(f"{fingerprints} {recipe} {len(trainer.history)}")
+    distributed.broadcast_parameters(model)
+    return trainer, tokenizer, fingerprints
 
 
-def windows(text: Bytes, starts: NDArray[np.int64]) -> lightgrad.Tensor:
-    """Ids (len(starts), WINDOW)."""
-    return lightgrad.from_numpy(text[starts[:, None] + np.arange(WINDOW)].astype(np.int64))
+def _check_same_as_rank_0(description: str) -> None:
+    ours = lightgrad.tensor(list(hashlib.sha256(description.encode()).digest()))
+    theirs = ours.clone()
+    distributed.broadcast(theirs)
+    if not ours.equal(theirs):
+        raise CommandError("the text, the model, the options or the checkpoint differ from those of rank 0")
 
 
-def schedule(step: int, steps: int) -> float:
-    """The share of the peak learning rate at a step from 1 to `steps`: a ramp up, then half a cosine."""
-    warm_up = math.ceil(steps * WARM_UP_SHARE)
-    if step <= warm_up:
-        return step / warm_up
-    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up + 1))) / 2
+def _unit(tokenizer: Tokenizer) -> str:
+    return "byte" if isinstance(tokenizer, ByteTokenizer) else "token"
 
 
-def optimize(model: Llama, text: Bytes, steps: int, peak_lr: float, seed: int) -> Iterator[Step]:
-    parameters = list(model.parameters())
-    optimizer = AdamW(parameters, lr=peak_lr)
-    rng = np.random.default_rng(seed)
-    for step in range(1, steps + 1):
-        ids = windows(text, rng.integers(len(text) - WINDOW + 1, size=BATCH_SIZE))
-        loss = model.loss(ids, ids)
-        check_finite(f"the loss at step {step}", loss.item())
-        optimizer.zero_grad()
-        loss.backward()
-        grad_norm = clip_grad_norm_(parameters, MAX_GRAD_NORM).item()
-        check_finite(f"the gradient's norm at step {step}", grad_norm)
-        lr = optimizer.param_groups[0]["lr"] = peak_lr * schedule(step, steps)
-        optimizer.step()
-        yield Step(step, loss.item(), lr, grad_norm)
+def _train(
+    options: argparse.Namespace, trainer: Trainer, tokenizer: Tokenizer, folder: RunFolder | None
+) -> int:
+    """`folder` is None on the ranks that do not write."""
+    unit, ranks = _unit(tokenizer), distributed.get_world_size()
+    size = sum(weight.numel() for weight in trainer.trained.values())
+    show(
+        f"training {size:,} parameters on {len(trainer.training_tokens):,} {unit}s, with "
+        f"{len(trainer.held_out_tokens):,} more held out" + (f", on {ranks} ranks" if ranks > 1 else "")
+    )
+    if options.resume:
+        show(f"resuming after step {len(trainer.history)}")
+    elif options.model is not None:
+        show(f"held-out loss before training: {trainer.evaluate():.4f} nats per {unit}")
+
+    if status := _run_steps(trainer, folder, options.save_every):
+        command = f"lightgrad train --resume --out {shlex.quote(str(options.out))}"
+        show(f"interrupted, and saved after step {len(trainer.history)}; to go on: {command}")
+        if folder:
+            folder.draw_curve(unit)
+        return status
+
+    loss = trainer.evaluate()
+    if folder:
+        trainer.optimizer.state.clear()  # room for the export
+        trainer.model.save_pretrained(options.out)
+        folder.draw_curve(unit, loss)
+        show(f"held-out loss: {loss:.4f} nats per {unit}")
+        show(f"saved the model in {options.out}\nsample:")
+        prompt = tokenizer.decode(trainer.held_out_tokens[:SAMPLE_PROMPT_LENGTH].tolist()).strip("\ufffd")
+        length = DEFAULT_LENGTH if options.model is None else PRETRAINED_SAMPLE_LENGTH
+        sampler = Sampler(DEFAULT_TEMPERATURE, None, None, options.seed)
+        show_continuation(trainer.model, tokenizer, prompt, length, sampler)
+    return 0
 
 
-def check_finite(what: str, value: float) -> None:
-    if not math.isfinite(value):
-        raise CommandError(f"training diverged: {what} is {value}; no model was saved; try a lower --lr")
-
-
-def record(steps: Iterator[Step], total: int, log_path: Path) -> None:
-    """Runs the steps, with a progress bar and a line in the log for each."""
+def _run_steps(trainer: Trainer, folder: RunFolder | None, save_every: int) -> int:
+    """Takes the remaining steps, and saves the last that it takes. Returns a signal's exit status, or 0."""
+    recipe, done = trainer.recipe, len(trainer.history)
     started = time.perf_counter()
-    # Away from a terminal every refresh of the bar stays in the output, so they are rare there.
-    interval = 0.1 if sys.stderr.isatty() else 5.0
-    with log_path.open("w", buffering=1) as log, tqdm(total=total, unit="step", mininterval=interval) as bar:
-        for step in steps:
-            log.write(json.dumps(step._asdict()) + "\n")
-            speed = step.step * BATCH_SIZE * CONTEXT / (time.perf_counter() - started)
+    with Interruption() as interruption, progress_bar(total=recipe.steps, initial=done, unit="step") as bar:
+        for taken in range(1, recipe.steps - done + 1):
+            step = trainer.step()
+            speed = taken * recipe.batch_size * recipe.context / (time.perf_counter() - started)
             bar.set_postfix_str(f"loss {step.loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
             bar.update()
-
-
-def evaluate(model: Llama, text: Bytes) -> float:
-    """The mean loss over consecutive windows of the text."""
-    starts = np.arange(0, len(text) - WINDOW + 1, CONTEXT)
-    total = 0.0
-    with lightgrad.no_grad():
-        for first in range(0, len(starts), BATCH_SIZE):
-            ids = windows(text, starts[first : first + BATCH_SIZE])
-            total += model.loss(ids, ids).item() * len(ids)
-    return total / len(starts)
+            status = interruption.exit_status()
+            if folder:
+                folder.log([step])
+                if status or step.step % save_every == 0 or step.step == recipe.steps:
+                    folder.save_checkpoint()
+            if status:
+                return status
+        return interruption.exit_status()

@@ -1,9 +1,10 @@
 import dataclasses
-import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from lightgrad.errors import ArgumentError, UnsupportedError
+from lightgrad.ops.rope_tables import spectrum_of
 
 _SIZES = (
     "vocab_size",
@@ -14,6 +15,9 @@ _SIZES = (
     "max_position_embeddings",
 )
 _ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+# Far beyond any model, and small enough that a damaged config is refused before it fills the memory.
+_LARGEST_SIZE = 2**31
+_LARGEST_HEAD = 2**16
 
 # Settings that a config.json may hold beside our fields, and the one value of each that Llama computes.
 _FIXED_SETTINGS = {
@@ -26,6 +30,7 @@ _FIXED_SETTINGS = {
     "original_max_position_embeddings": None,
     "rope_interleaved": False,
     "is_causal": True,
+    "transformers_weights": "model.safetensors",
 }
 
 
@@ -74,10 +79,10 @@ class LlamaConfig:
             raise self._invalid(
                 "num_key_value_heads", f"a divisor of {self.num_attention_heads} attention heads"
             )
-        if self.head_dim % 2:
-            raise self._invalid("head_dim", "even")
+        if self.head_dim % 2 or self.head_dim > _LARGEST_HEAD:
+            raise self._invalid("head_dim", f"even, and at most {_LARGEST_HEAD}")
         for name in ("initializer_range", "rms_norm_eps", "rope_theta"):
-            if not isinstance(getattr(self, name), int | float) or not 0 <= getattr(self, name) < math.inf:
+            if not _is_number(getattr(self, name)):
                 raise self._invalid(name, "a finite number that is not negative")
         for name in ("tie_word_embeddings", "attention_bias", "mlp_bias"):
             if not isinstance(getattr(self, name), bool):
@@ -86,14 +91,25 @@ class LlamaConfig:
             raise _unsupported("hidden_act", self.hidden_act)
         if self.attention_dropout:
             raise _unsupported("attention_dropout", self.attention_dropout)
+        self._check_token_ids()
+        spectrum_of(self.head_dim, self.rope_theta, self.rope_scaling)  # checks the scaling's settings
 
     def _invalid(self, name: str, rule: str) -> ArgumentError:
         return ArgumentError(f"LlamaConfig: {name} must be {rule}, got {getattr(self, name)!r}")
 
     def _check_sizes(self, *names: str) -> None:
         for name in names:
-            if type(getattr(self, name)) is not int or getattr(self, name) < 1:
-                raise self._invalid(name, "a positive integer")
+            if type(getattr(self, name)) is not int or not 0 < getattr(self, name) < _LARGEST_SIZE:
+                raise self._invalid(name, "a positive integer below 2**31")
+
+    def _check_token_ids(self) -> None:
+        for name in ("pad_token_id", "bos_token_id"):
+            if getattr(self, name) is not None and type(getattr(self, name)) is not int:
+                raise self._invalid(name, "an integer or null")
+        if not -self.vocab_size <= (self.pad_token_id or 0) < self.vocab_size:
+            raise self._invalid("pad_token_id", f"one of the {self.vocab_size} tokens")
+        if any(type(token) is not int for token in as_list(self.eos_token_id)):
+            raise self._invalid("eos_token_id", "an integer, a list of integers or null")
 
     def _settle_rope(self, settings: Mapping[str, Any]) -> None:
         """Brings every spelling to `rope_theta`, and a `rope_scaling` that is None or has a "rope_type"."""
@@ -111,7 +127,9 @@ class LlamaConfig:
         if rope_type in ("llama3", "yarn"):
             scaling.setdefault("original_max_position_embeddings", self.max_position_embeddings)
         if rope_type == "yarn" and scaling.get("factor") is None:
-            scaling["factor"] = self.max_position_embeddings / scaling["original_max_position_embeddings"]
+            original = scaling["original_max_position_embeddings"]
+            if _is_number(original) and original > 0:
+                scaling["factor"] = self.max_position_embeddings / original
         self.rope_scaling = None if rope_type == "default" else scaling
 
     @classmethod
@@ -126,6 +144,17 @@ class LlamaConfig:
     def to_dict(self) -> dict[str, Any]:
         """The contents of a config.json, in the spelling that transformers 4 and 5 both read."""
         return {"architectures": ["LlamaForCausalLM"], "model_type": "llama", **dataclasses.asdict(self)}
+
+
+def as_list(ids: int | Sequence[int] | None) -> list[int]:
+    """Token ids in any of the three forms that a config may give them."""
+    if ids is None:
+        return []
+    return list(ids) if isinstance(ids, Sequence) else [ids]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= sys.float_info.max
 
 
 def _unsupported(name: str, value: object) -> UnsupportedError:

@@ -6,8 +6,10 @@ import lightgrad
 from lightgrad import nn
 from lightgrad.errors import ShapeError
 from lightgrad.models._config import LlamaConfig
+from lightgrad.models._layers import Norm, Projection, TokenEmbedding
 from lightgrad.nn.functional import scaled_dot_product_attention, swiglu
 from lightgrad.tensor import Tensor
+from lightgrad.utils.checkpoint import checkpoint
 
 
 class LayerCache:
@@ -38,16 +40,6 @@ class LayerCache:
         grown = lightgrad.empty(batch, capacity, heads, head_dim, dtype=store.dtype, device=store.device)
         grown[:, : self.length] = store[:, : self.length]
         return grown
-
-
-class Projection(nn.Linear):
-    def reset_parameters(self) -> None:
-        """Leaves the memory untouched: Llama draws or loads every weight itself."""
-
-
-class TokenEmbedding(nn.Embedding):
-    def reset_parameters(self) -> None:
-        """Leaves the memory untouched: Llama draws or loads every weight itself."""
 
 
 class Attention(nn.Module):
@@ -108,8 +100,8 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.self_attn = Attention(config)
         self.mlp = FeedForward(config)
-        self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.input_layernorm = Norm(config.hidden_size, config.rms_norm_eps)
+        self.post_attention_layernorm = Norm(config.hidden_size, config.rms_norm_eps)
 
     def forward(self, x: Tensor, cache: LayerCache | None) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), cache)
@@ -124,11 +116,20 @@ class Decoder(nn.Module):
         super().__init__()
         self.embed_tokens = TokenEmbedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.num_hidden_layers))
-        self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.norm = Norm(config.hidden_size, config.rms_norm_eps)
+        self.gradient_checkpointing = False
 
-    def forward(self, input_ids: Tensor, cache: list[LayerCache] | None = None) -> Tensor:
-        x = self.embed_tokens(input_ids)
+    def forward(
+        self, input_ids: Tensor, cache: list[LayerCache] | None = None, dtype: lightgrad.dtype | None = None
+    ) -> Tensor:
+        """Every layer computes in the dtype of its input, which is `dtype` or else the embedding's."""
+        x = self.embed_tokens(input_ids).to(dtype)
         for index, layer in enumerate(self.layers):
-            x = layer(x, None if cache is None else cache[index])
+            if cache is not None:
+                x = layer(x, cache[index])
+            elif self.gradient_checkpointing:
+                x = checkpoint(layer, x, None)
+            else:
+                x = layer(x, None)
         hidden: Tensor = self.norm(x)
         return hidden

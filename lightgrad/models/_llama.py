@@ -1,25 +1,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 import lightgrad
 from lightgrad import nn
 from lightgrad._files import PathLike
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.models import _pretrained
-from lightgrad.models._config import LlamaConfig
-from lightgrad.models._decoder import Decoder, LayerCache, Projection
-from lightgrad.nn.functional import cross_entropy, softmax
+from lightgrad.errors import ArgumentError, DTypeError, FileFormatError, ShapeError
+from lightgrad.models import _hub, _pretrained
+from lightgrad.models._config import LlamaConfig, as_list
+from lightgrad.models._decoder import Decoder, LayerCache
+from lightgrad.models._layers import Projection
+from lightgrad.models._sampling import Sampler
+from lightgrad.models._tokenizer import Tokenizer, read_tokenizer
+from lightgrad.models._weights import open_weights
+from lightgrad.nn.functional._linear_loss import wide_linear_cross_entropy
 from lightgrad.tensor import Tensor
 
 
 class Llama(nn.Module):
     """A decoder-only transformer with RoPE, grouped-query attention, RMSNorm and SwiGLU.
 
-    It computes what Hugging Face's LlamaForCausalLM does, and has the same weight names.
+    It computes what Hugging Face's LlamaForCausalLM does, and has the same weight names. `tokenizer` is the
+    one that it was loaded with, if any. `compute_dtype` is the dtype of the activations, by default that of
+    the weights: bfloat16 over float32 weights is mixed-precision training.
 
     >>> config = LlamaConfig(vocab_size=256, hidden_size=64, intermediate_size=128, num_hidden_layers=2)
     >>> ids = lightgrad.tensor([list(b"hello")])
@@ -31,6 +38,9 @@ class Llama(nn.Module):
         if not isinstance(config, LlamaConfig):
             raise TypeError(f"Llama: expected a lightgrad.models.LlamaConfig, got {type(config)}")
         self.config = config
+        self.tokenizer: Tokenizer | None = None
+        self.compute_dtype: lightgrad.dtype | None = None
+        self._generation_settings: dict[str, Any] = {}  # only passed on, by save_pretrained
         self.model = Decoder(config)
         self.lm_head = Projection(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
@@ -39,27 +49,38 @@ class Llama(nn.Module):
             self._draw_weights()
 
     def _draw_weights(self) -> None:
-        with lightgrad.no_grad():
-            for name, parameter in self.named_parameters():
-                if name.endswith(".bias"):
-                    parameter.zero_()
-                elif parameter.ndim == 2:  # the norms' weights stay at 1
-                    parameter.normal_(0.0, self.config.initializer_range)
-            if (padding := self.model.embed_tokens.padding_idx) is not None:
-                self.model.embed_tokens.weight[padding].zero_()
+        for name, parameter in self.named_parameters():
+            if parameter.ndim == 2:
+                parameter.data = lightgrad.empty(parameter.shape).normal_(0.0, self.config.initializer_range)
+            else:
+                parameter.data = lightgrad.full(parameter.shape, 0.0 if name.endswith(".bias") else 1.0)
+        if (padding := self.model.embed_tokens.padding_idx) is not None:
+            self.model.embed_tokens.weight.data[padding].zero_()
+
+    @property
+    def device(self) -> lightgrad.device:
+        return self.lm_head.weight.device
 
     def forward(self, input_ids: Tensor, *, cache: list[LayerCache] | None = None) -> Tensor:
         """Logits (batch, seq, vocab_size) for ids (batch, seq), which continue what `cache` has seen."""
         _check_ids("Llama", "input_ids", input_ids)
-        logits: Tensor = self.lm_head(self.model(input_ids, cache))
+        logits: Tensor = self.lm_head(self.model(input_ids, cache, self.compute_dtype))
         return logits
 
     def new_cache(self) -> list[LayerCache]:
         """An empty store of keys and values, to pass to successive calls of the model."""
         return [LayerCache() for _ in self.model.layers]
 
-    def loss(self, input_ids: Tensor, labels: Tensor) -> Tensor:
-        """The mean cross-entropy of `labels[:, i + 1]` given `input_ids[:, : i + 1]`; -100 is ignored."""
+    # Training
+
+    def loss(
+        self, input_ids: Tensor, labels: Tensor, *, num_items_in_batch: int | Tensor | None = None
+    ) -> Tensor:
+        """The mean cross-entropy of `labels[:, i + 1]` given `input_ids[:, : i + 1]`; -100 is ignored.
+
+        The logits are never held all at once. To accumulate gradients, pass as `num_items_in_batch` how many
+        labels count in the whole batch: the losses of its parts then add up to its mean.
+        """
         _check_ids("Llama.loss", "input_ids", input_ids)
         _check_ids("Llama.loss", "labels", labels)
         if labels.shape != input_ids.shape or labels.shape[1] < 2:
@@ -67,10 +88,43 @@ class Llama(nn.Module):
                 "Llama.loss: input_ids and labels need the same shape, with at least 2 tokens in a row, "
                 f"got {tuple(input_ids.shape)} and {tuple(labels.shape)}"
             )
-        logits = self(input_ids[:, :-1])  # nothing follows the last token, so it predicts nothing
-        if logits.dtype == lightgrad.bfloat16:
-            logits = logits.float()  # a bfloat16 loss would have three digits
-        return cross_entropy(logits.flatten(0, 1), labels[:, 1:].flatten())
+        if not isinstance(num_items_in_batch, Tensor | None) and not num_items_in_batch > 0:
+            raise ArgumentError(f"Llama.loss: num_items_in_batch must be positive, got {num_items_in_batch}")
+        # Nothing follows the last token, so it predicts nothing.
+        hidden = self.model(input_ids[:, :-1], None, self.compute_dtype).flatten(0, 1)
+        head, targets = self.lm_head.weight.to(hidden.dtype), labels[:, 1:].flatten()
+        if num_items_in_batch is None:
+            return wide_linear_cross_entropy(hidden, head, targets)
+        return wide_linear_cross_entropy(hidden, head, targets, reduction="sum") / num_items_in_batch
+
+    def gradient_checkpointing_enable(self) -> None:
+        """Keeps only each layer's input for backward, which then runs the layer again."""
+        self.model.gradient_checkpointing = True
+
+    def gradient_checkpointing_disable(self) -> None:
+        self.model.gradient_checkpointing = False
+
+    def add_lora(self, rank: int, alpha: float | None = None) -> Self:
+        """Freezes the model, and adds `alpha / rank * B @ A` to the seven projections of each layer.
+
+        `alpha` defaults to the rank. A and B are float32, and so are the activations over bfloat16 weights
+        unless `compute_dtype` says otherwise. The model computes the same until B is trained.
+        """
+        if operator.index(rank) < 1:
+            raise ArgumentError(f"Llama.add_lora: rank must be at least 1, got {rank}")
+        if alpha is not None and not 0 < alpha < math.inf:
+            raise ArgumentError(f"Llama.add_lora: alpha must be positive and finite, got {alpha}")
+        projections = [module for module in self.model.modules() if isinstance(module, Projection)]
+        if any(projection.lora_scale is not None for projection in projections):
+            raise ArgumentError("Llama.add_lora: the model has LoRA already")
+        self.requires_grad_(False)
+        for projection in projections:
+            projection.add_lora(rank, 1.0 if alpha is None else alpha / rank)
+        if self.compute_dtype is None and self.lm_head.weight.dtype is lightgrad.bfloat16:
+            self.compute_dtype = lightgrad.float32
+        return self
+
+    # Generation
 
     def generate(
         self,
@@ -78,51 +132,95 @@ class Llama(nn.Module):
         max_new_tokens: int = 20,
         temperature: float = 0.0,
         *,
+        top_k: int | None = None,
+        top_p: float | None = None,
         seed: int | None = None,
         eos_token_id: int | Sequence[int] | None = None,
     ) -> Tensor:
         """The prompts (batch, seq) followed by up to `max_new_tokens` new ids. Temperature 0 is greedy.
 
-        Sampling draws from the global generator unless `seed` is given. A row ends with a stop token
-        (`eos_token_id`, by default the config's; `[]` for none) and is padded until all rows have ended.
+        Sampling keeps the `top_k` likeliest tokens, and of those the fewest whose chances reach `top_p`. It
+        draws from the global generator unless `seed` is given. A row ends with a stop token (`eos_token_id`,
+        by default the config's; `[]` for none) and is padded until all rows have ended.
         """
         _check_ids("Llama.generate", "input_ids", input_ids)
         if input_ids.numel() == 0:
             raise ShapeError(f"Llama.generate: the prompt is empty: it has shape {tuple(input_ids.shape)}")
-        for name, value in (("max_new_tokens", max_new_tokens), ("temperature", temperature)):
-            if not 0 <= value < math.inf:
-                raise ArgumentError(f"Llama.generate: {name} must be finite and at least 0, got {value}")
-        stops = _as_list(self.config.eos_token_id if eos_token_id is None else eos_token_id)
-        padding = _as_list(self.config.pad_token_id) + stops
-        generator = None if seed is None else lightgrad.Generator().manual_seed(seed)
+        if operator.index(max_new_tokens) < 0:
+            raise ArgumentError(f"Llama.generate: max_new_tokens must be at least 0, got {max_new_tokens}")
+        sampler = Sampler(temperature, top_k, top_p, seed)
+        stops = as_list(self.config.eos_token_id if eos_token_id is None else eos_token_id)
+        columns = [
+            _column(tokens, input_ids)
+            for tokens in self._new_tokens(input_ids, max_new_tokens, sampler, stops)
+        ]
+        return lightgrad.cat([input_ids, *columns], dim=1)
 
-        pieces = [input_ids]
+    def _new_tokens(self, ids: Tensor, count: int, sampler: Sampler, stops: list[int]) -> Iterator[list[int]]:
+        """The next token of each row, as soon as it is chosen."""
+        padding = as_list(self.config.pad_token_id) + stops
         cache = self.new_cache()
-        ended = [False] * input_ids.shape[0]
-        with lightgrad.no_grad():
-            for _ in range(max_new_tokens):
-                logits = self.lm_head(self.model(pieces[-1], cache)[:, -1])
-                chosen = _choose(logits, temperature, generator)
-                tokens = [padding[0] if done else token for token, done in zip(chosen, ended, strict=True)]
-                ended = [done or token in stops for token, done in zip(tokens, ended, strict=True)]
-                pieces.append(
-                    lightgrad.tensor(tokens, dtype=input_ids.dtype, device=input_ids.device)[:, None]
-                )
-                if all(ended):
-                    break
-        return lightgrad.cat(pieces, dim=1)
+        ended = [False] * ids.shape[0]
+        for _ in range(count):
+            with lightgrad.no_grad():
+                chosen = sampler.choose(self.lm_head(self.model(ids, cache, self.compute_dtype)[:, -1]))
+            tokens = [padding[0] if done else token for token, done in zip(chosen, ended, strict=True)]
+            yield tokens
+            ended = [done or token in stops for token, done in zip(tokens, ended, strict=True)]
+            if all(ended):
+                return
+            ids = _column(chosen, ids)  # not the padding, which may be -1
+
+    # Folders
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes config.json and model.safetensors, which transformers loads too."""
-        _pretrained.write_folder(Path(folder), self.config, self)
+        """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in."""
+        # A tied head is left out, as transformers leaves it out.
+        weights: dict[str, Tensor] = {
+            name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
+        }
+        with lightgrad.no_grad():
+            for name, module in self.model.named_modules(prefix="model"):
+                if isinstance(module, Projection):
+                    weights[f"{name}.weight"] = module.merged_weight().cpu()
+        _pretrained.write_folder(
+            Path(folder), self.config, weights, self._generation_settings, self.tokenizer
+        )
 
     @classmethod
-    def from_pretrained(cls, folder: PathLike, dtype: lightgrad.dtype = lightgrad.float32) -> Self:
-        """Loads a local folder that holds config.json and model.safetensors, in evaluation mode."""
-        if not dtype.is_floating_point:
-            raise DTypeError(f"Llama.from_pretrained: needs a floating-point dtype, got {dtype}")
-        model = cls(_pretrained.read_config(Path(folder)), _draw_weights=False).to(dtype)
-        _pretrained.read_weights(Path(folder), model)
+    def from_pretrained(
+        cls,
+        folder_or_hub_id: PathLike,
+        dtype: lightgrad.dtype | Literal["auto"] = lightgrad.float32,
+        *,
+        device: lightgrad.device | str = "cpu",
+        revision: str | None = None,
+    ) -> Self:
+        """Loads a folder in Hugging Face's layout, or a hub id "owner/name", in evaluation mode.
+
+        The dtype "auto" is the narrowest that holds the stored weights exactly. `revision` is a branch, a tag
+        or a commit on the hub. No code is run from the folder.
+        """
+        if dtype != "auto" and not getattr(dtype, "is_floating_point", False):
+            raise DTypeError(f"Llama.from_pretrained: needs a floating-point dtype or 'auto', got {dtype!r}")
+        device = lightgrad.empty(0, device=device).device  # a missing GPU is reported before any download
+        folder = Path(folder_or_hub_id)
+        if _hub.is_hub_id(folder_or_hub_id):
+            folder = _hub.download(str(folder_or_hub_id), revision)
+        elif revision is not None:
+            raise ArgumentError(f"Llama.from_pretrained: revision is for hub ids, and {folder} is a folder")
+
+        config = _pretrained.read_config(folder)
+        with open_weights(folder) as weights:
+            if config.num_hidden_layers > len(weights):  # just building so many layers could take hours
+                raise FileFormatError(
+                    f"{weights.path} lacks weights: it has {len(weights)}, "
+                    f"and config.json calls for {config.num_hidden_layers} layers"
+                )
+            model = cls(config, _draw_weights=False)
+            weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
+        model.tokenizer = read_tokenizer(folder)
+        model._generation_settings = _pretrained.read_generation_settings(folder)
         return model.eval()
 
 
@@ -133,20 +231,5 @@ def _check_ids(caller: str, name: str, ids: Tensor) -> None:
         raise ShapeError(f"{caller}: {name} must have shape (batch, seq), got {tuple(ids.shape)}")
 
 
-def _as_list(ids: int | Sequence[int] | None) -> list[int]:
-    if ids is None:
-        return []
-    return list(ids) if isinstance(ids, Sequence) else [ids]
-
-
-def _choose(logits: Tensor, temperature: float, generator: lightgrad.Generator | None) -> list[int]:
-    """One token for each row of `logits` (batch, vocab_size)."""
-    if temperature == 0:
-        chosen = logits.argmax(-1)
-    else:
-        # With the largest logit at 0, no temperature is small enough to overflow.
-        wide = logits.double()
-        probabilities = softmax((wide - wide.amax(-1, keepdim=True)) / temperature, -1)
-        chosen = lightgrad.multinomial(probabilities, 1, generator=generator).flatten()
-    tokens: list[int] = chosen.tolist()
-    return tokens
+def _column(tokens: list[int], like: Tensor) -> Tensor:
+    return lightgrad.tensor(tokens, dtype=like.dtype, device=like.device)[:, None]

@@ -1,55 +1,20 @@
 import codecs
+import io
 import json
 import math
 import os
 import subprocess
 import sys
+import tracemalloc
 
-import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad.cli import _train, main
-from lightgrad.cli._text import read_texts
+from lightgrad.cli import _text, main
 from lightgrad.models import Llama, LlamaConfig
-
-TEXT = "Déjà vu: the “quick” fox pays 5 €.\nAnd then it sleeps.\n" * 30
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def fails(run):
-    def fails(*arguments):
-        status, _, errors = run(*arguments)
-        assert status == 1
-        assert errors.splitlines()[-1].startswith("lightgrad: error: ")
-        return errors.splitlines()[-1]
-
-    return fails
-
-
-@pytest.fixture
-def text_file(tmp_path):
-    path = tmp_path / "text.txt"
-    path.write_bytes(TEXT.encode())
-    return path
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "runs" / "first"
-
-
-def read_log(folder):
-    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+from lightgrad.models._sampling import Sampler
+from lightgrad.models._tokenizer import ByteTokenizer
+from tests.models.helpers import TEXT, read_log
 
 
 def save_tiny_model(folder, vocab_size=256):
@@ -94,13 +59,6 @@ def test_training_never_sees_the_held_out_text(run, text_file, out):
     assert report.startswith("held-out loss") and report != other_report
 
 
-def test_held_out_loss_is_the_mean_over_all_windows():
-    text = np.random.default_rng(0).integers(256, size=9 * 128 + 1, dtype=np.uint8)
-    model = Llama(_train.SMALL_LLAMA)
-    ids = lg.tensor([text[start : start + 129].tolist() for start in range(0, 9 * 128, 128)])
-    assert _train.evaluate(model, text) == pytest.approx(model.loss(ids, ids).item(), abs=1e-5)
-
-
 def test_an_existing_run_is_kept(fails, text_file, out):
     save_tiny_model(out)
     before = {path: path.read_bytes() for path in out.iterdir()}
@@ -111,7 +69,7 @@ def test_an_existing_run_is_kept(fails, text_file, out):
 
 def test_a_non_finite_loss_stops_the_run(fails, text_file, out):
     assert "training diverged" in fails("train", text_file, "--steps", 10, "--lr", 1e38, "--out", out)
-    assert os.listdir(out) == ["log.jsonl"]
+    assert sorted(os.listdir(out)) == ["checkpoint.safetensors", "log.jsonl"]
     assert 0 < len(read_log(out)) < 10
     assert all(math.isfinite(line["loss"]) for line in read_log(out))
 
@@ -132,9 +90,23 @@ def test_a_non_finite_loss_stops_the_run(fails, text_file, out):
     ],
     ids=range(10),
 )
-def test_text_as_people_save_it(data, encoding, text_file):
+@pytest.mark.parametrize("block_bytes", [5, 1 << 20])  # 5 cuts through characters and line endings
+def test_text_as_people_save_it(data, encoding, block_bytes, text_file, monkeypatch):
+    monkeypatch.setattr(_text, "_BLOCK_BYTES", block_bytes)
     text_file.write_bytes(data)
-    assert read_texts([text_file, text_file], encoding) == 2 * TEXT.encode()
+    tokens = _text.read_tokens([text_file, text_file], encoding, ByteTokenizer(), 256)
+    assert tokens.tobytes() == 2 * TEXT.encode()
+
+
+def test_a_long_text_is_held_once(text_file):
+    text_file.write_bytes(TEXT.replace("\n", "\r\n").encode() * 20_000)
+    tracemalloc.start()
+    try:
+        tokens = _text.read_tokens([text_file], None, ByteTokenizer(), 256)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert tokens.nbytes == 20_000 * len(TEXT.encode()) > peak / 1.5
 
 
 @pytest.mark.parametrize(
@@ -146,8 +118,12 @@ def test_text_as_people_save_it(data, encoding, text_file):
         (b"one\ncaf\xe9\n", [], "text.txt is not valid UTF-8: line 2 has the byte 0xe9; name its encoding"),
         ("hello".encode("utf-16-le"), [], "pass --encoding utf-16-le"),
         ("hello".encode("utf-16")[:-1], [], "cut short"),
+        (b"line\r\n" * 300_000 + b"\xff", [], "line 300001 has the byte 0xff"),
         (b"hello", ["--encoding", "klingon"], "'klingon' is not a known text encoding"),
+        (b"hello", ["--encoding", "hex"], "'hex' is not a known text encoding"),
+        ("hello".encode("utf-16-le"), ["--encoding", "utf-16"], "utf-16-le"),
     ],
+    ids=range(10),
 )
 def test_unusable_text(fails, data, options, message, text_file, out):
     text_file.write_bytes(data)
@@ -169,7 +145,14 @@ def test_missing_and_damaged_files(fails, tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "command", ["train --steps 0", "train --seed -1", "train --lr nan", "generate . --temperature hot"]
+    "command",
+    [
+        "train --steps 0",
+        "train --seed -1",
+        "train --lr nan",
+        "generate . --temperature hot",
+        "generate . --top-p 1.5",
+    ],
 )
 def test_bad_options(run, capsys, command):
     with pytest.raises(SystemExit, match="2"):
@@ -195,3 +178,68 @@ def test_as_a_process_on_an_ascii_terminal(out):
     command = [sys.executable, "-m", "lightgrad", "generate", out, "--prompt", "é", "--max-new-tokens", "0"]
     result = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (result.returncode, result.stdout, result.stderr) == (0, b"\\xe9\n", b"")
+
+
+def test_generate_prints_each_token_before_it_computes_the_next(out, monkeypatch):
+    save_tiny_model(out)
+    tokens, seen = iter("a€b".encode()), []
+
+    class Terminal(io.StringIO):
+        flushed = ""
+
+        def flush(self):
+            self.flushed = self.getvalue()
+
+    def choose(sampler, logits):
+        seen.append(sys.stdout.flushed)
+        return [next(tokens)]
+
+    monkeypatch.setattr(Sampler, "choose", choose)
+    monkeypatch.setattr(sys, "stdout", Terminal())
+    assert main(["generate", str(out), "--prompt", ">", "--max-new-tokens", "5"]) == 0
+    assert (seen, sys.stdout.flushed) == ([">", ">a", ">a", ">a", ">a€"], ">a€b\n")
+
+
+def test_generate_equals_the_library_and_ends_at_a_stop_token(run, base):
+    model = Llama.from_pretrained(base)
+    prompt = model.tokenizer.encode("And then")
+    ids = model.generate(lg.tensor([prompt]), 12, 0.9, top_k=20, top_p=0.8, seed=3)[0].tolist()
+    command = ["generate", base, "--prompt", "And then", "--max-new-tokens", 12, "--temperature", 0.9]
+    command += ["--top-k", 20, "--top-p", 0.8, "--seed", 3]
+    assert run(*command)[1] == model.tokenizer.decode(ids[1:]) + "\n"  # without the start token
+    (base / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, ids[-4]]}))
+    assert run(*command)[1] == model.tokenizer.decode(ids[1 : ids.index(ids[-4], len(prompt))]) + "\n"
+
+
+def test_the_byte_level_model_needs_no_extra(run, fails, text_file, out, base, monkeypatch):
+    for module in ("tokenizers", "huggingface_hub", "mpi4py", "mpi4py.MPI", "matplotlib.figure"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert run("train", text_file, "--steps", 1, "--out", out)[0] == run("generate", out)[0] == 0
+    assert not (out / "loss.png").exists()
+    assert "lightgrad[hub]" in fails("generate", base)
+    assert "lightgrad[hub]" in fails("generate", "owner/name")
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "lightgrad[mpi]" in fails("train", text_file, "--out", out)
+
+
+def test_the_loss_curve(run, text_file, out):
+    image = pytest.importorskip("matplotlib.image")
+    run("train", text_file, "--steps", 3, "--out", out)
+    red, _, blue, _ = image.imread(out / "loss.png").T
+    assert (blue > red + 0.3).sum() > 500  # a line across the picture
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--lora 4", "name one with --model"),
+        ("--model {base} --lora-alpha 4", "--lora-alpha needs --lora"),
+        ("--model {base} --context 65", "takes 64 tokens at most"),
+        ("--model {base} --out {base} --overwrite", "--out must not be the folder of --model"),
+        ("--device tpu", "'tpu' is not supported"),
+        ("--resume", "no run to resume"),
+    ],
+)
+def test_options_that_do_not_fit(fails, text_file, out, base, options, message):
+    assert message in fails("train", text_file, "--out", out, *options.format(base=base).split())
+    assert not out.exists()

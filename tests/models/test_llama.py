@@ -1,4 +1,3 @@
-import copy
 import json
 
 import numpy as np
@@ -7,19 +6,8 @@ import pytest
 import lightgrad as lg
 from lightgrad.errors import ArgumentError, FileFormatError, ShapeError, UnsupportedError
 from lightgrad.models import Llama, LlamaConfig
+from tests.models.helpers import IDS, TINY, assert_close, their_tiny, tiny
 
-# Weights larger than the default make attention sharp, so that a wrong position or mask shows.
-TINY = {
-    "vocab_size": 50,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 64,
-    "initializer_range": 0.2,
-    "eos_token_id": None,
-}
 LLAMA3 = {
     "factor": 8.0,
     "low_freq_factor": 1.0,
@@ -35,26 +23,6 @@ VARIANTS = {
     "llama3": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}},
     "yarn": {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}},
 }
-IDS = np.random.default_rng(0).integers(50, size=(3, 19))
-
-
-@pytest.fixture
-def transformers(torch):
-    return pytest.importorskip("transformers")
-
-
-def tiny(**settings):
-    lg.manual_seed(0)
-    return Llama(LlamaConfig(**TINY | settings))
-
-
-def their_tiny(torch, transformers, **settings):
-    torch.manual_seed(0)
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**copy.deepcopy(TINY | settings)))
-
-
-def assert_close(ours, theirs, tolerance=2e-5):
-    np.testing.assert_allclose(ours.detach().numpy(), theirs.detach().numpy(), 0, tolerance, equal_nan=False)
 
 
 @pytest.mark.parametrize("variant", ["untied", "tied", "biases and padding"])
@@ -169,6 +137,17 @@ def test_sampling_follows_the_temperature_and_the_seed():
     assert model.generate(prompt, 0).tolist() == prompt.tolist()
 
 
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, 1.0), (1, 1.0), (99, 0.6), (10, 0.5), (50, 0.0)])
+def test_top_k_and_top_p_sample_what_transformers_does(torch, transformers, top_k, top_p):
+    model, prompt = tiny(), lg.tensor(IDS[:1, :2])
+    scores = torch.tensor(model(prompt)[:, -1].tolist()) / 0.8
+    scores = transformers.TopPLogitsWarper(top_p)(None, transformers.TopKLogitsWarper(top_k)(None, scores))
+    expected = scores.softmax(-1)[0].numpy()
+    drawn = model.generate(prompt.expand(2000, 2), 1, 0.8, top_k=top_k, top_p=top_p, seed=0)[:, -1].numpy()
+    assert set(drawn) == set(np.flatnonzero(expected))
+    np.testing.assert_allclose(np.bincount(drawn, minlength=50) / 2000, expected, atol=0.04)
+
+
 def test_bfloat16(tmp_path):
     model, ids = tiny(), lg.tensor(IDS)
     model.save_pretrained(tmp_path)
@@ -211,6 +190,12 @@ def test_tied_checkpoints_with_one_copy_or_both(tmp_path):
         ({"num_key_value_heads": 3}, ArgumentError, "num_key_value_heads must be a divisor of 4"),
         ({"head_dim": 7}, ArgumentError, "head_dim must be even"),
         ({"vocab_size": "50"}, ArgumentError, "vocab_size must be a positive integer"),
+        ({"pad_token_id": 50}, ArgumentError, "pad_token_id must be one of the 50 tokens"),
+        ({"eos_token_id": "2"}, ArgumentError, "eos_token_id must be an integer, a list"),
+        ({"rope_scaling": {"type": "linear"}}, ArgumentError, r"config\.json.*needs \['factor'\]"),
+        ({"rope_scaling": {"type": "linear", "factor": 2, "x": 1}}, UnsupportedError, r"take \['x'\]"),
+        ({"num_hidden_layers": 10**9}, FileFormatError, "calls for 1000000000 layers"),
+        ({"intermediate_size": 2**31 - 1}, FileFormatError, r"calls for \(2147483647, 32\)"),
         ({"num_hidden_layers": 3}, FileFormatError, r"lacks weights.*layers\.2"),
         ({"num_hidden_layers": 1}, FileFormatError, r"no place for.*layers\.1"),
         ({"vocab_size": 51}, FileFormatError, r"has shape \(50, 32\), but config.json calls for \(51, 32\)"),
@@ -236,3 +221,7 @@ def test_bad_input():
         model.generate(ids[:, :0])
     with pytest.raises(ArgumentError, match="temperature"):
         model.generate(ids, temperature=-1)
+    with pytest.raises(ArgumentError, match="top_k"):
+        model.generate(ids, top_k=-1)
+    with pytest.raises(ArgumentError, match="top_p"):
+        model.generate(ids, top_p=1.1)

@@ -1,0 +1,83 @@
+"""The layers that hold Llama's weights. Each computes in its input's dtype, whatever its weights' is.
+
+Their weights start as shapes without memory, and Llama draws or loads every one. So a folder is checked
+against its config before anything is allocated, and no weight is ever held twice.
+"""
+
+from __future__ import annotations
+
+import math
+
+import lightgrad
+from lightgrad import nn
+from lightgrad._core.ops.products import widening_linear
+from lightgrad.nn.functional import linear, rms_norm
+from lightgrad.ops.arrays import widened
+from lightgrad.tensor import Tensor
+
+
+def _unfilled(*shape: int) -> nn.Parameter:
+    return nn.Parameter(lightgrad.zeros(()).expand(*shape))
+
+
+class Projection(nn.Linear):
+    """A Linear that can take a low-rank update: its weight is then `weight + scale * lora_B @ lora_A`."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool) -> None:
+        nn.Module.__init__(self)
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = _unfilled(out_features, in_features)
+        self.register_parameter("bias", _unfilled(out_features) if bias else None)
+        self.lora_scale: float | None = None
+
+    def add_lora(self, rank: int, scale: float) -> None:
+        """The update starts at zero, from the values that the PEFT library starts with."""
+        dtype = lightgrad.float64 if self.weight.dtype is lightgrad.float64 else lightgrad.float32
+        bound = 1 / math.sqrt(self.in_features)
+        down = lightgrad.empty(rank, self.in_features, dtype=dtype).uniform_(-bound, bound)
+        self.lora_A = nn.Parameter(down.to(self.weight.device))
+        self.lora_B = nn.Parameter(self.lora_A.new_zeros(self.out_features, rank))
+        self.lora_scale = scale
+
+    def merged_weight(self) -> Tensor:
+        """The weight with its update, which is too small to survive rounding to bfloat16."""
+        if self.lora_scale is None:
+            return self.weight
+        update = widened(self.lora_B) @ widened(self.lora_A)
+        return update.mul_(self.lora_scale).add_(self.weight)
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = _linear(input, self.weight, self.bias)
+        if self.lora_scale is None:
+            return output
+        return output + _linear(_linear(input, self.lora_A) * self.lora_scale, self.lora_B)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.dtype is input.dtype:
+        return linear(input, weight, bias)
+    if bias is not None:
+        bias = bias.to(input.dtype)
+    if input.dtype is lightgrad.float32 and weight.dtype is lightgrad.bfloat16:
+        return widening_linear(input, weight, bias)
+    return linear(input, weight.to(input.dtype), bias)
+
+
+class TokenEmbedding(nn.Embedding):
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None) -> None:
+        super().__init__(num_embeddings, 0, padding_idx)
+        self.embedding_dim = embedding_dim
+        self.weight = _unfilled(num_embeddings, embedding_dim)
+
+
+class Norm(nn.RMSNorm):
+    weight: nn.Parameter
+
+    def __init__(self, size: int, eps: float) -> None:
+        super().__init__(size, eps, elementwise_affine=False)
+        self.elementwise_affine = True
+        self.weight = _unfilled(size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight if self.weight.dtype is input.dtype else self.weight.to(input.dtype)
+        return rms_norm(input, self.normalized_shape, weight, self.eps)

@@ -1,0 +1,138 @@
+"""Training a Llama on one long run of tokens, in one process or several, in steps that can be resumed."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import lightgrad
+from lightgrad import distributed
+from lightgrad.errors import LightgradError
+from lightgrad.models._llama import Llama
+from lightgrad.nn.utils import clip_grad_norm_
+from lightgrad.ops.arrays import Array
+from lightgrad.optim import AdamW
+from lightgrad.tensor import Tensor
+
+
+class DivergenceError(LightgradError):
+    """A loss or a gradient is not finite."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """All that decides a run's result, given its model and its tokens. Checkpoints store these fields."""
+
+    steps: int
+    seed: int
+    batch_size: int  # windows in a step, over all ranks
+    context: int  # each of a window's `context` tokens predicts the one after it
+    held_out: int  # tokens at the end of the text
+    lr: float
+    warm_up: int  # steps
+    lora: int = 0  # the rank; 0 trains every weight
+    lora_alpha: float = 0.0
+    dtype: str = "float32"  # of the activations
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+    max_grad_norm: float = 1.0
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate of a step from 1 to `steps`: a ramp up to `lr`, then half a cosine."""
+        if step <= self.warm_up:
+            return self.lr * (step / self.warm_up)
+        angle = math.pi * (step - self.warm_up) / (self.steps - self.warm_up + 1)
+        return self.lr * (1 + math.cos(angle)) / 2
+
+
+class Step(NamedTuple):
+    """What a step leaves in the log."""
+
+    step: int
+    loss: float
+    lr: float
+    grad_norm: float
+
+
+class Trainer:
+    """AdamW on random windows of the tokens.
+
+    Every rank draws the whole batch and takes its share, `micro_batch_size` windows at a time. So neither the
+    number of ranks nor that size changes anything but rounding.
+    """
+
+    def __init__(
+        self, model: Llama, tokens: Array, recipe: Recipe, micro_batch_size: int | None = None
+    ) -> None:
+        self.model = model.train()
+        self.recipe = recipe
+        self.training_tokens, self.held_out_tokens = np.split(tokens, [len(tokens) - recipe.held_out])
+        self.micro_batch_size = micro_batch_size or recipe.batch_size
+        model.compute_dtype = getattr(lightgrad, recipe.dtype)
+        if recipe.lora:
+            model.add_lora(recipe.lora, recipe.lora_alpha)
+        self.trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.optimizer = AdamW(
+            list(self.trained.values()),
+            recipe.lr,
+            (recipe.beta1, recipe.beta2),
+            recipe.eps,
+            recipe.weight_decay,
+        )
+        self.batches = lightgrad.Generator().manual_seed(recipe.seed)
+        self.history: list[Step] = []
+
+    def step(self) -> Step:
+        """One update. If the loss or a gradient is not finite, it raises and leaves the weights alone."""
+        recipe, number = self.recipe, len(self.history) + 1
+        places = len(self.training_tokens) - recipe.context
+        starts = lightgrad.randint(0, places, (recipe.batch_size,), generator=self.batches).numpy()
+        total = lightgrad.zeros((), device=self.model.device)
+        for part in self._loss_parts(self.training_tokens, starts):
+            part.backward()
+            total += part.detach()
+        distributed.all_reduce(total)
+        distributed.all_reduce_gradients(self.trained.values(), average=False)
+        norm = clip_grad_norm_(self.trained.values(), recipe.max_grad_norm)
+
+        loss, grad_norm = lightgrad.stack([total, norm]).tolist()  # the step's one wait for a GPU
+        check_finite(f"the loss at step {number}", loss)
+        check_finite(f"the gradient's norm at step {number}", grad_norm)
+        lr = self.optimizer.param_groups[0]["lr"] = recipe.lr_at(number)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.history.append(Step(number, loss, lr, grad_norm))
+        return self.history[-1]
+
+    def evaluate(self) -> float:
+        """The mean loss over consecutive windows of the held-out tokens."""
+        context = self.recipe.context
+        starts = np.arange(0, len(self.held_out_tokens) - context, context)
+        total = lightgrad.zeros((), dtype=lightgrad.float64, device=self.model.device)
+        with lightgrad.no_grad():
+            for part in self._loss_parts(self.held_out_tokens, starts):
+                total += part
+        distributed.all_reduce(total)
+        return check_finite("the held-out loss", total.item())
+
+    def _loss_parts(self, tokens: Array, starts: Array) -> Iterator[Tensor]:
+        """This rank's terms of the mean loss over the windows that begin at `starts`."""
+        context = self.recipe.context
+        share = np.array_split(starts, distributed.get_world_size())[distributed.get_rank()]
+        windows = tokens[share[:, None] + np.arange(context + 1)].astype(np.int64)
+        ids = lightgrad.from_numpy(windows).to(self.model.device)
+        for first in range(0, len(share), self.micro_batch_size):
+            part = ids[first : first + self.micro_batch_size]
+            yield self.model.loss(part, part, num_items_in_batch=len(starts) * context)
+
+
+def check_finite(what: str, value: float) -> float:
+    if not math.isfinite(value):
+        raise DivergenceError(f"training diverged: {what} is {value}")
+    return value

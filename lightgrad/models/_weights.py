@@ -1,0 +1,124 @@
+"""Reading a model folder's weights, from model.safetensors or from the shards that an index lists."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import lightgrad
+from lightgrad import nn
+from lightgrad._files import TensorReader, parse_json_object, read_tensors
+from lightgrad.errors import FileFormatError, UnsupportedError
+from lightgrad.tensor import Tensor
+
+WEIGHTS_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+_DERIVED_WEIGHT = ".rotary_emb.inv_freq"  # old checkpoints store it; it follows from the config
+_FLOATING = ("F32", "BF16", "F16", "F64")
+
+
+def file_names(folder: Path) -> list[str]:
+    """The files that hold the weights. As in transformers, a single file outranks an index."""
+    index = folder / INDEX_FILE
+    if (folder / WEIGHTS_FILE).exists() or not index.exists():
+        return [WEIGHTS_FILE]
+    weight_map = parse_json_object(index, index.read_bytes()).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise FileFormatError(f"{index} has no weight_map")
+    for name in weight_map.values():
+        is_plain = isinstance(name, str) and name.isprintable() and "/" not in name and "\\" not in name
+        if not is_plain or not name.endswith(".safetensors"):
+            raise FileFormatError(f"{index} lists {name!r}, which is not a .safetensors file in its folder")
+    return sorted(set(weight_map.values()))
+
+
+class StoredWeights:
+    """The open files of a folder. Nothing but their headers is read until `load_into`."""
+
+    def __init__(self, path: Path, readers: list[TensorReader]) -> None:
+        self.path = path  # the single file, or the index
+        self._readers: dict[str, TensorReader] = {}
+        for reader in readers:
+            for name in reader.names:
+                if name.endswith(_DERIVED_WEIGHT):
+                    continue
+                if name in self._readers:
+                    raise FileFormatError(f"{reader.path} repeats {name} from {self._readers[name].path}")
+                self._readers[name] = reader
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def exact_dtype(self) -> lightgrad.dtype:
+        """The narrowest dtype that holds every stored value."""
+        stored = {reader.dtype_name(name) for name, reader in self._readers.items()}
+        if stored == {"BF16"}:
+            return lightgrad.bfloat16
+        return lightgrad.float64 if "F64" in stored else lightgrad.float32
+
+    def load_into(self, model: nn.Module, dtype: lightgrad.dtype, device: lightgrad.device) -> None:
+        """Gives every parameter its memory and its values."""
+        sources = self._sources(model)
+        # Each weight is held twice for a moment, so the largest go first, while the rest take no memory.
+        for parameter in sorted(sources, key=lambda parameter: -parameter.numel()):
+            parameter.data = self._read_tied(sources[parameter]).to(device, dtype, copy=True)
+
+    def _sources(self, model: nn.Module) -> dict[Tensor, list[str]]:
+        """The stored names of each parameter, once it is certain that the files and the model fit."""
+        all_names: dict[Tensor, list[str]] = {}
+        for name, parameter in model.named_parameters(remove_duplicate=False):
+            all_names.setdefault(parameter, []).append(name)
+        stored = set(self._readers)
+        if missing := [names[0] for names in all_names.values() if stored.isdisjoint(names)]:
+            raise FileFormatError(f"{self.path} lacks weights that config.json calls for: {_some(missing)}")
+        if unexpected := sorted(stored.difference(*all_names.values())):
+            raise FileFormatError(
+                f"{self.path} has weights that config.json has no place for: {_some(unexpected)}"
+            )
+        sources = {tensor: [name for name in names if name in stored] for tensor, names in all_names.items()}
+        for tensor, names in sources.items():
+            for name in names:
+                self._check(name, tuple(tensor.shape))
+        return sources
+
+    def _check(self, name: str, shape: tuple[int, ...]) -> None:
+        reader = self._readers[name]
+        if reader.shape(name) != shape:
+            raise FileFormatError(
+                f"{reader.path}: {name} has shape {reader.shape(name)}, but config.json calls for {shape}"
+            )
+        if reader.dtype_name(name) not in _FLOATING:
+            raise FileFormatError(
+                f"{reader.path}: {name} has the dtype {reader.dtype_name(name)}, "
+                f"and only {', '.join(_FLOATING)} are supported"
+            )
+
+    def _read_tied(self, names: list[str]) -> Tensor:
+        first, *repeats = names
+        value = self._readers[first].read(first)
+        for name in repeats:
+            if not lightgrad.equal(self._readers[name].read(name), value):
+                raise FileFormatError(
+                    f"{self.path}: tie_word_embeddings is set, but {name} differs from {first}"
+                )
+        return value
+
+
+@contextmanager
+def open_weights(folder: Path) -> Iterator[StoredWeights]:
+    names = file_names(folder)
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        if pickles := sorted(folder.glob("pytorch_model*.bin")):
+            raise UnsupportedError(
+                f"{pickles[0]} is a pickle, which can run code: only safetensors weights are supported"
+            )
+        raise FileNotFoundError(errno.ENOENT, "the model's weights are missing", str(folder / missing[0]))
+    with ExitStack() as files:
+        readers = [files.enter_context(read_tensors(folder / name)) for name in names]
+        yield StoredWeights(folder / (WEIGHTS_FILE if names == [WEIGHTS_FILE] else INDEX_FILE), readers)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from lightgrad.cli import main
+from tests.models.helpers import TEXT, tiny
+
+
+@pytest.fixture(scope="session")
+def transformers(torch):
+    return pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fails(run):
+    def fails(*arguments):
+        status, _, errors = run(*arguments)
+        assert status == 1
+        assert errors.splitlines()[-1].startswith("lightgrad: error: ")
+        return errors.splitlines()[-1]
+
+    return fails
+
+
+@pytest.fixture
+def text_file(tmp_path):
+    path = tmp_path / "text.txt"
+    path.write_bytes(TEXT.encode())
+    return path
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "runs" / "first"
+
+
+@pytest.fixture
+def base(tmp_path):
+    """The folder of a tiny model with a tokenizer of Llama 2's kind, which adds a start token and a space."""
+    tokenizers = pytest.importorskip("tokenizers")
+    normalizers, decoders = tokenizers.normalizers, tokenizers.decoders
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split("▁", "merged_with_next")
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)]
+    )
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=50, special_tokens=["<unk>", "<s>"], show_progress=False
+    )
+    tokenizer.train_from_iterator([TEXT], trainer)
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.enable_truncation(16)  # as some published tokenizers have
+
+    folder = tmp_path / "base"
+    tiny(tie_word_embeddings=True).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+    return folder

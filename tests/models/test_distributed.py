@@ -1,0 +1,137 @@
+"""`lightgrad.distributed` and the train command on real MPI ranks."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lightgrad as lg
+from lightgrad import distributed
+from lightgrad.errors import ArgumentError, UnsupportedError
+from tests.models.helpers import contents, losses_in, read_log
+
+TIMEOUT = 120  # seconds; reached only if ranks hang
+HEADER = "import sys, lightgrad as lg; from lightgrad import distributed; rank = distributed.get_rank()\n"
+
+
+@pytest.fixture
+def launch():
+    """Starts Python on two ranks of this host. mpiexec ends them if they outlive the test."""
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if mpiexec is None or find_spec("mpi4py") is None:
+        pytest.skip("needs the mpi extra")
+    environment = {name: value for name, value in os.environ.items() if name != "LIGHTGRAD_NUM_THREADS"}
+    started = []
+
+    def launch(*arguments):
+        command = [mpiexec, "-n", "2", sys.executable, *map(str, arguments)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=TIMEOUT)
+    return process.returncode, output, errors
+
+
+def test_one_process_needs_no_mpi():
+    layer = lg.nn.Linear(2, 1)
+    layer(lg.ones(2)).backward()
+    distributed.broadcast_parameters(layer)
+    distributed.all_reduce_gradients(layer.parameters())
+    assert (distributed.get_rank(), distributed.get_world_size()) == (0, 1)
+    assert layer.weight.grad.tolist() == [[1, 1]]
+    with pytest.raises(ArgumentError, match="one of the 1 ranks, got 1"):
+        distributed.broadcast(lg.ones(1), src=1)
+    with pytest.raises(UnsupportedError, match="nccl"):
+        distributed.init_process_group("nccl")
+
+
+def test_collectives(launch):
+    status, output, errors = finish(launch(Path(__file__).with_name("two_ranks.py")))
+    assert (status, output.count("passed")) == (0, 2), errors
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("assert rank == 0, 'only on one'; distributed.barrier()", "only on one"),
+        ("sys.exit(3) if rank else distributed.barrier()", "rank 0 is at barrier, but rank 1 is at exit"),
+        ("distributed.all_reduce(lg.ones(2 + rank))", "but rank 1 is at all_reduce of 3 elements"),
+    ],
+)
+def test_an_error_on_one_rank_ends_all(launch, script, message):
+    status, _, errors = finish(launch("-c", HEADER + script))
+    assert status != 0 and message in errors
+
+
+@pytest.mark.parametrize("options", ["--batch-size 5", "--model {base} --lora 2 --batch-size 1"])
+def test_two_ranks_equal_one_process(launch, run, options, text_file, base, out, tmp_path):
+    command = ["train", text_file, "--steps", 8, "--context", 16, *options.format(base=base).split()]
+    status, output, errors = finish(launch("-m", "lightgrad", *command, "--out", out))
+    assert status == 0, errors
+    _, expected, _ = run(*command, "--out", tmp_path / "alone")
+    assert losses_in(out) == pytest.approx(losses_in(tmp_path / "alone"), abs=2e-5)
+    for two, one in zip(read_log(out), read_log(tmp_path / "alone"), strict=True):
+        assert two["grad_norm"] == pytest.approx(one["grad_norm"], rel=1e-4)
+    weights = lg.load(tmp_path / "alone" / "model.safetensors")
+    for name, weight in lg.load(out / "model.safetensors").items():
+        assert np.abs(weight.float().numpy() - weights[name].float().numpy()).mean() < 1e-6
+
+    def held_out(text):
+        return [float(line.split()[-4]) for line in text.splitlines() if line.startswith("held-out")]
+
+    assert "on 2 ranks" in output and output.count("saved the model") == 1
+    assert held_out(output) == pytest.approx(held_out(expected), abs=2e-4)
+
+
+def test_ctrl_c_on_mpiexec_saves_and_the_ranks_resume(launch, text_file, base, out):
+    command = ["-m", "lightgrad", "train", text_file, "--model", base, "--context", 8, "--steps", 10**6]
+    log = out / "log.jsonl"
+
+    def interrupt_after(step, *options):
+        process, deadline = launch(*command, "--out", out, *options), time.monotonic() + TIMEOUT
+        while not log.exists() or log.read_text().count("\n") <= step:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        _, output, _ = finish(process)
+        assert f"saved after step {len(read_log(out))};" in output
+        return read_log(out)
+
+    first = interrupt_after(2)
+    assert lg.load(out / "checkpoint.safetensors")["step"] == len(first)
+    second = interrupt_after(len(first), "--resume")
+    assert lg.load(out / "checkpoint.safetensors")["step"] == len(second) > len(first)
+    assert second[: len(first)] == first
+
+
+def test_an_error_of_the_command_on_one_rank_ends_all(launch, text_file, base):
+    before = contents(base)
+    status, _, errors = finish(launch("-m", "lightgrad", "train", text_file, "--out", base))
+    assert status != 0 and errors.count("already holds a run") == 1
+    assert contents(base) == before
+
+
+def test_ranks_that_read_different_texts_stop(launch, text_file, out):
+    text_file.with_name("0.txt").write_text("a" * 300)
+    text_file.with_name("1.txt").write_text("b" * 300)
+    script = (
+        "from lightgrad.cli import main; main(['train', f'{sys.argv[1]}/{rank}.txt', '--out', sys.argv[2]])"
+    )
+    status, _, errors = finish(launch("-c", HEADER + script, text_file.parent, out))
+    assert status != 0 and "rank 1: the text" in errors
+    assert not out.exists()
