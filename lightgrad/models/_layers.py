@@ -53,14 +53,16 @@ class Projection(nn.Linear):
         return output + _linear(_linear(input, self.lora_A) * self.lora_scale, self.lora_B)
 
 
+def operand_for(input: Tensor, weight: Tensor) -> Tensor:
+    """The weight in a dtype that a product with `input` takes. A product widens bfloat16 as it reads it."""
+    is_widened = input.dtype is lightgrad.float32 and weight.dtype is lightgrad.bfloat16
+    return weight if is_widened else weight.to(input.dtype)
+
+
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.dtype is input.dtype:
         return linear(input, weight, bias)
-    if bias is not None:
-        bias = bias.to(input.dtype)
-    if input.dtype is lightgrad.float32 and weight.dtype is lightgrad.bfloat16:
-        return widening_linear(input, weight, bias)
-    return linear(input, weight.to(input.dtype), bias)
+    return widening_linear(input, operand_for(input, weight), None if bias is None else bias.to(input.dtype))
 
 
 class TokenEmbedding(nn.Embedding):

@@ -13,7 +13,7 @@ from lightgrad.errors import ArgumentError, DTypeError, FileFormatError, ShapeEr
 from lightgrad.models import _hub, _pretrained
 from lightgrad.models._config import LlamaConfig, as_list
 from lightgrad.models._decoder import Decoder, LayerCache
-from lightgrad.models._layers import Projection
+from lightgrad.models._layers import Projection, operand_for
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import Tokenizer, read_tokenizer
 from lightgrad.models._weights import open_weights
@@ -92,7 +92,7 @@ class Llama(nn.Module):
             raise ArgumentError(f"Llama.loss: num_items_in_batch must be positive, got {num_items_in_batch}")
         # Nothing follows the last token, so it predicts nothing.
         hidden = self.model(input_ids[:, :-1], None, self.compute_dtype).flatten(0, 1)
-        head, targets = self.lm_head.weight.to(hidden.dtype), labels[:, 1:].flatten()
+        head, targets = operand_for(hidden, self.lm_head.weight), labels[:, 1:].flatten()
         if num_items_in_batch is None:
             return wide_linear_cross_entropy(hidden, head, targets)
         return wide_linear_cross_entropy(hidden, head, targets, reduction="sum") / num_items_in_batch
