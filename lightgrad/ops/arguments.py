@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -21,17 +21,16 @@ from lightgrad.ops.creation import as_tensor
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
 
-def numpy_spellings(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def numpy_spellings(function: Function) -> Function:
     """Lets `axis` stand for `dim` and `keepdims` for `keepdim`, as PyTorch does."""
 
     @functools.wraps(function)
-    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+    def call(*args: Any, **kwargs: Any) -> Any:
         for alias in _PYTORCH_SPELLINGS.keys() & kwargs.keys() if kwargs else ():
             name = _PYTORCH_SPELLINGS[alias]
             if name in kwargs:
@@ -39,7 +38,7 @@ def numpy_spellings(function: Callable[Parameters, Result]) -> Callable[Paramete
             kwargs[name] = kwargs.pop(alias)
         return function(*args, **kwargs)
 
-    return call
+    return cast(Function, call)
 
 
 def existing_axis(op: str, x: Tensor, dim: int) -> int:

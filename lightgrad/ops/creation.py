@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from lightgrad._core.shapes import Size
 from lightgrad._core.tensor import TensorBase
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arrays import Array, Number, array_module, expect_tensor, from_array
+from lightgrad.ops.exchange import from_cuda_array_interface
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 DeviceLike: TypeAlias = "Device | str | None"
 
 
-def is_tensor(obj: object) -> bool:
+def is_tensor(obj: object) -> TypeGuard[Tensor]:
     """Whether `obj` is a Tensor."""
     return isinstance(obj, TensorBase)
 
@@ -30,6 +31,11 @@ def is_tensor(obj: object) -> bool:
 def _copied(source: Tensor, dtype: DType | None, device: DeviceLike, requires_grad: bool) -> Tensor:
     made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
     return made.copy_(source.detach()).requires_grad_(requires_grad)
+
+
+def _shared_if_on_gpu(data: Any) -> Any:
+    is_foreign = not is_tensor(data) and hasattr(data, "__cuda_array_interface__")
+    return from_cuda_array_interface(data) if is_foreign else data
 
 
 def _first_leaf(data: Any) -> Any:
@@ -69,6 +75,7 @@ def tensor(
     Python floats become the default dtype, and Python ints int64; arrays and tensors keep their type, except
     that float16 becomes float32.
     """
+    data = _shared_if_on_gpu(data)
     if is_tensor(data):
         return _copied(data, dtype, device, requires_grad)
     source = from_numpy(data if isinstance(data, np.ma.MaskedArray) else _as_supported_array(data, dtype))
@@ -82,6 +89,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     """Like `tensor`, but shares a tensor's or an ndarray's memory if it can, and keeps a tensor's graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
         data = from_numpy(data)
+    data = _shared_if_on_gpu(data)
     if is_tensor(data):
         return expect_tensor("as_tensor", data).to(device=device, dtype=dtype)
     return tensor(data, dtype, device=device)

@@ -17,7 +17,7 @@ from lightgrad._core.tensor import TensorBase
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.ops.creation import is_tensor
-from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, operand
+from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, loose_operand
 
 # They write to their first argument.
 _WRITERS: set[Any] = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -78,7 +78,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
         try:
             if kwargs:
                 raise UnsupportedError(", ".join(kwargs))
-            return UFUNCS[ufunc](*(operand(x) if isinstance(x, list | tuple) else x for x in inputs))
+            return UFUNCS[ufunc](*map(loose_operand, inputs))
         except (TypeError, UnsupportedError) as error:
             reason = f"lightgrad does not support these arguments ({error})"
     written = kwargs.get("out"), inputs[:1] if method == "at" else ()

@@ -47,6 +47,11 @@ def operand(value: Any) -> Tensor:
     return as_tensor(np.array(value, subok=True))
 
 
+def loose_operand(value: Any) -> Any:
+    """For the ops that also take numbers and arrays, and know how each of them promotes."""
+    return operand(value) if isinstance(value, list | tuple) else value
+
+
 def _dtype(numpy_type: Any) -> dtypes.dtype | None:
     if numpy_type is None:
         return None
@@ -187,15 +192,14 @@ def _take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
 
 
 def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    choices = (value if value is None or np.isscalar(value) else operand(value) for value in (x, y))
-    return scattering.where(operand(condition).bool(), *choices)
+    return scattering.where(operand(condition).bool(), loose_operand(x), loose_operand(y))
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
     if not (a_min is None and a_max is None) and not (min is None and max is None):
         raise TypeError("give a_min and a_max, or min and max, not both")
     given = (min, max) if a_min is None and a_max is None else (a_min, a_max)
-    low, high = (bound if bound is None or np.isscalar(bound) else operand(bound) for bound in given)
+    low, high = map(loose_operand, given)
     return operand(a).clone() if low is None and high is None else operand(a).clamp(low, high)
 
 
@@ -207,6 +211,23 @@ def _dot(a: Any, b: Any) -> Tensor:
     if x.shape[-1] != y.shape[inner]:
         raise ShapeError(f"dot: shapes {tuple(x.shape)} and {tuple(y.shape)} do not align")
     return x @ y if y.ndim <= 2 else einsum.tensordot(x, y, ([-1], [inner]))
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
+    x, y = _tensors(a, b)
+    return einsum.tensordot(x, y, axes)
+
+
+def _matmul(a: Any, b: Any) -> Tensor:
+    if (
+        isinstance(a, np.ndarray)
+        and is_tensor(b)
+        and a.dtype.name in dtypes.NAMES
+        and _dtype(a.dtype) is b.dtype
+    ):
+        return b.__rmatmul__(a)  # which copies the array only if backward needs it
+    x, y = _tensors(a, b)
+    return x @ y
 
 
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Tensor:
@@ -286,7 +307,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     # Products and linear algebra
     np.dot: _dot,
     np.outer: lambda a, b: products.outer(operand(a).flatten(), operand(b).flatten()),
-    np.tensordot: lambda a, b, axes=2: einsum.tensordot(*_tensors(a, b), dims=axes),
+    np.tensordot: _tensordot,
     np.einsum: _einsum,
     np.linalg.norm: lambda x, ord=None, axis=None, keepdims=False: linalg.norm(
         _inexact(x), ord, axis, keepdims
@@ -320,7 +341,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.minimum: elementwise.minimum,
     np.arctan2: pointwise.atan2,
     np.logaddexp: pointwise.logaddexp,
-    np.matmul: _on_tensors(_method("matmul")),
+    np.matmul: _matmul,
     np.negative: elementwise.neg,
     np.positive: _method("clone"),
     np.absolute: elementwise.abs,

@@ -21,7 +21,9 @@ def _checked(op: str, x: Tensor, dim: Axes) -> Tensor:
     return x
 
 
-def _deviations(op: str, x: Tensor, dim: Any, unbiased: bool | None, correction: float | None) -> Any:
+def _deviations(
+    op: str, x: Tensor, dim: Any, unbiased: bool | None, correction: float | None
+) -> tuple[Tensor, Axes, float]:
     """The deviations from the mean, the axes, and the degrees of freedom."""
     if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
         dim, unbiased = None, dim

@@ -80,7 +80,10 @@ def _llama3_stretch(plain: Array, settings: dict[str, Any]) -> Array:
     turns = settings["original_max_position_embeddings"] * plain / (2 * math.pi)
     if high < low:
         raise ArgumentError(f"rope: high_freq_factor {high} is less than low_freq_factor {low}")
-    return np.clip((high - turns) / (high - low), 0, 1) if high > low else (turns < low).astype(float)
+    stretch: Array = (
+        np.clip((high - turns) / (high - low), 0, 1) if high > low else (turns < low).astype(float)
+    )
+    return stretch
 
 
 def _yarn_stretch(spectrum: Spectrum, settings: dict[str, Any]) -> Array:

@@ -83,7 +83,7 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
         axis = None
     if (x.numel() if axis is None else x.shape[axis]) == 0:
         raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
-    values = to_array(x)
+    values: Any = to_array(x)
     return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
 
 
