@@ -46,7 +46,12 @@ def test_limits(torch):
 def test_typed_constructors(constructor, dtype, size):
     x = constructor([[1, 0]])
     assert (x.dtype, x.tolist(), x.element_size()) == (dtype, [[1, 0]], size)
-    assert [constructor(*sizes).shape for sizes in ((), (3,), (2, 3), (x.shape,))] == [(0,), (3,), (2, 3), (1, 2)]
+    assert [constructor(*sizes).shape for sizes in ((), (3,), (2, 3), (x.shape,))] == [
+        (0,),
+        (3,),
+        (2, 3),
+        (1, 2),
+    ]
     assert isinstance(x, constructor)
     assert not isinstance(x.bfloat16(), constructor)
     assert x.bfloat16().type(constructor).dtype is x.bfloat16().type(dtype).dtype is dtype
@@ -88,7 +93,9 @@ def test_bernoulli():
     for draws in (lightgrad.bernoulli(chances), lightgrad.empty(10_000, 4).bernoulli_(chances)):
         assert set(draws.flatten().tolist()) == {0, 1}
         assert draws.mean(0).tolist() == [0, pytest.approx(0.2, abs=0.02), pytest.approx(0.9, abs=0.02), 1]
-    assert lightgrad.empty(10_000, dtype=lightgrad.bool).bernoulli_(0.3).sum().item() == pytest.approx(3000, abs=200)
+    assert lightgrad.empty(10_000, dtype=lightgrad.bool).bernoulli_(0.3).sum().item() == pytest.approx(
+        3000, abs=200
+    )
     assert lightgrad.bernoulli(lightgrad.tensor(1.0)).tolist() == 1
     for bad in (-0.1, 1.5, math.nan):
         with pytest.raises(ArgumentError, match="bernoulli"):
@@ -97,7 +104,10 @@ def test_bernoulli():
 
 def test_normal():
     means, spreads = lightgrad.tensor([-5.0, 5.0]), lightgrad.full((10_000, 2), 3.0)
-    for draws, mean in ((lightgrad.normal(2, 3, (10_000, 2)), [2, 2]), (lightgrad.normal(means, spreads), [-5, 5])):
+    for draws, mean in (
+        (lightgrad.normal(2, 3, (10_000, 2)), [2, 2]),
+        (lightgrad.normal(means, spreads), [-5, 5]),
+    ):
         assert draws.mean(0).tolist() == pytest.approx(mean, abs=0.15)
         assert draws.std(0).tolist() == pytest.approx([3, 3], abs=0.1)
     with pytest.raises(ArgumentError, match="std"):
@@ -152,6 +162,13 @@ def test_changing_returned_indices_does_not_change_the_gradient():
 
 def test_a_long_running_sum_does_not_drift():
     assert lightgrad.full((200_000,), 0.1).cumsum(0)[-1].item() == pytest.approx(20_000, rel=1e-7)
+
+
+def test_a_product_that_underflows_still_has_its_gradient():
+    for last_product in (lambda x: x.prod(), lambda x: x.cumprod(0)[-1]):
+        x = leaf([2.0**-100, 2.0**-90])
+        last_product(x).backward()
+        assert x.grad.tolist() == [2.0**-90, 2.0**-100]
 
 
 def test_lgamma_to_nearly_the_last_digit():

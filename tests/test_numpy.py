@@ -1,5 +1,8 @@
 """NumPy calls on tensors. The oracle is the same call on ndarrays."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,6 +12,7 @@ from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS
 
 VECTOR = np.array([0.5, -1.0, 2.0])
 STEP = 1e-6
+QUESTIONS = (np.shape, np.ndim, np.size)
 
 
 def gram(x):
@@ -112,7 +116,9 @@ def assert_like_numpy(call, rng):
             assert np.vdot(grad.numpy(), direction) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "function", [f for f in FUNCTIONS if f not in QUESTIONS], ids=lambda function: function.__name__
+)
 def test_function_stays_on_the_tape(function, rng):
     for call in CALLS[function]:
         assert_like_numpy(lambda x, call=call: call(function, x), rng)
@@ -228,3 +234,9 @@ def test_memory_is_shared(share):
 def test_float16_becomes_float32(convert):
     x = convert(np.array([0.1, 65504], np.float16))
     assert (x.dtype, x.tolist()) == (lightgrad.float32, [0.0999755859375, 65504])
+
+
+def test_the_page_lists_what_stays_on_the_tape():
+    page = (Path(__file__).parent.parent / "docs" / "numpy.md").read_text()
+    table = re.search(r"\| kind \| functions \|\n(.*?)\n\n", page, re.DOTALL)[1]
+    assert set(re.findall(r"`(\w+)`", table)) == {function.__name__ for function in (*FUNCTIONS, *UFUNCS)}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lightgrad._core import dtypes
-from lightgrad._core.interop import from_numpy
+from lightgrad._core.interop import from_numpy, numpy_view
 from lightgrad._core.ops import writes
 from lightgrad.errors import OutOfRangeError, ShapeError
 from lightgrad.ops.arguments import operand_on
@@ -98,8 +99,18 @@ def _selected_shape(view: Tensor, selection: Selection) -> tuple[int, ...]:
     return (*kept[:place], *common, *kept[place:])
 
 
+def _picks_plain_rows(x: Tensor, index: Any) -> bool:
+    """Whether NumPy can do it in one call. Drawing a batch from a data set is this case."""
+    if not (is_tensor(index) and index.dtype is dtypes.int64 and index.ndim and x.ndim):
+        return False
+    return x.is_contiguous() and x.numel() > 0 and not (x.requires_grad or x.is_cuda or index.is_cuda)
+
+
 def take(x: Tensor, index: Any) -> Tensor:
     """x[index], for an index that holds arrays."""
+    if _picks_plain_rows(x, index):
+        with contextlib.suppress(IndexError):  # the general path words the error
+            return from_numpy(numpy_view(x).take(numpy_view(index), axis=0))
     view, selection = _split_index(x, index)
     array_count = sum(not isinstance(part, slice) for part in selection)
     if array_count > 1:

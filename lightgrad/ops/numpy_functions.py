@@ -274,6 +274,9 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.sort: _sort,
     np.diff: _diff,
     # Shapes
+    np.shape: lambda a: tuple(a.shape),
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.numel() if axis is None else a.size(axis),
     np.reshape: lambda a, /, shape: operand(a).reshape(shape),
     np.ravel: lambda a: operand(a).flatten(),
     np.copy: lambda a: operand(a).clone(),
@@ -393,7 +396,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
 
 # Their results are constant between jumps, so NumPy may compute them without losing a gradient.
 WITHOUT_GRADIENT: set[Callable[..., Any]] = {
-    np.shape, np.ndim, np.size, np.empty_like, np.zeros_like, np.ones_like, np.argsort, np.nonzero,
+    np.empty_like, np.zeros_like, np.ones_like, np.argsort, np.nonzero,
     np.argwhere, np.count_nonzero, np.isclose, np.allclose, np.array_equal, np.may_share_memory,
     np.shares_memory, np.iscomplexobj, np.isrealobj,
 }  # fmt: skip

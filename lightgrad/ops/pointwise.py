@@ -115,7 +115,8 @@ class Logaddexp(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        return evaluate("logaddexp", a.dtype, a, b)
+        gap = (widened(a) - widened(b)).abs().masked_fill(a == b, 0)  # equal infinities would give NaN
+        return (elementwise.maximum(a, b) + log1p((-gap).exp())).to(a.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Running sums and products. The products' derivatives never divide, so zeros need no special case."""
+"""Running sums and products. The products have every derivative at zeros too."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import numpy as np
 from lightgrad._core import dtypes
 from lightgrad._core.ops import slicing
 from lightgrad._core.shapes import axis_index
+from lightgrad._core.threads import is_grad_enabled
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, from_array, to_array, widened
+from lightgrad.ops.limits import finfo
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -49,6 +51,14 @@ def _weighted_tails(terms: Tensor, x: Tensor) -> Tensor:
     return tails
 
 
+def _may_divide(products: Tensor) -> bool:
+    """Whether the quick rule, product / element, is right: no zero, overflow or underflow is involved."""
+    if products.is_cuda or products.dtype is dtypes.bfloat16 or is_grad_enabled():
+        return False  # asking would wait for a GPU, and the rule loses digits when differentiated
+    sizes, limits = products.abs(), finfo(products.dtype)
+    return bool(((sizes >= limits.tiny / limits.eps) & (sizes <= limits.max * limits.eps)).all())
+
+
 class Cumsum(ArrayOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -62,24 +72,32 @@ class Cumsum(ArrayOp):
 class Cumprod(ArrayOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return _accumulated("cumprod", x)
+        products = _accumulated("cumprod", x)
+        ctx.save_for_backward(x, products)
+        return products
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        x = ctx.saved_tensors[0].double()  # a product of later elements can overflow where no result did
+        x: Tensor
+        x, products = ctx.saved_tensors
+        if _may_divide(products):
+            return _reversed(Cumsum.apply(_reversed(grad.double() * products))) / x
+        x = x.double()  # a product of later elements can overflow where no result did
         return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
 
 
 class Prod(ArrayOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return _accumulated("prod", x)
+        product = _accumulated("prod", x)
+        ctx.save_for_backward(x, product)
+        return product
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad.unsqueeze(-1) * products_of_others(widened(*ctx.saved_tensors))
+        x, product = ctx.saved_tensors
+        others: Tensor = product.unsqueeze(-1) / x if _may_divide(product) else products_of_others(widened(x))
+        return grad.unsqueeze(-1) * others
 
 
 def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:

@@ -25,6 +25,12 @@ POINTWISE = [
     Op("lgamma", given([1, 2, 3, 40])),
     Op("atan2", (2, 1, 5), (3, 5)),
     Op("atan2", given([0.0, 0.0, 1.0, 0.0]), given([0.0, 2.0, 0.0, -2.0]), finite=False),
+    Op(
+        "logaddexp",
+        constant(given([inf, -inf, inf, nan])),
+        constant(given([inf, -inf, -inf, 0.0])),
+        finite=False,
+    ),
     Op("logaddexp", (2, 1, 5), (3, 5)),
     Op("logaddexp", given([1000.0, -1000.0, 0.0]), given([1000.0, 5.0, -inf]), finite=False),
     *(Op(name, (3, 5), (5,), weight) for name in ("lerp", "Tensor.lerp_") for weight in (0.25, 1.5, (3, 1))),
