@@ -37,13 +37,16 @@ from lightgrad.ops import (
     sorting,
     special,
 )
-from lightgrad.ops.arrays import Array, Number, Operand, to_array
+from lightgrad.ops.arrays import Array, Number, Operand, expect_tensor, to_array
 
 __all__ = ["Tensor"]
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *operands: Any, **options: Any) -> Tensor:
+        if not options:
+            return writes.apply_in_place(method.__name__, self, function, *operands)
+
         # All arguments go by position, because those that share the target's memory must be copied first.
         def call(x: Tensor, *values: Any) -> Tensor:
             named = dict(zip(options, values[len(operands) :], strict=True))
@@ -208,7 +211,8 @@ class Tensor(TensorOperators):
 
     def detach_(self) -> Self:
         """Cuts this tensor off from the graph, and returns it."""
-        return self.requires_grad_(False)
+        views.detach_(self)
+        return self
 
     def element_size(self) -> builtins.int:
         """The bytes of one element."""
@@ -227,13 +231,13 @@ class Tensor(TensorOperators):
         return views.transpose(self, -2, -1)
 
     def view_as(self, other: Tensor) -> Tensor:
-        return views.view(self, other.shape)
+        return views.view(self, expect_tensor("view_as", other).shape)
 
     def reshape_as(self, other: Tensor) -> Tensor:
-        return views.reshape(self, other.shape)
+        return views.reshape(self, expect_tensor("reshape_as", other).shape)
 
     def expand_as(self, other: Tensor) -> Tensor:
-        return views.expand(self, other.shape)
+        return views.expand(self, expect_tensor("expand_as", other).shape)
 
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where `condition` is true, and `other` elsewhere."""

@@ -68,8 +68,11 @@ def test_new_tensor_follows_the_dtype_and_copies():
 
 def test_detach_():
     x = leaf([1.0])
-    assert x.detach_() is x
-    assert not x.requires_grad
+    y = x * 2
+    assert y.detach_() is y
+    (y * x).sum().backward()
+    assert x.grad.tolist() == [2]
+    assert not x.detach_().requires_grad
 
 
 def test_inference_mode():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from lightgrad._core.shapes import axis_index
 from lightgrad._core.tensor import TensorBase
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, OutOfRangeError, ShapeError
 from lightgrad.ops.arrays import Operand, expect_tensor
-from lightgrad.ops.creation import as_tensor
+from lightgrad.ops.creation import as_tensor, is_tensor
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -62,6 +62,10 @@ def distinct_axes(op: str, x: Tensor, dims: int | Sequence[int]) -> list[int]:
 
 def at_least_vector(op: str, x: Tensor) -> Tensor:
     return x if expect_tensor(op, x).ndim else x.unsqueeze(0)
+
+
+def is_mask(value: Any) -> TypeGuard[Tensor]:
+    return is_tensor(value) and value.dtype is dtypes.bool_
 
 
 def expect_tensors(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:

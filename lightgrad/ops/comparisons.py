@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise
-from lightgrad.errors import ArgumentError, DTypeError
-from lightgrad.ops.arguments import promoted_pair
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arguments import broadcast_shape, is_mask, promoted_pair
 from lightgrad.ops.arrays import Operand, expect_tensor, widened
 from lightgrad.ops.pointwise import evaluate
 
@@ -65,47 +66,64 @@ def logical_not(input: Tensor) -> Tensor:
     return elementwise.eq(expect_tensor("logical_not", input), False)
 
 
-def _logical(op: str, first: Tensor, second: Tensor) -> Tensor:
-    truths = expect_tensor(op, first).bool(), expect_tensor(op, second).bool()
-    return evaluate(op, dtypes.bool_, *promoted_pair(op, *truths))
+# On truth values, these compiled ops are and, or and exclusive or.
+_CONNECTIVES = {"and": elementwise.minimum, "or": elementwise.maximum, "xor": elementwise.ne}
+
+
+def _logical(connective: str, first: Tensor, second: Tensor) -> Tensor:
+    op = f"logical_{connective}"
+    broadcast_shape(op, expect_tensor(op, first).shape, expect_tensor(op, second).shape)
+    return _CONNECTIVES[connective](first.bool(), second.bool())
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Where both are non-zero."""
-    return _logical("logical_and", input, other)
+    return _logical("and", input, other)
 
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Where either is non-zero."""
-    return _logical("logical_or", input, other)
+    return _logical("or", input, other)
 
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Where exactly one is non-zero."""
-    return _logical("logical_xor", input, other)
+    return _logical("xor", input, other)
 
 
-def _bitwise(op: str, *operands: Tensor) -> Tensor:
+def _on_bits(op: str, *operands: Tensor) -> Tensor:
     if operands[0].is_floating_point():
         raise DTypeError(f"{op}: needs integer or bool tensors, got {operands[0].dtype}")
     return evaluate(op, operands[0].dtype, *operands)
 
 
+def _bitwise(connective: str, first: Operand, second: Operand) -> Tensor:
+    if is_mask(first) and is_mask(second):
+        with contextlib.suppress(ShapeError):  # the general path words the error
+            return _CONNECTIVES[connective](first, second)
+    op = f"bitwise_{connective}"
+    return _on_bits(op, *promoted_pair(op, first, second))
+
+
 def bitwise_not(input: Tensor) -> Tensor:
     """~input."""
-    return _bitwise("bitwise_not", expect_tensor("bitwise_not", input))
+    return (
+        elementwise.eq(input, False)
+        if is_mask(input)
+        else _on_bits("bitwise_not", expect_tensor("bitwise_not", input))
+    )
 
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """input & other."""
-    return _bitwise("bitwise_and", *promoted_pair("bitwise_and", input, other))
+    return _bitwise("and", input, other)
 
 
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """input | other."""
-    return _bitwise("bitwise_or", *promoted_pair("bitwise_or", input, other))
+    return _bitwise("or", input, other)
 
 
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """input ^ other."""
-    return _bitwise("bitwise_xor", *promoted_pair("bitwise_xor", input, other))
+    return _bitwise("xor", input, other)

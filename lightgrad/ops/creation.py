@@ -82,6 +82,9 @@ def tensor(
     has_own_type = isinstance(_first_leaf(data), np.ndarray | np.generic | TensorBase)
     if dtype is None and source.is_floating_point() and not has_own_type:
         dtype = dtypes.get_default_dtype()
+    if dtype in (dtypes.uint8, dtypes.int32) and not has_own_type and source.numel():
+        for extreme in (source.amin(), source.amax()):
+            factories.full((), extreme.item(), dtype=dtype)  # refuses a number that does not fit
     return _copied(source, dtype, device, requires_grad)
 
 
@@ -142,7 +145,8 @@ def arange(
 ) -> Tensor:
     """start, start + step, ... up to but without `end`. `arange(n)` counts from 0."""
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
-    assert end is not None
+    if end is None or not all(isinstance(value, int | float) for value in (start, end, step)):
+        raise TypeError(f"arange: start, end and step must be numbers, got {start!r}, {end!r} and {step!r}")
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise ArgumentError(f"arange: cannot go from {start} to {end} in steps of {step}")
     xp = array_module(factories.empty(0, device=device))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import string
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +12,8 @@ from lightgrad.ops.creation import is_tensor
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
+
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 class Term(NamedTuple):
@@ -58,7 +59,7 @@ def _contracted(left: Term, right: Term, needed: set[str]) -> Term:
 def _labels(subscripts: str, ellipsis_axes: int) -> list[str]:
     """The axes under an ellipsis are labelled by their distance from its end, which is how they broadcast."""
     before, ellipsis, after = subscripts.partition("...")
-    if not set(before + after) <= set(string.ascii_letters):
+    if not set(before + after) <= set(_LETTERS):
         raise ArgumentError(f"einsum: subscripts are letters and at most one '...', got {subscripts!r}")
     hidden = [f"...[{axis}]" for axis in range(-ellipsis_axes, 0)] if ellipsis else []
     return [*before, *hidden, *after]
@@ -106,7 +107,7 @@ def _without_broadcast_axes(terms: list[Term]) -> list[Term]:
 
 def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """`x, [0, 1], y, [1], [0]` as `"AB,B->A", (x, y)`."""
-    letters: dict[Any, str] = {...: "...", **dict(enumerate(string.ascii_uppercase + string.ascii_lowercase))}
+    letters: dict[Any, str] = {...: "...", **dict(enumerate(_LETTERS))}
 
     def subscripts(sublist: Any) -> str:
         if not isinstance(sublist, list | tuple) or not letters.keys() >= set(sublist):
@@ -153,6 +154,8 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
                 f"tensordot: cannot sum over {dims} axes of {tuple(a.shape)} and {tuple(b.shape)}"
             )
         dims = range(-dims, 0), range(dims)
+    if not isinstance(dims, Sequence) or len(dims) != 2:
+        raise TypeError(f"tensordot: dims must be an integer or two lists of axes, got {dims!r}")
     axes_of_a, axes_of_b = (distinct_axes("tensordot", x, axes) for x, axes in zip((a, b), dims, strict=True))
     pairs = list(zip(axes_of_a, axes_of_b, strict=False))
     if len(axes_of_a) != len(axes_of_b) or any(len({a.shape[i], b.shape[j]} - {1}) > 1 for i, j in pairs):

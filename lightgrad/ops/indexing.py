@@ -11,7 +11,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.interop import from_numpy, numpy_view
 from lightgrad._core.ops import writes
 from lightgrad.errors import OutOfRangeError, ShapeError
-from lightgrad.ops.arguments import operand_on
+from lightgrad.ops.arguments import is_mask, operand_on
 from lightgrad.ops.arrays import Array, array_module, array_view, check_indices, to_array
 from lightgrad.ops.creation import as_tensor, is_tensor
 from lightgrad.ops.selections import Put, Selection, Take, index_for
@@ -43,17 +43,13 @@ def _parsed(item: Any) -> Any:
     return item if item.ndim else int(item)
 
 
-def _is_mask(item: Any) -> bool:
-    return is_tensor(item) and item.dtype is dtypes.bool_
-
-
 def _axes_covered(item: Any) -> int:
-    return item.ndim if _is_mask(item) else int(item is not None and item is not Ellipsis)
+    return item.ndim if is_mask(item) else int(item is not None and item is not Ellipsis)
 
 
 def _picks(view: Tensor, axis: int, item: Tensor) -> tuple[Array, ...]:
     """The checked positions that a mask or an integer tensor names, for each axis that it covers."""
-    if not _is_mask(item):
+    if not is_mask(item):
         picks = index_for("index", view, item)
         check_indices("index", picks, view.shape[axis], negative=True)
         return (picks,)
@@ -134,7 +130,7 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     """x[index] = value"""
     view = x._view_at(index)
     is_number = isinstance(value, int | float)
-    if view is None and is_number and _is_mask(index) and (index.shape, index.device) == (x.shape, x.device):
+    if view is None and is_number and is_mask(index) and (index.shape, index.device) == (x.shape, x.device):
         x.masked_fill_(index, value)  # needs no list of the places, for which a GPU would make us wait
         return
     selection: Selection = ()

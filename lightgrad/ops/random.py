@@ -5,7 +5,6 @@ They are drawn on the host for every device, so a seed gives the same tensors on
 
 from __future__ import annotations
 
-import json
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -46,10 +45,14 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The position in the stream, as a uint8 tensor for `set_state`."""
+        import json  # here, to keep importing lightgrad quick
+
         state = {"seed": self._seed, "stream": self._stream().bit_generator.state}
         return from_array(np.frombuffer(json.dumps(state).encode(), np.uint8).copy())
 
     def set_state(self, new_state: Tensor) -> Generator:
+        import json
+
         stream = np.random.PCG64()
         try:
             state = json.loads(numpy_view(new_state).tobytes())

@@ -109,7 +109,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of those given."""
-    length = tensor.shape[existing_axis("split", tensor, dim)]
+    axis = existing_axis("split", tensor, dim)
+    length = tensor.shape[axis]
     if isinstance(split_size_or_sections, Sequence):
         sizes = list(split_size_or_sections)
     elif (size := operator.index(split_size_or_sections)) > 0 and length:
@@ -125,7 +126,8 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 @numpy_spellings
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`; the last may be shorter."""
-    length = input.shape[existing_axis("chunk", input, dim)]
+    axis = existing_axis("chunk", input, dim)
+    length = input.shape[axis]
     if chunks < 1:
         raise ArgumentError(f"chunk: chunks must be at least 1, got {chunks}")
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
