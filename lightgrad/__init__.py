@@ -92,7 +92,6 @@ from lightgrad.ops.diagonals import diag, diag_embed, trace, tril, triu
 from lightgrad.ops.einsum import einsum, tensordot
 from lightgrad.ops.exchange import from_dlpack
 from lightgrad.ops.limits import finfo, iinfo
-from lightgrad.ops.modes import inference_mode
 from lightgrad.ops.pointwise import (
     acos,
     addcdiv,
@@ -402,6 +401,13 @@ __all__ = [
 ]
 
 _SUBPACKAGES = ("cuda", "func", "linalg", "models", "nn", "operations", "optim", "scalar", "utils")
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """`no_grad`, or with False `enable_grad`: a context manager or a decorator."""
+    if callable(mode):
+        return no_grad(mode)
+    return no_grad() if mode else enable_grad()
 
 
 def __getattr__(name: str) -> Any:

@@ -78,8 +78,8 @@ class Cumprod(ArrayOp):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        x: Tensor
-        x, products = ctx.saved_tensors
+        x: Tensor = ctx.saved_tensors[0]
+        products: Tensor = ctx.saved_tensors[1]
         if _may_divide(products):
             return _reversed(Cumsum.apply(_reversed(grad.double() * products))) / x
         x = x.double()  # a product of later elements can overflow where no result did
