@@ -19,7 +19,7 @@ def apart(operand, target):
 
 
 def execute(source, module, variables):
-    exec(source, {"m": module, "apart": apart}, variables)
+    exec(source, {"m": module, "F": module.nn.functional, "apart": apart}, variables)
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Writer:
         for position, shape in enumerate(shapes):
             self.variables[f"x{position}"] = lightgrad.zeros(shape, dtype=lightgrad.float64)
         self.define("x0 * 1.5", writable=True)
-        steps = [self.view] * 4 + [self.compute] * 2 + [self.update] * 2 + [self.assign] * 2 + [self.buffer]
+        steps = [self.view] * 4 + [self.compute, self.update, self.assign] * 2 + [self.layer, self.buffer]
         for _ in range(self.random.randint(3, 12)):
             self.random.choice(steps)()
         # Leaving some out lets a stale view stay stale, and parts of the graph unused.
@@ -164,6 +164,8 @@ class Writer:
         ]
         if shape and shape[axis]:
             choices += [f".narrow({axis}, {shape[axis] // 2}, 1)", f".select({axis}, -1)"]
+        if len(shape) > 1:
+            choices.append(f".diagonal({self.random.choice((0, 1, -1))}, {order[0]}, {order[1]})")
         if self.stops_gradients:
             choices += [".detach()"] * 2
         self.define(name + self.random.choice(choices), writable=name in self.writable)
@@ -186,6 +188,30 @@ class Writer:
         if len(shape) > 1:
             choices.append(f"{name} @ {name}.mT / 4")
         # PyTorch's results keep their operands' strides, which decide whether a later reshape is a view.
+        self.define(f"({self.random.choice(choices)}).contiguous()", writable=True)
+
+    def layer(self):
+        """Fused ops add into gradients in place, which must not spoil what other uses of an operand gave."""
+        name = self.any_variable()
+        x = self.variables[name]
+        if not x.numel():
+            return
+        rows = len(x) if x.ndim else 1
+        columns = x.numel() // rows
+        a, b = (
+            f"{name}.reshape({rows}, {columns})",
+            f"{self.operand((rows, columns))}.expand({rows}, {columns})",
+        )
+        picks = f"m.tensor({[self.random.randrange(rows) for _ in range(columns)]})"
+        choices = [
+            f"F.linear({a}, {b}, {a}[:, 0]) / 4",
+            f"F.embedding({picks}, {a})",
+            f"F.cross_entropy({a}.clone().T, {picks})",  # it saves its input, where PyTorch does not
+            f"F.rms_norm({a}, [{columns}], {b}[0], 0.5)",
+            f"F.scaled_dot_product_attention({a}, {b}, {a}, is_causal=True)",
+            f"{a}.softmax({self.random.randrange(2)})",
+            f"m.cat([{a}, {b}, {a}], 1)",
+        ]
         self.define(f"({self.random.choice(choices)}).contiguous()", writable=True)
 
     def buffer(self):

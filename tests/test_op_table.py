@@ -18,7 +18,8 @@ from tests.op_table.running import assert_close
 ROOT = Path(__file__).parent.parent
 # What Python and Cython put on a class by themselves.
 PYTHON_MACHINERY = re.compile(
-    r"__(annotat.*|.*cython|delitem|doc|firstlineno|module|new|pyx_.*|release_buffer|setstate|slot.*|static_.*)__"
+    r"__(annotat.*|.*cython|delitem|doc|firstlineno|init_subclass|module|new|pyx_.*|release_buffer"
+    r"|setstate|slot.*|static_.*)__"
 )
 
 

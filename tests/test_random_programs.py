@@ -16,7 +16,7 @@ from tests.programs import random_program
 
 PROGRAMS = int(os.environ.get("LIGHTGRAD_PROGRAMS", 250))
 # Refusals that protect a gradient. Any other error fails the test.
-DELIBERATE = ("modified in place after the op ran", "taken under no_grad")
+DELIBERATE = ("modified in place after the op ran", "taken under no_grad", "cannot follow a write")
 
 
 def as_row(program):

@@ -161,6 +161,8 @@ class Run:
 def assert_close(actual, expected, label, rtol=None, of_largest=None, floor=0.0):
     """NaN and infinities must be in the same places. Integers must be equal."""
     assert actual.shape == expected.shape, f"{label}: shape {actual.shape}, expected {expected.shape}"
+    if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
+        return
     if actual.dtype.name in FLOATS:
         rtol = TOLERANCES[actual.dtype.name] if rtol is None else rtol
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
