@@ -207,8 +207,8 @@ class Writer:
             f"F.linear({a}, {b}, {a}[:, 0]) / 4",
             f"F.embedding({picks}, {a})",
             f"F.cross_entropy({a}.clone().T, {picks})",  # it saves its input, where PyTorch does not
+            f"F.scaled_dot_product_attention({a}, {b}, {a}, is_causal=True).clone()",  # and this its output
             f"F.rms_norm({a}, [{columns}], {b}[0], 0.5)",
-            f"F.scaled_dot_product_attention({a}, {b}, {a}, is_causal=True)",
             f"{a}.softmax({self.random.randrange(2)})",
             f"m.cat([{a}, {b}, {a}], 1)",
         ]
