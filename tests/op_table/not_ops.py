@@ -19,6 +19,7 @@ NOT_OPS = {
     "tests/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
     "tests/test_inspection.py": "profile",
     "tests/test_promotion.py": "result_type",
+    "tests/test_serialization.py": "load save",
     "tests/test_random.py": """
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
         Tensor.normal_ Tensor.uniform_
