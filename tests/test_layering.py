@@ -12,7 +12,7 @@ LAYERS = [
     "errors _core.array _core.kernels _core.ring _core.spares _core.allocator"
     " _core.pool _core.devices _core.scalar_graph",
     "_core.cpu _core.bridge",
-    "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor _core.interop",
+    "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor",
     "_core cuda",
     "_core.ops _core.function _core.graph _core.operators",
     "ops linalg",

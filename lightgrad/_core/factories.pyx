@@ -6,7 +6,7 @@ from lightgrad._core cimport dtypes
 from lightgrad._core.array cimport BOOL, Array, DType, is_floating
 from lightgrad._core.devices cimport CPU, parse_device
 from lightgrad._core.dtypes cimport parse_dtype
-from lightgrad._core.interop cimport expect_operand
+from lightgrad._core.interop cimport check_number_fits, expect_operand
 from lightgrad._core.recording cimport set_requires_grad
 from lightgrad._core.shapes cimport parse_shape, positional_or_named, shape_of
 from lightgrad._core.tensor cimport TensorBase, new_tensor, raw_fill, raw_fill_from, raw_moved
@@ -50,6 +50,7 @@ def full(size, fill_value, *, dtype=None, device=None, requires_grad=False, pin_
         raise ShapeError(f"full: fill_value must be one number, got shape {shape_of(&value.array)}")
     cdef DType implied = dtypes.default_float if is_floating(value.array.dtype) else value.array.dtype
     made = uninitialised("full", (), size, <DType>parse_dtype("full", dtype, implied), device, requires_grad)
+    check_number_fits("full", value, made.array.dtype)
     value = raw_moved(value, CPU)
     raw_fill_from(made, &value.array)
     return made

@@ -239,6 +239,9 @@ class Function:
             track(<PyObject*>ctx)
             ctx.risk = CycleRisk() if recorded else None
         returned = run_forward(ctx, arguments)
+        for changed in ctx.dirty:
+            dirty = expect_tensor("mark_dirty", changed)
+            dirty.buffer.version += 1
         cdef tuple results = tuple(returned) if isinstance(returned, tuple) else (returned,)
         if recorded and any([isinstance(result, TensorBase) for result in results]):
             results = tuple(record_call(ctx, arguments, results))

@@ -1,7 +1,7 @@
 """Crossing between tensors, Python numbers and NumPy arrays."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int64_t, uint8_t
 
 import numbers
 
@@ -11,10 +11,11 @@ from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
 from lightgrad._core cimport dtypes
 from lightgrad._core.array cimport (
-    BOOL, FLOAT32, FLOAT64, INT64, Array, compute_dtype, element_count, is_floating, item_size,
+    BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, Array, compute_dtype, element_count, is_floating, item_size,
 )
 from lightgrad._core.devices cimport CPU, device, parse_device
-from lightgrad._core.dtypes cimport code_of_numpy, numpy_dtype, parse_dtype
+from lightgrad._core.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
+from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.shapes cimport (
     check_ndim, checked_count, find_extent, parse_ints, parse_shape, set_row_major, shape_of,
 )
@@ -85,9 +86,25 @@ cdef TensorBase expect_operand(str op, object value, DType partner):
     return operand
 
 
+cdef int check_number_fits(str op, TensorBase x, DType dtype) except -1:
+    """Refuses a Python int that `dtype` cannot hold. As in PyTorch, small negative ones wrap to uint8."""
+    if x.origin != PYTHON_NUMBER or x.array.dtype != INT64 or dtype not in (UINT8, INT32):
+        return 0
+    value = (<int64_t*>x.array.data)[0]
+    if not (-255 <= value <= 255 if dtype == UINT8 else INT32_MIN <= value <= INT32_MAX):
+        raise ArgumentError(f"{op}: {value} does not fit in {dtype_of(dtype)}")
+    return 0
+
+
+cpdef int note_read(TensorBase x) except -1:
+    """Tells observers that values leave the tape here; checkpointing must know all that a function reads."""
+    return op_finished(op_started(), "Read", None, x, None, None)
+
+
 cdef object read_item(str op, TensorBase x):
     if element_count(&x.array) != 1:
         raise ShapeError(f"{op}: needs a tensor of one element, got shape {shape_of(&x.array)}")
+    note_read(x)
     x = raw_moved(x, CPU)
     cdef double real
     cdef int64_t integer
@@ -111,6 +128,7 @@ cpdef object numpy_view(object tensor):
     cdef Array* array = &x.array
     if x.buffer.device is not CPU:
         raise DeviceError(f"numpy: the tensor is on {x.buffer.device}; copy it to the host with .cpu() first")
+    note_read(x)
     if element_count(array) == 0:
         return np.empty(shape_of(array), numpy_dtype(array.dtype))
     strides = [array.strides[axis] * item_size(array.dtype) for axis in range(array.ndim)]

@@ -13,7 +13,7 @@ from lightgrad._core.array cimport (
     ADD, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
 )
 from lightgrad._core.dtypes cimport category, dtype_of
-from lightgrad._core.interop cimport expect_operand
+from lightgrad._core.interop cimport check_number_fits, expect_operand
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport binary_name, operand_type
 from lightgrad._core.ops.functions cimport any_binary
@@ -167,7 +167,9 @@ cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase ot
 def copy_(input, src, bint non_blocking=False):
     """Overwrites the tensor with `src`, broadcast and converted."""
     cdef TensorBase target = expect_tensor("copy_", input)
-    write("copy_", target, expect_operand("copy_", src, target.array.dtype))
+    cdef TensorBase source = expect_operand("copy_", src, target.array.dtype)
+    check_number_fits("copy_", source, target.array.dtype)
+    write("copy_", target, source)
     return target
 
 
