@@ -378,6 +378,20 @@ class TestFunction:
         with pytest.raises(AutogradError, match="modified in place"):
             earlier.backward()
 
+    def test_mark_dirty_is_noticed_when_the_call_is_not_recorded(self):
+        class Fill(Function):
+            @staticmethod
+            def forward(ctx, x):
+                x.numpy()[...] = 5
+                ctx.mark_dirty(x)
+                return x
+
+        factor = constant([1])
+        earlier = leaf([1]) * factor
+        Fill.apply(factor)
+        with pytest.raises(AutogradError, match="modified in place"):
+            earlier.backward()
+
     def test_changed_saved_tensor_raises(self):
         hidden = leaf([1]) * 2
         y = Cube.apply(hidden)

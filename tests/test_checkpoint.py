@@ -215,6 +215,15 @@ def test_changed_outside_tensor_raises(victim, change):
         loss.backward()
 
 
+@pytest.mark.parametrize("read", [lightgrad.argmax, lambda x: x.item(), lambda x: float(x.numpy()[0])])
+def test_changed_tensor_that_was_read_from_python_raises(read):
+    setting = lightgrad.ones(1)
+    loss = checkpoint(lambda x: x * read(setting), leaf(3)).sum()
+    setting.zero_()
+    with pytest.raises(AutogradError, match="modified in place"):
+        loss.backward()
+
+
 def test_changed_mask_raises():
     q, mask = leaf(1, 1, 3, 4), lightgrad.ones(3, 3).bool()
     loss = checkpoint(lambda q: F.scaled_dot_product_attention(q, q, q, mask), q).sum()
