@@ -58,7 +58,7 @@ from lightgrad._core.ops.views import clone, flatten, permute, reshape, squeeze,
 from lightgrad._core.pool import get_num_threads, set_num_threads
 from lightgrad._core.shapes import Size
 from lightgrad._core.threads import is_grad_enabled
-from lightgrad.autograd.grad_mode import enable_grad, no_grad, set_grad_enabled
+from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
 from lightgrad.ops.comparisons import (
     allclose,
@@ -401,13 +401,6 @@ __all__ = [
 ]
 
 _SUBPACKAGES = ("cuda", "func", "linalg", "models", "nn", "operations", "optim", "scalar", "utils")
-
-
-def inference_mode(mode: Any = True) -> Any:
-    """`no_grad`, or with False `enable_grad`: a context manager or a decorator."""
-    if callable(mode):
-        return no_grad(mode)
-    return no_grad() if mode else enable_grad()
 
 
 def __getattr__(name: str) -> Any:

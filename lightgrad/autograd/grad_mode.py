@@ -87,6 +87,13 @@ class enable_grad(_GradMode):
     _enabled = True
 
 
+def inference_mode(mode: Any = True) -> Any:
+    """`no_grad`, or with False `enable_grad`: a context manager or a decorator."""
+    if callable(mode):
+        return no_grad(mode)
+    return no_grad() if mode else enable_grad()
+
+
 class set_grad_enabled:
     """Turns recording on or off at once. As a context manager or decorator, only for its extent."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from lightgrad._core import dtypes
 from lightgrad._core.ops.rotary import Angles, rotate
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import expect_tensor, from_array, to_array
+from lightgrad.ops.arrays import check_indices, expect_tensor, from_array, to_array
 from lightgrad.ops.creation import arange, as_tensor
 from lightgrad.ops.rope_tables import Spectrum, shared_table, spectrum_of, table_at
 
@@ -51,6 +51,7 @@ def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Tens
 def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
     """A table that covers the positions, and the row of each, on q's device."""
     if positions.is_cuda:  # reading them would wait for the GPU, so each gets a row of its own
+        check_indices("rope: positions", to_array(positions), LAST_POSITION)
         positions = positions.to(q.device)
         rows = arange(positions.numel(), device=q.device).view(positions.shape)
         return table_at(spectrum, positions.flatten(), q.dtype), rows

@@ -58,6 +58,12 @@ def test_an_index_out_of_range_raises_at_the_next_read():
         x.index_select(0, lightgrad.tensor([3], device="cuda")).tolist()
 
 
+def test_a_negative_position_raises_at_the_next_read():
+    q = lightgrad.ones(1, 1, 1, 2, device="cuda")
+    with pytest.raises(OutOfRangeError, match="rope: positions: index -1"):
+        lightgrad.rope(q, q, positions=lightgrad.tensor([-1], device="cuda"))[0].tolist()
+
+
 def test_cupy_arrays_are_shared_or_copied():
     import cupy
 
