@@ -30,7 +30,7 @@ def rope(
 ) -> None:
     (batch, seq, q_heads, head_dim), k_heads, pairs = q.shape, k.shape[2], table.shape[2]
     lanes = pack_lanes(q.dtype, math.gcd(pairs, head_dim), q_out, k_out, q, k, table)
-    grid = Grid(batch * seq, threads_for((q_heads + k_heads) * (head_dim - pairs) // lanes))
+    grid = Grid(batch * seq, threads_for((q_heads + k_heads) * pairs // lanes))
     shape = (batch, seq, q_heads, k_heads, head_dim, pairs)
     table_rows = (address_of(rows), *(rows.strides if rows else (0, 0)), first_row)
     guard = index_guard("rope: position {index} does not fit a table of {size}", table.shape[0])

@@ -8,7 +8,7 @@ using int64 = long long;
 using uint64 = unsigned long long;
 using boolean = unsigned char;  // as a tensor stores it: any byte but 0 is true
 
-constexpr int WARP = 32;
+[[maybe_unused]] constexpr int WARP = 32;
 constexpr int MAX_THREADS = 512;
 constexpr int MAX_DIMS = 12;
 

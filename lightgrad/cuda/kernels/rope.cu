@@ -52,26 +52,28 @@ DEVICE void rotate_pairs(T* out, const T* x, const Wide<T>* angles, int64 pair, 
 // `table` is (rows, 2, pairs): cosines, then sines.
 template <class T, int N>
 KERNEL rope(Heads<T> q_out, Heads<T> k_out, Heads<const T> q, Heads<const T> k, RopeShape shape,
-            const Wide<T>* table, TableRows table_rows, IndexGuard guard, bool interleaved,
-            bool inverse) {
-    // A head is `rotated` tasks of two packs, and then a task for each pack that is only copied.
-    const unsigned rotated = shape.pairs / N, per_head = shape.head_dim / N - rotated;
-    const int64 tasks = (shape.q_heads + shape.k_heads) * per_head;
+            const Wide<T>* table, TableRows table_rows, IndexGuard guard, bool interleaved, bool inverse) {
     FOR_BLOCKS(token, shape.batch * shape.seq) {
         const int64 batch = token / shape.seq, position = token % shape.seq;
         const int64 row = table_rows.at(batch, position);
         if (!guard.admits(row)) continue;
-        for (int64 task = threadIdx.x; task < tasks; task += blockDim.x) {
-            const int64 head = uint64(task) / per_head, part = task - head * per_head;
-            const bool of_q = head < shape.q_heads;
-            T* out = of_q ? q_out.at(batch, position, head) : k_out.at(batch, position, head - shape.q_heads);
-            const T* x = of_q ? q.at(batch, position, head) : k.at(batch, position, head - shape.q_heads);
-            if (part < rotated) {
-                const Wide<T>* angles = table + row * 2 * shape.pairs;
-                rotate_pairs<T, N>(out, x, angles, part * N, shape.pairs, interleaved, inverse ? -1 : 1);
-            } else if (out != x) {
-                store(out + shape.pairs + part * N, load<N>(x + shape.pairs + part * N));
+
+        // Shares the first `columns` columns of all the token's heads among the threads, N at a time.
+        const auto for_packs = [&](int64 columns, auto task) {
+            const int64 packs = columns / N;
+            for (int64 item = threadIdx.x; item < (shape.q_heads + shape.k_heads) * packs; item += blockDim.x) {
+                const int64 head = uint64(item) / uint64(packs), k_head = head - shape.q_heads;
+                T* out = k_head < 0 ? q_out.at(batch, position, head) : k_out.at(batch, position, k_head);
+                const T* x = k_head < 0 ? q.at(batch, position, head) : k.at(batch, position, k_head);
+                task(out, x, (item - head * packs) * N);
             }
-        }
+        };
+        const int64 rotated = 2 * shape.pairs;
+        for_packs(shape.pairs, [&](T* out, const T* x, int64 pair) {
+            rotate_pairs<T, N>(out, x, table + row * rotated, pair, shape.pairs, interleaved, inverse ? -1 : 1);
+        });
+        for_packs(shape.head_dim - rotated, [&](T* out, const T* x, int64 column) {
+            if (out != x) store(out + rotated + column, load<N>(x + rotated + column));
+        });
     }
 }

@@ -5,6 +5,7 @@ and host code that reads a device address crashes, as both would with a GPU.
 """
 
 import ctypes
+import mmap
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
@@ -74,6 +75,12 @@ def pointer_to(values):
 def alloc(size):
     activity.largest_allocation = max(activity.largest_allocation, size)
     return pointer_to(np.full(size, 0xFF, np.uint8))  # NaN in every floating type
+
+
+def untouched(size):
+    """A large allocation, which takes memory only where it is used."""
+    no_reserve = 0x4000  # MAP_NORESERVE
+    return pointer_to(np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), np.uint8))
 
 
 class Stream:

@@ -1,0 +1,118 @@
+"""The emulator catches planted faults, and refuses what CuPy refuses."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import cupy
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.cuda import _launch, _memory, _rowwise
+from lightgrad.nn import functional as F
+
+from .comparing import assert_agrees, normal
+from .emulator import kernels
+from .emulator.kernels import KernelError
+
+SCALE = """
+KERNEL scale(float* x, float factor, int64 count) { FOR_THREADS(i, count) x[i] *= factor; }
+KERNEL scale_pack(float* x, float factor, int64) { store(x, Pack<float, 4>{{factor}}); }
+"""
+
+
+def scale_kernel(name="scale"):
+    code = _launch.source_of("matmul.cu") + SCALE
+    return cupy.RawModule(code=code, options=(), name_expressions=["scale", "scale_pack"]).get_function(name)
+
+
+def softmax_with(planted, instead_of, monkeypatch):
+    source = _launch.source_of("softmax.cu")
+    assert source.count(instead_of) == 1
+    faulty = source.replace(instead_of, planted)
+    monkeypatch.setattr(cupy, "RawModule", lambda code, **rest: kernels.RawModule(code=faulty, **rest))
+    monkeypatch.setattr(_rowwise._softmax, "_launchers", {})
+    assert_agrees(lambda x: F.softmax(x.detach(), -1), normal(4, 1024))
+
+
+def test_the_way_of_planting_faults_is_harmless(monkeypatch):
+    softmax_with("", "// every warp has written", monkeypatch)
+
+
+@pytest.mark.parametrize("barrier", ["every warp has written", "every warp has read"])
+def test_a_missing_barrier_gives_wrong_results(barrier, monkeypatch):
+    with pytest.raises(AssertionError, match="differ"):
+        softmax_with("//", f"__syncthreads();  // {barrier}", monkeypatch)
+
+
+def test_a_divergent_barrier_is_reported(monkeypatch):
+    barrier = "__syncthreads();  // every warp has written"
+    with pytest.raises(KernelError, match="only part of a"):
+        softmax_with(f"if (threadIdx.x < WARP) {barrier}", barrier, monkeypatch)
+
+
+def test_wrong_argument_types_are_reported():
+    x, scale = lightgrad.ones(4, device="cuda"), scale_kernel()
+    address = np.uint64(x.data_ptr())
+    scale((1,), (32,), (address, np.float32(3), 4))
+    assert x.tolist() == [3] * 4
+    for arguments in ((address, 3.0, 4), (address, np.float32(3), np.int32(4)), (address, np.float32(3))):
+        with pytest.raises(KernelError, match="takes arguments of the types"):
+            scale((1,), (32,), arguments)
+    with pytest.raises(ValueError, match="not a device address"):
+        scale((1,), (32,), (np.uint64(lightgrad.ones(4).data_ptr()), np.float32(3), 4))
+
+
+def test_the_launcher_refuses_wrong_arguments():
+    rows, doubles = _memory.empty((1, 4), lightgrad.float32), _memory.empty((1, 4), lightgrad.float64)
+    launch, grid = _rowwise._softmax[lightgrad.float32, 4], _launch.Grid(1, 32)
+    with pytest.raises(TypeError, match="float64"):
+        launch(grid, rows, doubles, 1, 4, False)
+    with pytest.raises(TypeError, match="integer"):
+        launch(grid, rows, rows, 1, 4.0, False)
+    with pytest.raises(ValueError, match="shorter"):
+        launch(grid, rows, rows, 1, 4)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "first", "count", "report"),
+    [("scale", 0, 9, "heap-buffer-overflow"), ("scale_pack", 1, 0, "misaligned address")],
+)
+def test_the_sanitizers_are_on(kernel, first, count, report):
+    program = f"""
+import tests.cuda.conftest
+from tests.cuda.test_emulator import lightgrad, np, scale_kernel
+x = lightgrad.ones(8, device="cuda")[{first}:]
+scale_kernel("{kernel}")((1,), (32,), (np.uint64(x.data_ptr()), np.float32(2), {count}))
+"""
+    root = Path(__file__).parents[2]
+    result = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert report in result.stderr
+
+
+def test_arrays_refuse_what_cupy_refuses():
+    x = cupy.arange(3.0)
+    for refused in (
+        lambda: np.asarray(x),
+        lambda: x + np.ones(3),
+        lambda: np.ones(3) + x,
+        lambda: cupy.concatenate([x, np.ones(3)]),
+        lambda: cupy.sum(x, where=x > 0),
+        lambda: x.max(initial=0),
+    ):
+        with pytest.raises(TypeError):
+            refused()
+    with pytest.raises(NotImplementedError):
+        cupy.multiply.at(x, x.astype(int), 2)
+    assert hasattr(np, "einsum_path") and not hasattr(cupy, "einsum_path")
+
+
+def test_arrays_behave_as_cupy_does(activity):
+    x = cupy.arange(3.0)
+    wrapped, total = x[cupy.asarray([4, -4])], np.sum(x)
+    assert isinstance(total, cupy.ndarray) and activity.synchronizations == 0
+    x[x > 0], x.nonzero(), bool(total)
+    assert activity.synchronizations == 3
+    assert wrapped.tolist() == [1, 2]

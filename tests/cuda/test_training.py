@@ -1,0 +1,95 @@
+"""The same program on both devices."""
+
+import json
+
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.cli import main
+from lightgrad.models import Llama, LlamaConfig
+from lightgrad.nn.utils import clip_grad_norm_
+from tests.op_table.running import assert_close
+
+from .comparing import host
+
+CONFIG = LlamaConfig(
+    vocab_size=64,
+    hidden_size=32,
+    intermediate_size=48,
+    num_hidden_layers=2,
+    num_attention_heads=2,
+    num_key_value_heads=1,
+    max_position_embeddings=32,
+    tie_word_embeddings=True,
+    bos_token_id=None,
+    eos_token_id=None,
+)
+IDS = np.random.default_rng(0).integers(64, size=(2, 17))
+
+
+def new_model(device, dtype=lightgrad.float32):
+    lightgrad.manual_seed(0)
+    return Llama(CONFIG).to(device, dtype)
+
+
+def step(model, optimizer, device):
+    ids = lightgrad.from_numpy(IDS).to(device)
+    loss = model.loss(ids, ids)
+    optimizer.zero_grad()
+    loss.backward()
+    clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    return loss
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(lightgrad.float32, 1e-5), (lightgrad.bfloat16, 2**-6)])
+def test_training_steps_agree_with_the_cpu(dtype, rtol):
+    losses, gradients = {}, {}
+    for device in ("cpu", "cuda"):
+        model = new_model(device, dtype)
+        optimizer = lightgrad.optim.AdamW(model.parameters(), lr=1e-2)
+        losses[device] = [step(model, optimizer, device).item()]
+        gradients[device] = {name: host(x.grad) for name, x in model.named_parameters()}
+        losses[device] += [step(model, optimizer, device).item() for _ in range(4)]
+        assert all(x.device.type == x.grad.device.type == device for x in model.parameters())
+    assert losses["cuda"] == pytest.approx(losses["cpu"], rel=rtol)
+    assert losses["cuda"][-1] < 0.9 * losses["cuda"][0]
+    for name, expected in gradients["cpu"].items():
+        assert_close(gradients["cuda"][name], expected, name)
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.float32, lightgrad.bfloat16])
+def test_a_step_waits_only_to_read_the_loss(dtype, activity):
+    model = new_model("cuda", dtype)
+    optimizer = lightgrad.optim.AdamW(model.parameters())
+    for steps_read in range(2):
+        loss = step(model, optimizer, "cuda")
+        assert activity.synchronizations == steps_read
+        loss.item()
+    assert activity.synchronizations == 2
+
+
+def test_generation_agrees_with_the_cpu():
+    prompt = lightgrad.from_numpy(IDS[:, :5])
+    on_cpu, on_gpu = (new_model(place).generate(prompt.to(place), max_new_tokens=6) for place in ("cpu", "cuda"))
+    assert on_gpu.is_cuda
+    assert on_gpu.tolist() == on_cpu.tolist()
+
+
+def test_a_saved_model_comes_back(tmp_path):
+    new_model("cuda").save_pretrained(tmp_path)
+    loaded, expected = Llama.from_pretrained(tmp_path).state_dict(), new_model("cpu").state_dict()
+    assert {name: x.tolist() for name, x in loaded.items()} == {name: x.tolist() for name, x in expected.items()}
+
+
+def test_the_train_command(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("The same program runs on either device. " * 10)
+    losses = {}
+    for device in ("cpu", "cuda"):
+        assert not main(["train", str(text), "--steps", "2", "--device", device, "--out", str(tmp_path / device)])
+        lines = (tmp_path / device / "log.jsonl").read_text().splitlines()
+        losses[device] = [json.loads(line)["loss"] for line in lines]
+    assert len(losses["cuda"]) == 2
+    assert losses["cuda"] == pytest.approx(losses["cpu"], rel=1e-4)
