@@ -53,7 +53,7 @@ def test_twelve_axes_that_do_not_merge():
     assert_agrees(lambda x: x.sum(tuple(range(0, 12, 2))), x)
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(dtypes.NAMES, repeat=2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(dtypes.NAMES, repeat=2)))
 def test_conversions(source, target):
     values = np.array([0, 1, 2.75, 100, 0.25, 255, 7, 3]).astype(numpy_dtype(source))
     converted = lightgrad.tensor(values, device="cuda").to(dtypes.dtype_named(target))
@@ -116,7 +116,7 @@ def test_products_in_every_layout(batches, dtype, rng):
 
 
 @pytest.mark.parametrize("layout", MATRIX_LAYOUTS)
-@pytest.mark.parametrize("types", itertools.product(FLOATS[:2], repeat=3))
+@pytest.mark.parametrize("types", list(itertools.product(FLOATS[:2], repeat=3)))
 @pytest.mark.parametrize("depth", [0, 5])
 def test_gemm_contract(depth, types, layout, rng):
     c, a, b = (rng.integers(-3, 4, shape) for shape in ((4, 3), (4, depth), (depth, 3)))

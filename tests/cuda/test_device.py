@@ -82,7 +82,7 @@ def test_nothing_reaches_the_host_by_itself():
     for read in (lightgrad.Tensor.numpy, np.asarray):
         with pytest.raises((DeviceError, TypeError), match="cpu"):
             read(x)
-    with pytest.raises(BufferError):
+    with pytest.raises((BufferError, DeviceError)):
         memoryview(x)
 
 

@@ -27,29 +27,30 @@ def scale_kernel(name="scale"):
     return cupy.RawModule(code=code, options=(), name_expressions=["scale", "scale_pack"]).get_function(name)
 
 
-def softmax_with(planted, instead_of, monkeypatch):
-    source = _launch.source_of("softmax.cu")
+def rms_norm_with(planted, instead_of, monkeypatch):
+    source = _launch.source_of("norms.cu")
     assert source.count(instead_of) == 1
     faulty = source.replace(instead_of, planted)
     monkeypatch.setattr(cupy, "RawModule", lambda code, **rest: kernels.RawModule(code=faulty, **rest))
-    monkeypatch.setattr(_rowwise._softmax, "_launchers", {})
-    assert_agrees(lambda x: F.softmax(x.detach(), -1), normal(4, 1024))
+    monkeypatch.setattr(_rowwise._rms_norm, "_launchers", {})
+    monkeypatch.setattr(_launch, "MAX_BLOCKS", 2)  # so that a block uses its shared memory twice
+    assert_agrees(lambda x: F.rms_norm(x.detach(), (1024,)), normal(4, 1024))
 
 
 def test_the_way_of_planting_faults_is_harmless(monkeypatch):
-    softmax_with("", "// every warp has written", monkeypatch)
+    rms_norm_with("", "// every warp has written", monkeypatch)
 
 
 @pytest.mark.parametrize("barrier", ["every warp has written", "every warp has read"])
 def test_a_missing_barrier_gives_wrong_results(barrier, monkeypatch):
     with pytest.raises(AssertionError, match="differ"):
-        softmax_with("//", f"__syncthreads();  // {barrier}", monkeypatch)
+        rms_norm_with("//", f"__syncthreads();  // {barrier}", monkeypatch)
 
 
 def test_a_divergent_barrier_is_reported(monkeypatch):
     barrier = "__syncthreads();  // every warp has written"
     with pytest.raises(KernelError, match="only part of a"):
-        softmax_with(f"if (threadIdx.x < WARP) {barrier}", barrier, monkeypatch)
+        rms_norm_with(f"if (threadIdx.x < WARP) {barrier}", barrier, monkeypatch)
 
 
 def test_wrong_argument_types_are_reported():

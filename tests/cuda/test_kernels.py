@@ -20,7 +20,7 @@ def aligned_rows(values, device):
     """Rows with gaps between them that keep them aligned."""
     if values.ndim < 2:
         return layouts.contiguous(values, device)
-    whole = np.full((*values.shape[:-1], values.shape[-1] + 16), np.nan).astype(values.dtype)
+    whole = np.full((*values.shape[:-1], values.shape[-1] + 16), np.nan if values.dtype.kind != 'i' else 77, values.dtype)
     whole[..., 8:-8] = values
     return layouts.contiguous(whole, device)[..., 8:-8]
 

@@ -65,8 +65,14 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
 
 #define FOR_LANES(lane) _Pragma("unroll") for (int lane = 0; lane < N; lane++)
 
+template <int N, class T> DEVICE Pack<T, N>& pack_at(T* first) { return *reinterpret_cast<Pack<T, N>*>(first); }
+
+template <int N, class T> DEVICE const Pack<T, N>& pack_at(const T* first) {
+    return *reinterpret_cast<const Pack<T, N>*>(first);
+}
+
 template <int N, class T> DEVICE Pack<Wide<T>, N> load(const T* source) {
-    const Pack<T, N> stored = *reinterpret_cast<const Pack<T, N>*>(source);
+    const Pack<T, N> stored = pack_at<N>(source);
     Pack<Wide<T>, N> values;
     FOR_LANES(lane) values[lane] = Wide<T>(stored[lane]);
     return values;
@@ -75,7 +81,7 @@ template <int N, class T> DEVICE Pack<Wide<T>, N> load(const T* source) {
 template <int N, class T> DEVICE void store(T* target, const Pack<Wide<T>, N>& values) {
     Pack<T, N> rounded;
     FOR_LANES(lane) rounded[lane] = T(values[lane]);
-    *reinterpret_cast<Pack<T, N>*>(target) = rounded;
+    pack_at<N>(target) = rounded;
 }
 
 // A matrix whose rows hold consecutive elements.

@@ -49,31 +49,36 @@ DEVICE void rotate_pairs(T* out, const T* x, const Wide<T>* angles, int64 pair, 
     store(out + second_at, packs[1]);
 }
 
+template <class T> struct Place {
+    T* out;
+    const T* x;
+    int64 column;
+};
+
 // `table` is (rows, 2, pairs): cosines, then sines.
 template <class T, int N>
 KERNEL rope(Heads<T> q_out, Heads<T> k_out, Heads<const T> q, Heads<const T> k, RopeShape shape,
             const Wide<T>* table, TableRows table_rows, IndexGuard guard, bool interleaved, bool inverse) {
+    const int64 heads = shape.q_heads + shape.k_heads, rotated = 2 * shape.pairs, rest = shape.head_dim - rotated;
     FOR_BLOCKS(token, shape.batch * shape.seq) {
         const int64 batch = token / shape.seq, position = token % shape.seq;
         const int64 row = table_rows.at(batch, position);
         if (!guard.admits(row)) continue;
 
-        // Shares the first `columns` columns of all the token's heads among the threads, N at a time.
-        const auto for_packs = [&](int64 columns, auto task) {
-            const int64 packs = columns / N;
-            for (int64 item = threadIdx.x; item < (shape.q_heads + shape.k_heads) * packs; item += blockDim.x) {
-                const int64 head = uint64(item) / uint64(packs), k_head = head - shape.q_heads;
-                T* out = k_head < 0 ? q_out.at(batch, position, head) : k_out.at(batch, position, k_head);
-                const T* x = k_head < 0 ? q.at(batch, position, head) : k.at(batch, position, k_head);
-                task(out, x, (item - head * packs) * N);
-            }
+        // `width` columns of each of the token's heads, first Q's and then K's, count as one long row.
+        const auto locate = [&](int64 item, int64 width) -> Place<T> {
+            const int64 head = uint64(item) / uint64(width), column = item - head * width;
+            const int64 k_head = head - shape.q_heads;
+            if (k_head < 0) return {q_out.at(batch, position, head), q.at(batch, position, head), column};
+            return {k_out.at(batch, position, k_head), k.at(batch, position, k_head), column};
         };
-        const int64 rotated = 2 * shape.pairs;
-        for_packs(shape.pairs, [&](T* out, const T* x, int64 pair) {
+        FOR_PACKS(item, heads * shape.pairs) {
+            const auto [out, x, pair] = locate(item, shape.pairs);
             rotate_pairs<T, N>(out, x, table + row * rotated, pair, shape.pairs, interleaved, inverse ? -1 : 1);
-        });
-        for_packs(shape.head_dim - rotated, [&](T* out, const T* x, int64 column) {
-            if (out != x) store(out + rotated + column, load<N>(x + rotated + column));
-        });
+        }
+        FOR_PACKS(item, heads * rest) {
+            const auto [out, x, column] = locate(item, rest);
+            if (out != x) pack_at<N>(out + rotated + column) = pack_at<N>(x + rotated + column);
+        }
     }
 }
