@@ -9,10 +9,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core import dtypes, factories
 from lightgrad._core.interop import from_memory
-from lightgrad.cuda import _lookups
-from lightgrad.cuda._views import DType, View
+from lightgrad.cuda import _lookups, _random
+from lightgrad.cuda._views import DType, Sizes, View
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -52,3 +52,9 @@ def from_cupy(array: Any, readonly: bool = False) -> Any:
 def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
     flat = indices.astype(np.int64, order="C", copy=False)
     _lookups.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)
+
+
+def uniform_draws(stream: np.random.Generator, shape: Sizes, dtype: DType) -> Any:
+    drawn = factories.empty(shape, dtype=dtype, device="cuda")
+    _random.uniform(View(drawn.data_ptr(), dtype, (drawn.numel(),), (1,)), stream)
+    return drawn

@@ -95,6 +95,14 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
         raise OutOfRangeError(complaint.format(index=outside[0], size=size))
 
 
+def uniform_draws(stream: np.random.Generator, like: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """`stream.random` in float32 or float64, in the shape of `like`. A GPU computes the same numbers itself."""
+    if like.device.type == "cpu":
+        return from_array(stream.random(like.shape, np.float64 if dtype is dtypes.float64 else np.float32))
+    drawn: Tensor = cupy_arrays().uniform_draws(stream, tuple(like.shape), dtype)
+    return drawn
+
+
 def floating(x: Tensor) -> Tensor:
     """`x`, in the default dtype unless it is floating point already."""
     return x if x.is_floating_point() else convert(x, dtypes.get_default_dtype())

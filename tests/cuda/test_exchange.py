@@ -140,3 +140,12 @@ def test_pytorch_on_its_own_stream(dtype, torch):
             theirs += 1
         back = lightgrad.from_dlpack(theirs)
     assert back.amin().item() == back.amax().item() == 200
+
+
+@pytest.mark.parametrize("dtype", dtypes.NAMES)
+def test_dlpack_on_the_cpu_shares_every_dtype_with_pytorch(dtype, torch):
+    x = layouts.transposed(np.arange(6).reshape(2, 3).astype(numpy_dtype(dtype)), "cpu")
+    for theirs in (torch.from_dlpack(x), torch.from_dlpack(x.__dlpack__())):
+        assert (theirs.dtype, theirs.data_ptr(), theirs.tolist()) == (getattr(torch, dtype), x.data_ptr(), x.tolist())
+        back = lightgrad.from_dlpack(theirs)
+        assert (back.dtype, back.data_ptr(), back.tolist()) == (x.dtype, x.data_ptr(), x.tolist())

@@ -2,16 +2,17 @@
 
 import io
 import re
+from importlib import resources
 
 import pytest
 from cupy._core.core import assemble_cupy_compiler_options
 from cupy.cuda import compiler
 
-from lightgrad.cuda import _table  # noqa: F401  (it brings in all kernels)
+from lightgrad.cuda import _arrays, _table  # noqa: F401  (they bring in all kernels)
 from lightgrad.cuda._launch import KERNELS, OPTIONS, source_of
 
 FILES = sorted({kernel.file for kernel in KERNELS})
-FUSED = [file for file in FILES if file not in ("elementwise.cu", "matmul.cu", "reduce.cu")]
+FUSED = [file for file in FILES if file not in ("elementwise.cu", "matmul.cu", "random.cu", "reduce.cu")]
 
 
 def compiled(file, options):
@@ -27,7 +28,8 @@ def compiled(file, options):
 
 
 def test_each_kernel_in_the_source_has_a_launcher():
-    in_source = {name for file in FILES for name in re.findall(r"KERNEL (\w+)\(", source_of(file))}
+    files = (resources.files("lightgrad.cuda") / "kernels").iterdir()
+    in_source = {name for file in files for name in re.findall(r"KERNEL (\w+)\(", file.read_text())}
     assert in_source == {kernel.name for kernel in KERNELS}
 
 

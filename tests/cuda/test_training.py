@@ -43,12 +43,13 @@ def step(model, optimizer, device):
     return loss
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [(lightgrad.float32, 1e-5), (lightgrad.bfloat16, 2**-6)])
+@pytest.mark.parametrize(("dtype", "rtol"), [(lightgrad.float64, 1e-10), (lightgrad.float32, 1e-5), (lightgrad.bfloat16, 2**-6)])
 def test_training_steps_agree_with_the_cpu(dtype, rtol):
     losses, gradients = {}, {}
     for device in ("cpu", "cuda"):
         model = new_model(device, dtype)
-        optimizer = lightgrad.optim.AdamW(model.parameters(), lr=1e-2)
+        # With a tiny eps, Adam turns the rounding errors of gradients near zero into whole steps.
+        optimizer = lightgrad.optim.AdamW(model.parameters(), lr=1e-2, eps=1e-4)
         losses[device] = [step(model, optimizer, device).item()]
         gradients[device] = {name: host(x.grad) for name, x in model.named_parameters()}
         losses[device] += [step(model, optimizer, device).item() for _ in range(4)]

@@ -18,6 +18,10 @@
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return static_cast<unsigned __int128>(a) * b >> 64;
+}
+
 // Fibers switch only where they wait, so this is atomic.
 inline unsigned long long atomicCAS(unsigned long long* place, unsigned long long expected,
                                     unsigned long long value) {

@@ -1,0 +1,43 @@
+"""What a user sees on a machine that lacks CuPy or a GPU. Each case runs in a fresh interpreter."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+HIDE_CUPY = "import sys; sys.modules['cupy'] = None"
+
+
+def output_of(program):
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "LD_PRELOAD": ""}
+    return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+
+
+def test_cupy_is_imported_only_when_it_is_needed():
+    program = """
+import sys, lightgrad
+lightgrad.cuda.set_allow_tf32(True), lightgrad.device("cuda"), lightgrad.randn(3).sort(), lightgrad.nn.Linear(2, 2)
+print("cupy" in sys.modules)
+"""
+    assert output_of(program) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("preparation", "says"),
+    [(HIDE_CUPY, "CuPy is not installed; install 'lightgrad[cuda13]'"), ("", "CuPy is installed, but finds no GPU")],
+)
+def test_the_error_says_what_is_missing(preparation, says):
+    program = f"""
+{preparation}
+import lightgrad
+print(lightgrad.cuda.is_available(), lightgrad.cuda.device_count())
+for attempt in (lambda: lightgrad.ones(2, device="cuda"), lightgrad.ones(2).cuda, lightgrad.cuda.synchronize):
+    try:
+        attempt()
+    except lightgrad.errors.DeviceError as error:
+        print(error)
+"""
+    available, *errors = output_of(program).splitlines()
+    assert available == "False 0"
+    assert [says in error for error in errors] == [True] * 3
