@@ -192,7 +192,11 @@ def gpu_seconds(call: Call) -> float:
 def copy_bandwidth() -> float:
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)
-    return 2 * source.nbytes / statistics.median(gpu_seconds(lambda: target.copy_(source)) for _ in range(ROUNDS))
+    return (
+        2
+        * source.nbytes
+        / statistics.median(gpu_seconds(lambda: target.copy_(source)) for _ in range(ROUNDS))
+    )
 
 
 def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call], float] = gpu_seconds) -> str:
@@ -201,8 +205,12 @@ def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call], float] =
     rounds = [{name: seconds_of(call) for name, call in case.calls.items()} for _ in range(ROUNDS)]
     ours = statistics.median(seconds[OURS] for seconds in rounds)
     share = case.nbytes / ours / bandwidth
-    ratios = {peer: statistics.median(seconds[peer] / seconds[OURS] for seconds in rounds) for peer in case.calls}
-    columns = "".join(f"{ratios[peer]:9.2f}x" if peer in ratios else f"{'-':>10}" for peer in (EAGER, COMPILED))
+    ratios = {
+        peer: statistics.median(seconds[peer] / seconds[OURS] for seconds in rounds) for peer in case.calls
+    }
+    columns = "".join(
+        f"{ratios[peer]:9.2f}x" if peer in ratios else f"{'-':>10}" for peer in (EAGER, COMPILED)
+    )
     if share < BANDWIDTH_TARGET or ratios.get(COMPILED, 1) < 1:
         verdict = "missed"
     else:
@@ -212,7 +220,9 @@ def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call], float] =
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.cuda", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3600, help="after this long, leave torch.compile out")
+    parser.add_argument(
+        "--seconds", type=float, default=3600, help="after this long, leave torch.compile out"
+    )
     deadline = time.monotonic() + parser.parse_args().seconds
     if not (lightgrad.cuda.is_available() and torch.cuda.is_available()):
         parser.error("this needs a GPU that both CuPy and PyTorch can use")
@@ -224,7 +234,9 @@ def main() -> None:
         return [EAGER, COMPILED] if time.monotonic() < deadline else [EAGER]
 
     bandwidth = copy_bandwidth()
-    print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e12:.2f} TB/s; PyTorch {torch.__version__}")
+    print(
+        f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e12:.2f} TB/s; PyTorch {torch.__version__}"
+    )
     for dtype in (torch.bfloat16, torch.float32):
         print(f"\n{dtype!s:24}{'us':>10}{'of copy':>9}{EAGER:>10}{COMPILED:>10}  target")
         for case in Cases(Sizes(), dtype, peers):

@@ -86,6 +86,9 @@ def to_dlpack(
         x, stream = x.cpu(), None
     elif copy:
         x = x.clone()
+    if any(stride < 0 and size > 1 for size, stride in zip(x.shape, x.stride(), strict=True)):
+        # PyTorch would end the process.
+        raise BufferError(f"__dlpack__: strides {x.stride()} are negative; use contiguous() or copy=True")
 
     if x.is_cuda:
         if x._buffer.readonly:

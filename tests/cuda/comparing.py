@@ -24,7 +24,9 @@ def results(function, arrays, device, layout=layouts.contiguous):
     leaves = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     outputs = flattened(function(*inputs))
     tracked = [x for x in outputs if x.requires_grad]
-    cotangents = [layout(weights(tuple(x.shape), host(x).dtype.name, k), device) for k, x in enumerate(tracked)]
+    cotangents = [
+        layout(weights(tuple(x.shape), host(x).dtype.name, k), device) for k, x in enumerate(tracked)
+    ]
     gradients = lightgrad.autograd.grad(tracked, leaves, cotangents) if tracked else ()
     assert all(x.device.type == device for x in (*outputs, *gradients))
     return [host(x) for x in (*outputs, *gradients)]

@@ -32,7 +32,11 @@ def test_codes_are_those_of_the_core():
     types, unary, binary, reductions = (enumerators(header, rf"\{{([^}}]*)\}} lg_{name};") for name in names)
     ops = enumerators(_launch.source_of("elementwise.cu"), r"enum Op \{([^}]*)\}")
     assert ops == [*unary, *binary, "COPY"]
-    assert [ops[code] for code in (_elementwise.ADD, _elementwise.MUL, _elementwise.COPY)] == ["ADD", "MUL", "COPY"]
+    assert [ops[code] for code in (_elementwise.ADD, _elementwise.MUL, _elementwise.COPY)] == [
+        "ADD",
+        "MUL",
+        "COPY",
+    ]
     assert enumerators(_launch.source_of("reduce.cu"), r"enum ReduceOp \{([^}]*)\}") == reductions
     assert [getattr(_reduce, name) for name in reductions] == list(range(len(reductions)))
     assert enumerators(_launch.source_of("reduce.cu"), r"enum DType \{([^}]*)\}") == types
@@ -86,7 +90,9 @@ def test_reductions(shape, dim, dtype):
 
 
 def test_long_sums_stay_accurate():
-    assert lightgrad.full((200000, 2), 0.1, device="cuda").sum(0).tolist() == pytest.approx([20000] * 2, rel=1e-6)
+    assert lightgrad.full((200000, 2), 0.1, device="cuda").sum(0).tolist() == pytest.approx(
+        [20000] * 2, rel=1e-6
+    )
     assert lightgrad.ones(4096, dtype=lightgrad.bfloat16, device="cuda").sum().item() == 4096
 
 
@@ -109,7 +115,9 @@ def test_products_in_every_layout(batches, dtype, rng):
     for rows, depth, columns in itertools.product((1, 4), (1, 5), (1, 3)):
         shapes = (*batches[0], rows, depth), (*batches[1], depth, columns)
         a, b = (rng.integers(-3, 4, shape) for shape in shapes)  # every type holds the products exactly
-        lefts, rights = ([put(x.astype(numpy_dtype(dtype)), "cuda") for put in MATRIX_LAYOUTS] for x in (a, b))
+        lefts, rights = (
+            [put(x.astype(numpy_dtype(dtype)), "cuda") for put in MATRIX_LAYOUTS] for x in (a, b)
+        )
         for position, left in enumerate(lefts):
             for right in (rights[position], rights[position - 1]):
                 assert (left @ right).tolist() == (a @ b).tolist()
@@ -122,7 +130,9 @@ def test_gemm_contract(depth, types, layout, rng):
     c, a, b = (rng.integers(-3, 4, shape) for shape in ((4, 3), (4, depth), (depth, 3)))
     bias = np.array([1, 2, 3])
     for beta in (0.0, 1.0, -2.0):
-        tensors = [layout(x.astype(numpy_dtype(name)), "cuda") for x, name in zip((c, a, b), types, strict=True)]
+        tensors = [
+            layout(x.astype(numpy_dtype(name)), "cuda") for x, name in zip((c, a, b), types, strict=True)
+        ]
         tensors.append(lightgrad.tensor(bias, dtype=tensors[0].dtype, device="cuda"))
         if beta == 0:
             tensors[0].fill_(float("nan"))
@@ -132,7 +142,11 @@ def test_gemm_contract(depth, types, layout, rng):
 
 
 def test_float32_times_bfloat16():
-    assert_agrees(lambda x, w: products.widening_linear(x, w.detach()) + w.sum(), normal(5, 16), normal(8, 16, dtype="bfloat16"))
+    assert_agrees(
+        lambda x, w: products.widening_linear(x, w.detach()) + w.sum(),
+        normal(5, 16),
+        normal(8, 16, dtype="bfloat16"),
+    )
 
 
 @pytest.mark.parametrize("dtype", [lightgrad.float32, lightgrad.bfloat16])

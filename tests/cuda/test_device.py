@@ -138,7 +138,9 @@ def test_offsets_beyond_32_bits():
         owner = untouched(2 * (far + 16))
     else:
         owner, _ = _memory.allocate(2 * (far + 16))
-    rows = lightgrad._core.interop.from_memory(owner.ptr, (2, 16), (far, 1), lightgrad.bfloat16, "cuda", owner, False)
+    rows = lightgrad._core.interop.from_memory(
+        owner.ptr, (2, 16), (far, 1), lightgrad.bfloat16, "cuda", owner, False
+    )
     near = lightgrad.arange(32, device="cuda").view(2, 16).bfloat16().sin()
     rows.copy_(near)
     for function in (

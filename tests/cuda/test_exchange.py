@@ -25,7 +25,7 @@ def ones(*shape):
 
 
 @pytest.mark.parametrize("dtype", dtypes.NAMES)
-@pytest.mark.parametrize("layout", [layouts.contiguous, *layouts.WRITABLE])
+@pytest.mark.parametrize("layout", [layouts.contiguous, layouts.transposed, layouts.sliced, layouts.padded])
 def test_dlpack_shares_memory_both_ways(layout, dtype):
     values = np.arange(6).reshape(2, 3).astype(numpy_dtype(dtype))
     x = layout(values, "cuda")
@@ -70,7 +70,9 @@ def test_long_tail_ops_see_a_cupy_view():
 def test_copies_on_request():
     x = ones(3)
     assert np.from_dlpack(x, device="cpu").tolist() == [1, 1, 1]
-    copying = SimpleNamespace(__dlpack_device__=x.__dlpack_device__, __dlpack__=lambda **_: x.__dlpack__(copy=True))
+    copying = SimpleNamespace(
+        __dlpack_device__=x.__dlpack_device__, __dlpack__=lambda **_: x.__dlpack__(copy=True)
+    )
     assert lightgrad.from_dlpack(copying).data_ptr() != x.data_ptr()
     with pytest.raises(BufferError, match="cannot be shared"):
         x.__dlpack__(dl_device=(1, 0), copy=False)
@@ -81,13 +83,19 @@ def test_what_cannot_be_shared_is_refused():
         cupy.from_dlpack(ones(2).requires_grad_())
     with pytest.raises(BufferError, match="requires grad"):
         ones(2).requires_grad_().__cuda_array_interface__  # noqa: B018
+    for backwards in (ones(2)[::-1], lightgrad.ones(2)[::-1]):
+        with pytest.raises(BufferError, match="negative"):
+            backwards.__dlpack__()
+        backwards.__dlpack__(copy=True)
     with pytest.raises(DTypeError, match="int16"):
         lightgrad.from_dlpack(cupy.zeros(2, np.int16))
 
 
 def test_read_only_memory_stays_so():
     x = ones(2)
-    frozen = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | {"data": (x.data_ptr(), True)})
+    frozen = SimpleNamespace(
+        __cuda_array_interface__=x.__cuda_array_interface__ | {"data": (x.data_ptr(), True)}
+    )
     shared = from_cuda_array_interface(frozen)
     assert shared.__cuda_array_interface__["data"] == (x.data_ptr(), True)
     with pytest.raises(ArgumentError, match="read-only"):
@@ -146,6 +154,10 @@ def test_pytorch_on_its_own_stream(dtype, torch):
 def test_dlpack_on_the_cpu_shares_every_dtype_with_pytorch(dtype, torch):
     x = layouts.transposed(np.arange(6).reshape(2, 3).astype(numpy_dtype(dtype)), "cpu")
     for theirs in (torch.from_dlpack(x), torch.from_dlpack(x.__dlpack__())):
-        assert (theirs.dtype, theirs.data_ptr(), theirs.tolist()) == (getattr(torch, dtype), x.data_ptr(), x.tolist())
+        assert (theirs.dtype, theirs.data_ptr(), theirs.tolist()) == (
+            getattr(torch, dtype),
+            x.data_ptr(),
+            x.tolist(),
+        )
         back = lightgrad.from_dlpack(theirs)
         assert (back.dtype, back.data_ptr(), back.tolist()) == (x.dtype, x.data_ptr(), x.tolist())

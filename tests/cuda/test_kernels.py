@@ -23,7 +23,9 @@ def aligned_rows(values, device):
     """Rows with gaps between them that keep them aligned."""
     if values.ndim < 2:
         return layouts.contiguous(values, device)
-    whole = np.full((*values.shape[:-1], values.shape[-1] + 16), np.nan if values.dtype.kind != 'i' else 77, values.dtype)
+    whole = np.full(
+        (*values.shape[:-1], values.shape[-1] + 16), np.nan if values.dtype.kind != "i" else 77, values.dtype
+    )
     whole[..., 8:-8] = values
     return layouts.contiguous(whole, device)[..., 8:-8]
 
@@ -51,7 +53,9 @@ def test_rms_norm(dtype, width, layout):
 @each_width
 @each_layout
 def test_swiglu(dtype, width, layout):
-    assert_agrees(F.swiglu, normal(5, width, dtype=dtype), normal(5, width, dtype=dtype, seed=1), layout=layout)
+    assert_agrees(
+        F.swiglu, normal(5, width, dtype=dtype), normal(5, width, dtype=dtype, seed=1), layout=layout
+    )
 
 
 @each_float
@@ -91,7 +95,9 @@ def test_cross_entropy_of_many_rows_and_of_none_counted(rng):
 @each_layout
 def test_embedding(dtype, width, layout):
     ids = np.array([[4, 0, 4, 2], [4, 5, 2, 4]])
-    assert_agrees(lambda ids, w: F.embedding(ids, w, padding_idx=2), ids, normal(7, width, dtype=dtype), layout=layout)
+    assert_agrees(
+        lambda ids, w: F.embedding(ids, w, padding_idx=2), ids, normal(7, width, dtype=dtype), layout=layout
+    )
 
 
 def test_embedding_adds_a_long_run_of_bfloat16_before_it_rounds():
@@ -109,7 +115,9 @@ def test_rope(head_dim, rotary_dim, interleaved, dtype, layout):
     options = {"interleaved": interleaved, "rotary_dim": rotary_dim}
     assert_agrees(lambda q, k: lightgrad.rope(q, k, offset=1000, **options), q, k, layout=layout)
     positions = np.array([[5, 0, 5], [900, 2, 1]])
-    assert_agrees(lambda q, k, at: lightgrad.rope(q, k, positions=at, **options), q, k, positions, layout=layout)
+    assert_agrees(
+        lambda q, k, at: lightgrad.rope(q, k, positions=at, **options), q, k, positions, layout=layout
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,7 +159,13 @@ def test_rope_is_one_launch(activity):
 
 def test_packs_are_used_just_where_rows_are_aligned(activity):
     x = lightgrad.ones(4, 80, dtype=lightgrad.bfloat16, device="cuda")
-    for rows, lanes in ((x, 8), (x[:, 8:72], 8), (x[:, 1:65], 1), (x[:, :12], 1), (x.view(16, 20)[:, :16], 1)):
+    for rows, lanes in (
+        (x, 8),
+        (x[:, 8:72], 8),
+        (x[:, 1:65], 1),
+        (x[:, :12], 1),
+        (x.view(16, 20)[:, :16], 1),
+    ):
         activity.launches.clear()
         F.softmax(rows, -1)
         rows * rows
@@ -201,7 +215,10 @@ def test_attention_memory_is_bounded(activity, monkeypatch):
 @each_float
 @pytest.mark.parametrize(
     ("optimizer", "options"),
-    [("AdamW", {"weight_decay": 0.1}), ("Adam", {"weight_decay": 0.1, "maximize": True, "betas": (0.3, 0.9)})],
+    [
+        ("AdamW", {"weight_decay": 0.1}),
+        ("Adam", {"weight_decay": 0.1, "maximize": True, "betas": (0.3, 0.9)}),
+    ],
 )
 def test_adam(optimizer, options, dtype, monkeypatch):
     monkeypatch.setattr(_optimizer, "CHUNK_SIZE", 4096)

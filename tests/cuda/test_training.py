@@ -43,7 +43,9 @@ def step(model, optimizer, device):
     return loss
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [(lightgrad.float64, 1e-10), (lightgrad.float32, 1e-5), (lightgrad.bfloat16, 2**-6)])
+@pytest.mark.parametrize(
+    ("dtype", "rtol"), [(lightgrad.float64, 1e-10), (lightgrad.float32, 1e-5), (lightgrad.bfloat16, 2**-6)]
+)
 def test_training_steps_agree_with_the_cpu(dtype, rtol):
     losses, gradients = {}, {}
     for device in ("cpu", "cuda"):
@@ -73,7 +75,9 @@ def test_a_step_waits_only_to_read_the_loss(dtype, activity):
 
 def test_generation_agrees_with_the_cpu():
     prompt = lightgrad.from_numpy(IDS[:, :5])
-    on_cpu, on_gpu = (new_model(place).generate(prompt.to(place), max_new_tokens=6) for place in ("cpu", "cuda"))
+    on_cpu, on_gpu = (
+        new_model(place).generate(prompt.to(place), max_new_tokens=6) for place in ("cpu", "cuda")
+    )
     assert on_gpu.is_cuda
     assert on_gpu.tolist() == on_cpu.tolist()
 
@@ -81,7 +85,9 @@ def test_generation_agrees_with_the_cpu():
 def test_a_saved_model_comes_back(tmp_path):
     new_model("cuda").save_pretrained(tmp_path)
     loaded, expected = Llama.from_pretrained(tmp_path).state_dict(), new_model("cpu").state_dict()
-    assert {name: x.tolist() for name, x in loaded.items()} == {name: x.tolist() for name, x in expected.items()}
+    assert {name: x.tolist() for name, x in loaded.items()} == {
+        name: x.tolist() for name, x in expected.items()
+    }
 
 
 def test_the_train_command(tmp_path):
@@ -89,7 +95,9 @@ def test_the_train_command(tmp_path):
     text.write_text("The same program runs on either device. " * 10)
     losses = {}
     for device in ("cpu", "cuda"):
-        assert not main(["train", str(text), "--steps", "2", "--device", device, "--out", str(tmp_path / device)])
+        assert not main(
+            ["train", str(text), "--steps", "2", "--device", device, "--out", str(tmp_path / device)]
+        )
         lines = (tmp_path / device / "log.jsonl").read_text().splitlines()
         losses[device] = [json.loads(line)["loss"] for line in lines]
     assert len(losses["cuda"]) == 2

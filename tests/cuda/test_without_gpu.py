@@ -25,7 +25,10 @@ print("cupy" in sys.modules)
 
 @pytest.mark.parametrize(
     ("preparation", "says"),
-    [(HIDE_CUPY, "CuPy is not installed; install 'lightgrad[cuda13]'"), ("", "CuPy is installed, but finds no GPU")],
+    [
+        (HIDE_CUPY, "CuPy is not installed; install 'lightgrad[cuda13]'"),
+        ("", "CuPy is installed, but finds no GPU"),
+    ],
 )
 def test_the_error_says_what_is_missing(preparation, says):
     program = f"""
