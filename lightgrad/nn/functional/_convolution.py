@@ -21,7 +21,7 @@ from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
 
 # The most elements of columns that are made at once. On the CPU they are to stay in the last-level cache.
-_CPU_COLUMNS, _GPU_COLUMNS = 1 << 21, 1 << 28
+_CPU_COLUMNS, _GPU_COLUMNS = 1 << 22, 1 << 28
 
 
 def padding_pairs(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops.products import add_product_, widening_linear
@@ -43,8 +42,7 @@ def _plus_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
     return total
 
 
-@dataclass(frozen=True)
-class _Criterion:
+class _Criterion(NamedTuple):
     """The settings of the cross-entropy."""
 
     logits_shape: tuple[int, ...]  # of one row: (classes, ...)

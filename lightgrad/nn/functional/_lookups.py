@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from lightgrad._core import dtypes
 from lightgrad._core.ops import lookups
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -40,6 +42,7 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """int64 (..., num_classes) with a 1 at each index. By default the largest index is the last class."""
     if expect_tensor("one_hot", input).dtype is not dtypes.int64:
         raise DTypeError(f"one_hot: the indices must be int64, not {input.dtype}")
+    num_classes = operator.index(num_classes)
     if num_classes == -1 and input.numel():
         num_classes = max(int(input.amax()), 0) + 1
     if num_classes < 1:

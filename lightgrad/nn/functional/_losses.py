@@ -11,6 +11,7 @@ from lightgrad.nn.functional._activations import logsigmoid
 from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
 from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
+from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 
@@ -63,9 +64,11 @@ def l1_loss(
 
 
 def _huber(difference: Tensor, delta: float) -> Tensor:
-    distance = difference.abs()
-    near = distance < delta
-    return where(near, 0.5 * where(near, difference, 0) ** 2, delta * (distance - 0.5 * delta))
+    # Each branch sees only its own elements, or an infinity in one would make the other's gradient NaN.
+    near = difference.detach().abs() < delta
+    parabola = 0.5 * where(near, difference, 0) ** 2
+    line = delta * (where(near, 0, difference).abs() - 0.5 * delta)
+    return where(near, parabola, line)
 
 
 def huber_loss(
@@ -128,10 +131,10 @@ def binary_cross_entropy(
     """-(target * log(input) + (1 - target) * log(1 - input)), with logarithms no lower than -100."""
     op = "binary_cross_entropy"
     operands = _binary_operands(op, input, target)
-    for role, values in (("input", input.detach()), ("target", target.detach())):
-        for extreme in (values.amin().item(), values.amax().item()) if values.numel() else ():
-            if not 0 <= extreme <= 1:
-                raise ArgumentError(f"{op}: the {role} must be between 0 and 1, got {extreme}")
+    both = stack([operand.detach() for operand in operands])
+    outside = ~((both >= 0) & (both <= 1))
+    if outside.any():
+        raise ArgumentError(f"{op}: input and target must be between 0 and 1, got {both[outside][0].item()}")
     losses = _scaled(op, "weight", BinaryCrossEntropy.apply(*operands), weight)
     return _reduced(op, losses, reduction, input, target)
 

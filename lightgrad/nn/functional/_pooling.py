@@ -186,8 +186,10 @@ def _bin_means(x: Tensor, axis: int, bins: int) -> Tensor:
         return x.narrow(axis, 0, 0).clone()
     if length % bins == 0:
         return x.unflatten(axis, (bins, length // bins)).mean(axis + 1)
-    edges = [(i * length // bins, math.ceil((i + 1) * length / bins)) for i in range(bins)]
-    return stack([x.narrow(axis, start, end - start).mean(axis) for start, end in edges], axis)
+    edges = arange(bins + 1) * length
+    starts, ends = (edges[:-1] // bins).tolist(), ((edges[1:] + bins - 1) // bins).tolist()
+    means = [x.narrow(axis, start, end - start).mean(axis) for start, end in zip(starts, ends, strict=True)]
+    return stack(means, axis)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
