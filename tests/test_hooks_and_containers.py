@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import sys
 import weakref
@@ -58,6 +57,16 @@ def test_a_module_without_hooks_runs_only_its_forward():
     assert python_calls(module) == ["forward"]
 
 
+def test_a_subclass_may_wrap_the_call():
+    class Twice(nn.Identity):
+        def __call__(self, x):
+            return super().__call__(x) + nn.Module.__call__(self, x)
+
+    module = Twice()
+    module.register_forward_hook(lambda module, args, output: output + 1)
+    assert module(1) == 4
+
+
 def add_bias_again(module, args, output):
     return output + module.bias
 
@@ -72,12 +81,11 @@ def test_the_hooks_of_a_copy_act_on_the_copy(duplicate):
     assert (layer(lightgrad.zeros(1)).item(), other(lightgrad.zeros(1)).item()) == (2, 10)
 
 
-def test_a_module_with_hooks_can_be_collected():
+def test_hooks_do_not_keep_their_module_alive():
     layer = nn.Linear(1, 1)
     layer.register_forward_hook(add_bias_again)
     reference = weakref.ref(layer)
     del layer
-    gc.collect()
     assert reference() is None
 
 

@@ -104,6 +104,13 @@ def test_a_warm_up_of_no_epochs_is_skipped():
     assert [epoch[0] for epoch in history] == [0.1, 0.05, 0.025]
 
 
+def test_a_sequence_can_start_in_a_later_stage():
+    optimizer = new_optimizer()
+    stages = [lr_scheduler.LinearLR(optimizer), lr_scheduler.StepLR(optimizer, 1, 0.5)]
+    history = rates(optimizer, [lr_scheduler.SequentialLR(optimizer, stages, [2], last_epoch=2)], 2)
+    assert [epoch[0] for epoch in history] == [0.05, 0.025]
+
+
 def test_a_callable_objects_attributes_are_restored():
     saved = lr_scheduler.LambdaLR(new_optimizer(), Decay(0.5)).state_dict()
     decay = Decay(0.9)

@@ -40,7 +40,7 @@ class SiLU(_MaybeInPlace):
 class LeakyReLU(_MaybeInPlace):
     """x where it is positive, and x * negative_slope elsewhere."""
 
-    _shown = ("negative_slope",)
+    _repr_attributes = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -53,7 +53,7 @@ class LeakyReLU(_MaybeInPlace):
 class ELU(_MaybeInPlace):
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
 
-    _shown = ("alpha",)
+    _repr_attributes = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -66,7 +66,7 @@ class ELU(_MaybeInPlace):
 class Softplus(Module):
     """log(1 + exp(beta * x)) / beta, a smooth ReLU."""
 
-    _shown = ("beta", "threshold")
+    _repr_attributes = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class LogSigmoid(Module):
 class GELU(Module):
     """x times the normal distribution function of x; `approximate` is "none" or "tanh"."""
 
-    _shown = ("approximate",)
+    _repr_attributes = ("approximate",)
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -111,7 +111,7 @@ class Sigmoid(Module):
 
 
 class _AlongAxis(Module):
-    _shown = ("dim",)
+    _repr_attributes = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()

@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 class Hook:
     """A registered function. `remove()`, or the end of a `with` block, takes it off its module."""
 
-    def __init__(self, hooks: Hooks, function: Callable[..., Any], with_kwargs: bool) -> None:
+    def __init__(
+        self, stage: list[Hook], function: Callable[..., Any], prepend: bool, with_kwargs: bool
+    ) -> None:
         if not callable(function):
             raise TypeError(f"a hook must be callable, got {type(function).__name__}")
-        self._hooks, self._function, self._with_kwargs = hooks, function, with_kwargs
+        self._stage, self._function, self._with_kwargs = stage, function, with_kwargs
+        stage.insert(0 if prepend else len(stage), self)
 
     def remove(self) -> None:
-        self._hooks.remove(self)
+        if self in self._stage:
+            self._stage.remove(self)
 
     def __enter__(self) -> Self:
         return self
@@ -28,40 +32,21 @@ class Hook:
 
 
 class Hooks:
-    """Stands between a module and its callers for as long as it has any hook."""
+    """Those of one module."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self) -> None:
         self.before: list[Hook] = []
         self.after: list[Hook] = []
 
-    @staticmethod
-    def of(module: Module) -> Hooks:
-        receiver = module._route.__self__  # type: ignore[attr-defined]
-        return receiver if isinstance(receiver, Hooks) else Hooks(module)
-
-    def add(self, stage: list[Hook], function: Callable[..., Any], prepend: bool, with_kwargs: bool) -> Hook:
-        hook = Hook(self, function, with_kwargs)
-        stage.insert(0 if prepend else len(stage), hook)
-        object.__setattr__(self.module, "_route", self.forward)
-        return hook
-
-    def remove(self, hook: Hook) -> None:
-        for stage in (self.before, self.after):
-            if hook in stage:
-                stage.remove(hook)
-                if not self.before and not self.after:
-                    object.__delattr__(self.module, "_route")
-
-    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         for hook in list(self.before):  # a copy, since a hook may remove itself
             if hook._with_kwargs:
-                args, kwargs = hook._function(self.module, args, kwargs) or (args, kwargs)
-            elif (replaced := hook._function(self.module, args)) is not None:
+                args, kwargs = hook._function(module, args, kwargs) or (args, kwargs)
+            elif (replaced := hook._function(module, args)) is not None:
                 args = replaced if isinstance(replaced, tuple) else (replaced,)
-        output = self.module.forward(*args, **kwargs)
+        output = module.forward(*args, **kwargs)
         for hook in list(self.after):
             inputs = (args, kwargs) if hook._with_kwargs else (args,)
-            if (replaced := hook._function(self.module, *inputs, output)) is not None:
+            if (replaced := hook._function(module, *inputs, output)) is not None:
                 output = replaced
         return output

@@ -104,7 +104,7 @@ class Embedding(Module):
 class Flatten(Module):
     """Merges the axes from `start_dim` to `end_dim`: by default all but the batch."""
 
-    _shown = ("start_dim", "end_dim")
+    _repr_attributes = ("start_dim", "end_dim")
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -117,7 +117,7 @@ class Flatten(Module):
 class Unflatten(Module):
     """Splits axis `dim` into several."""
 
-    _shown = ("dim", "unflattened_size")
+    _repr_attributes = ("dim", "unflattened_size")
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
@@ -128,7 +128,7 @@ class Unflatten(Module):
 
 
 class _Dropout(Module):
-    _shown = ("p", "inplace")
+    _repr_attributes = ("p", "inplace")
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()

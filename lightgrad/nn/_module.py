@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import lightgrad
+from lightgrad._core.calls import ModuleCall
 from lightgrad.errors import ArgumentError, DTypeError
 from lightgrad.nn._hooks import Hook, Hooks
 from lightgrad.nn._parameter import Parameter
@@ -42,7 +42,8 @@ class Module:
     The three registries repeat them in order, and `__setattr__` keeps the two in step.
     """
 
-    _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `repr` lists
+    _repr_attributes: ClassVar[tuple[str, ...]] = ()
+    _call_hooks: Hooks | None = None
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
@@ -65,15 +66,14 @@ class Module:
         def forward(self, *args, **kwargs):
             raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
-        # The interpreter fetches `forward` and calls it, with no Python frame in between.
-        __call__ = property(attrgetter("_route.__self__.forward"))
+        __call__ = ModuleCall()
 
-    def _route(self) -> None:
-        """A call goes to the `forward` of whatever this method is bound to.
+    # Hooks
 
-        That is the module itself, until its `Hooks` hide this method behind one of their own. So a module
-        without hooks is called without a test for them.
-        """
+    def _own_hooks(self) -> Hooks:
+        if self._call_hooks is None:
+            self._call_hooks = Hooks()
+        return self._call_hooks
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -82,8 +82,7 @@ class Module:
 
         With `with_kwargs` it is `hook(module, args, kwargs)`, and may return new `(args, kwargs)`.
         """
-        hooks = Hooks.of(self)
-        return hooks.add(hooks.before, hook, prepend, with_kwargs)
+        return Hook(self._own_hooks().before, hook, prepend, with_kwargs)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -92,8 +91,7 @@ class Module:
 
         With `with_kwargs` it is `hook(module, args, kwargs, output)`.
         """
-        hooks = Hooks.of(self)
-        return hooks.add(hooks.after, hook, prepend, with_kwargs)
+        return Hook(self._own_hooks().after, hook, prepend, with_kwargs)
 
     # Registration
 
@@ -283,8 +281,8 @@ class Module:
     def cpu(self) -> Self:
         return self.to("cpu")
 
-    def cuda(self, device: lightgrad.device | str | int | None = None) -> Self:
-        return self.to(lightgrad.empty(0).cuda(device).device)
+    def cuda(self, device: int | None = None) -> Self:
+        return self.to(lightgrad.device("cuda", device))
 
     # State
 
@@ -330,7 +328,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets of `repr`."""
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._repr_attributes)
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()

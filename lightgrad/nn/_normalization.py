@@ -36,7 +36,7 @@ class _Affine(Module):
 class RMSNorm(_Affine):
     """Divides by the root mean square over the last axes, which have `normalized_shape`, then scales."""
 
-    _shown = ("eps", "elementwise_affine")
+    _repr_attributes = ("eps", "elementwise_affine")
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class RMSNorm(_Affine):
 class LayerNorm(_Affine):
     """Standardises over the last axes, which have `normalized_shape`, then scales and shifts."""
 
-    _shown = ("eps", "elementwise_affine")
+    _repr_attributes = ("eps", "elementwise_affine")
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class LayerNorm(_Affine):
 class GroupNorm(_Affine):
     """Standardises each sample of (batch, channels, ...) by groups of channels, then scales and shifts."""
 
-    _shown = ("eps", "affine")
+    _repr_attributes = ("eps", "affine")
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class GroupNorm(_Affine):
 
 
 class _BatchNorm(_Affine):
-    _shown = ("eps", "momentum", "affine")
+    _repr_attributes = ("eps", "momentum", "affine")
     _input_axes: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None
     running_var: Tensor | None

@@ -1,10 +1,13 @@
+from lightgrad._core.factories import empty
 from lightgrad.tensor import Tensor
 
 
 class Parameter(Tensor):
     """A leaf tensor on the memory of `data`, which a Module registers when it becomes an attribute."""
 
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        if data is None:
+            data = empty(0)
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a Tensor, got {type(data).__name__}")
         super().__init__(data)

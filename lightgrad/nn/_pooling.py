@@ -10,7 +10,7 @@ from lightgrad.tensor import Tensor
 
 
 class _Pool(Module):
-    _shown: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
+    _repr_attributes: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class _Pool(Module):
 
 
 class _MaxPool(_Pool):
-    _shown = (*_Pool._shown, "dilation", "ceil_mode")
+    _repr_attributes = (*_Pool._repr_attributes, "dilation", "ceil_mode")
     _pool: Callable[..., Any]
 
     def __init__(
@@ -97,7 +97,7 @@ class AvgPool2d(_Pool):
 class AdaptiveAvgPool2d(Module):
     """The means over a grid of `output_size` bins, whatever the size of the input."""
 
-    _shown = ("output_size",)
+    _repr_attributes = ("output_size",)
 
     def __init__(self, output_size: int | Sequence[int | None]) -> None:
         super().__init__()

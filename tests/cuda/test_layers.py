@@ -39,6 +39,19 @@ def test_initialisers(name):
     assert on_gpu.std().item() == pytest.approx(on_cpu.std().item(), rel=0.06)
 
 
+def test_dropout_draws_independently_and_follows_the_seed():
+    x = lightgrad.ones(20_000, device="cuda")
+    masks = []
+    for seed in (1, 1, 2):
+        lightgrad.manual_seed(seed)
+        masks += [(nn.functional.dropout(x, 0.2) == 0).cpu().numpy() for _ in range(2)]
+    first, second, repeated, _, reseeded, _ = masks
+    assert (first == repeated).all()
+    assert first.mean() == pytest.approx(0.2, abs=0.012)
+    for other in (second, reseeded, np.roll(first, 1)):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 0.03
+
+
 def new_network():
     return nn.ModuleDict(
         {
