@@ -7,13 +7,13 @@ import pytest
 
 import lightgrad
 from lightgrad.nn import functional
-from tests.core.kernel_checks import (
+from tests.core.harness import (
     DTYPES,
     FLOATS,
     INTEGERS,
     LAYOUTS,
     assert_rounded_once,
-    assert_same_bits_at_any_thread_count,
+    at_any_thread_count,
     bfloat16,
     small_integers,
     tensor,
@@ -226,4 +226,4 @@ def test_activations_far_from_zero(isa):
 
 def test_thread_count_does_not_matter(isa, rng):
     a, b = (tensor(x) for x in rng.normal(size=(2, 401, 401)).astype(np.float32))
-    assert_same_bits_at_any_thread_count(lambda: [a * b.T, a.exp(), a.double() + b[0], a**b])
+    at_any_thread_count(lambda: [a * b.T, a.exp(), a.double() + b[0], a**b])

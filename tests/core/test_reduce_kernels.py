@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import lightgrad
-from tests.core.kernel_checks import (
+from tests.core.harness import (
     DTYPES,
     FLOATS,
     LAYOUTS,
-    assert_same_bits_at_any_thread_count,
+    at_any_thread_count,
     bfloat16,
     small_integers,
     tensor,
@@ -107,4 +107,4 @@ def test_empty_sums_and_means(isa):
 
 def test_thread_count_does_not_matter(isa, rng):
     x = tensor(rng.normal(size=(50, 61, 130)).astype(np.float32))
-    assert_same_bits_at_any_thread_count(lambda: [x.sum(axes) for axes in axis_sets(3)])
+    at_any_thread_count(lambda: [x.sum(axes) for axes in axis_sets(3)])

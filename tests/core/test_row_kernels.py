@@ -7,17 +7,20 @@ import lightgrad
 from lightgrad._core.ops.optimizer import adam_step
 from lightgrad.errors import OutOfRangeError
 from lightgrad.nn import functional
-from tests.core.kernel_checks import (
+from tests.core.harness import (
     FLOATS,
     LAYOUTS,
     assert_rounded_once,
-    assert_same_bits_at_any_thread_count,
+    at_any_thread_count,
     tensor,
     wide,
 )
 
 # Vector tails, whole vectors, batches and groups of rows, and the lengths at which a row is cut or spilled.
 SHAPES = [(0, 3), (2, 3), (35, 10), (17, 16), (33, 37), (9, 515), (3, 2047), (2, 2049), (2, 9001), (700, 65)]
+
+# For softmax down columns: too few of them, vector tails, several bands, and sums of several stretches.
+STACKS = [(0, 3, 8), (2, 5, 3), (1, 1, 4), (3, 7, 19), (1, 32, 64), (2, 33, 531), (1, 5000, 17)]
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -36,15 +39,16 @@ def backward_from_noise(rng, y):
 
 
 def log_softmax(x):
+    """Along axis 1."""
     shifted = x - x.max(1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 
 @each_float
 def test_softmax(isa, dtype, rng):
-    for shape in SHAPES:
+    for shape in SHAPES + STACKS:
         x = random_rows(rng, shape, dtype)
-        y = x.softmax(-1)
+        y = x.softmax(1)
         grad = backward_from_noise(rng, y)
         assert_rounded_once(y, np.exp(log_softmax(wide(x))))
         assert_rounded_once(x.grad, wide(y) * (grad - (grad * wide(y)).sum(1, keepdims=True)))
@@ -52,9 +56,9 @@ def test_softmax(isa, dtype, rng):
 
 @each_float
 def test_log_softmax(isa, dtype, rng):
-    for shape in SHAPES:
+    for shape in SHAPES + STACKS:
         x = random_rows(rng, shape, dtype)
-        y = x.log_softmax(-1)
+        y = x.log_softmax(1)
         grad = backward_from_noise(rng, y)
         assert_rounded_once(y, log_softmax(wide(x)))
         assert_rounded_once(x.grad, grad - np.exp(wide(y)) * grad.sum(1, keepdims=True))
@@ -85,6 +89,7 @@ def test_infinite_and_huge_logits(isa, dtype):
     x = tensor(np.array(rows).astype(dtype), requires_grad=True)
     expected = log_softmax(wide(x))
     assert_rounded_once(x.softmax(-1), np.exp(expected))
+    assert_rounded_once(x.T.softmax(0), np.exp(expected).T)
     losses = functional.cross_entropy(x, tensor(np.zeros(len(rows), np.int64)), reduction="none")
     losses.backward(lightgrad.ones_like(losses))
     assert_rounded_once(losses, -expected[:, 0])
@@ -227,4 +232,4 @@ def test_thread_count_does_not_matter(isa, rng):
         adam_step(params, {}, 0.1, 0.9, 0.99, 1e-8, 0.1, True, False)
         return [loss, *params, *(param.grad for param in params)]
 
-    assert_same_bits_at_any_thread_count(train_one_step)
+    at_any_thread_count(train_one_step)

@@ -9,7 +9,7 @@ import pytest
 
 import lightgrad
 from lightgrad.nn import functional
-from tests.core.kernel_checks import tensor
+from tests.core.harness import tensor
 
 ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3}
 LIBM = {
