@@ -1,7 +1,7 @@
 """Elementwise kernels: one driver that feeds arrays of any layout and type to simple inner loops.
 
 The driver orders and merges the axes, cuts the innermost two into tiles, and passes each operand that the
-loop cannot take as it is through a block on the stack.
+loop cannot take as it is through a block of scratch memory.
 """
 
 from libc.stdint cimport INT32_MAX, INT32_MIN, UINT8_MAX, int64_t
@@ -17,6 +17,7 @@ from lightgrad._core.cpu.nest cimport (
 )
 from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.devices cimport CPU
+from lightgrad._core.pool cimport thread_scratch
 
 from lightgrad.errors import DTypeError
 
@@ -35,14 +36,16 @@ cdef extern from "simd/elementwise.h" nogil:
 
 
 cdef enum:
-    BLOCK = 1024  # elements in a tile that passes through the stack: all operands' blocks fit in L1
+    BLOCK = 1024  # elements in a tile that is staged: all operands' blocks fit in L1
+    TRANSPOSED_BLOCK = 4096  # more if it is transposed too, so that it reads and writes longer runs
     TILE = 8192  # elements in any other tile
-    TRANSPOSED_SIDE = 32  # of a tile whose operands disagree about which axis is consecutive
+    TRANSPOSED_SIDE = 64  # of a tile whose operands disagree about which axis is consecutive
     SMALL_PLANE = 64  # fewer elements than this do not pay for a tile, so a longer axis gives the rows
     MAX_LANES = 16
     CHEAP = 1  # costs per element, as in ranges.pxd
     TRANSCENDENTAL = 4
     STAGING = 2
+    BLOCK_BYTES = 8 * TRANSPOSED_BLOCK + 1024  # not whole pages, or the blocks would share cache sets
 
 # What to do. Operand 0 is the output.
 cdef struct Task:
@@ -61,6 +64,7 @@ cdef struct Plan:
     bint staged  # any operand is
     int64_t tile_rows, tile_columns
     int64_t tiles_down, tiles_across
+    bint out_of_memory
 
 
 cdef inline bint is_one_run(const Plane* planes, int operands, int64_t columns) noexcept nogil:
@@ -71,8 +75,8 @@ cdef inline bint is_one_run(const Plane* planes, int operands, int64_t columns) 
     return True
 
 
-cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns) noexcept nogil:
-    cdef double blocks[MAX_OPERANDS][BLOCK + 8]
+cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t columns,
+                     char* blocks) noexcept nogil:
     cdef Plane pair[2]
     cdef Plane out = planes[0]
     cdef int64_t size, distinct_rows, distinct_columns
@@ -83,7 +87,7 @@ cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t colu
         size = item_size(plan.task.dtypes[operand])
         distinct_rows = rows if planes[operand].row_stride != 0 else 1
         distinct_columns = columns if planes[operand].stride != 0 else 1
-        pair[0].data = <char*>((<size_t>blocks[operand] + 63) & ~<size_t>63)
+        pair[0].data = blocks + operand * BLOCK_BYTES
         pair[0].row_stride = distinct_columns * size if planes[operand].row_stride != 0 else 0
         pair[0].stride = size if planes[operand].stride != 0 else 0
         if operand > 0:
@@ -100,7 +104,11 @@ cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t colu
 
 
 cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
-    cdef const Plan* plan = <const Plan*>context
+    cdef Plan* plan = <Plan*>context
+    cdef char* blocks = <char*>thread_scratch(MAX_OPERANDS * BLOCK_BYTES) if plan.staged else NULL
+    if plan.staged and blocks == NULL:
+        plan.out_of_memory = True
+        return
     cdef const Axis* across = &plan.nest.axes[0]
     cdef const Axis* down = &plan.nest.axes[1]
     cdef int operand, operands = plan.task.operands
@@ -119,7 +127,7 @@ cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
             planes[operand] = Plane(corners[operand], down.strides[operand], across.strides[operand])
         rows, columns = min(plan.tile_rows, down.size - row), min(plan.tile_columns, across.size - column)
         if plan.staged:
-            run_staged(plan, planes, rows, columns)
+            run_staged(plan, planes, rows, columns, blocks)
         else:
             plan.task.loop(planes, rows, columns)
 
@@ -163,6 +171,17 @@ cdef inline bint choose_rows(Nest* nest, int operands) noexcept:
     return False
 
 
+cdef inline bint inputs_run_down(const Nest* nest, const Task* task) noexcept:
+    """True if running along the second axis stages fewer operands: the output, and not several inputs."""
+    cdef int operand, gain = -1
+    cdef int64_t size, across, down
+    for operand in range(1, task.operands):
+        size = item_size(task.arrays[operand].dtype)
+        across, down = nest.axes[0].strides[operand], nest.axes[1].strides[operand]
+        gain += (down == 0 or down == size) - (across == 0 or across == size)
+    return gain > 0
+
+
 cdef inline void choose_staging(Plan* plan) noexcept:
     cdef const Task* task = plan.task
     cdef bint fits
@@ -190,17 +209,19 @@ cdef inline int64_t fitting(int64_t size, int64_t room) noexcept:
     return room - room % MAX_LANES if room >= MAX_LANES else room
 
 
-cdef void run_planned(const Task* task) noexcept:
+cdef int run_planned(const Task* task) except -1:
     if element_count(task.arrays[0]) == 0:
-        return
+        return 0
     cdef Plan plan
-    plan.task = task
+    plan.task, plan.out_of_memory = task, False
     build_nest(&plan.nest, task)
     cdef bint transposed = choose_rows(&plan.nest, task.operands)
+    if transposed and inputs_run_down(&plan.nest, task):
+        swap_axes(&plan.nest, 0, 1)
     choose_staging(&plan)
 
     cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
-    cdef int64_t area = BLOCK if plan.staged or transposed else TILE
+    cdef int64_t area = TRANSPOSED_BLOCK if transposed else BLOCK if plan.staged else TILE
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
         plan.tile_columns = fitting(columns, area // min(rows, TRANSPOSED_SIDE) if transposed else area)
@@ -211,6 +232,9 @@ cdef void run_planned(const Task* task) noexcept:
     cdef int64_t tiles = plan.tiles_across * plan.tiles_down * size_from(&plan.nest, 2)
     cdef int64_t cost = task.cost + (STAGING if plan.staged or transposed else 0)
     run_ranges(tiles, plan.tile_rows * (plan.tile_columns + MAX_LANES) * cost, run_tiles, &plan)
+    if plan.out_of_memory:
+        raise MemoryError("cannot allocate scratch memory for an elementwise op")
+    return 0
 
 
 cdef inline int64_t run_length(const Array* array) noexcept:
@@ -285,24 +309,23 @@ cdef DType integer_type(DType result, const Array* a, const Array* b) noexcept:
     return min(max(result, inputs, UINT8), INT64)
 
 
-cdef inline void run_unary(Loop loop, int cost, bint any_strides, const Array* out, DType out_dtype,
-                           const Array* x, DType x_dtype) noexcept:
+cdef inline int run_unary(Loop loop, int cost, bint any_strides, const Array* out, DType out_dtype,
+                          const Array* x, DType x_dtype) except -1:
     cdef Plane planes[2]
     cdef double scalar
     cdef int64_t length = short_output(&planes[0], out, out_dtype, cost)
     if length and matching_input(&planes[1], x, x_dtype, length, &scalar):
         loop(planes, 1, length)
-        return
+        return 0
     cdef Task task
     start_task(&task, loop, cost, out, out_dtype)
     add_operand(&task, x, x_dtype)
     task.any_strides = any_strides
-    run_planned(&task)
+    return run_planned(&task)
 
 
 cdef int copy(const Array* out, const Array* x) except -1:
-    run_unary(conversion(out.dtype, x.dtype), CHEAP, True, out, out.dtype, x, x.dtype)
-    return 0
+    return run_unary(conversion(out.dtype, x.dtype), CHEAP, True, out, out.dtype, x, x.dtype)
 
 
 cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) except -1:
@@ -311,8 +334,7 @@ cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) exce
     cdef Loop loop = table_for(current_isa()).unary[<int>compute][<int>op]
     if loop == NULL:
         raise DTypeError(f"unary kernel {<int>op} needs a floating type")
-    run_unary(loop, TRANSCENDENTAL if op >= EXP else CHEAP, False, out, compute, x, compute)
-    return 0
+    return run_unary(loop, TRANSCENDENTAL if op >= EXP else CHEAP, False, out, compute, x, compute)
 
 
 cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
@@ -335,8 +357,7 @@ cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a
     start_task(&task, loop, cost, out, result)
     add_operand(&task, a, compute)
     add_operand(&task, b, compute)
-    run_planned(&task)
-    return 0
+    return run_planned(&task)
 
 
 cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
@@ -362,8 +383,7 @@ cdef int where(const Array* out, const Array* condition, const Array* a, const A
     add_operand(&task, condition, BOOL)
     add_operand(&task, a, out.dtype)
     add_operand(&task, b, out.dtype)
-    run_planned(&task)
-    return 0
+    return run_planned(&task)
 
 
 CPU.kernels.copy = copy

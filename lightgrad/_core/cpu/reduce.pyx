@@ -21,6 +21,7 @@ from lightgrad._core.cpu.nest cimport (
 from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport describe_matrix
 from lightgrad._core.devices cimport CPU
+from lightgrad._core.pool cimport thread_scratch
 
 
 cdef extern from "simd/reduce.h" nogil:
@@ -42,7 +43,13 @@ cdef enum:
     LEAF_ALONG = 16384  # the longest leaf of consecutive elements
     LEAF_ACROSS = 16  # the longest leaf of rows
     FAN_IN = 8  # of the tree
+    MAX_LEVELS = 21  # of the tree, if it has 2^63 leaves
     ENOUGH_TASKS = 64
+
+cdef struct Scratch:
+    double stage[STAGE]
+    double results[TILE_WORDS]
+    double partials[MAX_LEVELS][TILE_WORDS]
 
 cdef struct Plan:
     char* x
@@ -59,11 +66,11 @@ cdef struct Plan:
     int64_t tile_size, tiles_per_axis, tiles
     int64_t leaf_size, leaves_per_axis, leaves
     int64_t leaves_per_part, part_stride
+    bint out_of_memory
 
 
-cdef void reduce_staged(const Plan* plan, char* results, char* x, int64_t count, int64_t length,
+cdef void reduce_staged(const Plan* plan, char* block, char* results, char* x, int64_t count, int64_t length,
                         bint merge) noexcept nogil:
-    cdef double block[STAGE]
     cdef Plane pair[2]
     cdef int64_t size = item_size(plan.compute)
     cdef int64_t result_stride = plan.kept.axes[0].strides[X]
@@ -72,47 +79,47 @@ cdef void reduce_staged(const Plan* plan, char* results, char* x, int64_t count,
     while done < count:
         batch = min(count - done, STAGE // length)
         if plan.along:
-            pair[0] = Plane(<char*>block, length * size, size)
+            pair[0] = Plane(block, length * size, size)
             pair[1] = Plane(x + done * result_stride, result_stride, element_stride)
             plan.load(pair, batch, length)
         else:
-            pair[0] = Plane(<char*>block, batch * size, size)
+            pair[0] = Plane(block, batch * size, size)
             pair[1] = Plane(x + done * result_stride, element_stride, result_stride)
             plan.load(pair, length, batch)
-        plan.reducer(results + done * size, <char*>block, batch, length, pair[0].row_stride, merge)
+        plan.reducer(results + done * size, block, batch, length, pair[0].row_stride, merge)
         done += batch
 
 
-cdef inline void reduce_leaf(const Plan* plan, char* results, char* x, int64_t count, int64_t leaf,
-                             bint merge) noexcept nogil:
+cdef inline void reduce_leaf(const Plan* plan, Scratch* scratch, char* results, char* x, int64_t count,
+                             int64_t leaf, bint merge) noexcept nogil:
     cdef const Axis* axis = &plan.reduced.axes[0]
     cdef int64_t first = take_digit(&leaf, plan.leaves_per_axis) * plan.leaf_size
     cdef int64_t length = min(plan.leaf_size, axis.size - first)
     x += first * axis.strides[X]
     advance(&x, 1, &plan.reduced, 1, leaf)
     if plan.load != NULL:
-        reduce_staged(plan, results, x, count, length, merge)
+        reduce_staged(plan, <char*>scratch.stage, results, x, count, length, merge)
     elif plan.along:
         plan.reducer(results, x, count, length, plan.kept.axes[0].strides[X], merge)
     else:
         plan.reducer(results, x, count, length, axis.strides[X], merge)
 
 
-cdef void reduce_leaves(const Plan* plan, char* results, char* x, int64_t count, int64_t start,
-                        int64_t stop) noexcept nogil:
-    cdef double partial[TILE_WORDS]
+cdef void reduce_leaves(const Plan* plan, Scratch* scratch, int level, char* results, char* x, int64_t count,
+                        int64_t start, int64_t stop) noexcept nogil:
     cdef int64_t leaf, branch = FAN_IN
     if stop - start <= FAN_IN:
         for leaf in range(start, stop):
-            reduce_leaf(plan, results, x, count, leaf, leaf != start)
+            reduce_leaf(plan, scratch, results, x, count, leaf, leaf != start)
         return
     while branch * FAN_IN < stop - start:
         branch *= FAN_IN
-    reduce_leaves(plan, results, x, count, start, start + branch)
+    cdef char* partial = <char*>scratch.partials[level]
+    reduce_leaves(plan, scratch, level + 1, results, x, count, start, start + branch)
     leaf = start + branch
     while leaf < stop:
-        reduce_leaves(plan, <char*>partial, x, count, leaf, min(leaf + branch, stop))
-        plan.joiner(results, <char*>partial, count, 1, 0, True)
+        reduce_leaves(plan, scratch, level + 1, partial, x, count, leaf, min(leaf + branch, stop))
+        plan.joiner(results, partial, count, 1, 0, True)
         leaf += branch
 
 
@@ -128,13 +135,16 @@ cdef inline void divide(char* results, DType dtype, int64_t count, double diviso
 
 cdef void run_tasks(void* context, int64_t start, int64_t stop) noexcept nogil:
     """A task is one part of one tile."""
-    cdef const Plan* plan = <const Plan*>context
+    cdef Plan* plan = <Plan*>context
+    cdef Scratch* scratch = <Scratch*>thread_scratch(sizeof(Scratch))
+    if scratch == NULL:
+        plan.out_of_memory = True
+        return
     cdef const Axis* axis = &plan.kept.axes[0]
-    cdef double block[TILE_WORDS]
     cdef char* corners[2]
     cdef char* results
     cdef Plane pair[2]
-    cdef int64_t task, part, tile, first, count, leaf
+    cdef int64_t task, part, tile, first, count, leaf, end
     for task in range(start, stop):
         part = task
         tile = take_digit(&part, plan.tiles)
@@ -144,9 +154,10 @@ cdef void run_tasks(void* context, int64_t start, int64_t stop) noexcept nogil:
         corners[OUT] = plan.out + first * axis.strides[OUT] + part * plan.part_stride
         advance(corners, 2, &plan.kept, 1, tile)
 
-        results = corners[OUT] if plan.store == NULL else <char*>block
+        results = corners[OUT] if plan.store == NULL else <char*>scratch.results
         leaf = part * plan.leaves_per_part
-        reduce_leaves(plan, results, corners[X], count, leaf, min(leaf + plan.leaves_per_part, plan.leaves))
+        end = min(leaf + plan.leaves_per_part, plan.leaves)
+        reduce_leaves(plan, scratch, 0, results, corners[X], count, leaf, end)
         if plan.divisor != 1:
             divide(results, plan.compute, count, plan.divisor)
         if plan.store != NULL:
@@ -208,7 +219,7 @@ cdef inline int64_t leaf_cost(const Plan* plan) noexcept:
     return (plan.tile_size * plan.leaf_size + 16 * runs) * (1 if plan.load == NULL else 3)
 
 
-cdef inline void run(Plan* plan, int64_t parts, char* out, DType dtype, double divisor) noexcept:
+cdef inline int run(Plan* plan, int64_t parts, char* out, DType dtype, double divisor) except -1:
     cdef int axis
     for axis in range(plan.kept.ndim):
         plan.kept.axes[axis].strides[OUT] *= item_size(dtype)
@@ -216,7 +227,11 @@ cdef inline void run(Plan* plan, int64_t parts, char* out, DType dtype, double d
     plan.store = NULL if consecutive and dtype == plan.compute else conversion(dtype, plan.compute)
     plan.out = out
     plan.divisor = divisor
+    plan.out_of_memory = False
     run_ranges(plan.tiles * parts, plan.leaves_per_part * leaf_cost(plan), run_tasks, plan)
+    if plan.out_of_memory:
+        raise MemoryError("cannot allocate scratch memory for a reduction")
+    return 0
 
 
 cdef int reduce_in_parts(Plan* plan, ReduceOp op, const Array* out, double divisor) except -1:
@@ -249,8 +264,7 @@ cdef int reduce_planned(ReduceOp op, DType compute, const Array* out, const Arra
         plan.leaves_per_part = max(plan.leaves_per_part, ceil_div(RANGE_COST, cost))
         if plan.leaves_per_part < plan.leaves:
             return reduce_in_parts(&plan, op, out, divisor)
-    run(&plan, 1, out.data, out.dtype, divisor)
-    return 0
+    return run(&plan, 1, out.data, out.dtype, divisor)
 
 
 cdef inline ReduceOp joining(ReduceOp op) noexcept:

@@ -5,7 +5,7 @@
 #include "vector.h"
 
 /* A tile's sums fill three quarters of the registers, which leaves room for its operands. */
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
 enum { PANEL_VECTORS = 4, DOT_TILE_ROWS = 4 };
 #else
 enum { PANEL_VECTORS = 2, DOT_TILE_ROWS = 3 };
@@ -14,18 +14,12 @@ enum { PANEL_VECTORS = 2, DOT_TILE_ROWS = 3 };
 enum {
     CACHE_LINE = 64,
     DOT_TILE_COLUMNS = 4,
-    DOT_BATCH_COLUMNS = 256,/* how many columns of sums gather before they go to c */
-    PACK_RUNS = 8,          /* how many runs of memory are read side by side while packing */
-    PREFETCH_RUNS = 16,     /* and how many runs ahead it asks for them */
-    PREFETCH_C_DEPTH = 64,  /* a shallower tile is over before its part of c could arrive */
+    DOT_BATCH_COLUMNS = 256, /* the most columns of sums that gather before they go to c */
+    DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
+    PACK_RUNS = 8,           /* how many runs of memory are read side by side while packing */
+    PREFETCH_RUNS = 16,      /* and how many runs ahead it asks for them */
+    PREFETCH_C_DEPTH = 64,   /* a shallower tile is over before its part of c could arrive */
 };
-
-/* Arrays of vectors stay in registers only if every loop over them is unrolled. */
-#ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
 
 #define NOINLINE static __attribute__((noinline))
 
@@ -36,7 +30,6 @@ INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 #include "template.h"
 
 #define update_wide(...) BY_SCALAR(update, (real)0)(__VA_ARGS__)
-#define exchange_lanes(a, b, distance) BY_VECTOR(exchange_lanes, *(a))(a, b, distance)
 
 #define LG_TEMPLATE "products_body.h"
 #define LG_TEMPLATE_BFLOAT16

@@ -96,6 +96,13 @@ INLINE void copy_transposed(lg_plane out, lg_plane x, int64_t rows, int64_t colu
 INLINE void copy_scattered(lg_plane out, lg_plane x, int64_t rows, int64_t columns, int size) {
     const int side = VECTOR_BYTES / size;
     const int least = VECTOR_BYTES == 64 ? side / 2 : side; /* only AVX-512 makes partial squares pay */
+    if (out.stride != size && out.row_stride == size) { /* the loops below write along rows */
+        out = (lg_plane){out.data, out.stride, out.row_stride};
+        x = (lg_plane){x.data, x.stride, x.row_stride};
+        const int64_t height = rows;
+        rows = columns;
+        columns = height;
+    }
     if (size >= 4 && out.stride == size && x.row_stride == size && rows >= least && columns >= least)
         copy_transposed(out, x, rows, columns, side, size);
     else

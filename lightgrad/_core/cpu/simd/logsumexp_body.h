@@ -1,6 +1,6 @@
 /* What softmax and cross-entropy need to know of a row, for one type. */
 
-#define BATCH_ELEMENTS 2048 /* a batch ends with the row that reaches this */
+#define BATCH_ELEMENTS (8192 / (int64_t)sizeof(real)) /* the most in a batch of several rows */
 
 /* A NaN may be missed here, but it reaches the sum of exponentials. */
 INLINE real NAME(row_max)(const element *x, int64_t columns) {
@@ -27,7 +27,7 @@ INLINE NAME(Batch) NAME(start_batch)(const lg_plane *x, int64_t start, int64_t s
     int count = 0;
     do
         maxima[count] = NAME(row_max)(lg_row(x, start + count), columns);
-    while (++count < LANES && start + count < stop && count * columns < BATCH_ELEMENTS);
+    while (++count < LANES && start + count < stop && (count + 1) * columns <= BATCH_ELEMENTS);
     return (NAME(Batch)){count, vload(maxima)};
 }
 

@@ -1,35 +1,12 @@
 /* Moving blocks of one element type into and out of the layout that products work on. */
 
-/* Transposes the 2 x 2 blocks that `a` and `b` form from runs of `distance` lanes. */
-INLINE void NAME(exchange_lanes)(vreal *a, vreal *b, int distance) {
-    vreal low = *a, high = *b;
-#ifdef __clang__
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane & distance)
-            low[lane] = (*b)[lane ^ distance];
-        else
-            high[lane] = (*a)[lane ^ distance];
-    }
-#else
-    vmask lane = BY_VECTOR(vlane_numbers, low)();
-    vmask low_sources = lane + (((lane & distance) != 0) & (LANES - distance));
-    low = __builtin_shuffle(*a, *b, low_sources);
-    high = __builtin_shuffle(*a, *b, low_sources + distance);
-#endif
-    *a = low;
-    *b = high;
-}
-
 /* Turns up to LANES columns, each of up to LANES consecutive elements, into rows. */
 INLINE void NAME(transpose_square)(real *target, int64_t width, const element *source, int64_t column_stride,
                                    int64_t rows, int64_t columns) {
     vreal square[LANES];
     UNROLLED for (int column = 0; column < LANES; column++)
         square[column] = column < columns ? vload_partial(source + column * column_stride, rows) : vconst(0);
-    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++)
-        UNROLLED for (int line = 0; line < LANES; line++)
-            if (!(line >> level & 1))
-                NAME(exchange_lanes)(&square[line], &square[line | 1 << level], 1 << level);
+    vtranspose(square);
     UNROLLED for (int row = 0; row < LANES; row++)
         if (row < rows) vstore(target + row * width, square[row]);
 }

@@ -81,7 +81,7 @@ INLINE void NAME(store_totals)(real *totals, int64_t spacing, vreal *sums) {
         count /= 2;
         UNROLLED for (int pair = 0; pair < DOT_TILE_COLUMNS / 2; pair++) {
             if (pair >= count) break;
-            exchange_lanes(&sums[2 * pair], &sums[2 * pair + 1], 1 << level);
+            vexchange(&sums[2 * pair], &sums[2 * pair + 1], 1 << level);
             sums[pair] = sums[2 * pair] + sums[2 * pair + 1];
         }
     }
@@ -89,8 +89,8 @@ INLINE void NAME(store_totals)(real *totals, int64_t spacing, vreal *sums) {
 }
 
 /* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
-INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t spacing, const real *a,
-                           const element *const *b, int rows) {
+INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t totals_stride, int64_t spacing,
+                           const real *a, const element *const *b, int rows) {
     const int vectors = DOT_TILE_COLUMNS;
     const int64_t depth = product->depth, a_stride = product->a_row_stride;
     vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];
@@ -111,15 +111,18 @@ INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t spac
         FOR_EACH_SUM sums[row][v] += a_rest[row] * b_rest[v];
     }
     UNROLLED for (int row = 0; row < rows; row++)
-        NAME(store_totals)(totals + row * DOT_BATCH_COLUMNS, spacing, sums[row]);
+        NAME(store_totals)(totals + row * totals_stride, spacing, sums[row]);
 }
 
 /* A tile's columns are far apart, so that from tile to tile each is a long run of memory. Processors prefetch
  * those at full bandwidth, and neighbouring columns at little more than half. */
 static void NAME(dots)(const lg_product *product) {
-    real totals[LG_DOT_ROWS * DOT_BATCH_COLUMNS];
-    for (int64_t first = 0; first < product->c.columns; first += DOT_BATCH_COLUMNS) {
-        const int64_t columns = smaller(DOT_BATCH_COLUMNS, product->c.columns - first);
+    enum { ROOM = DOT_BATCH_BYTES / sizeof(real) };
+    real totals[ROOM];
+    int64_t width = DOT_BATCH_COLUMNS;
+    while (width * product->c.rows > ROOM) width /= 2;
+    for (int64_t first = 0; first < product->c.columns; first += width) {
+        const int64_t columns = smaller(width, product->c.columns - first);
         const int64_t spacing = (columns + DOT_TILE_COLUMNS - 1) / DOT_TILE_COLUMNS;
         const element *batch = (const element *)product->b + first * product->b_stride;
         for (int64_t column = 0; column < spacing; column++) {
@@ -128,13 +131,13 @@ static void NAME(dots)(const lg_product *product) {
                 b[v] = batch + smaller(column + v * spacing, columns - 1) * product->b_stride;
             for (int64_t row = 0; row < product->c.rows; row += DOT_TILE_ROWS) {
                 const real *a = (const real *)product->a + row * product->a_row_stride;
-                real *target = totals + row * DOT_BATCH_COLUMNS + column;
+                real *target = totals + row * width + column;
                 const int64_t rows_now = smaller(DOT_TILE_ROWS, product->c.rows - row);
                 UNROLLED for (int rows = 1; rows <= DOT_TILE_ROWS; rows++)
-                    if (rows == rows_now) NAME(dot_tile)(product, target, spacing, a, b, rows);
+                    if (rows == rows_now) NAME(dot_tile)(product, target, width, spacing, a, b, rows);
             }
         }
-        NAME(update_columns)(product, first, columns, totals, DOT_BATCH_COLUMNS);
+        NAME(update_columns)(product, first, columns, totals, width);
     }
 }
 

@@ -15,7 +15,7 @@ INLINE void NAME(log_softmax_batch)(const lg_softmax_arguments *a, NAME(Batch) b
 /* The exponentials wait for their sum on the stack if the row is short, or else in `out`, unless that would
  * round them: then they are computed again. */
 INLINE void NAME(softmax_batch)(const lg_softmax_arguments *a, NAME(Batch) batch, int64_t start) {
-    _Alignas(VECTOR_BYTES) real stack[2 * BATCH_ELEMENTS + LANES * LANES];
+    _Alignas(VECTOR_BYTES) real stack[BATCH_ELEMENTS + LANES * LANES];
     const int64_t padded = (a->columns + LANES - 1) & -LANES;
     real scales[LANES], *waiting[LANES];
     for (int k = 0; k < batch.count; k++) {

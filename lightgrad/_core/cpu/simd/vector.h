@@ -17,7 +17,9 @@
 #include <immintrin.h>
 #endif
 
-#if defined(__AVX512F__)
+#if defined(LG_GENERIC_VECTOR_BYTES) /* for testing another processor's shapes without its instructions */
+#define VECTOR_BYTES LG_GENERIC_VECTOR_BYTES
+#elif defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define X86(operation) _mm512_##operation
 #elif defined(__AVX2__)
@@ -37,6 +39,13 @@
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Arrays of vectors stay in registers only if every loop over them is unrolled. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum { LANES_F32 = VECTOR_BYTES / 4, LANES_F64 = VECTOR_BYTES / 8 };
 
@@ -80,6 +89,8 @@ typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_
 #define vlane_numbers(like) BY_VECTOR(vlane_numbers, like)()
 #define vpermute(v, sources) BY_VECTOR(vpermute, v)(v, sources)
 #define vswap(v, distance) BY_VECTOR(vswap, v)(v, distance)
+#define vexchange(a, b, distance) BY_VECTOR(vexchange, *(a))(a, b, distance)
+#define vtranspose(square) BY_VECTOR(vtranspose, *(square))(square)
 #define vreduce_sum(v) BY_VECTOR(vreduce_sum, v)(v)
 #define vreduce_max(v) BY_VECTOR(vreduce_max, v)(v)
 #define vany(mask) vany_bits((vu64)(mask))
@@ -90,7 +101,9 @@ INLINE int vany_bits(vu64 mask) {
 #elif defined(X86)
     return X86(movemask_ps)((vf32)mask) != 0;
 #else
-    return (mask[0] | mask[1]) != 0;
+    uint64_t any = 0;
+    UNROLLED for (int lane = 0; lane < LANES_F64; lane++) any |= mask[lane];
+    return any != 0;
 #endif
 }
 
@@ -149,9 +162,9 @@ INLINE vu64 vrepeat(const void *source, int size) {
 #include "template.h"
 
 INLINE vf32 vwiden_bf16(vbf16 v) {
-#if VECTOR_BYTES == 64
+#if defined(__AVX512F__)
     return (vf32)((vu32)_mm512_cvtepu16_epi32((__m256i)v) << 16);
-#elif VECTOR_BYTES == 32
+#elif defined(__AVX2__)
     return (vf32)((vu32)_mm256_cvtepu16_epi32((__m128i)v) << 16);
 #else
     return (vf32)(__builtin_convertvector(v, vu32) << 16);
@@ -163,9 +176,9 @@ INLINE vbf16 vnarrow_bf16(vf32 v) {
     vu32 bits = (vu32)v;
     vu32 rounded = bits + 0x7fff + ((bits >> 16) & 1);
     vu32 halves = (vu32)vselect(v != v, (vf32)(bits | 0x400000), (vf32)rounded) >> 16;
-#if VECTOR_BYTES == 64
+#if defined(__AVX512F__)
     return (vbf16)_mm512_cvtepi32_epi16((__m512i)halves);
-#elif VECTOR_BYTES == 32
+#elif defined(__AVX2__)
     __m256i both = (__m256i)halves;
     return (vbf16)_mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
 #else

@@ -103,36 +103,43 @@ INLINE vreal NAME(vswap)(vreal v, int distance) {
     return NAME(vpermute)(v, NAME(vlane_numbers)() ^ distance);
 }
 
-/* The lanes of the lower (0) or upper (1) halves of `a` and `b`, in turn. */
-INLINE vreal NAME(vinterleave)(vreal a, vreal b, int half) {
+/* Transposes the 2 x 2 blocks that `a` and `b` form from runs of `distance` lanes. */
+INLINE void NAME(vexchange)(vreal *a, vreal *b, int distance) {
+    vreal low = *a, high = *b;
 #ifdef __clang__
-    vreal both = a;
-    for (int lane = 0; lane < LANES; lane++) both[lane] = (lane & 1 ? b : a)[(half * LANES + lane) / 2];
-    return both;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        if (lane & distance)
+            low[lane] = (*b)[lane ^ distance];
+        else
+            high[lane] = (*a)[lane ^ distance];
+    }
 #else
     vmask lane = NAME(vlane_numbers)();
-    return __builtin_shuffle(a, b, ((half * LANES + lane) >> 1) + (lane & 1) * LANES);
+    vmask low_sources = lane + (((lane & distance) != 0) & (LANES - distance));
+    low = __builtin_shuffle(*a, *b, low_sources);
+    high = __builtin_shuffle(*a, *b, low_sources + distance);
 #endif
+    *a = low;
+    *b = high;
+}
+
+/* Transposes LANES vectors. It only moves bits, so they may hold integers too. */
+INLINE void NAME(vtranspose)(vreal *square) {
+    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++)
+        UNROLLED for (int line = 0; line < LANES; line++)
+            if (!(line >> level & 1)) NAME(vexchange)(&square[line], &square[line | 1 << level], 1 << level);
 }
 
 /* Copies up to LANES rows of up to LANES elements, which become columns. Strides are in bytes. */
 INLINE void NAME(transpose_bits)(char *target, int64_t target_stride, const char *source,
                                  int64_t source_stride, int64_t height, int64_t width) {
-    vreal rows[LANES], mixed[LANES];
-#pragma GCC unroll 16
-    for (int row = 0; row < LANES; row++)
-        rows[row] = (vreal)(row < height ? vload_upto(source + row * source_stride, width * sizeof(real))
-                                         : (vu64){0});
-#pragma GCC unroll 4
-    for (int round = 0; round < __builtin_ctz(LANES); round++) {
-#pragma GCC unroll 16
-        for (int row = 0; row < LANES; row++)
-            mixed[row] = NAME(vinterleave)(rows[row / 2], rows[(row + LANES) / 2], row & 1);
-        memcpy(rows, mixed, sizeof rows);
-    }
-#pragma GCC unroll 16
-    for (int row = 0; row < LANES; row++)
-        if (row < width) vstore_upto(target + row * target_stride, (vu64)rows[row], height * sizeof(real));
+    vreal square[LANES];
+    UNROLLED for (int row = 0; row < LANES; row++)
+        square[row] = (vreal)(row < height ? vload_upto(source + row * source_stride, width * sizeof(real))
+                                           : (vu64){0});
+    NAME(vtranspose)(square);
+    UNROLLED for (int row = 0; row < LANES; row++)
+        if (row < width) vstore_upto(target + row * target_stride, (vu64)square[row], height * sizeof(real));
 }
 
 INLINE real NAME(vreduce_sum)(vreal v) {
