@@ -16,7 +16,17 @@ cdef extern from *:
         madvise(memory, size, MADV_HUGEPAGE);
     #endif
     }
+
+    /* AddressSanitizer is told which bytes are in use, or the cache would hide overruns and late reads. */
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #define lg_mark_used(memory, used, size) \\
+        (ASAN_POISON_MEMORY_REGION(memory, size), ASAN_UNPOISON_MEMORY_REGION(memory, used))
+    #else
+    #define lg_mark_used(memory, used, size) ((void)0)
+    #endif
     """
+    void mark_used "lg_mark_used"(void* memory, size_t used, size_t size)
     void prefer_huge_pages "lg_prefer_huge_pages"(void* memory, size_t size)
     int leading_zeros "__builtin_clzll"(unsigned long long value)
 
@@ -100,6 +110,7 @@ cdef void* allocate(size_t size) except NULL:
         memory = take_cached(index)
     else:
         memory = allocate_fresh(class_size(index))
+    mark_used(memory, size, class_size(index))
     allocations += 1
     classes[index].last_use = allocations
     used_bytes += class_size(index)
@@ -111,6 +122,7 @@ cdef void release(void* memory, size_t size) noexcept:
     global used_bytes, cached_bytes
     cdef int index = class_of(size)
     used_bytes -= class_size(index)
+    mark_used(memory, sizeof(FreeBlock), class_size(index))
     (<FreeBlock*>memory).next = classes[index].blocks
     classes[index].blocks = <FreeBlock*>memory
     cached_bytes += class_size(index)

@@ -116,7 +116,8 @@ cdef struct Kernels:
     int (*swiglu_backward)(const Array* grad_gate, const Array* grad_up, const Array* grad_out,
                            const Array* gate, const Array* up) except -1
 
-    # Rows of one floating type; `log` selects log-softmax.
+    # Rows of one floating type; `log` selects log-softmax. On the CPU the arrays may also be row-major
+    # (outer, n, inner), and are then normalised over the middle axis.
     int (*softmax)(const Array* out, const Array* x, bint log) except -1
     int (*softmax_backward)(const Array* grad_x, const Array* grad_out, const Array* out, bint log) except -1
 

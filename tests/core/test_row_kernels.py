@@ -233,3 +233,11 @@ def test_thread_count_does_not_matter(isa, rng):
         return [loss, *params, *(param.grad for param in params)]
 
     at_any_thread_count(train_one_step)
+
+
+@pytest.mark.parametrize("shape", [(0, 2**40), (2**40, 0), (2**20, 0, 2**20)])
+def test_a_long_axis_of_an_empty_tensor_is_not_walked(shape):
+    x = lightgrad.ones(*shape, requires_grad=True)
+    for y in (x.softmax(0), x.softmax(1), x.log_softmax(1), functional.swiglu(x, x)):
+        (grad,) = lightgrad.autograd.grad(y, x, y)
+        assert y.shape == grad.shape == shape

@@ -86,6 +86,8 @@ cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Arra
     cdef Rotator rotate = table.interleaved[dtype] if rotation.interleaved else table.halves[dtype]
     cdef Job job = Job(q_out, k_out, q, k, rotation, rotate, conversion(q.dtype, q.dtype))
     cdef int64_t heads = q.shape[2] + k.shape[2]
+    if heads == 0 or q.shape[3] == 0:
+        return 0
     run_ranges(q.shape[0] * q.shape[1], heads * row_cost(q.shape[3], 1), rotate_tokens, &job)
     return 0
 

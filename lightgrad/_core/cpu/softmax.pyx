@@ -48,8 +48,6 @@ cdef enum:
 cdef int down_columns(RangeFunction loop, const Array* result, const Array* x, const void* grad,
                       bint log) except -1:
     """Columns are independent, so the width of a band changes no result."""
-    if element_count(x) == 0:
-        return 0
     cdef int64_t matrices = x.shape[0], rows = x.shape[1], columns = x.shape[2], width = BAND
     while width > NARROWEST_BAND and matrices * ceil_div(columns, width) < ENOUGH_BANDS:
         width //= 2
@@ -60,6 +58,8 @@ cdef int down_columns(RangeFunction loop, const Array* result, const Array* x, c
 
 cdef int softmax(const Array* out, const Array* x, bint log) except -1:
     cdef const Table* table = table_for(current_isa())
+    if element_count(x) == 0:
+        return 0
     if x.ndim == 3:
         return down_columns(table.columns_forward[<int>x.dtype], out, x, NULL, log)
     cdef Forward arguments = Forward(rows_of(out), rows_of(x), x.shape[1], log)
@@ -70,6 +70,8 @@ cdef int softmax(const Array* out, const Array* x, bint log) except -1:
 
 cdef int softmax_backward(const Array* grad_x, const Array* grad_out, const Array* out, bint log) except -1:
     cdef const Table* table = table_for(current_isa())
+    if element_count(out) == 0:
+        return 0
     if out.ndim == 3:
         return down_columns(table.columns_backward[<int>out.dtype], grad_x, out, grad_out.data, log)
     cdef Backward arguments = Backward(rows_of(grad_x), rows_of(grad_out), rows_of(out), out.shape[1], log)

@@ -1,12 +1,14 @@
 """Fused ops along the last axis: softmax, RMSNorm and SwiGLU."""
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from lightgrad._core.ops import composed
 from lightgrad.errors import ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op
 from lightgrad._core.array cimport EXP, Array, DType, compute_dtype
+from lightgrad._core.devices cimport CPU
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport minus, times
@@ -18,43 +20,70 @@ from lightgrad._core.ops.reductions cimport summed
 from lightgrad._core.ops.views cimport cast, copied, expanded, swapped
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
-from lightgrad._core.shapes cimport broadcast_shapes, dim_or_axis, parse_axis, same_shape, shape_of
+from lightgrad._core.shapes cimport (
+    broadcast_shapes, dim_or_axis, parse_axis, same_shape, set_row_major, shape_of,
+)
 from lightgrad._core.tensor cimport (
     TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
 )
 from lightgrad._core.threads cimport grad_enabled
 
 
+cdef enum:
+    FEWEST_COLUMNS = 4  # with fewer elements after the axis, transposing beats leaving lanes idle
+
+
+cdef inline int64_t size_of_axes(TensorBase x, int first, int end) noexcept:
+    cdef int64_t size = 1
+    cdef int axis
+    for axis in range(first, end):
+        size *= x.array.shape[axis]
+    return size
+
+
+cdef TensorBase around_axis(TensorBase x, int axis, Array* shown):
+    """As `as_rows` for the last axis. Shows `x` as row-major (outer, n, inner) for any other."""
+    if axis >= x.array.ndim - 1:
+        return as_rows(x, shown)
+    x = raw_row_major(x, x.array.dtype)
+    shown.data, shown.dtype, shown.ndim = x.array.data, x.array.dtype, 3
+    shown.shape[0], shown.shape[1] = size_of_axes(x, 0, axis), x.array.shape[axis]
+    shown.shape[2] = size_of_axes(x, axis + 1, x.array.ndim)
+    set_row_major(shown)
+    return x
+
+
 @cython.final
 cdef class Softmax(Op):
     cdef bint log
+    cdef int axis
 
     cdef str op_name(self):
         return "LogSoftmax" if self.log else "Softmax"
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase out = load(self, 0)
-        cdef int last_axis = (1 << out.array.ndim) >> 1
+        cdef int axes = 1 << self.axis if out.array.ndim else 0
         if grad_enabled() and self.log:
-            return minus(grad, times(unary(EXP, out), summed(grad, last_axis, True, grad.array.dtype)))
+            return minus(grad, times(unary(EXP, out), summed(grad, axes, True, grad.array.dtype)))
         if grad_enabled():
-            return times(out, minus(grad, summed(times(grad, out), last_axis, True, grad.array.dtype)))
+            return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))
         cdef Array result_rows, grad_rows, out_rows
-        cdef TensorBase result = new_rows(out, &result_rows)
-        grad, out = as_rows(grad, &grad_rows), as_rows(out, &out_rows)
+        cdef TensorBase result = around_axis(new_like(out), self.axis, &result_rows)
+        grad, out = around_axis(grad, self.axis, &grad_rows), around_axis(out, self.axis, &out_rows)
         kernels_of(out).softmax_backward(&result_rows, &grad_rows, &out_rows, self.log)
         return result
 
 
-cdef TensorBase last_axis_softmax(TensorBase x, bint log):
+cdef TensorBase run_softmax(TensorBase x, int axis, bint log):
     cdef double started = op_started()
     cdef Array out_rows, x_rows
-    cdef TensorBase out = new_rows(x, &out_rows), dense = as_rows(x, &x_rows)
+    cdef TensorBase out = around_axis(new_like(x), axis, &out_rows), dense = around_axis(x, axis, &x_rows)
     kernels_of(dense).softmax(&out_rows, &x_rows, log)
     cdef Softmax action
     if recording(x, None, None):
         action = Softmax.__new__(Softmax)
-        action.log = log
+        action.log, action.axis = log, axis
         record(action, out, x, None, None)
         save(action, 0, out)
     op_finished(started, "LogSoftmax" if log else "Softmax", out, x, None, None)
@@ -65,9 +94,9 @@ cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bi
     cdef TensorBase x = expect_tensor(op, input)
     x = expect_floating(op, "the input", cast(x, <DType>parse_dtype(op, dtype, x.array.dtype)))
     cdef int axis = parse_axis(op, dim, x.array.ndim), last = x.array.ndim - 1
-    if axis >= last:
-        return last_axis_softmax(x, log)
-    return copied(swapped(last_axis_softmax(swapped(x, axis, last), log), axis, last), x.array.dtype)
+    if axis >= last or (x.buffer.device is CPU and size_of_axes(x, axis + 1, last + 1) >= FEWEST_COLUMNS):
+        return run_softmax(x, axis, log)
+    return copied(swapped(run_softmax(swapped(x, axis, last), last, log), axis, last), x.array.dtype)
 
 
 def softmax(input, dim=None, dtype=None, *, axis=None):
