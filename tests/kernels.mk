@@ -1,0 +1,53 @@
+.PHONY: test-isa test-isa-x86 test-isa-generic test-isa-arm test-sanitize test-sanitize-pool
+
+VARIANTS := build/variants
+BUILD_VARIANT := $(PYTHON) -m tests.variants.build
+ABSOLUTE_PYTHON := $(abspath $(PYTHON))
+PYTEST := -m pytest -q -p no:cacheprovider
+KERNEL_TESTS := $(wildcard tests/core/test_*_kernel*.py) tests/core/test_vector_math.py
+
+# The kernels' own tests, on processors that this machine does not have. Needs x86-64 Debian, with the packages
+# qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+test-isa: test-isa-x86 test-isa-generic test-isa-arm
+
+# The ordinary build, on a processor without AVX.
+test-isa-x86: build $(VENV)/extra-test
+	qemu-x86_64 -cpu Nehalem $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
+
+# AVX-512's tile shapes, on any processor.
+test-isa-generic: build $(VENV)/extra-test
+	$(BUILD_VARIANT) generic
+	cd $(VARIANTS)/generic && LIGHTGRAD_ISA=baseline $(ABSOLUTE_PYTHON) $(PYTEST) -k 'not avx' $(KERNEL_TESTS)
+
+ARM_ROOT := $(abspath $(VARIANTS))/arm-root
+ARM_PYTHON := PYTHONPATH=$(ARM_ROOT)/packages qemu-aarch64 -cpu cortex-a72 -L $(ARM_ROOT) $(ARM_ROOT)/usr/bin/python3
+
+test-isa-arm: build $(ARM_ROOT)/installed
+	$(BUILD_VARIANT) arm
+	cd $(VARIANTS)/arm && $(ARM_PYTHON) $(PYTEST) $(KERNEL_TESTS)
+
+$(ARM_ROOT)/installed: tests/variants/unpack_arm_python.sh | $(VENV)/created
+	rm -rf $(ARM_ROOT)
+	$< $(ARM_ROOT)
+	$(INSTALL) --target $(ARM_ROOT)/packages --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		--python-version $$(readlink $(ARM_ROOT)/usr/bin/python3 | sed s/python//) numpy ml_dtypes pytest
+	touch $@
+
+# The core under AddressSanitizer and UBSan, with bounds checks; any report ends the run. Needs GCC on Linux.
+# Python is not built with them, so their runtime is preloaded, and so is libstdc++, whose functions it wraps.
+# Leaks are not reported, because Python leaves its own at exit.
+SANITIZED_TESTS ?= tests/core tests/test_ops.py -k 'not against_pytorch'
+SANITIZED := PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) libstdc++.so.6"
+
+test-sanitize: test-sanitize-pool $(VENV)/extra-test
+	LIGHTGRAD_DEBUG=1 $(BUILD_VARIANT) sanitized
+	cd $(VARIANTS)/sanitized && $(SANITIZED) $(ABSOLUTE_PYTHON) $(PYTEST) --capture=sys $(SANITIZED_TESTS)
+
+test-sanitize-pool:
+	mkdir -p $(VARIANTS)
+	gcc -O1 -g -fsanitize=thread -pthread -Ilightgrad/_core -o $(VARIANTS)/pool_stress \
+		tests/variants/pool_stress.c lightgrad/_core/pool_impl.c
+	TSAN_OPTIONS=halt_on_error=1 $(VARIANTS)/pool_stress

@@ -1,0 +1,80 @@
+/* Several callers run nested jobs on the pool while its size changes, its workers fall asleep and the process
+ * forks. Jobs pass their data through plain memory, so ThreadSanitizer reports any ordering that is missing. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "pool_impl.h"
+
+enum { CALLERS = 3, ROUNDS = 3000, MAX_CHUNKS = 40, MAX_THREADS = 6, LONGER_THAN_A_SPIN_US = 1500 };
+
+typedef struct {
+    int depth; /* how many more jobs nest inside this one */
+    int stamp;
+    int sums[MAX_CHUNKS];
+} Job;
+
+static void expect(int holds, const char *what) {
+    if (holds) return;
+    fprintf(stderr, "pool_stress: expected %s\n", what);
+    _exit(1);
+}
+
+static void run_job(int chunks, int depth, int stamp);
+
+static void run_chunk(void *context, int64_t chunk) {
+    Job *job = context;
+    size_t size = 1 + (size_t)job->stamp * 16;
+    char *scratch = lg_thread_scratch(size);
+    expect(scratch != NULL, "scratch memory");
+    scratch[0] = scratch[size - 1] = 1;
+    if (job->depth > 0) run_job(3, job->depth - 1, job->stamp);
+    /* A late chunk sends whoever waits for it to sleep, and lets the others steal. */
+    if (job->stamp % 64 == 0 && chunk % 8 == 1) usleep(LONGER_THAN_A_SPIN_US);
+    job->sums[chunk] += job->stamp;
+}
+
+static void run_job(int chunks, int depth, int stamp) {
+    Job job = {.depth = depth, .stamp = stamp};
+    lg_pool_run(chunks, run_chunk, &job);
+    for (int chunk = 0; chunk < MAX_CHUNKS; chunk++)
+        expect(job.sums[chunk] == (chunk < chunks ? stamp : 0), "each chunk to run once");
+}
+
+static void *keep_calling(void *argument) {
+    unsigned seed = (unsigned)(uintptr_t)argument;
+    for (int round = 1; round <= ROUNDS; round++) {
+        if (rand_r(&seed) % 20 == 0) lg_pool_resize(1 + rand_r(&seed) % MAX_THREADS);
+        if (rand_r(&seed) % 50 == 0) usleep(LONGER_THAN_A_SPIN_US);
+        run_job(rand_r(&seed) % (MAX_CHUNKS + 1), rand_r(&seed) % 10 == 0, round);
+    }
+    return NULL;
+}
+
+/* ThreadSanitizer cannot follow a child that starts threads, so only the parent's side is checked. */
+static void fork_and_wait(void) {
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    int status;
+    expect(child > 0 && waitpid(child, &status, 0) == child && status == 0, "a child to exit cleanly");
+}
+
+int main(void) {
+    alarm(300); /* a lost wake-up would hang */
+    expect(lg_pool_init() == 0, "the pool to start");
+    lg_pool_resize(MAX_THREADS);
+    keep_calling(NULL);
+
+    pthread_t callers[CALLERS];
+    for (uintptr_t index = 0; index < CALLERS; index++)
+        expect(pthread_create(&callers[index], NULL, keep_calling, (void *)(index + 1)) == 0, "a thread");
+    for (int turn = 0; turn < 10; turn++) {
+        usleep(10 * LONGER_THAN_A_SPIN_US);
+        fork_and_wait();
+    }
+    for (int index = 0; index < CALLERS; index++) pthread_join(callers[index], NULL);
+    puts("pool_stress: passed");
+    return 0;
+}
