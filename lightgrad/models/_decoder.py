@@ -105,8 +105,8 @@ class DecoderLayer(nn.Module):
 
     def forward(self, x: Tensor, cache: LayerCache | None) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), cache)
-        x = x + self.mlp(self.post_attention_layernorm(x))
-        return x
+        output: Tensor = x + self.mlp(self.post_attention_layernorm(x))
+        return output
 
 
 class Decoder(nn.Module):

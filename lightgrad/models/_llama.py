@@ -92,10 +92,11 @@ class Llama(nn.Module):
             raise ArgumentError(f"Llama.loss: num_items_in_batch must be positive, got {num_items_in_batch}")
         # Nothing follows the last token, so it predicts nothing.
         hidden = self.model(input_ids[:, :-1], None, self.compute_dtype).flatten(0, 1)
-        head, targets = operand_for(hidden, self.lm_head.weight), labels[:, 1:].flatten()
+        head, bias = operand_for(hidden, self.lm_head.weight), self.lm_head.bias
+        targets = labels[:, 1:].flatten()
         if num_items_in_batch is None:
-            return wide_linear_cross_entropy(hidden, head, targets)
-        return wide_linear_cross_entropy(hidden, head, targets, reduction="sum") / num_items_in_batch
+            return wide_linear_cross_entropy(hidden, head, targets, bias)
+        return wide_linear_cross_entropy(hidden, head, targets, bias, reduction="sum") / num_items_in_batch
 
     def gradient_checkpointing_enable(self) -> None:
         """Keeps only each layer's input for backward, which then runs the layer again."""

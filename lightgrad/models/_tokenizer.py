@@ -99,7 +99,8 @@ class Tokenizer:
 
     def _decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """The text that each id adds to the prompt. A character that spans ids waits for the last of them."""
-        shown, waiting = list(prompt[-8:]), []  # a token's text can depend on what precedes it
+        shown = list(prompt)  # a token's text can depend on what precedes it
+        waiting: list[int] = []
 
         def addition() -> str:
             return self.decode(shown + waiting)[len(self.decode(shown)) :]

@@ -98,25 +98,39 @@ def test_two_ranks_equal_one_process(launch, run, options, text_file, base, out,
     assert held_out(output) == pytest.approx(held_out(expected), abs=2e-4)
 
 
-def test_ctrl_c_on_mpiexec_saves_and_the_ranks_resume(launch, text_file, base, out):
+def test_ctrl_c_on_mpiexec_saves_first(launch, text_file, base, out):
     command = ["-m", "lightgrad", "train", text_file, "--model", base, "--context", 8, "--steps", 10**6]
-    log = out / "log.jsonl"
+    process, deadline = launch(*command, "--out", out), time.monotonic() + TIMEOUT
+    while not (out / "log.jsonl").exists() or not (out / "log.jsonl").stat().st_size:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.02)
+    process.send_signal(signal.SIGINT)
+    _, output, _ = finish(process)
+    assert f"saved after step {len(read_log(out))};" in output
+    assert lg.load(out / "checkpoint.safetensors")["step"] == len(read_log(out))
 
-    def interrupt_after(step, *options):
-        process, deadline = launch(*command, "--out", out, *options), time.monotonic() + TIMEOUT
-        while not log.exists() or log.read_text().count("\n") <= step:
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.02)
-        process.send_signal(signal.SIGINT)
-        _, output, _ = finish(process)
-        assert f"saved after step {len(read_log(out))};" in output
-        return read_log(out)
 
-    first = interrupt_after(2)
-    assert lg.load(out / "checkpoint.safetensors")["step"] == len(first)
-    second = interrupt_after(len(first), "--resume")
-    assert lg.load(out / "checkpoint.safetensors")["step"] == len(second) > len(first)
-    assert second[: len(first)] == first
+def test_a_signal_to_one_rank_saves_and_the_ranks_resume_with_the_same_bits(
+    launch, text_file, base, tmp_path
+):
+    script = """
+import signal
+from lightgrad.cli import main
+from lightgrad.models._training import Trainer
+
+*command, folder = sys.argv[1:]
+assert main([*command, "--out", f"{folder}/unbroken"]) == 0
+step = Trainer.step
+Trainer.step = lambda trainer: (rank and signal.raise_signal(signal.SIGTERM)) or step(trainer)
+assert main([*command, "--out", f"{folder}/resumed"]) == 143
+Trainer.step = step
+distributed.barrier()
+assert main(["train", "--resume", "--out", f"{folder}/resumed"]) == 0
+"""
+    command = ["train", text_file, "--model", base, "--context", 8, "--steps", 4]
+    status, output, errors = finish(launch("-c", HEADER + script, *command, tmp_path))
+    assert status == 0 and "resuming after step 1" in output, errors
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "unbroken")
 
 
 def test_an_error_of_the_command_on_one_rank_ends_all(launch, text_file, base):

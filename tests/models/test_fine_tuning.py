@@ -136,6 +136,5 @@ def test_the_command_trains_lora_on_a_frozen_base(run, text_file, base, out):
     assert after < before - 0.1
     frozen, tuned = Llama.from_pretrained(base, lg.bfloat16).float(), Llama.from_pretrained(out)
     for name, weight in tuned.state_dict().items():
-        update = (weight - frozen.state_dict()[name]).numpy()
-        assert np.linalg.matrix_rank(update, 1e-5) == (4 if "_proj" in name else 0) or not update.any()
-        assert update.any() == ("_proj" in name)
+        update = np.atleast_2d((weight - frozen.state_dict()[name]).numpy())
+        assert np.linalg.matrix_rank(update, 1e-5) == (4 if "_proj" in name else 0)

@@ -169,6 +169,18 @@ def test_a_text_encoded_in_pieces_has_the_ids_of_the_whole(base, monkeypatch):
     assert np.concatenate(list(tokenizer._encode_long(blocks))).tolist() == tokenizer.encode(TEXT)
 
 
+def test_streamed_text_survives_tokens_that_are_parts_of_characters(base):
+    import tokenizers
+
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    fallback = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    fallback.decoder = tokenizers.decoders.ByteFallback()
+    fallback.save(str(base / "tokenizer.json"))
+    tokenizer = Llama.from_pretrained(base).tokenizer
+    pieces = tokenizer._decode_stream(tokenizer.encode("€€€€"), tokenizer.encode("😀é"))
+    assert [piece for piece in pieces if piece] == ["😀", "é"]
+
+
 def test_a_failed_export_leaves_the_old_folder_whole(base, monkeypatch):
     def full_disk(*arguments):
         raise OSError("no space")
