@@ -1,4 +1,4 @@
-"""Times the fused CUDA kernels beside PyTorch, eager and compiled, at the sizes of an 8-billion-parameter Llama.
+"""Times the fused CUDA kernels beside PyTorch, eager and compiled, at the sizes of Llama 8B.
 
 Times are the GPU's, between CUDA events. Each ratio is the median of paired rounds, after a check that the
 answers agree. The targets are 85% of the bandwidth of a copy, and no slower than torch.compile.
@@ -234,9 +234,8 @@ def main() -> None:
         return [EAGER, COMPILED] if time.monotonic() < deadline else [EAGER]
 
     bandwidth = copy_bandwidth()
-    print(
-        f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e12:.2f} TB/s; PyTorch {torch.__version__}"
-    )
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    print(f"a copy moves {bandwidth / 1e12:.2f} TB/s")
     for dtype in (torch.bfloat16, torch.float32):
         print(f"\n{dtype!s:24}{'us':>10}{'of copy':>9}{EAGER:>10}{COMPILED:>10}  target")
         for case in Cases(Sizes(), dtype, peers):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import cupy
+import ml_dtypes  # noqa: F401  (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 from lightgrad._core import dtypes, factories
-from lightgrad._core.interop import from_memory
+from lightgrad._core.interop import from_memory, note_read
 from lightgrad.cuda import _lookups, _random
 from lightgrad.cuda._views import DType, Sizes, View
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
@@ -18,13 +18,12 @@ from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
 @cache
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype is dtypes.bfloat16:
-        return np.dtype(import_module("ml_dtypes").bfloat16)
     return np.dtype(str(dtype).removeprefix("lightgrad."))
 
 
 def cupy_view(x: Any) -> Any:
     """A CuPy array on a tensor's memory, which it keeps alive."""
+    note_read(x)
     dtype, buffer = _numpy_dtype(x.dtype), x._buffer
     if x.numel() == 0:
         return cupy.empty(tuple(x.shape), dtype)
@@ -42,10 +41,10 @@ def from_cupy(array: Any, readonly: bool = False) -> Any:
         raise DeviceError(f"cuda: lightgrad uses GPU 0, but the array is on GPU {array.data.device_id}")
     if any(stride % array.itemsize for stride in array.strides):
         raise ArgumentError(f"cuda: strides {array.strides} are not whole elements of {array.dtype}")
-    if array.size == 0:  # its address may be null, which kernels take for an absent array
-        array = cupy.empty(1, array.dtype)[:0].reshape(array.shape)
-    strides = [stride // array.itemsize for stride in array.strides]
     dtype = dtypes.dtype_named(array.dtype.name)
+    if array.size == 0:  # its address may be null, which kernels take for an absent array
+        return factories.empty(array.shape, dtype=dtype, device="cuda")
+    strides = [stride // array.itemsize for stride in array.strides]
     return from_memory(array.data.ptr, array.shape, strides, dtype, "cuda", array, readonly)
 
 

@@ -1,4 +1,4 @@
-"""Attention from cuBLAS products and the masked softmax of kernels/attention.cu, a block of queries at a time.
+"""Attention from cuBLAS products and the masked softmax of kernels/attention.cu, in blocks of queries.
 
 The query heads that share a KV head are stacked into one matrix. Each product is then one batched call, and
 the sums over those heads in the gradients of keys and values happen inside it.

@@ -138,10 +138,10 @@ def _converter(parameter: str, element: DType | None, structs: dict[str, np.dtyp
 
 
 class Kernel:
-    """A kernel in kernels/`file`. `kernel[dtype, lanes](grid, *arguments)` compiles on first use, and launches.
+    """A kernel in kernels/`file`. `kernel[dtype, lanes](grid, *arguments)` launches it, compiled on demand.
 
-    Pointers, `Rows`, `Heads` and `AnyArray` take a View, or None for null; `Layout` takes merged axes; and the
-    file's own `structs` take a tuple of their fields.
+    Pointers, `Rows`, `Heads` and `AnyArray` take a View, or None for null; `Layout` takes merged axes; and
+    the file's own `structs` take a tuple of their fields.
     """
 
     def __init__(self, file: str, name: str, variants: Iterable[Variant], **structs: np.dtype[Any]) -> None:

@@ -6,7 +6,6 @@ import itertools
 import threading
 import weakref
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -33,9 +32,11 @@ _per_thread = threading.local()
 @cache
 def _cublas() -> Any:
     try:
-        return import_module("cupy_backends.cuda.libs.cublas")
+        # Only this form of import has the package find and load libcublas first.
+        from cupy_backends.cuda.libs import cublas
     except ImportError as error:
         raise DeviceError(f"matmul: CuPy cannot load cuBLAS ({error})") from error
+    return cublas
 
 
 class _Handle:

@@ -22,7 +22,7 @@ runtime = cupy.cuda.runtime
 UPLOAD_PIECE = 16 << 20  # bytes; bounds the pinned memory that one transfer stages
 
 _complaints: list[str] = []  # the device knows each by its position, counted from 1
-_complaints_lock = threading.Lock()
+_fault_lock = threading.Lock()
 
 
 def allocate(nbytes: int) -> tuple[object, int]:
@@ -70,7 +70,7 @@ def _fault() -> Any:
 
 def index_guard(complaint: str, size: int, lowest: int = 0) -> tuple[int, int, int, int]:
     """The fields of an `IndexGuard`. `complaint` is a message with places for {index} and {size}."""
-    with _complaints_lock:
+    with _fault_lock:
         if complaint not in _complaints:
             _complaints.append(complaint)
         return _fault().data.ptr, _complaints.index(complaint) + 1, lowest, size
@@ -78,8 +78,10 @@ def index_guard(complaint: str, size: int, lowest: int = 0) -> tuple[int, int, i
 
 def raise_if_faulted() -> None:
     """Waits for the current stream. A fault is raised once, and the device stays usable."""
-    complaint, index, size = _fault().get().tolist()
+    with _fault_lock:
+        fault = _fault()
+    complaint, index, size = fault.get().tolist()
     if complaint:
-        _fault().fill(0)
+        fault.fill(0)
         message = _complaints[complaint - 1].format(index=index, size=size)
         raise OutOfRangeError(f"{message} (met earlier, on the GPU; what was computed from it is not valid)")

@@ -7,8 +7,8 @@ from lightgrad.cuda._memory import empty
 from lightgrad.cuda._reduce import SUM, reduce
 from lightgrad.cuda._views import View, pack_lanes, wide
 
-# How many blocks share the rows when each keeps a sum for the weight's gradient: enough to fill a GPU, and few
-# enough for their sums to stay in its second-level cache.
+# How many blocks share the rows when each keeps a sum for the weight's gradient: enough to fill a GPU, and
+# few enough for their sums to stay in its second-level cache.
 WEIGHT_SUMS = 512
 
 _rms_norm = Kernel("norms.cu", "rms_norm", PACKS_OR_ELEMENTS)

@@ -15,7 +15,7 @@ def require_gpu() -> None:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         raise DeviceError(
             f"cuda: CuPy {'is not installed' if missing else 'cannot be imported'}; install "
-            f"'lightgrad[cuda13]' or 'lightgrad[cuda12]', whichever fits the CUDA version that nvidia-smi shows"
+            f"'lightgrad[cuda13]' or 'lightgrad[cuda12]', for the CUDA version that nvidia-smi shows"
         ) from error
     try:
         cause = None if cupy.cuda.runtime.getDeviceCount() else "none is visible"

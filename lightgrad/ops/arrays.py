@@ -96,7 +96,7 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
 
 
 def uniform_draws(stream: np.random.Generator, like: Tensor, dtype: dtypes.dtype) -> Tensor:
-    """`stream.random` in float32 or float64, in the shape of `like`. A GPU computes the same numbers itself."""
+    """`stream.random` in float32 or float64, in the shape of `like`. A GPU computes the same itself."""
     if like.device.type == "cpu":
         return from_array(stream.random(like.shape, np.float64 if dtype is dtypes.float64 else np.float32))
     drawn: Tensor = cupy_arrays().uniform_draws(stream, tuple(like.shape), dtype)

@@ -96,7 +96,8 @@ def to_dlpack(
         return array_view(x).__dlpack__(stream=stream, max_version=max_version)
     # NumPy has no DLPack code for bfloat16, so it handles uint16 and the capsule is relabelled.
     values = array_view(x).view(np.uint16) if x.dtype is dtypes.bfloat16 else array_view(x)
-    capsule = values.__dlpack__(stream=stream, **({"max_version": max_version} if max_version else {}))
+    options: dict[str, Any] = {"max_version": max_version} if max_version else {}  # new in NumPy 2.1
+    capsule = values.__dlpack__(stream=stream, **options)
     if x.dtype is dtypes.bfloat16:
         _header_of(capsule).code = BFLOAT
     return capsule
@@ -144,7 +145,7 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
 
 
 def from_cuda_array_interface(producer: Any) -> Tensor:
-    """A tensor on the memory of an object with `__cuda_array_interface__`, after its stream's pending work."""
+    """A tensor on the memory of an object with `__cuda_array_interface__`, once its stream is done."""
     _, readonly = producer.__cuda_array_interface__["data"]
     shared: Tensor = cupy_arrays().from_cupy(cupy_arrays().cupy.asarray(producer), readonly)
     return shared

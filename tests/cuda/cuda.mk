@@ -4,7 +4,8 @@
 # CuPy, hence the exact versions.
 CUDA_PACKAGES := $(abspath $(VENV))/cuda-packages
 CUDA_ROOT := $(CUDA_PACKAGES)/nvidia/cu13
-WITH_CUPY := PYTHONPATH=$(CUDA_PACKAGES) CUDA_PATH=$(CUDA_ROOT) LD_LIBRARY_PATH=$(CUDA_ROOT)/lib:$$LD_LIBRARY_PATH
+WITH_CUPY := PYTHONPATH=$(CUDA_PACKAGES) CUDA_PATH=$(CUDA_ROOT) \
+	LD_LIBRARY_PATH=$(CUDA_ROOT)/lib:$$LD_LIBRARY_PATH
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 CUDA_TESTS ?= tests/cuda
 
@@ -23,5 +24,5 @@ $(CUDA_PACKAGES)/installed: tests/cuda/cuda.mk | $(VENV)/created
 # even if a test fails.
 test-gpu:
 	$(BASE_PYTHON) setup.py --quiet build_ext --inplace
-	$(ONE_THREAD) LIGHTGRAD_TEST_CUDA=gpu timeout 210 $(BASE_PYTHON) -m pytest -q -n 8 $(CUDA_TESTS); tests=$$?; \
-	timeout 170 $(BASE_PYTHON) -m benchmarks.cuda --seconds 140 && exit $$tests
+	$(ONE_THREAD) LIGHTGRAD_TEST_CUDA=gpu timeout 210 $(BASE_PYTHON) -m pytest -q -n 8 $(CUDA_TESTS); \
+	tests=$$?; timeout 170 $(BASE_PYTHON) -m benchmarks.cuda --seconds 140 && exit $$tests

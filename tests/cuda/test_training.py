@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad.cli import main
+from lightgrad.cli import _train, main
 from lightgrad.models import Llama, LlamaConfig
 from lightgrad.nn.utils import clip_grad_norm_
 from tests.op_table.running import assert_close
@@ -90,15 +90,32 @@ def test_a_saved_model_comes_back(tmp_path):
     }
 
 
-def test_the_train_command(tmp_path):
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Runs the command on short windows, and gives the losses in its log."""
+    monkeypatch.setattr(_train, "DEFAULT_LENGTH", 3)  # of the sample at the end
     text = tmp_path / "text.txt"
-    text.write_text("The same program runs on either device. " * 10)
-    losses = {}
-    for device in ("cpu", "cuda"):
+    text.write_text("The same program runs on either device. " * 4)
+
+    def run(*options):
+        out = tmp_path / "-".join(options)
         assert not main(
-            ["train", str(text), "--steps", "2", "--device", device, "--out", str(tmp_path / device)]
+            ["train", str(text), "--context", "8", "--batch-size", "2", "--out", str(out), *options]
         )
-        lines = (tmp_path / device / "log.jsonl").read_text().splitlines()
-        losses[device] = [json.loads(line)["loss"] for line in lines]
-    assert len(losses["cuda"]) == 2
-    assert losses["cuda"] == pytest.approx(losses["cpu"], rel=1e-4)
+        return [json.loads(line)["loss"] for line in (out / "log.jsonl").read_text().splitlines()]
+
+    return run
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-5), ("bfloat16", 2**-6)])
+def test_the_train_command(dtype, rtol, train):
+    on_cpu, on_gpu = (train("--steps", "2", "--dtype", dtype, "--device", place) for place in ("cpu", "cuda"))
+    assert len(on_gpu) == 2
+    assert on_gpu == pytest.approx(on_cpu, rel=rtol)
+
+
+def test_the_train_command_waits_once_a_step(train, activity):
+    train("--steps", "1", "--device", "cuda")
+    for_one_step = activity.synchronizations
+    train("--steps", "3", "--device", "cuda")
+    assert activity.synchronizations - for_one_step == for_one_step + 2

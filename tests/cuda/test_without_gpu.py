@@ -17,7 +17,8 @@ def output_of(program):
 def test_cupy_is_imported_only_when_it_is_needed():
     program = """
 import sys, lightgrad
-lightgrad.cuda.set_allow_tf32(True), lightgrad.device("cuda"), lightgrad.randn(3).sort(), lightgrad.nn.Linear(2, 2)
+lightgrad.cuda.set_allow_tf32(True), lightgrad.device("cuda")
+lightgrad.randn(3).sort(), lightgrad.nn.Linear(2, 2)
 print("cupy" in sys.modules)
 """
     assert output_of(program) == "False\n"

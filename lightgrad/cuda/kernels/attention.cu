@@ -56,8 +56,10 @@ KERNEL masked_softmax(Rows<T> weights, Rows<Wide<T>> log_sum_exp, Rows<const Wid
     FOR_BLOCKS(row, rows) {
         const MaskedRow<Real, N> masked(scores[row], masking, row);
         const Normalizer<Real> normalizer = normalizer_of<Real, N>(masked.visible, masked);
-        if (threadIdx.x == 0)
-            log_sum_exp[row / masking.queries][row % masking.queries] = normalizer.maximum + log(normalizer.sum);
+        if (threadIdx.x == 0) {
+            Real* of_head = log_sum_exp[row / masking.queries];
+            of_head[row % masking.queries] = normalizer.maximum + log(normalizer.sum);
+        }
         FOR_PACKS(key, masking.keys) store(weights[row] + key, masked.probabilities(key, normalizer));
     }
 }

@@ -45,6 +45,10 @@ template <class T> using Wide = typename Widening<T>::type;
 template <class T> constexpr bool is_integer = false;
 template <> constexpr bool is_integer<int64> = true;
 
+// Integers are added and multiplied as unsigned, where they wrap.
+template <class Real> DEVICE Real wrapping(Real x) { return x; }
+DEVICE uint64 wrapping(int64 x) { return x; }
+
 template <class Real> DEVICE Real infinity() { return __uint_as_float(0x7f800000); }
 template <class Real> DEVICE Real not_a_number() { return __uint_as_float(0x7fc00000); }
 template <class Real> DEVICE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
@@ -65,7 +69,9 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
 
 #define FOR_LANES(lane) _Pragma("unroll") for (int lane = 0; lane < N; lane++)
 
-template <int N, class T> DEVICE Pack<T, N>& pack_at(T* first) { return *reinterpret_cast<Pack<T, N>*>(first); }
+template <int N, class T> DEVICE Pack<T, N>& pack_at(T* first) {
+    return *reinterpret_cast<Pack<T, N>*>(first);
+}
 
 template <int N, class T> DEVICE const Pack<T, N>& pack_at(const T* first) {
     return *reinterpret_cast<const Pack<T, N>*>(first);

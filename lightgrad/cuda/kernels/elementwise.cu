@@ -51,10 +51,6 @@ DEVICE int64 power(int64 base, int64 exponent) {
     return result;
 }
 
-// Integers are added and multiplied as unsigned, where they wrap.
-template <class Real> DEVICE Real wrapping(Real x) { return x; }
-DEVICE uint64 wrapping(int64 x) { return x; }
-
 #define CASE(code, expression)                                        \
     case code:                                                        \
         FOR_LANES(lane) {                                             \

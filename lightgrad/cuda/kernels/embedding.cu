@@ -9,12 +9,13 @@ KERNEL embedding(Rows<T> out, Rows<const T> table, const int64* indices, IndexGu
     FOR_BLOCKS(position, count) {
         const int64 index = indices[position];
         const bool valid = guard.admits(index);
-        FOR_PACKS(column, columns) store(out[position] + column, valid ? load<N>(table[index] + column) : missing);
+        FOR_PACKS(column, columns)
+            store(out[position] + column, valid ? load<N>(table[index] + column) : missing);
     }
 }
 
-// `order` sorts the indices stably. The block at the start of a run of equal indices adds up the whole run, so
-// that no atomics are needed, the sum is rounded once, and every launch gives the same bits.
+// `order` sorts the indices stably. The block at the start of a run of equal indices adds up the whole run,
+// so that no atomics are needed, the sum is rounded once, and every launch gives the same bits.
 template <class T, int N>
 KERNEL embedding_backward(Rows<T> grad_table, Rows<const T> grad_out, const int64* indices,
                           const int64* order, IndexGuard guard, int64 padding, int64 count,

@@ -21,7 +21,8 @@ struct AdamSettings {
     double grad_sign, grad_decay, param_scale, beta1, beta2, eps;
 };
 
-template <class T, int N> DEVICE void update(const AdamTensor<T>& tensor, int64 at, const AdamSettings& settings) {
+template <class T, int N>
+DEVICE void update(const AdamTensor<T>& tensor, int64 at, const AdamSettings& settings) {
     using Real = Wide<T>;
     const Real grad_sign = settings.grad_sign, grad_decay = settings.grad_decay, eps = settings.eps;
     const Real param_scale = settings.param_scale, beta2 = settings.beta2, square_share = 1 - settings.beta2;

@@ -19,16 +19,15 @@ template <class Total> struct Reduction {
     DEVICE Total operator()(Total a, Total b) const {
         if (op == MAX) return Maximum()(a, b);
         if (op == MIN) return Minimum()(a, b);
-        return is_integer<Total> ? Total(uint64(a) + uint64(b)) : a + b;
+        return wrapping(a) + wrapping(b);
     }
 
     // The total of every `step`-th element from `first` on.
     DEVICE Total of(AnyArray x, int64 origin, const Layout<1>& reduced, int64 first, int64 step) const {
         Total total = identity();
         for (int64 item = first; item < reduced.count; item += step) {
-            Total value = x.read<Total>(origin + reduced.offsets(item)[0]);
-            if (op == SUM_SQUARES) value = is_integer<Total> ? Total(uint64(value) * uint64(value)) : value * value;
-            total = (*this)(total, value);
+            const Total value = x.read<Total>(origin + reduced.offsets(item)[0]);
+            total = (*this)(total, op == SUM_SQUARES ? Total(wrapping(value) * wrapping(value)) : value);
         }
         return total;
     }
@@ -44,7 +43,8 @@ KERNEL reduce_by_blocks(int64 op, Layout<1> kept, Layout<1> reduced, int64 slice
     const Reduction<Total> reduction = {op};
     FOR_BLOCKS(task, kept.count * slices) {
         const int64 origin = kept.offsets(task / slices)[0], first = task % slices * blockDim.x + threadIdx.x;
-        const Total total = block_reduce(reduction.of(x, origin, reduced, first, slices * blockDim.x), reduction);
+        const Total own = reduction.of(x, origin, reduced, first, slices * blockDim.x);
+        const Total total = block_reduce(own, reduction);
         if (threadIdx.x == 0) out.write(task, divided(total, divisor));
     }
 }

@@ -33,17 +33,18 @@ template <class Real> DEVICE void rotate(Real& x, Real& y, Real cosine, Real sin
 // Rotates N pairs of a head, from `pair` on. It reads just what it writes, so `out` may be `x`.
 template <class T, int N>
 DEVICE void rotate_pairs(T* out, const T* x, const Wide<T>* angles, int64 pair, int64 pairs, bool interleaved,
-                         Wide<T> direction) {
+                         bool inverse) {
     const int64 first_at = interleaved ? 2 * pair : pair, second_at = first_at + (interleaved ? N : pairs);
-    const auto cosines = load<N>(angles + pair), sines = load<N>(angles + pairs + pair);
+    auto cosines = load<N>(angles + pair), sines = load<N>(angles + pairs + pair);
+    FOR_LANES(lane) sines[lane] = inverse ? -sines[lane] : sines[lane];
     Pack<Wide<T>, N> packs[2] = {load<N>(x + first_at), load<N>(x + second_at)};
     if (interleaved) {
         FOR_LANES(lane) {
             const int even = 2 * lane, odd = even + 1;
-            rotate(packs[even / N][even % N], packs[odd / N][odd % N], cosines[lane], sines[lane] * direction);
+            rotate(packs[even / N][even % N], packs[odd / N][odd % N], cosines[lane], sines[lane]);
         }
     } else {
-        FOR_LANES(lane) rotate(packs[0][lane], packs[1][lane], cosines[lane], sines[lane] * direction);
+        FOR_LANES(lane) rotate(packs[0][lane], packs[1][lane], cosines[lane], sines[lane]);
     }
     store(out + first_at, packs[0]);
     store(out + second_at, packs[1]);
@@ -59,7 +60,8 @@ template <class T> struct Place {
 template <class T, int N>
 KERNEL rope(Heads<T> q_out, Heads<T> k_out, Heads<const T> q, Heads<const T> k, RopeShape shape,
             const Wide<T>* table, TableRows table_rows, IndexGuard guard, bool interleaved, bool inverse) {
-    const int64 heads = shape.q_heads + shape.k_heads, rotated = 2 * shape.pairs, rest = shape.head_dim - rotated;
+    const int64 heads = shape.q_heads + shape.k_heads;
+    const int64 rotated = 2 * shape.pairs, rest = shape.head_dim - rotated;
     FOR_BLOCKS(token, shape.batch * shape.seq) {
         const int64 batch = token / shape.seq, position = token % shape.seq;
         const int64 row = table_rows.at(batch, position);
@@ -74,7 +76,7 @@ KERNEL rope(Heads<T> q_out, Heads<T> k_out, Heads<const T> q, Heads<const T> k, 
         };
         FOR_PACKS(item, heads * shape.pairs) {
             const auto [out, x, pair] = locate(item, shape.pairs);
-            rotate_pairs<T, N>(out, x, table + row * rotated, pair, shape.pairs, interleaved, inverse ? -1 : 1);
+            rotate_pairs<T, N>(out, x, table + row * rotated, pair, shape.pairs, interleaved, inverse);
         }
         FOR_PACKS(item, heads * rest) {
             const auto [out, x, column] = locate(item, rest);

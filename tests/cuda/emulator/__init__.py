@@ -10,12 +10,13 @@ It cannot show races between blocks or streams, tensor cores, speed, or a fault 
 """
 
 import sys
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 
 def install():
     """Puts the stand-in where `import cupy` finds it. The real CuPy says which names it may have."""
     import cupy as real
+    from cupy_backends.cuda import libs
 
     from . import arrays, cublas, device, kernels
 
@@ -31,6 +32,5 @@ def install():
     )
     for ours, theirs in ((stand_in.cuda, real.cuda), (device.runtime, real.cuda.runtime)):
         assert set(vars(ours)) <= set(dir(theirs))
-    library = ModuleType("cublas")
-    vars(library).update({name: getattr(cublas, name) for name in cublas.__all__})
-    sys.modules.update({"cupy": stand_in, "cupy_backends.cuda.libs.cublas": library})
+    libs.cublas = cublas
+    sys.modules["cupy"] = stand_in

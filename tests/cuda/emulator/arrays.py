@@ -1,7 +1,7 @@
 """cupy.ndarray and CuPy's NumPy-like functions, computed by NumPy.
 
-Only what the installed CuPy has is there, with only its keywords. Where CuPy behaves differently from NumPy, so
-does this: host arrays are no operands, nothing becomes a host array by itself, reductions give 0-d arrays,
+Only what the installed CuPy has is there, with only its keywords. Where CuPy behaves differently from NumPy,
+so does this: host arrays are no operands, nothing becomes a host array by itself, reductions give 0-d arrays,
 indices wrap around, no particular write to a repeated index wins, and failed factorisations give NaN.
 """
 
@@ -252,9 +252,7 @@ class ndarray:
         places = np.arange(self.size).reshape(self.shape)[index]
         values = np.empty(places.shape, self.dtype)
         values[...] = value
-        self._values[np.unravel_index(places.ravel()[::-1], self.shape) if self.ndim else ...] = (
-            values.ravel()[::-1] if self.ndim else values.ravel()[0] if values.size else self._values
-        )
+        self._values.flat[places.ravel()[::-1]] = values.ravel()[::-1]
 
     def __len__(self):
         return len(self._values)
@@ -343,7 +341,7 @@ class _Mirror(ModuleType):
             raise AttributeError(name)
         real = getattr(self._real, name)
         theirs = _empty if name == "empty" else getattr(self._numpy, name)
-        if real is theirs or not callable(real) and not isinstance(real, ModuleType):
+        if real is theirs or not (callable(real) or isinstance(real, ModuleType)):
             ours = real
         elif isinstance(real, ModuleType):
             ours = mirror(real)

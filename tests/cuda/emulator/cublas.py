@@ -7,8 +7,6 @@ import numpy as np
 
 from . import device
 
-__all__ = ["create", "destroy", "gemmStridedBatchedEx", "setMathMode"]
-
 FLOAT32, FLOAT64, BFLOAT16 = 0, 1, 14
 DTYPES = {FLOAT32: np.float32, FLOAT64: np.float64, BFLOAT16: ml_dtypes.bfloat16}
 COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77

@@ -13,7 +13,8 @@
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
 #define __syncthreads() emulator::barrier(__LINE__)
-#define __shfl_xor_sync(mask, value, distance) emulator::exchange(mask, value, threadIdx.x ^ (distance), __LINE__)
+#define __shfl_xor_sync(mask, value, distance) \
+    emulator::exchange(mask, value, threadIdx.x ^ (distance), __LINE__)
 
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

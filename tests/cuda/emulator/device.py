@@ -1,6 +1,6 @@
 """The emulated device's memory and streams, under the names of cupy.cuda.
 
-Device memory is host memory whose addresses carry a tag. So a kernel that is handed a host address is refused,
+Device memory is host memory whose addresses carry a tag. So a kernel that is given a host address is refused,
 and host code that reads a device address crashes, as both would with a GPU.
 """
 

@@ -117,7 +117,7 @@ class RawModule:
         from lightgrad.cuda._launch import KERNELS, source_of
 
         self._code, self._asked = code, tuple(name_expressions)
-        # Starting g++ costs more than a kernel does, so all variants of one of lightgrad's files are built at once.
+        # Starting g++ costs more than a kernel does, so all of a file's variants are built at once.
         siblings = [name for k in KERNELS if source_of(k.file) == code for name in k.expressions.values()]
         self._expressions = tuple(sorted({*siblings, *name_expressions}))
 

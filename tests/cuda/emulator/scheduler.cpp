@@ -1,7 +1,7 @@
 // Runs one block at a time, with its threads as fibers.
 //
 // A warp runs as far as it can before the next one starts, which is the worst skew that CUDA allows, so a
-// missing barrier shows as a wrong result. Blocks run last to first, and every other one has its warps reversed.
+// missing barrier shows as a wrong result. Blocks run last to first, every other one with its warps reversed.
 
 #include "scheduler.h"
 
