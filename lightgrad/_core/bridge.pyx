@@ -166,7 +166,7 @@ cdef int adam(const AdamTensor* tensors, int64_t count, const AdamSettings* sett
 
 
 def install(functions):
-    """Sends the CUDA device's kernels to `functions`, which also has the types that describe their arguments."""
+    """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
     global backend
     backend = functions
     # Built whole, so that a kernel that is added to the table and not here does not compile.
