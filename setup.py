@@ -32,6 +32,7 @@ DIRECTIVES = {
 COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CORE}"]
 MODULE_FLAGS = ["-O2", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
+LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols are a tenth of the size
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
@@ -75,7 +76,7 @@ class IncrementalBuild(build_ext):
                     self.compile(kernels, name, [*SIMD_FLAGS, *isa_flags, f"-DLG_ISA={name}"], headers)
                 )
         self.compiler.link_shared_object(
-            objects, self.get_ext_fullpath(extension.name), libraries=["m"], extra_postargs=["-pthread"]
+            objects, self.get_ext_fullpath(extension.name), libraries=["m"], extra_postargs=LINK_FLAGS
         )
 
     def compile(self, source: Path, variant: str, flags: list[str], headers: list[Path]) -> str:

@@ -173,7 +173,7 @@ from lightgrad.tensor import Tensor
 from lightgrad.ops.creation import tensor  # after the module of that name, which it hides
 
 if TYPE_CHECKING:
-    from lightgrad import cuda, func, linalg, models, nn, operations, optim, scalar, utils
+    from lightgrad import cuda, distributed, func, linalg, models, nn, operations, optim, scalar, utils
     from lightgrad.serialization import load, save
 
 __version__ = "0.1.0"
@@ -233,6 +233,7 @@ __all__ = [
     "diag",
     "diag_embed",
     "diagonal",
+    "distributed",
     "div",
     "dot",
     "double",
@@ -400,7 +401,18 @@ __all__ = [
     "zeros_like",
 ]
 
-_SUBPACKAGES = ("cuda", "func", "linalg", "models", "nn", "operations", "optim", "scalar", "utils")
+_SUBPACKAGES = (
+    "cuda",
+    "distributed",
+    "func",
+    "linalg",
+    "models",
+    "nn",
+    "operations",
+    "optim",
+    "scalar",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,9 +9,9 @@ PACKAGE = Path(__file__).parent.parent / "lightgrad"
 
 # From the bottom up. A module belongs to the longest prefix that matches, and may import its own layer.
 LAYERS = [
-    "errors _core.array _core.kernels _core.ring _core.spares _core.allocator"
+    "errors _extras _core.array _core.kernels _core.ring _core.spares _core.allocator"
     " _core.pool _core.devices _core.scalar_graph",
-    "_core.cpu _core.bridge",
+    "_core.cpu",
     "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor",
     "_core cuda",
     "_core.ops _core.function _core.graph _core.operators",
@@ -21,7 +21,6 @@ LAYERS = [
     "nn optim",
     "distributed",
     "models",
-    "training",
     "cli __main__",
 ]
 HEIGHT = {prefix: height for height, layer in enumerate(LAYERS) for prefix in layer.split()}
