@@ -4,6 +4,8 @@
  * the next a thread meets the rows that are already in its cache. A thread that has emptied its own lane
  * goes on to the others, so nobody waits for a worker that is asleep or has lost its core.
  */
+#define _GNU_SOURCE
+
 #include "pool_impl.h"
 
 #include <pthread.h>
@@ -51,6 +53,31 @@ static int live_threads = 1;                              /* guarded by `owner`;
 static atomic_int wanted_threads = 1;
 static atomic_bool stopping;
 
+/* Placement. When another process occupies the other cores, however low its priority, Linux tends to put a
+ * worker on the caller's core and leave it there, so that the two take turns. */
+
+#ifdef __linux__
+static atomic_int callers_core = -1;
+
+static void note_callers_core(void) {
+    int core = sched_getcpu();
+    if (callers_core != core) callers_core = core; /* a write would take the cache line from every worker */
+}
+
+/* The thread stays where it is sent, but is not pinned there. */
+static void leave_callers_core(void) {
+    int core = callers_core;
+    cpu_set_t allowed;
+    if (core < 0 || core != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static void note_callers_core(void) {}
+static void leave_callers_core(void) {}
+#endif
+
 /* Waiting */
 
 static inline void relax(void) {
@@ -78,6 +105,7 @@ static inline bool spin_until(Condition ready, Lane *lane, int64_t patience_ns) 
         int64_t now = now_ns();
         if (start == 0) start = now;
         if (now - start > patience_ns) return false;
+        if (lane != &lanes[0]) leave_callers_core();
         if (now - start > YIELD_AFTER_NS) sched_yield();
     }
 }
@@ -236,6 +264,7 @@ void lg_pool_run(int64_t chunks, lg_chunk_function function, void *context) {
     if (live_threads < threads) start_workers(threads);
     if (live_threads < threads) threads = live_threads;
 
+    note_callers_core();
     job.function = function;
     job.context = context;
     atomic_store_explicit(&job.lane_count, threads, memory_order_relaxed);

@@ -95,6 +95,28 @@ for task in set(os.listdir("/proc/self/task")) - before:
     assert [int(mask, 16) >> (signal.SIGINT - 1) & 1 for mask in result.stdout.split()] == [1, 1]
 
 
+@linux_only
+def test_workers_keep_the_affinity_that_they_are_given():
+    code = """
+import os, time, lightgrad
+x, everywhere = lightgrad.ones(300, 300), os.sched_getaffinity(0)
+x @ x
+for cores in ({min(everywhere)}, everywhere):
+    time.sleep(0.1)  # until the workers sleep too
+    tasks = [int(task) for task in os.listdir("/proc/self/task")]
+    for task in tasks:
+        os.sched_setaffinity(task, cores)
+    for _ in range(20):
+        x @ x
+    deadline = time.monotonic() + 20  # a worker may be in the middle of a move
+    while any(os.sched_getaffinity(task) != cores for task in tasks):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+"""
+    result = run_python(code, LIGHTGRAD_NUM_THREADS="4")
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_interpreter_exits_during_a_kernel():
     code = """
 import threading, lightgrad

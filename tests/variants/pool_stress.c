@@ -1,5 +1,5 @@
 /* Several callers run nested jobs on the pool while its size changes, its workers fall asleep and the process
- * forks. Jobs pass their data through plain memory, so ThreadSanitizer reports any ordering that is missing. */
+ * forks. Jobs pass their data through plain memory, so ThreadSanitizer reports any missing ordering. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>

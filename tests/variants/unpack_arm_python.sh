@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks this Debian or Ubuntu release's Python for arm64 into the folder $1. Installs nothing.
+# Unpacks this Debian release's Python for arm64 into the folder $1. Installs nothing.
 set -euo pipefail
 mkdir -p "$1"/apt/{lists,archives}/partial
 root=$(realpath "$1")
