@@ -48,7 +48,7 @@ def test_every_tail_length_leaves_its_neighbours_alone(isa, dtype, rng):
         assert memory.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (33, 70), (2, 1100), (700, 3), (5, 3, 2, 19)])
+@pytest.mark.parametrize("shape", [(3, 5), (33, 70), (70, 131), (2, 1100), (700, 3), (5, 3, 2, 19)])
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, bfloat16])
 def test_layouts(isa, shape, dtype, rng):
     a, b = small_integers(rng, shape, dtype), small_integers(rng, shape, dtype)

@@ -35,6 +35,7 @@ SHAPES = {
     "few deep rows": (16, 2100, 9),
     "one column": (523, 130, 1),
     "few columns": (300, 70, 3),
+    "tall and narrow": (131, 45, 5),
     "outer product": (90, 1, 200),
     "dot product": (1, 30001, 1),
     "slices of depth": (7, 12400, 18),

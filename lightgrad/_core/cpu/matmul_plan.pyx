@@ -53,6 +53,9 @@ cdef enum:
     FEW_PANELS = 4
     WIDE_PANEL_BYTES = 256
     THIN = 4  # so few columns would leave most lanes idle
+    # With this many rows and this much depth, a third of the lanes repays writing c transposed.
+    TALL = 128
+    DEEP = 32
 
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
@@ -98,6 +101,13 @@ cdef void collect_batch(Job* job, const Array* c, const Array* a, const Array* b
         job.batch_size *= size
 
 
+cdef inline bint is_tall_and_narrow(const Job* job) noexcept nogil:
+    cdef const Gemm* first = &job.first
+    if job.wide == INT64 or first.c.rows < TALL or first.a.columns < DEEP:
+        return False
+    return 3 * first.c.columns <= 2 * job.table.of[<int>job.wide].lanes
+
+
 cdef void orient(Job* job) noexcept nogil:
     """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
     cdef Gemm* first = &job.first
@@ -105,7 +115,7 @@ cdef void orient(Job* job) noexcept nogil:
     if min(first.c.rows, first.c.columns) <= THIN:
         flip = first.c.columns < first.c.rows
     else:
-        flip = first.c.column_stride != 1 and first.c.row_stride == 1
+        flip = is_tall_and_narrow(job) or (first.c.column_stride != 1 and first.c.row_stride == 1)
     if not flip:
         return
     first.c, first.a, first.b = transposed(first.c), transposed(first.b), transposed(first.a)

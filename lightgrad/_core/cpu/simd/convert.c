@@ -51,6 +51,7 @@ INLINE char *address(lg_plane plane, int64_t row, int64_t column) {
 INLINE void copy_spaced(char *out, int64_t out_stride, const char *x, int64_t stride, int64_t count,
                         int size) {
     LG_INDEPENDENT
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++) memmove(out + i * out_stride, x + i * stride, size);
 }
 
