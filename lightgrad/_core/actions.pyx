@@ -102,9 +102,11 @@ cdef class TapeAction:
         return 0
 
     cdef bint release_saved(self) except -1:
-        """Drops what was saved for backward, and says whether the action is useless without it."""
+        """Drops what was saved for backward. If there was anything, says so; the action is then spent."""
         cdef int i, count = self.saved_count
         self.saved_count = 0
+        if count and self.state == USABLE:
+            self.state = FREED  # first, because dropping a tensor can run a finaliser or another thread
         for i in range(count):
             Py_CLEAR(self.saved[i])
         return count != 0

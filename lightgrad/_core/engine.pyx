@@ -1,12 +1,13 @@
 """The backward pass: visits the entries that a gradient reaches, latest first, without recursion."""
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from libc.stdint cimport UINT64_MAX, uint64_t
 
-from lightgrad.errors import AutogradError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport (
-    FREED, USABLE, GradientHolder, Op, Output, TapeAction, has_edge, read_output_shape,
+    USABLE, GradientHolder, Op, Output, TapeAction, has_edge, read_output_shape,
 )
 from lightgrad._core.array cimport Array, element_count
 from lightgrad._core.devices cimport device
@@ -16,7 +17,7 @@ from lightgrad._core.observers cimport op_started, report
 from lightgrad._core.recording cimport holder_of, is_leaf_entry, needs_grad, tape_ops
 from lightgrad._core.ring cimport remove_link
 from lightgrad._core.shapes cimport has_shape, int_tuple, shape_of
-from lightgrad._core.tensor cimport TensorBase, expect_tensor, new_filled, refuse_devices
+from lightgrad._core.tensor cimport TensorBase, expect_tensor, is_exclusive, new_filled, refuse_devices
 from lightgrad._core.threads cimport ThreadState, this_thread
 
 
@@ -34,6 +35,8 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
     cdef int index
     if len(outputs) != len(seeds):
         raise ShapeError(f"backward: got {len(seeds)} gradients for {len(outputs)} outputs")
+    if accumulate and inputs is not None and not inputs:
+        raise ArgumentError("backward: inputs is empty; leave it out to give every leaf its gradient")
     roots = [edge_of("an output", output) for output in outputs]
     targets = None if inputs is None else [edge_of("an input", x) for x in inputs]
     packer, state.packer = state.packer, None
@@ -57,6 +60,7 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
     finally:
         state.grad_enabled = was_enabled
         state.packer = packer
+        grads.running = None
         grads.close_all()
 
 
@@ -153,7 +157,9 @@ cdef object run_queue(Gradients grads, dict arrived, bint retain_graph):
             if arrived is None and not (<GradientHolder>action).switched_off:
                 deposit(grads, <GradientHolder>action, first)
         elif arrived is None or wants_any(grads, action):
+            grads.running = action
             run_action(grads, action)
+            grads.running = None
             if not (retain_graph or action.pinned):
                 retire(action)
         grads.close(first)
@@ -172,13 +178,31 @@ cdef TensorBase hand_over(Gradients grads, TapeAction action, Py_ssize_t slot):
 cdef inline int deposit(Gradients grads, GradientHolder holder, Py_ssize_t slot) except -1:
     if holder.grad is None:
         return accumulate_into(holder, grads.own(slot), True)
-    return accumulate_into(holder, grads.peek(slot), False)
+    return add_to_grad(grads, holder, slot, 0)
+
+
+cdef int add_to_grad(Gradients grads, GradientHolder holder, Py_ssize_t first, int output) except -1:
+    """Adds to a `.grad` in place. The pass may have borrowed that very tensor, as in `y.backward(x.grad)`."""
+    cdef Py_ssize_t place
+    if holder.grad is not None and not is_exclusive(<PyObject*>holder.grad):
+        lender = holder.grad.buffer
+        stop_borrowing(grads, first, lender)
+        for place in range(grads.queue_length):
+            stop_borrowing(grads, grads.queue[place], lender)
+    return accumulate_into(holder, grads.peek(first + output), False)
+
+
+cdef inline int stop_borrowing(Gradients grads, Py_ssize_t first, object buffer) except -1:
+    cdef Py_ssize_t slot
+    for slot in range(first, first + (<TapeAction>grads.slots[first].action).output_count):
+        if grads.slots[slot].grad != NULL and (<TensorBase>grads.slots[slot].grad).buffer is buffer:
+            grads.own(slot)
+    return 0
 
 
 cdef inline int run_action(Gradients grads, TapeAction action) except -1:
     if action.state != USABLE:
         action.check_usable()
-    grads.running = action
     cdef double started = op_started()
     if started:
         return run_observed(grads, action, started)
@@ -202,9 +226,7 @@ cdef int run_observed(Gradients grads, TapeAction action, double started) except
 cdef inline int retire(TapeAction action) except -1:
     """Takes an entry off the tape. As in PyTorch, one that saved nothing can still be gone through."""
     remove_link(&action.tape_link)
-    if action.release_saved() and action.state == USABLE:
-        action.state = FREED
-    return 0
+    return action.release_saved()
 
 
 cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fill_retained) except -1:
@@ -221,7 +243,7 @@ cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fi
                 grads.put(slot, checked_replacement(&action.outputs[output], replacement))
                 replacement = None
         if fill_retained and output in extras.retained:
-            accumulate_into(<GradientHolder>extras.retained[output], grads.peek(slot), False)
+            add_to_grad(grads, extras.retained[output], first, output)
     return 0
 
 

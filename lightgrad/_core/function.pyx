@@ -5,14 +5,16 @@ from cpython.object cimport PyObject
 
 from lightgrad.errors import AutogradError
 
-from lightgrad._core.actions cimport Op, has_edge, read_output_shape
+from lightgrad._core.actions cimport FREED, USABLE, Op, has_edge, read_output_shape
 from lightgrad._core.array cimport Array, is_floating
 from lightgrad._core.devices cimport device
 from lightgrad._core.lifetime cimport CycleRisk, track
 from lightgrad._core.observers cimport op_started, report
 from lightgrad._core.ops.writes cimport write
-from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad
+from lightgrad._core.recording cimport add_input, add_output, begin_record, is_leaf_entry, needs_grad
+from lightgrad._core.ring cimport is_alive
 from lightgrad._core.saving cimport SavedTensor, revived, snapshot
+from lightgrad._core.shapes cimport may_overlap, same_strides
 from lightgrad._core.tensor cimport TensorBase, alias_of, expect_tensor, new_filled, raw_copy
 from lightgrad._core.threads cimport ThreadState, this_thread
 
@@ -49,6 +51,25 @@ cdef inline bint is_among(object value, tuple values) noexcept:
     return False
 
 
+cdef bint shares_memory(TensorBase x, list others) except -1:
+    cdef TensorBase other
+    for other in others:
+        if x.buffer is other.buffer or x.buffer.foreign and may_overlap(&x.array, &other.array):
+            return True
+    return False
+
+
+cdef TensorBase unpacked(TapeAction action, SavedTensor saved):
+    """A saved leaf comes back as itself, so that `backward` can reach its `.grad` and its attributes."""
+    cdef TensorBase x = revived(action, saved)
+    if not is_leaf_entry(x.entry) or not is_alive((<TapeAction>x.entry).outputs[0].tensor):
+        return x
+    cdef TensorBase leaf = <TensorBase>(<TapeAction>x.entry).outputs[0].tensor
+    if leaf.buffer is x.buffer and leaf.array.data == x.array.data and same_strides(&leaf.array, &x.array):
+        return leaf
+    return x
+
+
 @cython.final
 cdef class FunctionCtx(Op):
     """What a Function's `forward` leaves for its `backward`, and its entry on the tape.
@@ -78,7 +99,7 @@ cdef class FunctionCtx(Op):
     @property
     def saved_tensors(self):
         self.check_usable()
-        return tuple([saved if saved is None else revived(self, <SavedTensor>saved) for saved in self.kept])
+        return tuple([saved if saved is None else unpacked(self, <SavedTensor>saved) for saved in self.kept])
 
     def mark_dirty(self, *tensors):
         """Names the inputs that `forward` changed in place. It must also return them."""
@@ -116,6 +137,8 @@ cdef class FunctionCtx(Op):
 
     cdef bint release_saved(self) except -1:
         kept, self.kept = self.kept, []
+        if kept and self.state == USABLE:
+            self.state = FREED
         return bool(kept)
 
     cdef int propagate(self, GradientSlots grads) except -1:
@@ -167,11 +190,11 @@ cdef list record_call(FunctionCtx ctx, tuple arguments, tuple returned):
             raise AutogradError(f"{ctx.op_name()}: mark_dirty takes only inputs that are also results")
 
     # A result that shared memory with an input or another result could be changed behind the tape's back.
-    buffers = [(<TensorBase>arguments[position]).buffer for position in ctx.tensor_arguments]
+    earlier = [arguments[position] for position in ctx.tensor_arguments]
     for position in ctx.tensor_results:
         x = returned[position]
-        results[position] = raw_copy(x, x.array.dtype) if x.buffer in buffers else alias_of(x)
-        buffers.append(x.buffer)
+        results[position] = raw_copy(x, x.array.dtype) if shares_memory(x, earlier) else alias_of(x)
+        earlier.append(x)
 
     begin_record(ctx, len(ctx.tensor_arguments), len(ctx.tensor_results))
     for position in ctx.tensor_arguments:
@@ -191,6 +214,14 @@ cdef list record_call(FunctionCtx ctx, tuple arguments, tuple returned):
             write(ctx.op_name(), <TensorBase>returned[position], <TensorBase>results[position])
             results[position] = returned[position]
     return results
+
+
+cdef tuple off_the_tape(FunctionCtx ctx, tuple returned):
+    """The results of a call that is not recorded. A gradient through one would bypass `backward`."""
+    return tuple([
+        alias_of(x) if isinstance(x, TensorBase) and needs_grad(x) and not is_among(x, ctx.dirty) else x
+        for x in returned
+    ])
 
 
 class Function:
@@ -245,8 +276,9 @@ class Function:
         cdef tuple results = tuple(returned) if isinstance(returned, tuple) else (returned,)
         if recorded and any([isinstance(result, TensorBase) for result in results]):
             results = tuple(record_call(ctx, arguments, results))
-            returned = results if isinstance(returned, tuple) else results[0]
+        else:
+            results = off_the_tape(ctx, results)
         ctx.to_save = ctx.dirty = ctx.constant = ()
         if started:
             report(started, ctx.op_name(), None, results, arguments)
-        return returned
+        return results if isinstance(returned, tuple) else results[0]

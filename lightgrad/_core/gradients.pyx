@@ -67,6 +67,8 @@ cdef class Gradients(GradientSlots):
                     if self.wants(running, operand):
                         self.add(running, operand, addend)
                     return
+        if self.token and running is None:
+            raise AutogradError("accumulate: a backward pass takes gradients only while an action is running")
         if self.token:
             raise AutogradError(
                 f"accumulate: during backward an action can only add to its own inputs, and {id} is not "

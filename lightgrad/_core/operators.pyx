@@ -350,8 +350,9 @@ cdef class CompiledOperators(TensorBase):
 class TensorOperators(CompiledOperators):
     __slots__ = ()
 
-    def __init_subclass__(cls):
+    def __init_subclass__(cls, **options):
         """Gives a subclass the C operators that it does not override; Python would look them up by name."""
+        super(TensorOperators, cls).__init_subclass__(**options)
         cdef NumberSlots* own = (<TypeSlots*>cls).tp_as_number
         cdef NumberSlots* compiled = (<TypeSlots*>CompiledOperators).tp_as_number
         if inherits_operator(cls, "add"):

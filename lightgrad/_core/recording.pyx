@@ -11,7 +11,7 @@ from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.lifetime cimport may_join_cycle
 from lightgrad._core.pool cimport wait_for_kernels
 from lightgrad._core.ring cimport append_link
-from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
+from lightgrad._core.shapes cimport copy_layout, same_shape, same_strides, shape_of
 from lightgrad._core.tensor cimport raw_copy, raw_moved
 from lightgrad._core.threads cimport Tape, this_thread
 
@@ -62,8 +62,8 @@ cdef int add_edge(TapeAction action, TapeAction producer, int output_index) exce
     if is_leaf_entry(producer):
         tape = this_thread().tape
         if (<GradientHolder>producer).tape_token != tape.token:
-            (<GradientHolder>producer).tape_token = tape.token
             tape.leaves[edge.uid] = producer
+            (<GradientHolder>producer).tape_token = tape.token
     return 0
 
 
@@ -142,7 +142,7 @@ cpdef int set_requires_grad(TensorBase x, bint required) except -1:
 
 
 cdef void forget_entry(TensorBase x) noexcept:
-    if is_leaf_entry(x.entry):
+    if x.entry is not None and x.entry is x.holder:  # a leaf, and not a saved alias of one
         (<GradientHolder>x.entry).switched_off = True
     cut_backlink(x)
     x.entry = None
@@ -159,6 +159,8 @@ cdef int retain_grad(TensorBase x) except -1:
 
 cdef int replace_data(TensorBase x, TensorBase data) except -1:
     """Points `x` at the elements of `data`. It keeps its id, its hooks and its place in graphs."""
+    if x.buffer is data.buffer and x.array.data == data.array.data and same_strides(&x.array, &data.array):
+        return 0  # so its views, and its base, still follow it
     cdef bint required = needs_grad(x)
     cdef bint keeps_shape = same_shape(&x.array, &data.array)
     cdef bint keeps_form = (
@@ -175,14 +177,15 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
             f"is the result of {(<TapeAction>x.entry).label()}"
         )
     wait_for_kernels()  # another thread's may be reading the old buffer
+    _let_go_last = x.buffer, x.base  # freeing them can run a finaliser, which must find `x` whole
     x.buffer = data.buffer
     copy_layout(&x.array, &data.array)
     x.base, x.cut_off = None, False
     x.generation += 1
-    if keeps_form or x.holder is None:
+    if keeps_form or (x.holder is None and not required):
         return 0
 
-    cdef GradientHolder old = <GradientHolder>x.holder
+    cdef GradientHolder old = holder_of(x)
     old.state = RESHAPED
     x.holder = None
     cdef GradientHolder new = holder_of(x)

@@ -40,8 +40,31 @@ cdef void (*free_buffer)(PyObject*) noexcept
 free_buffer = (<TypeSlots*>Buffer).tp_dealloc
 
 
+# An owner can lead to another foreign buffer, as after `x = from_numpy(x.numpy())`, and freeing a chain of
+# them must not recurse. Dead ones wait here, linked through `data`, for the outermost destructor.
+cdef PyObject* waiting = NULL
+cdef bint freeing = False
+
+
+cdef void free_in_turn(PyObject* dead) noexcept:
+    global waiting, freeing
+    (<Buffer>dead).data = <char*>waiting
+    waiting = dead
+    if freeing:
+        return
+    freeing = True
+    while waiting != NULL:
+        dead = waiting
+        waiting = <PyObject*>(<Buffer>dead).data
+        free_buffer(dead)
+    freeing = False
+
+
 cdef void destroy_buffer(PyObject* dead) noexcept:
-    if (<Buffer>dead).device is not CPU or (<Buffer>dead).foreign:
+    if (<Buffer>dead).foreign:
+        free_in_turn(dead)
+        return
+    if (<Buffer>dead).device is not CPU:
         free_buffer(dead)
         return
     if (<Buffer>dead).data != NULL:

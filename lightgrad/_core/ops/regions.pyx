@@ -98,7 +98,8 @@ cdef TensorBase extracted(TensorBase whole, const Region* region):
     cdef TensorBase source = whole if in_place else raw_remodelled(whole, region)
     cdef Array part
     place_part(region, source, &part)
-    cdef TensorBase out = new_view(source, &part)
+    # A copy has no entry, so as a base it would lose the gradient at the first write.
+    cdef TensorBase out = new_view(whole, &part) if in_place else tensor_over(source.buffer, &part)
     if recording(whole, None, None):
         record_view(out, whole, region)
     return out
@@ -137,7 +138,8 @@ cdef int rebuild_view(object stale) except -1:
     """Derives a view anew from its base, whatever the grad mode: the base has a new entry."""
     cdef TensorBase view = <TensorBase>stale
     cdef Region region
-    if not view.cut_off and view.generation == view.base.generation and view.base.entry is not None:
+    cdef bint sees_base = view.generation == view.base.generation or view.buffer is view.base.buffer
+    if sees_base and not view.cut_off and view.base.entry is not None:
         region_in_base("view", view, &region)
         record_view(view, view.base, &region)
     view.recorded_writes = view.base.recorded_writes

@@ -15,7 +15,7 @@ from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.shapes cimport (
     append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, same_shape,
-    set_row_major, shape_of,
+    same_strides, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport check_same_device, expect_tensor, kernels_of, new_tensor
 from lightgrad._core.threads cimport grad_enabled
@@ -63,7 +63,10 @@ cdef inline int keep_axes(Cut* cut, int end) except -1:
 cdef TensorBase finish_cut(Cut* cut, TensorBase x):
     cdef double started = op_started()
     keep_axes(cut, cut.source.ndim)
-    if cut.source.data != x.array.data:
+    if (
+        cut.source.data != x.array.data or cut.source.dtype != x.array.dtype
+        or not same_strides(&cut.source, &x.array)
+    ):
         raise ArgumentError("index: the tensor's .data was replaced while its index was being read")
     cut.view.data, cut.view.dtype = cut.source.data, cut.source.dtype
     if element_count(&cut.view) != 0:

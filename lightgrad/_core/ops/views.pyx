@@ -13,7 +13,7 @@ from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.recording cimport forget_entry, needs_grad, record, recording, tape_ops
 from lightgrad._core.shapes cimport (
     append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
-    parse_axes, parse_axis, parse_ints, positional_or_named, set_row_major, shape_of,
+    parse_axes, parse_axis, parse_int, parse_ints, positional_or_named, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, raw_moved, set_base, tensor_over
 from lightgrad._core.threads cimport grad_enabled
@@ -259,13 +259,15 @@ def squeeze(input, dim=None, *, axis=None):
 def unsqueeze(input, dim):
     """A view with a new axis of size 1 at `dim`."""
     cdef TensorBase x = expect_tensor("unsqueeze", input)
+    dim = parse_int("unsqueeze", "dim", dim)  # before looking at x, which an `__index__` could change
     return with_axis(x, parse_axis("unsqueeze", dim, x.array.ndim + 1))
 
 
 def transpose(input, dim0, dim1):
     """A view with two axes swapped."""
     cdef TensorBase x = expect_tensor("transpose", input)
-    cdef int ndim = x.array.ndim
+    dim0, dim1 = parse_int("transpose", "dim", dim0), parse_int("transpose", "dim", dim1)
+    cdef int ndim = x.array.ndim  # only now: an `__index__` could have changed x
     return swapped(x, parse_axis("transpose", dim0, ndim), parse_axis("transpose", dim1, ndim))
 
 

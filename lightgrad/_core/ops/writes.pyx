@@ -99,8 +99,8 @@ cdef inline TensorBase apart_from(TensorBase target, TensorBase source):
     return raw_copy(source, source.array.dtype)
 
 
-cdef int raw_write(TensorBase target, TensorBase source) except -1:
-    cdef TensorBase values = apart_from(target, raw_moved(source, target.buffer.device))
+cdef int raw_write(TensorBase target, TensorBase values) except -1:
+    """`values` are on the target's device, and apart from it."""
     target.buffer.version += 1
     return kernels_of(target).copy(&target.array, &values.array)
 
@@ -117,10 +117,12 @@ cdef int write(str op, TensorBase target, TensorBase source) except -1:
         else:
             action = WritePart.__new__(WritePart)
             region_in_base(op, target, &(<WritePart>action).region)
-    raw_write(target, source)
+    # Whatever can fail comes first, so that the values and the tape change together or not at all.
+    cdef TensorBase values = apart_from(target, raw_moved(source, target.buffer.device))
     if action is not None:
         record(action, root, root, source, None)
         root.recorded_writes += 1
+    raw_write(target, values)
     return op_finished(started, "Write", target, source, None, None)
 
 
