@@ -17,6 +17,10 @@ NOT_OPS = {
         Tensor.new_tensor Tensor.type Tensor.__deepcopy__
     """,
     "tests/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
+    "tests/cuda/test_exchange.py": """
+        from_dlpack Tensor.is_cuda Tensor.__dlpack__ Tensor.__dlpack_device__ Tensor.__cuda_array_interface__
+    """,
+    "tests/cuda/test_device.py": "Tensor.cuda",
     "tests/test_inspection.py": "profile",
     "tests/test_promotion.py": "result_type",
     "tests/test_serialization.py": "load save",
