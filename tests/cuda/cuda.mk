@@ -24,5 +24,5 @@ $(CUDA_PACKAGES)/installed: tests/cuda/cuda.mk | $(VENV)/created
 # even if a test fails.
 test-gpu:
 	$(BASE_PYTHON) setup.py --quiet build_ext --inplace
-	$(ONE_THREAD) LIGHTGRAD_TEST_CUDA=gpu timeout 210 $(BASE_PYTHON) -m pytest -q -n 8 $(CUDA_TESTS); \
+	$(ONE_THREAD) LIGHTGRAD_TEST_CUDA=gpu timeout -s INT -k 5 200 $(BASE_PYTHON) -m pytest -q -n 8 $(CUDA_TESTS); \
 	tests=$$?; timeout 170 $(BASE_PYTHON) -m benchmarks.cuda --seconds 140 && exit $$tests
