@@ -92,7 +92,10 @@ class LlamaConfig:
         if self.attention_dropout:
             raise _unsupported("attention_dropout", self.attention_dropout)
         self._check_token_ids()
-        spectrum_of(self.head_dim, self.rope_theta, self.rope_scaling)  # checks the scaling's settings
+        try:
+            spectrum_of(self.head_dim, self.rope_theta, self.rope_scaling)  # checks the scaling's settings
+        except ArithmeticError:
+            raise self._invalid("rope_scaling", f"computable with rope_theta={self.rope_theta}") from None
 
     def _invalid(self, name: str, rule: str) -> ArgumentError:
         return ArgumentError(f"LlamaConfig: {name} must be {rule}, got {getattr(self, name)!r}")

@@ -194,6 +194,7 @@ def test_tied_checkpoints_with_one_copy_or_both(tmp_path):
         ({"eos_token_id": "2"}, ArgumentError, "eos_token_id must be an integer, a list"),
         ({"rope_scaling": {"type": "linear"}}, ArgumentError, r"config\.json.*needs \['factor'\]"),
         ({"rope_scaling": {"type": "linear", "factor": 2, "x": 1}}, UnsupportedError, r"take \['x'\]"),
+        ({"rope_scaling": {"type": "yarn"}, "rope_theta": 1}, ArgumentError, "computable with rope_theta=1"),
         ({"num_hidden_layers": 10**9}, FileFormatError, "calls for 1000000000 layers"),
         ({"intermediate_size": 2**31 - 1}, FileFormatError, r"calls for \(2147483647, 32\)"),
         ({"num_hidden_layers": 3}, FileFormatError, r"lacks weights.*layers\.2"),
