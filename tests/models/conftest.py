@@ -1,8 +1,9 @@
 import json
+import sys
 
 import pytest
 
-from lightgrad.cli import main
+from lightgrad.cli import _train, main
 from tests.models.helpers import TEXT, tiny
 
 
@@ -12,7 +13,12 @@ def transformers(torch):
 
 
 @pytest.fixture
-def run(capsys):
+def run(capsys, monkeypatch):
+    # A long sample and a curve would take longer than the training in these tests.
+    monkeypatch.setattr(_train, "DEFAULT_LENGTH", 16)
+    monkeypatch.setattr(_train, "PRETRAINED_SAMPLE_LENGTH", 16)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+
     def run(*arguments):
         status = main([str(argument) for argument in arguments])
         return status, *capsys.readouterr()

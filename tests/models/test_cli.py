@@ -222,9 +222,9 @@ def test_the_byte_level_model_needs_no_extra(run, fails, text_file, out, base, m
     assert "lightgrad[mpi]" in fails("train", text_file, "--out", out)
 
 
-def test_the_loss_curve(run, text_file, out):
+def test_the_loss_curve(text_file, out):
     image = pytest.importorskip("matplotlib.image")
-    run("train", text_file, "--steps", 3, "--out", out)
+    assert main(["train", str(text_file), "--steps", "3", "--out", str(out)]) == 0
     red, _, blue, _ = image.imread(out / "loss.png").T
     assert (blue > red + 0.3).sum() > 500  # a line across the picture
 

@@ -38,11 +38,6 @@ main(sys.argv[1:])
 """
 
 
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)  # they take longer than these runs
-
-
 @pytest.fixture
 def during_step(monkeypatch):
     """Arranges for a function to run in the middle of a step, once."""
