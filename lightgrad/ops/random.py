@@ -17,7 +17,7 @@ from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import numpy_view
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import expect_floating, promoted_pair
-from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array
+from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array, uniform_draws
 from lightgrad.ops.creation import is_tensor, options_like
 
 if TYPE_CHECKING:
@@ -83,14 +83,19 @@ def stream_of(generator: Generator | None) -> np.random.Generator:
     return (generator or default_generator)._stream()
 
 
-def _draw(op: str, like: Tensor, sample: Callable[..., Array]) -> Tensor:
+def _drawn_dtype(op: str, like: Tensor) -> dtypes.dtype:
     if not expect_tensor(op, like).is_floating_point():
         raise DTypeError(f"{op}: needs a floating-point dtype, got {like.dtype}")
-    return from_array(sample(like.shape, dtype=np.float64 if like.dtype is dtypes.float64 else np.float32))
+    return dtypes.float64 if like.dtype is dtypes.float64 else dtypes.float32
+
+
+def _draw(op: str, like: Tensor, sample: Callable[..., Array]) -> Tensor:
+    dtype = np.float64 if _drawn_dtype(op, like) is dtypes.float64 else np.float32
+    return from_array(sample(like.shape, dtype=dtype))
 
 
 def _unit_uniform(op: str, like: Tensor, generator: Generator | None) -> Tensor:
-    values = _draw(op, like, stream_of(generator).random)
+    values = uniform_draws(stream_of(generator), like, _drawn_dtype(op, like))
     if like.dtype is dtypes.bfloat16:  # rounding to nearest could reach 1
         return from_array(np.floor(to_array(values) * 256) / 256)
     return values
@@ -115,7 +120,7 @@ def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | Non
     in_range = (p >= 0) & (p <= 1)
     if not (in_range if isinstance(in_range, bool) else in_range.all()):
         raise ArgumentError(f"{op}: probabilities must be from 0 to 1, got {p}")
-    return from_array(stream_of(generator).random(expect_tensor(op, like).shape)).to(like.device) < p
+    return uniform_draws(stream_of(generator), expect_tensor(op, like), dtypes.float64) < p
 
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:

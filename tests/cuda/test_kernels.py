@@ -261,3 +261,8 @@ def test_uniform_draws_continue_numpys_stream():
         assert drawn.is_cuda
         np.testing.assert_array_equal(host(drawn), numpys.random(size, dtype), strict=True)
     assert ours.random(3, "float32").tolist() == numpys.random(3, "float32").tolist()
+
+
+def test_dropout_draws_on_the_device(activity):
+    F.dropout(lightgrad.ones(100, device="cuda"))
+    assert activity.launches["uniform<float>"] == 1

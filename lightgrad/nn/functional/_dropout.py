@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from lightgrad._core import dtypes
 from lightgrad.errors import ShapeError
 from lightgrad.nn.functional._checks import expect_probability
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import array_module, expect_tensor, from_array
-from lightgrad.ops.random import rand, stream_of
+from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.random import rand
 from lightgrad.tensor import Tensor
-
-
-def _hashed_draws(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """Uniform draws made on x's device, by SplitMix64. Only its seed comes from the host's stream."""
-    seed = stream_of(None).integers(2**64, dtype=np.uint64)
-    bits = array_module(x).arange(math.prod(shape), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + seed
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(multiplier)
-    return from_array((bits >> np.uint64(40)).astype(np.float32)).mul_(2.0**-24).reshape(shape)
 
 
 def _drop(op: str, x: Tensor, shape: Sequence[int], p: float, training: bool, inplace: bool) -> Tensor:
@@ -31,7 +18,7 @@ def _drop(op: str, x: Tensor, shape: Sequence[int], p: float, training: bool, in
     if not training or p == 0:
         return x
     wide = dtypes.float64 if expect_floating(op, x).dtype is dtypes.float64 else dtypes.float32
-    draws = rand(shape, dtype=dtypes.float32) if x.device.type == "cpu" else _hashed_draws(x, shape)
+    draws = rand(shape, dtype=dtypes.float32, device=x.device)
     factors = (draws >= p).to(wide).mul_(1 / (1 - p) if p < 1 else 0)
     return x.mul_(factors) if inplace else (x * factors).to(x.dtype)
 
