@@ -218,18 +218,6 @@ class Tensor(TensorOperators):
         """The bytes of one element."""
         return self.dtype.itemsize
 
-    @property
-    def T(self) -> Tensor:
-        """A view with the axes reversed."""
-        return views.permute(self, tuple(range(self.ndim))[::-1])
-
-    @property
-    def mT(self) -> Tensor:
-        """A view with the last two axes swapped."""
-        if self.ndim < 2:
-            raise ShapeError(f"mT: needs at least 2 dimensions, got shape {tuple(self.shape)}")
-        return views.transpose(self, -2, -1)
-
     def view_as(self, other: Tensor) -> Tensor:
         return views.view(self, expect_tensor("view_as", other).shape)
 

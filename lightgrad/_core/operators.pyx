@@ -28,6 +28,7 @@ from lightgrad._core.ops.arithmetic cimport binary
 from lightgrad._core.ops.functions cimport power, unary
 from lightgrad._core.ops.products cimport checked_product
 from lightgrad._core.ops.slicing cimport basic_index
+from lightgrad._core.ops.views cimport matrix_transposed
 from lightgrad._core.ops.writes cimport update
 from lightgrad._core.recording cimport (
     holder_of, is_leaf_entry, needs_grad, replace_data, retain_grad, set_requires_grad,
@@ -255,6 +256,20 @@ cdef class CompiledOperators(TensorBase):
     def data_ptr(self):
         """The address of the first element."""
         return <size_t>self.array.data
+
+    @property
+    def T(self):
+        """A view with the axes reversed."""
+        if self.array.ndim == 2:
+            return matrix_transposed(self)
+        return self.permute(tuple(range(self.array.ndim - 1, -1, -1)))
+
+    @property
+    def mT(self):
+        """A view with the last two axes swapped."""
+        if self.array.ndim < 2:
+            raise ShapeError(f"mT: needs at least 2 dimensions, got shape {shape_of(&self.array)}")
+        return matrix_transposed(self)
 
     @property
     def data(self):
