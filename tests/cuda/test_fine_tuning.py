@@ -1,0 +1,60 @@
+"""LoRA, mixed precision, checkpointing and resuming on the GPU."""
+
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import lightgrad
+from lightgrad.cli import _train, main
+from lightgrad.models._training import Recipe, Trainer
+from tests.models.helpers import TEXT, contents, tiny
+
+LORA, MIXED = {"lora": 2, "lora_alpha": 2.0}, {"dtype": "bfloat16"}
+each_recipe = pytest.mark.parametrize("options", [{}, LORA, MIXED, LORA | MIXED], ids=str)
+
+
+def new_trainer(device, options):
+    model = tiny(num_hidden_layers=1).to(
+        device, lightgrad.bfloat16 if "lora" in options else lightgrad.float32
+    )
+    model.gradient_checkpointing_enable()
+    recipe = Recipe(steps=2, seed=0, batch_size=2, context=8, held_out=9, lr=1e-3, warm_up=1, **options)
+    return Trainer(model, np.random.default_rng(0).integers(50, size=100), recipe, 1)
+
+
+@each_recipe
+def test_losses_agree_with_the_cpu(options):
+    def losses(device):
+        trainer = new_trainer(device, options)
+        return [trainer.step().loss, trainer.step().loss, trainer.evaluate()]
+
+    assert losses("cuda") == pytest.approx(losses("cpu"), abs=2e-2 if "dtype" in options else 1e-4)
+
+
+@each_recipe
+def test_a_step_waits_once(options, activity):
+    trainer = new_trainer("cuda", options)
+    before = activity.synchronizations
+    trainer.step(), trainer.step()
+    assert activity.synchronizations == before + 2
+
+
+def test_an_interrupted_run_resumes_to_the_same_files(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)  # drawing the curve is slow
+    monkeypatch.setattr(_train, "PRETRAINED_SAMPLE_LENGTH", 2)
+    base, text, whole, resumed = (tmp_path / name for name in ("base", "text.txt", "whole", "resumed"))
+    tiny(vocab_size=256, num_hidden_layers=1).save_pretrained(base)
+    text.write_text(TEXT[:100])
+    command = ["train", str(text), "--model", str(base), "--lora", "2", "--device", "cuda"]
+    command += ["--steps", "2", "--context", "8", "--batch-size", "1"]
+    assert main([*command, "--out", str(whole)]) == 0
+
+    step = Trainer.step
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", lambda trainer: signal.raise_signal(signal.SIGINT) or step(trainer))
+        assert main([*command, "--out", str(resumed)]) == 130
+    assert main(["train", "--resume", "--out", str(resumed)]) == 0
+    assert contents(resumed) == contents(whole)
+    assert main(["generate", str(resumed), "--device", "cuda", "--max-new-tokens", "3", "--top-k", "3"]) == 0
