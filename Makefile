@@ -24,10 +24,11 @@ build: $(VENV)/installed
 oracles: $(VENV)/created
 	$(INSTALL) $(ORACLES)
 
+# cython-lint finds pycodestyle on the PATH.
 lint: $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/cython-lint $$(find lightgrad -name '*.pyx' -o -name '*.pxd')
+	PATH=$(abspath $(VENV))/bin:$$PATH cython-lint $$(find lightgrad -name '*.pyx' -o -name '*.pxd')
 	$(VENV)/bin/mypy
 
 bench: build oracles $(VENV)/extra-bench
