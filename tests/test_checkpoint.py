@@ -72,6 +72,30 @@ def test_keywords_containers_and_other_values():
     assert_same_with_and_without(scenario)
 
 
+def test_the_caller_may_go_on_to_change_a_list_or_dictionary_that_it_passed():
+    def scenario(call):
+        x = leaf(3)
+        features, state = [x * 2], {"nested": ([x * 3],)}
+        for _ in range(2):
+            features.append(call(lambda features: features[-1].sin(), features))
+            state["nested"][0][0] = call(lambda state: state["nested"][0][0].sin(), state=state)
+        return grad((features[-1] * state["nested"][0][0]).sum(), x)
+
+    assert_same_with_and_without(scenario)
+
+
+def test_the_function_may_change_a_list_that_it_was_passed():
+    def scenario(call):
+        x = leaf(3)
+        stack = [x * 2, x * 3]
+        loss = call(lambda stack: stack.pop().sin(), stack).sum()
+        gradients = [grad(loss, x, retain_graph=True)[0] for _ in range(2)]
+        assert len(stack) == 1
+        return gradients
+
+    assert_same_with_and_without(scenario)
+
+
 def test_fused_ops():
     def block(x, weight, gain):
         q = F.rms_norm(x, (8,), gain) @ weight
@@ -230,6 +254,26 @@ def test_changed_mask_raises():
     mask[0, 1] = False
     with pytest.raises(AutogradError, match="modified in place"):
         loss.backward()
+
+
+def test_a_lambda_that_sees_another_block_the_second_time_raises():
+    hidden = lightgrad.randn(1, 2)
+    for block in (nn.Linear(2, 2), nn.Linear(2, 2)):
+        hidden = checkpoint(lambda h: block(h).tanh(), hidden)  # noqa: B023
+    with pytest.raises(AutogradError, match="but not when it ran again"):
+        hidden.sum().backward()
+
+
+def test_replaced_parameter_raises():
+    layer = nn.Linear(2, 2)
+    loss = checkpoint(layer, lightgrad.ones(1, 2, requires_grad=True)).sum()
+    layer.weight = nn.Parameter(lightgrad.zeros(2, 2))
+    with pytest.raises(AutogradError, match="but not when it ran again"):
+        loss.backward()
+
+
+def test_an_argument_that_is_never_used_causes_no_alarm():
+    assert_same_with_and_without(lambda call: grad(call(lambda x, _: x.sin(), x := leaf(1), leaf(2)), x))
 
 
 def test_frozen_parameter_raises():

@@ -39,6 +39,7 @@ class OutsideTensors:
         self._first_inside = empty(0)._buffer.serial
         self._seen: dict[int, _Sighting] = {}  # by the tensor's id(); it is kept alive
         self._updated: set[Buffer] = set()
+        self._used: set[int] = set()  # the serials of the operands' buffers
         # A set of outside buffers is an integer with a bit for each.
         self._bits: dict[Buffer, int] = {}
         self._sources: dict[int, int] = {}  # a buffer's serial -> the outside buffers that went into it
@@ -82,6 +83,29 @@ class OutsideTensors:
                 raise AutogradError(f"checkpoint: requires_grad of {seen}, changed after the forward pass")
 
     @contextmanager
+    def expecting_the_same(self) -> Iterator[None]:
+        """Refuses a second run that leaves out a tensor with a gradient, since it then has used another."""
+        used: set[int] = set()
+
+        def observe(op: str, action: TapeAction | None, seconds: float, *groups: tuple[Tensor, ...]) -> None:
+            used.update([x._buffer.serial for tensors in groups for x in tensors])
+
+        add_observer(observe)
+        try:
+            yield
+        finally:
+            remove_observer(observe)
+        if not used:  # observers hear nothing from inside an op that is itself being observed
+            return
+        left_out = self._used - used
+        for seen in self._seen.values():
+            if seen.requires_grad and seen.buffer.serial in left_out:
+                raise AutogradError(
+                    f"checkpoint: the function used {seen}, but not when it ran again; it must do the same "
+                    f"each time. In a loop, a lambda sees the last values of the loop's variables"
+                )
+
+    @contextmanager
     def undoing_updates(self) -> Iterator[None]:
         """Keeps a second run from counting its batch twice in running statistics."""
         updated = [seen.tensor.data for seen in self._seen.values() if seen.buffer in self._updated]
@@ -114,6 +138,7 @@ class OutsideTensors:
         sources = 0
         for operand in operands:
             sources |= self._sources_of(operand)
+            self._used.add(operand._buffer.serial)
         for result in results:
             buffer = result._buffer
             self._sources[buffer.serial] = sources | self._sources_of(result)

@@ -55,6 +55,21 @@ def _packing(packer: Packer) -> Iterator[Packer | None]:
         swap_packer(outer)
 
 
+def _in_new_containers(value: Any, copies: dict[int, Any]) -> Any:
+    """`value`, safe from later changes to its plain lists and dictionaries. `copies` is by their id()."""
+    if id(value) in copies:
+        return copies[id(value)]
+    if type(value) is list:
+        copies[id(value)] = []
+        copies[id(value)].extend([_in_new_containers(item, copies) for item in value])
+    elif type(value) is dict:
+        copies[id(value)] = {}
+        copies[id(value)].update({key: _in_new_containers(item, copies) for key, item in value.items()})
+    elif type(value) is tuple:
+        copies[id(value)] = tuple([_in_new_containers(item, copies) for item in value])
+    return copies.get(id(value), value)
+
+
 class _Recomputed:
     """A tensor that the second run saved. Calling it gives the values, unless they have been overwritten."""
 
@@ -108,7 +123,7 @@ class _Segment:
         self.finished = False
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.arguments, self.keywords = [*args, *kwargs.values()], list(kwargs)
+        self.arguments, self.keywords = _in_new_containers([*args, *kwargs.values()], {}), list(kwargs)
         if self.preserve_rng_state:
             generators = [default_generator, *(x for x in self.arguments if isinstance(x, Generator))]
             self.random_states = {generator: generator.get_state() for generator in generators}
@@ -158,13 +173,15 @@ class _Segment:
 
         # A tensor that was passed twice is again one object, for functions that ask `query is key`.
         unpacked = {id(x): x.unpacked() for x in self.arguments if isinstance(x, _PackedArgument)}
-        arguments = [unpacked.get(id(x), x) for x in self.arguments]
+        arguments = [unpacked.get(id(x), x) for x in _in_new_containers(self.arguments, {})]
         positional = len(arguments) - len(self.keywords)
         kwargs = dict(zip(self.keywords, arguments[positional:], strict=True))
         with ExitStack() as undo:
             for generator, state in self.random_states.items():
                 undo.callback(generator.set_state, generator.get_state())
                 generator.set_state(state)
+            if self.finished:
+                undo.enter_context(self.outside.expecting_the_same())
             with self.outside.undoing_updates(), ComputationGraph(), enable_grad(), _packing(collect):
                 self.function(*arguments[:positional], **kwargs)
         return saved
