@@ -14,6 +14,7 @@ from lightgrad.errors import (
     DTypeError,
     OutOfRangeError,
     ShapeError,
+    UnsupportedError,
 )
 from lightgrad.operations import (
     BuildContext,
@@ -126,9 +127,9 @@ class TestOperation:
     def test_state_memory_size_counts_scratch_once_and_not_what_is_bound(self):
         op = Butterfly()
         op.scratch, op.tables = lightgrad.zeros(10), [np.zeros(3)]
-        op.half = op.scratch[5:]
+        op.half, op.by_length = op.scratch[5:], {2: (lightgrad.zeros(2),)}
         op.set_parameters(lightgrad.zeros(100), None)
-        assert op.state_memory_size == 40 + 24
+        assert op.state_memory_size == 40 + 24 + 8
 
 
 class TestPairedOperation:
@@ -285,6 +286,25 @@ class TestPairedOperation:
         with pytest.raises(AutogradError, match="modified in place"):
             loss.backward()
 
+    def test_new_data_between_the_passes(self):
+        class Scale(PairedOperation):
+            def forward(self, a, b, out_a, out_b):
+                self.b = b
+                out_a.copy_(a * b * self.weight)
+                out_b.copy_(b)
+
+            def backward(self, grad_out_a, grad_out_b, grad_a, grad_b):
+                grad_a.copy_(grad_out_a * self.b * self.weight)
+
+        op, a, b = built(Scale(), 1), lightgrad.ones(1, requires_grad=True), lightgrad.tensor([2.0])
+        op.set_parameters(lightgrad.tensor([3.0]))
+        out = op(a, b)[0]
+        b.data = lightgrad.zeros(1)
+        assert grad(out, a, retain_graph=True)[0].item() == 6
+        op.weight.data = lightgrad.zeros(1)
+        with pytest.raises(AutogradError, match="other parameters"):
+            out.backward()
+
     def test_eval_mode_refuses_backward(self, gate):
         gate.set_training_mode(TrainingMode.EVAL)
         loss = gate(randn(2, 3, requires_grad=True), randn(2, 3))[0].sum()
@@ -401,6 +421,20 @@ class TestRopeOp:
         assert_close(grad(first[0], q, seed)[0], rotated(seed, -np.arange(2, 7)))
         assert_close(grad(second[0], q, seed)[0], rotated(seed, -np.arange(7, 12)))
 
+    def test_a_call_never_skips_an_override(self, qk):
+        class Doubled(RopeOp):
+            def forward(self, q, k, q_out, k_out):
+                super().forward(2 * q, k, q_out, k_out)
+
+        class DoubledCall(Doubled):
+            def __call__(self, q, k):
+                return super().__call__(2 * q, k)
+
+        with pytest.raises(UnsupportedError, match="override __call__"):
+            built(Doubled(8, 16, dtype=F64), 2, 5, 4, 8)(*qk)
+        found = built(DoubledCall(8, 16, dtype=F64), 2, 5, 4, 8)(*qk)[0]
+        assert_close(found, 2 * rotated(qk[0], range(5)))
+
     def test_third_derivative(self):
         op = built(RopeOp(4, 8, dtype=F64), 1, 2, 1, 4)
 
@@ -508,6 +542,17 @@ class TestLinearOp:
         assert op.state_memory_size == 0
         with pytest.raises(AutogradError, match="NORMAL"):
             op.backward(output, randn(4, 5, 3))
+
+    def test_refuses_to_write_over_its_parameters(self, op):
+        x, before = randn(1, 1, 3), (op.weight.tolist(), op.bias.tolist())
+        for role, output in (("weight", op.weight[:, 0]), ("bias", op.bias)):
+            with pytest.raises(ArgumentError, match=f"output must not share memory with {role}"):
+                op.forward(x, output[None, None])
+        op.forward(x, randn(1, 1, 2))
+        op.set_gradients(None, op.bias)
+        with pytest.raises(ArgumentError, match="bias_grad must not share memory with bias"):
+            op.backward(randn(1, 1, 2), randn(1, 1, 3))
+        assert (op.weight.tolist(), op.bias.tolist()) == before
 
     def test_bad_bindings(self, op):
         with pytest.raises(ShapeError, match="weight must have shape"):

@@ -13,10 +13,9 @@ import numpy as np
 
 from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
-from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.writes import begin_raw_write
-from lightgrad._core.storage import Buffer
 from lightgrad.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
+from lightgrad.operations._overlap import share_memory
 from lightgrad.tensor import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
@@ -117,6 +116,7 @@ class Operation(ABC):
     def state_memory_size(self) -> int:
         """Bytes of caches and scratch: the tensors and arrays among the attributes, but for bound ones."""
         held = [value for attribute, value in vars(self).items() if attribute not in _BOUND]
+        held += [item for value in held if isinstance(value, dict) for item in value.values()]
         held += [item for value in held if isinstance(value, list | tuple) for item in value]
         blocks: list[Any] = [x._buffer if isinstance(x, Tensor) else x for x in held if _is_array(x)]
         return sum({id(block): block.nbytes for block in blocks}.values())
@@ -185,7 +185,10 @@ class Operation(ABC):
 
     def _begin_writing(self, outputs: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> None:
         """Refuses outputs that must not be overwritten, and tells entries that saved the others."""
-        others = {} if self.works_in_place else dict(inputs)
+        parameters = {"weight": self.weight, "bias": self.bias}
+        others = {role: x for role, x in parameters.items() if x is not None}
+        if not self.works_in_place:
+            others.update(inputs)
         for role, output in outputs.items():
             for other_role, other in others.items():
                 if share_memory(output, other):
@@ -201,13 +204,3 @@ class Operation(ABC):
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor | np.ndarray)
-
-
-def share_memory(a: Tensor, b: Tensor) -> bool:
-    """Exact on the CPU, where slices of one fused tensor may interleave. Elsewhere: the same start."""
-    first, second = sorted((a._buffer, b._buffer), key=Buffer.data_ptr)
-    if first.data_ptr() + first.nbytes <= second.data_ptr():
-        return False
-    if a.device.type == "cpu":
-        return np.shares_memory(numpy_view(a), numpy_view(b))
-    return a.data_ptr() == b.data_ptr() and min(a.numel(), b.numel()) > 0

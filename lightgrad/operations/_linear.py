@@ -77,7 +77,7 @@ class LinearOp(Operation):
         outputs = {"grad_input": grad_input, "weight_grad": self.weight_grad, "bias_grad": self.bias_grad}
         self._begin_writing(
             {role: x for role, x in outputs.items() if x is not None},
-            {"grad_output": grad_output, "the input": input, "weight": weight},
+            {"grad_output": grad_output, "the input": input},
         )
         row_count = math.prod(input.shape[:-1])
         with no_grad():

@@ -11,7 +11,8 @@ from lightgrad._core import dtypes, factories
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.function import Function, once_differentiable
 from lightgrad.errors import AutogradError
-from lightgrad.operations._base import Operation, Shape, share_memory
+from lightgrad.operations._base import Operation, Shape
+from lightgrad.operations._overlap import share_memory
 from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
 
@@ -47,7 +48,8 @@ class _Entry(Function):
     def forward(ctx: Any, call: _Call, anchor: Any, weight: Any, bias: Any, *inputs: Tensor) -> Any:
         op = call.op
         outputs = [x.new_empty(shape) for x, shape in zip(inputs, call.output_shapes, strict=True)]
-        op.forward(*inputs, *outputs, **call.options)
+        # Aliases, so that an input that the operation keeps is safe from a later assignment to `.data`.
+        op.forward(*[x.data for x in inputs], *outputs, **call.options)
         if not call.recorded:
             return tuple(outputs)
         ctx.op, ctx.parameters, ctx.ran_in_eval_mode = op, (weight, bias), op.is_eval_mode
@@ -89,9 +91,10 @@ def _is_grad_of(total: Tensor, parameter: Tensor) -> bool:
 
 
 def _check_state(ctx: Any, op: Operation) -> None:
-    state_number = ctx.saved_tensors[0]
-    if op.weight is not ctx.parameters[0] or op.bias is not ctx.parameters[1]:
-        raise AutogradError(f"backward: {op.name} was given other parameters after this call")
+    state_number, *saved = ctx.saved_tensors[:3]
+    for now, then, values in zip((op.weight, op.bias), ctx.parameters, saved, strict=True):
+        if now is not then or (now is not None and now.data_ptr() != values.data_ptr()):
+            raise AutogradError(f"backward: {op.name} was given other parameters after this call")
     if state_number is None:
         return
     if ctx.ran_in_eval_mode:

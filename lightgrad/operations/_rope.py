@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from lightgrad._core import dtypes
 from lightgrad._core.devices import device as Device
 from lightgrad._core.ops.rotary import Angles, rotate, rotate_into
-from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
+from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
 from lightgrad.operations._base import BuildContext, OperationType, Shape
 from lightgrad.operations._paired import PairedOperation
 from lightgrad.ops.creation import arange
@@ -111,6 +111,15 @@ class RopeOp(PairedOperation):
         self, in_a: Tensor, in_b: Tensor, offset: int = 0, *, positions: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Rotates into new tensors. The entry has its own positions, and derivatives of any order."""
+        cls = type(self)
+        if cls.__call__ is RopeOp.__call__ and (cls.forward, cls.backward) != (
+            RopeOp.forward,
+            RopeOp.backward,
+        ):
+            raise UnsupportedError(
+                f"{self.name}: calling a RopeOp records the rotation itself, and would skip the overridden "
+                f"forward or backward; override __call__ as well"
+            )
         self._checked_output_shapes({"in_a": in_a, "in_b": in_b})
         self._latest = self._places(in_a, offset, positions)
         return rotate(in_a, in_b, self._angles(self._latest))

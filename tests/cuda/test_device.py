@@ -9,8 +9,9 @@ import pytest
 import lightgrad
 from lightgrad._core import dtypes
 from lightgrad.cuda import _memory
-from lightgrad.errors import DeviceError, OutOfRangeError
+from lightgrad.errors import ArgumentError, DeviceError, OutOfRangeError
 from lightgrad.nn import functional as F
+from lightgrad.operations import BuildContext, RopeOp
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 
@@ -127,6 +128,16 @@ def test_another_thread_can_multiply_and_differentiate():
     thread.start()
     thread.join()
     assert x.grad.tolist() == [[8] * 4] * 4
+
+
+def test_an_operation_refuses_outputs_that_overlap_but_not_ones_that_interleave():
+    x, both = lightgrad.ones(1, 2, 2, 4, device="cuda"), lightgrad.zeros(1, 2, 4, 4, device="cuda")
+    op = RopeOp(4, 2, device="cuda")
+    op.build(BuildContext(input_shape=x.shape))
+    with pytest.raises(ArgumentError, match="out_b must not share memory with out_a"):
+        op.forward(x, x, both[:, :, :2], both[:, :, 1:3])
+    op.forward(x, x, both[:, :, :2], both[:, :, 2:])
+    assert both.tolist() == lightgrad.cat(op(x, x), 2).tolist()
 
 
 def test_offsets_beyond_32_bits():
