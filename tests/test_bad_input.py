@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import lightgrad
 import lightgrad.nn.functional as F
@@ -65,6 +67,53 @@ def test_careless_arguments():
                     unclear.append(f"{row} with argument {position} as {label}: {error!r}")
                     break
     assert not unclear, "\n".join(unclear)
+
+
+EXTREME = st.sampled_from([2**31, -(2**31) - 1, 2**32, 2**32 + 1, 2**63 - 1, -(2**63), 2**63, 2**64 + 1])
+NUMBERS = st.one_of(st.integers(-4, 4), st.integers(-4, 4), EXTREME)
+SEVERAL = st.lists(NUMBERS, min_size=1, max_size=4).map(tuple)
+BOUNDS = st.none() | NUMBERS
+INDEX_ITEMS = st.one_of(NUMBERS, st.builds(slice, BOUNDS, BOUNDS, BOUNDS), st.sampled_from([None, ...]))
+# name: (the arguments, our call, NumPy's)
+CALLS_BESIDE_NUMPY = {
+    "sum": ([SEVERAL], Tensor.sum, np.sum),
+    "cumsum": ([NUMBERS], Tensor.cumsum, np.cumsum),
+    "flip": ([SEVERAL], Tensor.flip, np.flip),
+    "permute": ([SEVERAL], Tensor.permute, lambda x, axes: np.moveaxis(x, axes, range(x.ndim))),
+    "transpose": ([NUMBERS, NUMBERS], Tensor.transpose, np.swapaxes),
+    "unsqueeze": ([NUMBERS], Tensor.unsqueeze, np.expand_dims),
+    "diagonal": ([st.integers(-4, 4), NUMBERS, NUMBERS], Tensor.diagonal, np.diagonal),
+    "select": ([NUMBERS, NUMBERS], Tensor.select, lambda x, axis, i: np.moveaxis(x, axis, 0)[i]),
+    "index": ([st.lists(INDEX_ITEMS, max_size=4).map(tuple)], Tensor.__getitem__, np.ndarray.__getitem__),
+    "index by a list": (
+        [st.lists(NUMBERS.filter(lambda n: n < 2**63), min_size=1, max_size=3)],
+        Tensor.__getitem__,
+        lambda x, picks: np.stack([x[pick] for pick in picks]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS_BESIDE_NUMPY)
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(shape=st.lists(st.integers(0, 3), min_size=1, max_size=3), data=st.data())
+def test_any_axes_and_indices_give_numpys_answer_or_a_clear_error(name, shape, data):
+    strategies, ours, theirs = CALLS_BESIDE_NUMPY[name]
+    arguments = [data.draw(strategy) for strategy in strategies]
+    values = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    x = tensor(values, requires_grad=True)
+    try:
+        expected = theirs(values, *arguments)
+    except (IndexError, ValueError, OverflowError) as refusal:
+        pythons_own = str(refusal) == "slice step cannot be zero"
+        with pytest.raises(ValueError if pythons_own else LightgradError):
+            ours(x, *arguments)
+    else:
+        found = ours(x, *arguments)
+        assert (found.shape, found.tolist()) == (expected.shape, expected.tolist())
+        # Each call is linear, so its gradient is the sum of what it makes of each unit vector.
+        slopes = [theirs(unit.reshape(shape), *arguments).sum() for unit in np.eye(values.size)]
+        assert lightgrad.autograd.grad(found.sum(), x)[0].flatten().tolist() == slopes
+    assert lightgrad.autograd.grad((x * x).sum(), x)[0].tolist() == (2 * values).tolist()
 
 
 @pytest.mark.parametrize("size", [2**61, 2**63 - 1, 2**64, -(2**63), -2])
@@ -158,6 +207,16 @@ def test_a_target_that_overlaps_itself_is_refused():
     for target in (ones(3).expand(2, 3), lightgrad.from_numpy(windows)):
         with pytest.raises(ArgumentError, match="share memory"):
             target.add_(1)
+
+
+@pytest.mark.parametrize("value", [1.0, "text", [None, 1.0], np.ones(1)], ids=repr)
+def test_passes_name_what_is_not_a_tensor(value):
+    x = ones(1, requires_grad=True)
+    for arguments in ((value, x), (x * 2, value)):
+        with pytest.raises(TypeError, match="grad: expected a Tensor"):
+            lightgrad.autograd.grad(*arguments)
+    with pytest.raises((TypeError, ShapeError), match="backward: "):
+        lightgrad.autograd.backward(x * 2, value)
 
 
 def test_data_that_changes_shape_between_the_passes():

@@ -90,6 +90,8 @@ class TestToDot:
     def test_bad_argument(self):
         with pytest.raises(TypeError, match="to_dot"):
             to_dot(np.ones(2))
+        with pytest.raises(TypeError, match="names must be a dictionary"):
+            to_dot(lightgrad.ones(2), ["x"])
 
     @pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
     @pytest.mark.parametrize("text", ['a"]; b -> c [label="', "ends in \\", r"\N \n <b>&lt;</b> {x|y} é"])

@@ -32,6 +32,8 @@ def to_dot(
 
         Path("graph.dot").write_text(to_dot(loss))  # then: dot -Tsvg graph.dot -o graph.svg
     """
+    if not isinstance(names, Mapping | None):
+        raise TypeError(f"to_dot: names must be a dictionary, got {type(names).__name__}")
     drawing, subject, names = _Drawing(), tensor_or_graph, names or {}
     if isinstance(subject, AutogradGraph):
         _draw_scalars(drawing, subject, {node_id: str(name) for name, node_id in names.items()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lightgrad._core.engine import run_backward
@@ -12,15 +12,20 @@ from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
 
 
+def _listed(value: Any) -> list[Any]:
+    """Several values, or else one, which is checked later like any of them."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, Tensor) else [value]
+
+
 def _tensors(op: str, role: str, value: Tensor | Sequence[Tensor]) -> list[Tensor]:
-    tensors = [expect_tensor(op, x) for x in ([value] if isinstance(value, Tensor) else value)]
+    tensors = [expect_tensor(op, x) for x in _listed(value)]
     if not tensors:
         raise ArgumentError(f"{op}: {role} must not be empty")
     return tensors
 
 
 def _seeds(given: Tensor | Sequence[Tensor | None] | None, count: int) -> list[Tensor | None]:
-    return [None] * count if given is None else [given] if isinstance(given, Tensor) else list(given)
+    return [None] * count if given is None else _listed(given)
 
 
 def backward(
