@@ -3,9 +3,13 @@
 from functools import cache
 from types import ModuleType
 
+from numpy.lib import NumpyVersion
+
 from lightgrad.errors import DeviceError
 
 __all__: list[str] = []
+
+OLDEST_CUPY = "14.2.0"  # 14.0 cannot scatter int64, and compiles our kernels anew in each process
 
 
 def require_gpu() -> None:
@@ -17,6 +21,8 @@ def require_gpu() -> None:
             f"cuda: CuPy {'is not installed' if missing else 'cannot be imported'}; install "
             f"'lightgrad[cuda13]' or 'lightgrad[cuda12]', for the CUDA version that nvidia-smi shows"
         ) from error
+    if NumpyVersion(cupy.__version__) < OLDEST_CUPY:
+        raise DeviceError(f"cuda: CuPy {cupy.__version__} is too old; upgrade it to {OLDEST_CUPY} or later")
     try:
         cause = None if cupy.cuda.runtime.getDeviceCount() else "none is visible"
     except RuntimeError as error:

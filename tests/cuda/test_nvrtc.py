@@ -19,7 +19,7 @@ def compiled(file, options):
     """The compiler's output and its log."""
     names = [name for kernel in KERNELS if kernel.file == file for name in kernel.expressions.values()]
     log = io.StringIO()
-    options = (*assemble_cupy_compiler_options(OPTIONS), "-ftz=true", *options)
+    options = (*assemble_cupy_compiler_options(OPTIONS), "-ftz=true", "-default-device", *options)
     method = "ptx" if any("compute_" in option for option in options) else "cubin"
     program = compiler._NVRTCProgram(source_of(file), file, name_expressions=names, method=method)
     code, mangled = program.compile(options, log)

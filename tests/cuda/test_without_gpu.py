@@ -28,6 +28,7 @@ print("cupy" in sys.modules)
     ("preparation", "says"),
     [
         (HIDE_CUPY, "CuPy is not installed; install 'lightgrad[cuda13]'"),
+        ("import cupy; cupy.__version__ = '14.0.1'", "CuPy 14.0.1 is too old"),
         ("", "CuPy is installed, but finds no GPU"),
     ],
 )

@@ -21,7 +21,7 @@ def install():
     from . import arrays, cublas, device, kernels
 
     stand_in = arrays.mirror(real)
-    stand_in.RawModule = kernels.RawModule
+    stand_in.__version__, stand_in.RawModule = real.__version__, kernels.RawModule
     stand_in.cuda = SimpleNamespace(
         alloc=device.alloc,
         get_current_stream=device.get_current_stream,
