@@ -60,6 +60,54 @@ print(w.grad.item() / MIB)
     assert printed_by(program) == ["70", failure, failure, "None 0 0", "2.0"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_AS binds only on Linux")
+def test_files_that_claim_to_be_huge_are_refused_within_a_cap_on_memory_and_time(tmp_path):
+    program = (
+        f"folder = {str(tmp_path)!r}"
+        + """
+import json, os, pathlib, resource, lightgrad as lg
+from lightgrad.models import Llama, LlamaConfig
+
+lg.set_num_threads(1)
+folder = pathlib.Path(folder)
+config, weights = folder / "config.json", folder / "model.safetensors"
+sizes = dict(vocab_size=8, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
+Llama(LlamaConfig(**sizes, bos_token_id=None, eos_token_id=None)).save_pretrained(folder)
+Llama.from_pretrained(folder)
+settings = json.loads(config.read_text())
+
+with open("/proc/self/statm") as statm:
+    mapped = int(statm.read().split()[0]) * resource.getpagesize()
+for limit, cap in ((resource.RLIMIT_AS, mapped + (200 << 20)), (resource.RLIMIT_CPU, 60)):
+    resource.setrlimit(limit, (cap, resource.getrlimit(limit)[1]))
+
+def attempt(load, path):
+    try:
+        load(path)
+    except lg.errors.LightgradError as error:
+        print(str(folder) in str(error) or error)
+
+for name in ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers"):
+    config.write_text(json.dumps(settings | {name: 2**40}))
+    attempt(Llama.from_pretrained, folder)
+
+def with_header(shape, size):
+    header = json.dumps({"x": {"dtype": "F32", "shape": shape, "data_offsets": [0, size]}}).encode()
+    return len(header).to_bytes(8, "little") + header + bytes(4)
+
+for content in (
+    (2**40).to_bytes(8, "little") + b"{}",
+    (90 << 20).to_bytes(8, "little") + b"{}",
+    with_header([2**38], 2**40),
+    with_header([2**40, 2**40], 4),
+):
+    weights.write_bytes(content)
+    attempt(lg.load, weights)
+"""
+    )
+    assert printed_by(program) == ["True"] * 8
+
+
 def test_ctrl_c_interrupts_a_long_backward_pass():
     program = """
 import os, signal, threading, lightgrad as lg
