@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 
 import lightgrad
+from lightgrad._core.ops.composed import attention_weights
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.nn import init
 from lightgrad.nn._factory import Device, DType, new_parameter
@@ -10,7 +11,6 @@ from lightgrad.nn._layers import Linear
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import dropout, linear, pad, scaled_dot_product_attention
-from lightgrad.nn.functional._attention import attention_weights
 from lightgrad.nn.functional._checks import expect_probability, expect_shape
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor

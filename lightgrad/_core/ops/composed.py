@@ -38,17 +38,28 @@ def cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, reduction: 
     return losses.sum() if reduction == "sum" else losses.sum() / (~ignored).sum().clamp(min=1)
 
 
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """What each query takes of each key, (batch, heads, queries, keys), in the wide type."""
+    scores = _widened(query) * scale @ _widened(key).mT
+    if mask is not None:
+        scores = scores.where(mask, -math.inf) if mask.dtype is bool_ else (scores + mask).to(scores.dtype)
+    if causal:
+        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=bool_).triu(1), -math.inf)
+    if mask is None or scores.numel() == 0:
+        return scores.softmax(-1)
+    sees_nothing = scores.detach().amax(-1, keepdim=True) == -math.inf
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
+
+
+def with_heads_of(query: Tensor, x: Tensor) -> Tensor:
+    """Keys or values in the wide type, with a copy of each head for every query head that shares it."""
+    group = query.shape[1] // max(x.shape[1], 1)
+    return _widened(x) if group == 1 else _widened(x).repeat_interleave(group, dim=1)
+
+
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
 ) -> Tensor:
     """Shapes are (batch, heads, seq, dim). Unlike the kernel, this holds all the scores at once."""
-    group = query.shape[1] // max(key.shape[1], 1)
-    key, value = (_widened(x).repeat_interleave(group, dim=1) for x in (key, value))
-    scores = _widened(query) @ key.mT * scale
-    if mask is not None:
-        scores = scores.masked_fill(~mask, -math.inf) if mask.dtype is bool_ else scores + mask
-    if causal:
-        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=bool_).triu(1), -math.inf)
-    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
-    return weights @ value
+    weights = attention_weights(query, with_heads_of(query, key), mask, scale, causal)
+    return weights @ with_heads_of(query, value)

@@ -9,46 +9,28 @@ import numpy as np
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import attention
+from lightgrad._core.ops.composed import attention_weights, with_heads_of
 from lightgrad.errors import DTypeError, ShapeError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_probability
 from lightgrad.nn.functional._dropout import dropout
-from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
-
-
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
-    """What each query takes of each key, (batch, heads, queries, keys), in the wide type."""
-    op = "scaled_dot_product_attention"
-    scores = widened(query) * scale @ widened(key).mT
-    if mask is not None:
-        mask = broadcast_operand(op, "attn_mask", mask, scores.shape)
-        if mask.dtype is dtypes.bool_:
-            scores = scores.where(mask, -math.inf)
-        elif mask.is_floating_point():
-            scores = (scores + mask).to(scores.dtype)
-        else:
-            raise DTypeError(f"{op}: attn_mask must be bool or floating point, not {mask.dtype}")
-    if causal:
-        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=dtypes.bool_).triu(1), -math.inf)
-    if mask is None or scores.numel() == 0:
-        return scores.softmax(-1)
-    sees_nothing = scores.detach().amax(-1, keepdim=True) == -math.inf
-    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
 
 
 def _attention_with_dropout(
     p: float, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
 ) -> Tensor:
-    expect_probability("scaled_dot_product_attention", "dropout_p", p)
-    if query.shape[1] != key.shape[1]:
-        group, left_over = divmod(query.shape[1], max(key.shape[1], 1))
-        if left_over or key.shape[1] == 0:
-            raise ShapeError(
-                f"scaled_dot_product_attention: {query.shape[1]} heads cannot share {key.shape[1]} key heads"
-            )
-        key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
-    weights = dropout(attention_weights(query, key, mask, scale, causal), p)
-    return (weights @ widened(value)).to(query.dtype)
+    op = "scaled_dot_product_attention"
+    expect_probability(op, "dropout_p", p)
+    heads, key_heads = query.shape[1], key.shape[1]
+    if heads != key_heads and (key_heads == 0 or heads % key_heads):
+        raise ShapeError(f"{op}: {heads} heads cannot share {key_heads} key heads")
+    if mask is not None:
+        mask = broadcast_operand(op, "attn_mask", mask, (*query.shape[:3], key.shape[2]))
+        if mask.dtype is not dtypes.bool_ and not mask.is_floating_point():
+            raise DTypeError(f"{op}: attn_mask must be bool or floating point, not {mask.dtype}")
+    weights = attention_weights(query, with_heads_of(query, key), mask, scale, causal)
+    return (dropout(weights, p) @ with_heads_of(query, value)).to(query.dtype)
 
 
 def scaled_dot_product_attention(
