@@ -153,3 +153,13 @@ def test_attention_drops_weights():
     dropped = F.scaled_dot_product_attention(query, key, identity, dropout_p=0.25).numpy()
     assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.04)
     np.testing.assert_allclose(dropped[dropped != 0], weights[dropped != 0] / 0.75, rtol=1e-5)
+
+
+@pytest.mark.parametrize("delta", [1.0, math.inf])
+def test_the_gradient_of_huber_loss_at_infinities_and_nan(torch, delta):
+    gradients = []
+    for lib in (lightgrad, torch):
+        x = lib.tensor([math.nan, math.inf, -math.inf, -3.0, 0.5], requires_grad=True)
+        lib.nn.functional.huber_loss(x, lib.zeros(5), "sum", delta).backward()
+        gradients.append(x.grad.tolist())
+    np.testing.assert_array_equal(*gradients)

@@ -44,7 +44,7 @@ ROWS = [
         )
     ),
     floating("F.smooth_l1_loss", (3, 4), (3, 4), beta=0.0),
-    floating("F.huber_loss", (3, 4), (3, 4), delta=math.inf, finite=False),
+    floating("F.huber_loss", (3, 4), (3, 4), delta=math.inf),
     floating("F.huber_loss", given([0.0, 1.0, -1.0, 3.0]), given([0.0] * 4), smooth=False),
     floating("F.binary_cross_entropy", uniform(0.1, 0.9, 3, 4), uniform(0, 1, 3, 4), constant(positive(4))),
     floating(

@@ -65,7 +65,7 @@ def l1_loss(
 
 def _huber(difference: Tensor, delta: float) -> Tensor:
     # Each branch sees only its own elements, or an infinity in one would make the other's gradient NaN.
-    near = difference.detach().abs() < delta
+    near = ~(difference.detach().abs() >= delta)  # NaN too, whose gradient only the parabola passes on
     parabola = 0.5 * where(near, difference, 0) ** 2
     line = delta * (where(near, 0, difference).abs() - 0.5 * delta)
     return where(near, parabola, line)
