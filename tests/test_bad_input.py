@@ -133,6 +133,9 @@ def test_any_axes_and_indices_give_numpys_answer_or_a_clear_error(name, shape, d
         lambda n: ones(1)[n],
         lambda n: ones(1)[[n]],
         lambda n: ones(8).repeat_interleave(n),
+        lambda n: F.adaptive_avg_pool2d(ones(1, 4, 4), n),
+        lambda n: F.max_pool1d(ones(1, 4), n, padding=n // 2),
+        lambda n: F.avg_pool2d(ones(1, 4, 4), n, ceil_mode=True),
     ],
 )
 def test_impossible_sizes(call, size):

@@ -132,7 +132,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
     x = operand(a).movedim(axis, 0)
     if n < 0:
         raise UnsupportedError(f"n must not be negative, got {n}")
-    for _ in range(n):
+    for _ in range(min(n, len(x))):
         x = x[1:] - x[:-1]
     return x.movedim(0, axis)
 

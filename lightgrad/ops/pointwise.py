@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -88,6 +89,10 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, halves to even. A negative count rounds to tens, hundreds and so on."""
     if operator.index(decimals) == 0:
         return _nearest(input)
+    if abs(decimals) > sys.float_info.max_10_exp:
+        raise ArgumentError(
+            f"round: 10 ** {abs(decimals)}, the scale for these decimals, is not a finite float"
+        )
     x, scale = widened(expect_floating("round", input)), 10.0 ** abs(decimals)
     return (_nearest(x * scale) / scale if decimals > 0 else _nearest(x / scale) * scale).to(input.dtype)
 

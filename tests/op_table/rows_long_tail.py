@@ -48,6 +48,7 @@ POINTWISE = [
     Op("isclose", (3, 5), (5,), rtol=0.5, atol=0.3),
     *(Op("isclose", SPECIAL, given([nan, inf, inf, 1e-9, -1.5]), equal_nan=same) for same in (False, True)),
     Op("logical_xor", given([0.0, 0.0, 2.0, nan]), given([0.0, 1.0, 0.0, 1.0])),
+    Bad("round", (3,), decimals=400, error=ArgumentError, says="400"),
     Bad("atan2", (2, 3), (4,), error=ShapeError, says="(2, 3)"),
     Bad("lerp", (2, 3), (3,), (4,), error=ShapeError, says="(4,)"),
     Bad("addcmul", (2, 3), (3,), (4,), error=ShapeError, says="(4,)"),

@@ -47,6 +47,7 @@ ROWS = [
     ),  # for this size alone, PyTorch takes an empty image
     pool("F.adaptive_avg_pool2d", IMAGES, [3, 2]),
     pool("F.adaptive_avg_pool2d", (3, 7, 6), [None, 8]),
+    pool("F.adaptive_avg_pool2d", (3, 2, 3), [4, 7]),
     Bad("F.conv1d", (9,), (5, 3, 4), error=ShapeError, says="(9,)"),
     Bad("F.conv2d", IMAGES, (5, 4, 3, 3), error=ShapeError, says="needs 4 input channels, got 3"),
     Bad("F.conv2d", IMAGES, (5, 1, 3, 3), groups=3, error=ShapeError, says="3 groups"),

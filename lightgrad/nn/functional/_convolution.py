@@ -85,7 +85,7 @@ def _convolve(
     windows = plan_windows(op, tuple(map(Slide, x.shape[2:], kernel, strides, dilations, before, after)))
 
     filters = weight.flatten(1) if groups == 1 else weight.flatten(1).unflatten(0, (groups, -1))
-    per_sample = x.shape[1] * len(windows.taps) * math.prod(windows.positions)
+    per_sample = x.shape[1] * windows.tap_count * math.prod(windows.positions)
     samples = max((_CPU_COLUMNS if x.device.type == "cpu" else _GPU_COLUMNS) // max(per_sample, 1), 1)
     if len(x) <= samples:
         out = _correlate(x, filters, bias, windows)

@@ -187,9 +187,11 @@ def _bin_means(x: Tensor, axis: int, bins: int) -> Tensor:
     if length % bins == 0:
         return x.unflatten(axis, (bins, length // bins)).mean(axis + 1)
     edges = arange(bins + 1) * length
-    starts, ends = (edges[:-1] // bins).tolist(), ((edges[1:] + bins - 1) // bins).tolist()
-    means = [x.narrow(axis, start, end - start).mean(axis) for start, end in zip(starts, ends, strict=True)]
-    return stack(means, axis)
+    firsts, lasts = edges[:-1] // bins, (edges[1:] - 1) // bins
+    if bins > length:  # each holds one element or two, and there may be too many for a loop
+        return x.index_select(axis, firsts) / 2 + x.index_select(axis, lasts) / 2
+    bounds = zip(firsts.tolist(), lasts.tolist(), strict=True)
+    return stack([x.narrow(axis, first, last + 1 - first).mean(axis) for first, last in bounds], axis)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
@@ -201,5 +203,5 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) 
     if isinstance(output_size, Sequence) and len(output_size) == 2:
         output_size = [kept if bins is None else bins for bins, kept in zip(output_size, size, strict=True)]
     rows, columns = per_axis(op, "output_size", cast("Sizes", output_size), 2, 0)
-    means = _bin_means(_bin_means(widened(input), input.ndim - 1, columns), input.ndim - 2, rows)
-    return means.to(input.dtype)
+    out = input.new_empty(*input.shape[:-2], rows, columns)  # first, so that an absurd size fails at once
+    return out.copy_(_bin_means(_bin_means(widened(input), input.ndim - 1, columns), input.ndim - 2, rows))

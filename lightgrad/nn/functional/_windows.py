@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -70,28 +71,31 @@ class Slide(NamedTuple):
         return [slice(start, start + reach, self.stride) for start in range(0, self.span, self.dilation)]
 
 
-class Windows(NamedTuple):
+class Windows:
     """The slides of all spatial axes, as indices into a padded image (channels, *padded, batch)."""
 
-    positions: tuple[int, ...]
-    padded: tuple[int, ...]
-    interior: tuple[slice, ...]
-    taps: tuple[tuple[slice, ...], ...]
+    def __init__(self, slides: tuple[Slide, ...]) -> None:
+        self._slides = slides
+        self.positions = tuple(slide.positions for slide in slides)
+        self.padded = tuple(slide.padded_length for slide in slides)
+        self.interior = (slice(None), *(slice(slide.before, slide.before + slide.length) for slide in slides))
+        self.tap_count = math.prod(slide.kernel for slide in slides)
+
+    @functools.cached_property
+    def taps(self) -> tuple[tuple[slice, ...], ...]:
+        """Listed only once there are columns to fill, so that an absurd kernel fails at their allocation."""
+        return tuple(itertools.product([slice(None)], *(slide.taps() for slide in self._slides)))
 
 
 @functools.lru_cache(maxsize=128)
 def plan_windows(op: str, slides: tuple[Slide, ...]) -> Windows:
-    padded = tuple(slide.padded_length for slide in slides)
-    if any(slide.positions < 1 for slide in slides):
+    windows = Windows(slides)
+    if min(windows.positions) < 1:
         spans = tuple(slide.span for slide in slides)
-        raise ShapeError(f"{op}: a window that spans {spans} does not fit the padded input of size {padded}")
-    channels = slice(None)
-    return Windows(
-        positions=tuple(slide.positions for slide in slides),
-        padded=padded,
-        interior=(channels, *(slice(slide.before, slide.before + slide.length) for slide in slides)),
-        taps=tuple(itertools.product([channels], *(slide.taps() for slide in slides))),
-    )
+        raise ShapeError(
+            f"{op}: a window that spans {spans} does not fit the padded input of size {windows.padded}"
+        )
+    return windows
 
 
 class Im2Col(ArrayOp):
@@ -106,8 +110,8 @@ class Im2Col(ArrayOp):
         else:
             image = x.new_full((channels, *windows.padded, batch), fill)
             image[windows.interior].copy_(batch_last(x))
-        columns = x.new_empty(channels, len(windows.taps), *windows.positions, batch)
-        for number, tap in enumerate(windows.taps):
+        columns = x.new_empty(channels, windows.tap_count, *windows.positions, batch)
+        for number, tap in enumerate(windows.taps if columns.numel() else ()):
             columns[:, number].copy_(image[tap])
         return columns
 
@@ -124,7 +128,7 @@ class Col2Im(ArrayOp):
         ctx.windows = windows
         shape = (columns.shape[0], *windows.padded, columns.shape[-1])
         image = columns.new_zeros(shape, dtype=dtypes.float32 if columns.dtype is dtypes.bfloat16 else None)
-        for number, tap in enumerate(windows.taps):
+        for number, tap in enumerate(windows.taps if columns.numel() else ()):
             image[tap].add_(columns[:, number])
         return batch_first(image[windows.interior]).to(columns.dtype)
 
