@@ -111,7 +111,8 @@ def _scan(op: str, scan: type[ArrayOp], x: Tensor, dim: int, dtype: dtypes.dtype
     axis = axis_index(op, dim, values.ndim)
     if axis == x.ndim - 1:
         return scan.apply(values)
-    return scan.apply(values.transpose(axis, -1)).transpose(axis, -1).reshape(x.shape).contiguous()
+    rows = values.transpose(axis, -1).contiguous()  # NumPy is several times slower across rows
+    return scan.apply(rows).transpose(axis, -1).reshape(x.shape).contiguous()
 
 
 @numpy_spellings
