@@ -276,3 +276,13 @@ def test_clip_grad_norm_edge_cases():
     assert math.isnan(nn.utils.clip_grad_norm_(parameter, 1.0).item())
     with pytest.raises(ArgumentError, match="max_norm"):
         nn.utils.clip_grad_norm_(parameter, -1.0)
+
+
+@pytest.mark.parametrize("left_out", [None, "bias"])
+def test_the_result_of_loading_prints_as_in_pytorch(torch, left_out):
+    texts = []
+    for lib in (lg, torch):
+        layer = lib.nn.Linear(2, 2)
+        state = {name: value for name, value in layer.state_dict().items() if name != left_out}
+        texts.append(repr(layer.load_state_dict(state, strict=False)).lstrip("_"))
+    assert texts[0] == texts[1]

@@ -158,3 +158,8 @@ def test_a_users_own_optimizer():
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make(lg.ones(2, requires_grad=True))
+
+
+def test_a_model_in_place_of_its_parameters_is_named_as_the_mistake():
+    with pytest.raises(TypeError, match=r"model\.parameters"):
+        lg.optim.SGD(lg.nn.Linear(2, 2), lr=0.1)

@@ -37,6 +37,8 @@ class Optimizer:
             raise TypeError(
                 f"{type(self).__name__}: params must be a sequence, got a {type(params).__name__}"
             )
+        if not isinstance(params, Iterable) and hasattr(params, "parameters"):
+            raise TypeError(f"{type(self).__name__}: pass model.parameters(), not the model")
         return list(params)
 
     def add_param_group(self, param_group: Group) -> None:
