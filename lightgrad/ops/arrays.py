@@ -50,7 +50,7 @@ def cupy_arrays() -> ModuleType:
     return import_module("lightgrad.cuda._arrays")
 
 
-def is_cupy_array(values: Any) -> bool:
+def _is_cupy_array(values: Any) -> bool:
     return isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
@@ -72,7 +72,7 @@ def to_array(x: Tensor) -> Array:
 
 def from_array(values: Any, dtype: dtypes.dtype | None = None) -> Tensor:
     """A freshly computed array or NumPy scalar as a row-major tensor on the array's device."""
-    if is_cupy_array(values):
+    if _is_cupy_array(values):
         return convert(cupy_arrays().from_cupy(values.astype(values.dtype, order="C", copy=False)), dtype)
     return convert(from_numpy(np.asarray(values, order="C")), dtype)
 
@@ -85,7 +85,7 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
     """
     lowest = -size if negative else 0
     complaint = f"{op}: index {{index}} is out of range for size {{size}}"
-    if is_cupy_array(indices):
+    if _is_cupy_array(indices):
         if size > 0:
             cupy_arrays().check_indices(complaint, indices, lowest, size)
             return

@@ -77,7 +77,7 @@ def manual_seed(seed: int) -> Generator:
     return default_generator.manual_seed(seed)
 
 
-def stream_of(generator: Generator | None) -> np.random.Generator:
+def _stream_of(generator: Generator | None) -> np.random.Generator:
     if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"generator must be a lightgrad.Generator, got {type(generator).__name__}")
     return (generator or default_generator)._stream()
@@ -95,7 +95,7 @@ def _draw(op: str, like: Tensor, sample: Callable[..., Array]) -> Tensor:
 
 
 def _unit_uniform(op: str, like: Tensor, generator: Generator | None) -> Tensor:
-    values = uniform_draws(stream_of(generator), like, _drawn_dtype(op, like))
+    values = uniform_draws(_stream_of(generator), like, _drawn_dtype(op, like))
     if like.dtype is dtypes.bfloat16:  # rounding to nearest could reach 1
         return from_array(np.floor(to_array(values) * 256) / 256)
     return values
@@ -112,7 +112,7 @@ def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Genera
     """Fills the tensor with draws from a normal distribution."""
     if not std >= 0:
         raise ArgumentError(f"normal_: std must not be negative, got {std}")
-    return input.copy_(_draw("normal_", input, stream_of(generator).standard_normal).mul_(std).add_(mean))
+    return input.copy_(_draw("normal_", input, _stream_of(generator).standard_normal).mul_(std).add_(mean))
 
 
 def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
@@ -120,7 +120,7 @@ def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | Non
     in_range = (p >= 0) & (p <= 1)
     if not (in_range if isinstance(in_range, bool) else in_range.all()):
         raise ArgumentError(f"{op}: probabilities must be from 0 to 1, got {p}")
-    return uniform_draws(stream_of(generator), expect_tensor(op, like), dtypes.float64) < p
+    return uniform_draws(_stream_of(generator), expect_tensor(op, like), dtypes.float64) < p
 
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
@@ -168,7 +168,7 @@ def randn(
 ) -> Tensor:
     """Standard normal draws. The size and the options are those of `empty`."""
     made = factories.empty(*sizes, **options)
-    return made.copy_(_draw("randn", made, stream_of(generator).standard_normal)).requires_grad_(
+    return made.copy_(_draw("randn", made, _stream_of(generator).standard_normal)).requires_grad_(
         requires_grad
     )
 
@@ -212,7 +212,7 @@ def randint(
         raise TypeError(f"randint: size must be a tuple of integers, got {size!r}")
     if operator.index(low) >= operator.index(high):
         raise ArgumentError(f"randint: the range from {low} to {high} is empty")
-    values = np.asarray(stream_of(generator).integers(int(low), int(high), tuple(size)))
+    values = np.asarray(_stream_of(generator).integers(int(low), int(high), tuple(size)))
     return _integers("randint", values, dtype, requires_grad, **options)
 
 
@@ -227,7 +227,7 @@ def randperm(
     """The integers from 0 to n - 1 in a random order."""
     if operator.index(n) < 0:
         raise ArgumentError(f"randperm: n must not be negative, got {n}")
-    return _integers("randperm", stream_of(generator).permutation(int(n)), dtype, requires_grad, **options)
+    return _integers("randperm", _stream_of(generator).permutation(int(n)), dtype, requires_grad, **options)
 
 
 def _draw_with_replacement(weights: Tensor, count: int, stream: np.random.Generator) -> Tensor:
@@ -260,4 +260,4 @@ def multinomial(
     if num_samples < 1 or not (as_if_replaced or ((weights > 0).sum(1) >= num_samples).all()):
         raise ArgumentError(f"multinomial: cannot draw {num_samples} samples (replacement={replacement})")
     draw = _draw_with_replacement if as_if_replaced else _draw_without_replacement
-    return draw(weights, num_samples, stream_of(generator)).reshape(*input.shape[:-1], num_samples)
+    return draw(weights, num_samples, _stream_of(generator)).reshape(*input.shape[:-1], num_samples)
