@@ -101,6 +101,8 @@ from lightgrad.ops.pointwise import (
     atan2,
     ceil,
     clamp,
+    clamp_max,
+    clamp_min,
     cosh,
     div,
     expm1,
@@ -133,10 +135,11 @@ from lightgrad.ops.random import (
     randn_like,
     randperm,
 )
-from lightgrad.ops.reductions import all, any, logsumexp, norm, std, var
+from lightgrad.ops.reductions import all, any, count_nonzero, logsumexp, norm, std, var
 from lightgrad.ops.rope import rope
-from lightgrad.ops.scans import cumprod, cumsum, prod
+from lightgrad.ops.scans import cumprod, cumsum, diff, prod
 from lightgrad.ops.scattering import (
+    bincount,
     gather,
     index_add,
     index_select,
@@ -165,7 +168,7 @@ from lightgrad.ops.shapes import (
     unflatten,
     vstack,
 )
-from lightgrad.ops.sorting import argmax, argmin, argsort, max, min, sort, topk
+from lightgrad.ops.sorting import argmax, argmin, argsort, max, median, min, sort, topk, unique
 from lightgrad.ops.special import lgamma
 from lightgrad.tensor import Tensor
 
@@ -213,6 +216,7 @@ __all__ = [
     "autograd",
     "bernoulli",
     "bfloat16",
+    "bincount",
     "bmm",
     "bool",
     "broadcast_to",
@@ -220,12 +224,15 @@ __all__ = [
     "ceil",
     "chunk",
     "clamp",
+    "clamp_max",
+    "clamp_min",
     "clip",
     "clone",
     "concat",
     "concatenate",
     "cos",
     "cosh",
+    "count_nonzero",
     "cuda",
     "cumprod",
     "cumsum",
@@ -233,6 +240,7 @@ __all__ = [
     "diag",
     "diag_embed",
     "diagonal",
+    "diff",
     "distributed",
     "div",
     "dot",
@@ -309,6 +317,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
@@ -392,6 +401,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unflatten",
+    "unique",
     "unsqueeze",
     "utils",
     "var",

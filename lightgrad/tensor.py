@@ -298,6 +298,8 @@ class Tensor(TensorOperators):
     atan2 = pointwise.atan2
     ceil = pointwise.ceil
     clamp = pointwise.clamp
+    clamp_max = pointwise.clamp_max
+    clamp_min = pointwise.clamp_min
     cosh = pointwise.cosh
     div = pointwise.div
     expm1 = pointwise.expm1
@@ -335,6 +337,7 @@ class Tensor(TensorOperators):
     amin = core_reductions.amin
     all = reductions.all
     any = reductions.any
+    count_nonzero = reductions.count_nonzero
     logsumexp = reductions.logsumexp
     norm = reductions.norm
     std = reductions.std
@@ -343,11 +346,14 @@ class Tensor(TensorOperators):
     argmin = sorting.argmin
     argsort = sorting.argsort
     max = sorting.max
+    median = sorting.median
     min = sorting.min
     sort = sorting.sort
     topk = sorting.topk
+    unique = sorting.unique
     cumprod = scans.cumprod
     cumsum = scans.cumsum
+    diff = scans.diff
     prod = scans.prod
     softmax = rowwise.softmax
     log_softmax = rowwise.log_softmax
@@ -362,6 +368,7 @@ class Tensor(TensorOperators):
     outer = products.outer
 
     # Shapes, views and copies
+    nelement = shapes.numel
     reshape = views.reshape
     view = views.view
     flatten = views.flatten
@@ -395,6 +402,7 @@ class Tensor(TensorOperators):
     triu = diagonals.triu
 
     # Indices and masks
+    bincount = scattering.bincount
     gather = scattering.gather
     index_add = scattering.index_add
     index_select = scattering.index_select
@@ -441,6 +449,7 @@ class Tensor(TensorOperators):
 
     # Conversions
     bool = _conversion(dtypes.bool_)
+    byte = _conversion(dtypes.uint8)
     int = _conversion(dtypes.int32)
     long = _conversion(dtypes.int64)
     bfloat16 = _conversion(dtypes.bfloat16)

@@ -27,6 +27,8 @@ SCHEDULES = {
     "lambda": lambda s, optimizer: [s.LambdaLR(optimizer, lambda epoch: 1 / (1 + epoch))],
     "lambda per group": lambda s, optimizer: [s.LambdaLR(optimizer, [Decay(0.9), Decay(0.5)])],
     "step": lambda s, optimizer: [s.StepLR(optimizer, 3, 0.5)],
+    "multi-step": lambda s, optimizer: [s.MultiStepLR(optimizer, [7, 0, 3, 7], 0.5)],
+    "exponential": lambda s, optimizer: [s.ExponentialLR(optimizer, 0.8)],
     "linear": lambda s, optimizer: [s.LinearLR(optimizer)],
     "linear to zero": lambda s, optimizer: [s.LinearLR(optimizer, 1.0, 0.0, 7)],
     "cosine past its end": lambda s, optimizer: [s.CosineAnnealingLR(optimizer, 4, 0.01)],
@@ -84,7 +86,14 @@ def test_pytorchs_state_loads(torch, name):
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("StepLR", [2]), ("LinearLR", []), ("CosineAnnealingLR", [9]), ("LambdaLR", [Decay(0.9)])],
+    [
+        ("StepLR", [2]),
+        ("MultiStepLR", [[2, 4]]),
+        ("ExponentialLR", [0.8]),
+        ("LinearLR", []),
+        ("CosineAnnealingLR", [9]),
+        ("LambdaLR", [Decay(0.9)]),
+    ],
 )
 def test_starting_from_last_epoch_matches_pytorch(torch, name, arguments):
     histories = []
@@ -95,6 +104,31 @@ def test_starting_from_last_epoch_matches_pytorch(torch, name, arguments):
         scheduler = getattr(lib.optim.lr_scheduler, name)(optimizer, *arguments, last_epoch=1)
         histories.append(rates(optimizer, [scheduler], 6))
     np.testing.assert_allclose(*histories, rtol=1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"patience": 1},
+        {"patience": 0, "cooldown": 2, "factor": 0.5, "min_lr": [0.03, 0], "threshold": 0.1},
+        {"patience": 1, "mode": "max", "threshold": 0.3, "threshold_mode": "abs", "eps": 1e-3},
+        {"patience": 2, "mode": "max", "min_lr": 0.02},
+    ],
+)
+def test_reducing_on_a_plateau_matches_pytorch_across_a_resume(torch, settings, tmp_path):
+    metrics = [2.0, 1.9, 2.1, 2.2, 1.0, 1.0, np.nan, 0.95, 3.0, 1.0, -1.0, -1.0, -1.05, 3.1, 1.0, 1.0]
+    ours, theirs = (
+        lib.optim.lr_scheduler.ReduceLROnPlateau(new_optimizer(lib), **settings) for lib in (lightgrad, torch)
+    )
+    for metric in metrics:
+        lightgrad.save(ours.state_dict(), tmp_path / "state")
+        ours = lr_scheduler.ReduceLROnPlateau(ours.optimizer)
+        ours.load_state_dict(lightgrad.load(tmp_path / "state"))
+        ours.step(lightgrad.tensor(metric, lightgrad.float64, requires_grad=True))
+        theirs.step(metric)
+        assert [group["lr"] for group in ours.optimizer.param_groups] == theirs.get_last_lr()
+        assert ours.get_last_lr() == theirs.get_last_lr()
+    assert ours.get_last_lr()[0] < 0.1
 
 
 def test_a_warm_up_of_no_epochs_is_skipped():
@@ -127,6 +161,14 @@ def test_a_callable_objects_attributes_are_restored():
         (lambda s, optimizer: s.LinearLR(optimizer, 0), ArgumentError, "LinearLR: start_factor"),
         (lambda s, optimizer: s.CosineAnnealingLR(optimizer, 0), ArgumentError, "T_max"),
         (lambda s, optimizer: s.LambdaLR(optimizer, [abs]), ArgumentError, "2 groups"),
+        (lambda s, optimizer: s.ReduceLROnPlateau(optimizer, "low"), ArgumentError, "'low'"),
+        (lambda s, optimizer: s.ReduceLROnPlateau(optimizer, factor=1), ArgumentError, "factor"),
+        (lambda s, optimizer: s.ReduceLROnPlateau(optimizer, min_lr=[0]), ArgumentError, "2 groups"),
+        (
+            lambda s, optimizer: s.SequentialLR(optimizer, [s.ReduceLROnPlateau(optimizer)], []),
+            ArgumentError,
+            "metric",
+        ),
         (
             lambda s, optimizer: s.SequentialLR(optimizer, [s.LinearLR(optimizer)], [1]),
             ArgumentError,

@@ -17,7 +17,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, slicing
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import DTypeError, ShapeError, UnsupportedError
-from lightgrad.ops import comparisons, diagonals, einsum, pointwise, products, scattering, shapes
+from lightgrad.ops import comparisons, diagonals, einsum, pointwise, products, scans, scattering, shapes
 from lightgrad.ops.arguments import as_tuple, at_least_vector, distinct_axes
 from lightgrad.ops.arrays import Axes
 from lightgrad.ops.creation import as_tensor, is_tensor
@@ -129,12 +129,7 @@ def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: boo
 
 
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
-    x = operand(a).movedim(axis, 0)
-    if n < 0:
-        raise UnsupportedError(f"n must not be negative, got {n}")
-    for _ in range(min(n, len(x))):
-        x = x[1:] - x[:-1]
-    return x.movedim(0, axis)
+    return scans.diff(operand(a), n, axis)
 
 
 def _concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:

@@ -249,6 +249,16 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return input
 
 
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return clamp(expect_tensor("clamp_min", input), min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    return clamp(expect_tensor("clamp_max", input), max=max)
+
+
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

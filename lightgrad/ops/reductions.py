@@ -104,6 +104,12 @@ def norm(
     return (total.masked_fill(total == 0, 1) ** (1 / p)).masked_fill(total == 0, 0).to(x.dtype)
 
 
+@numpy_spellings
+def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
+    """How many values over `dim` are not zero."""
+    return (_checked("count_nonzero", input, dim) != 0).sum(dim)
+
+
 def _occurs(marks: Tensor, dim: Axes, keepdim: bool) -> Tensor:
     """Whether a mark is set over `dim`. Here, unlike in `sum`, an empty `dim` means no axis."""
     return marks if dim in ((), []) else marks.sum(dim, keepdim) != 0

@@ -1,7 +1,8 @@
-"""Running sums and products. The products have every derivative at zeros too."""
+"""Running sums, products and differences. The products have every derivative at zeros too."""
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import slicing
 from lightgrad._core.shapes import axis_index
 from lightgrad._core.threads import is_grad_enabled
-from lightgrad.ops.arguments import at_least_vector, numpy_spellings
+from lightgrad.errors import ArgumentError
+from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, from_array, to_array, widened
 from lightgrad.ops.limits import finfo
 
@@ -111,7 +113,7 @@ def _scan(op: str, scan: type[ArrayOp], x: Tensor, dim: int, dtype: dtypes.dtype
     axis = axis_index(op, dim, values.ndim)
     if axis == x.ndim - 1:
         return scan.apply(values)
-    rows = values.transpose(axis, -1).contiguous()  # NumPy is several times slower across rows
+    rows = values.transpose(axis, -1).contiguous()  # NumPy is slow across rows
     return scan.apply(rows).transpose(axis, -1).reshape(x.shape).contiguous()
 
 
@@ -139,3 +141,20 @@ def prod(
         return product.reshape((1,) * x.ndim) if keepdim else product
     product = Prod.apply(x.movedim(axis, -1))
     return product.unsqueeze(axis) if keepdim else product
+
+
+@numpy_spellings
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """The differences of neighbours along `dim`, `n` times over, after joining on `prepend` and `append`."""
+    axis = existing_axis("diff", input, dim)
+    if operator.index(n) < 0:
+        raise ArgumentError(f"diff: n must not be negative, got {n}")
+    parts = [expect_tensor("diff", part) for part in (prepend, input, append) if part is not None]
+    x = slicing.cat(parts, axis) if len(parts) > 1 and n else input
+    steps = min(n, x.shape[axis])
+    for _ in range(steps):
+        later, earlier = (x.narrow(axis, start, x.shape[axis] - 1) for start in (1, 0))
+        x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
+    return x if steps else x.clone()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise
 from lightgrad._core.shapes import axis_index
-from lightgrad.errors import DTypeError, ShapeError, UnsupportedError
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from lightgrad.ops.arguments import at_least_vector, broadcast_shape, check_alike, numpy_spellings, operand_on
 from lightgrad.ops.arrays import (
     Array,
@@ -127,6 +128,23 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if alpha != 1:
         values = widened(values) * (alpha if x.is_floating_point() else x.new_full((), alpha))
     return _added(input, values, selection)
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each integer from 0 up occurs in a vector, or the sum of `weights` where it does."""
+    if expect_tensor("bincount", input).is_floating_point() or input.dtype is dtypes.bool_:
+        raise DTypeError(f"bincount: needs integers, got {input.dtype}")
+    addends = input.new_ones(input.shape, dtype=dtypes.int64) if weights is None else weights
+    if input.ndim != 1 or expect_tensor("bincount", addends).shape != input.shape:
+        shapes = f"{tuple(input.shape)} and {tuple(addends.shape)}"
+        raise ShapeError(f"bincount: needs a vector and as many weights, got shapes {shapes}")
+    if operator.index(minlength) < 0:
+        raise ArgumentError(f"bincount: minlength must not be negative, got {minlength}")
+    if weights is not None and weights.dtype is not dtypes.float32:
+        addends = weights.double()
+    size = max(int(input.amax()) + 1 if len(input) else 0, minlength)
+    totals = addends.new_zeros(size)
+    return _added(totals, addends, _select_slices("bincount", totals, 0, input.long()))
 
 
 def _expect_mask(op: str, mask: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Sorting, and finding the largest and smallest values. NaN counts as larger than any number."""
+"""Sorting, and finding extreme, middle and distinct values. NaN counts as larger than any number."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, reductions
 from lightgrad._core.shapes import axis_index
-from lightgrad.errors import ArgumentError, OutOfRangeError
+from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
 from lightgrad.ops.arrays import Array, ArrayOp, array_module, expect_tensor, from_array, to_array
 from lightgrad.ops.creation import is_tensor
@@ -76,14 +76,45 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _found_at(input, axis, chosen[along(x, axis, order)])
 
 
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct values in order; on request also each element's place among them, and their counts."""
+    if dim is not None:
+        raise UnsupportedError("unique: dim is not supported")
+    ordered, order = sort(expect_tensor("unique", input).flatten())
+    is_first = ordered.new_ones(ordered.shape, dtype=dtypes.bool_)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    results, places = [ordered[is_first]], is_first.cumsum(0) - 1
+    if return_inverse:
+        results.append(places.scatter(0, order, places).reshape(input.shape))
+    if return_counts:
+        results.append(places.bincount())
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _middle_position(xp: Any, values: Array, axis: int) -> Any:
+    """Where the lower median is, or the first NaN. The axis is kept."""
+    middle = (values.shape[axis] - 1) // 2
+    positions = _stable_order(xp, values, axis, False)[(*[slice(None)] * axis, slice(middle, middle + 1))]
+    is_nan = values != values
+    return xp.where(is_nan.any(axis=axis, keepdims=True), is_nan.argmax(axis=axis, keepdims=True), positions)
+
+
 def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
-    """Where the first extreme value is. `op` ends in "max" or "min"."""
+    """Where the value is that `op` asks for: "median", or a name that ends in "max" or "min"."""
     axis = None if dim is None else axis_index(op, dim, expect_tensor(op, x).ndim)
     if expect_tensor(op, x).ndim == 0:
         axis = None
     if (x.numel() if axis is None else x.shape[axis]) == 0:
         raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
     values: Any = to_array(x)
+    if op == "median":
+        return _middle_position(array_module(x), values, axis or 0)
     return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
 
 
@@ -106,7 +137,7 @@ def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndi
 
 
 class Extreme(ArrayOp):
-    """`amax` or `amin` of all elements. Ties share the gradient, and unlike there, so do NaNs."""
+    """The element that `find` picks. Ties share the gradient, and unlike in `amax`, so do NaNs."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, find: Callable[[Tensor], Tensor]) -> Tensor:
@@ -148,3 +179,12 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
         return _extreme_along("min", input, dim, keepdim)
     _check_no_keepdim("min", keepdim)
     return _extreme_of_all("min", reductions.amin, input) if dim is None else elementwise.minimum(input, dim)
+
+
+@numpy_spellings
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle value, or the lower of two; with a `dim`, `(values, indices)` along it. NaN spreads."""
+    if dim is not None:
+        return _extreme_along("median", input, dim, keepdim)
+    _check_no_keepdim("median", keepdim)
+    return _extreme_of_all("median", lambda x: median(x.flatten(), 0).values.clone(), input)

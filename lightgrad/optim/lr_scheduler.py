@@ -8,13 +8,24 @@ from __future__ import annotations
 import bisect
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, SupportsFloat
 
 from lightgrad.errors import ArgumentError
 from lightgrad.optim._optimizer import Optimizer
 
-__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "SequentialLR", "StepLR"]
+__all__ = [
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+]
 
 
 class LRScheduler:
@@ -133,6 +144,30 @@ class StepLR(LRScheduler):
         return [rate * self.gamma if is_due else rate for rate in self._rates()]
 
 
+class MultiStepLR(LRScheduler):
+    """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
+
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self.milestones, self.gamma = dict(Counter(milestones)), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [rate * self.gamma ** self.milestones.get(self.last_epoch, 0) for rate in self._rates()]
+
+
+class ExponentialLR(LRScheduler):
+    """Multiplies the rate by `gamma` every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [rate if self._step_count == 1 else rate * self.gamma for rate in self._rates()]
+
+
 class LinearLR(LRScheduler):
     """Scales the rate by a factor that goes from `start_factor` to `end_factor` in `total_iters` epochs."""
 
@@ -192,6 +227,73 @@ class CosineAnnealingLR(LRScheduler):
         return [floor + (rate - floor) * height / previous for rate in self._rates()]
 
 
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once a metric has not improved for more than `patience` epochs.
+
+    Call `step(metric)`. To improve is to fall (with `mode` "max", to rise) by more than `threshold`: a share
+    of the best value, or with `threshold_mode` "abs" an amount. `cooldown` epochs after a cut do not count.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise ArgumentError(
+                f"ReduceLROnPlateau: mode must be 'min' or 'max' and threshold_mode 'rel' or 'abs', got "
+                f"{mode!r} and {threshold_mode!r}"
+            )
+        if not 0 <= factor < 1:
+            raise ArgumentError(f"ReduceLROnPlateau: factor must be in [0, 1), got {factor}")
+        self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
+        self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
+        self.default_min_lr = None if isinstance(min_lr, Sequence) else min_lr
+        self.min_lrs = list(min_lr) if isinstance(min_lr, Sequence) else []
+        self.best = math.inf if mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+        super().__init__(optimizer)
+
+    def _begin(self) -> None:
+        self._floors()
+        self.last_epoch, self._last_lr = 0, self._rates()
+
+    def _floors(self) -> list[float]:
+        groups = len(self.optimizer.param_groups)
+        if self.default_min_lr is not None:
+            return [self.default_min_lr] * groups
+        if len(self.min_lrs) != groups:
+            raise ArgumentError(f"ReduceLROnPlateau: {groups} groups need as many min_lr, got {self.min_lrs}")
+        return self.min_lrs
+
+    def _improves(self, value: float) -> bool:
+        change = -self.threshold if self.mode == "min" else self.threshold
+        bar = self.best * (1 + change) if self.threshold_mode == "rel" else self.best + change
+        return value < bar if self.mode == "min" else value > bar
+
+    def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
+        """Moves on by one epoch, in which the metric had this value."""
+        value, rates, floors = float(metrics), self._rates(), self._floors()
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if self._improves(value):
+            self.best, self.num_bad_epochs = value, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            cut = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors, strict=True)]
+            rates = [new if old - new > self.eps else old for old, new in zip(rates, cut, strict=True)]
+        self._set_rates(rates)
+
+
 class SequentialLR(LRScheduler):
     """Runs schedulers one after another. At each milestone the next begins, from the initial rate."""
 
@@ -209,6 +311,8 @@ class SequentialLR(LRScheduler):
             )
         if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
             raise ArgumentError("SequentialLR: all its schedulers must belong to its optimizer")
+        if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in schedulers):
+            raise ArgumentError("SequentialLR: it has no metric to give to a ReduceLROnPlateau")
         self._schedulers, self._milestones = list(schedulers), list(milestones)
         super().__init__(optimizer, last_epoch)
 

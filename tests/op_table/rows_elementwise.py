@@ -125,6 +125,8 @@ CHOICES = [
     Bad("masked_fill", (3,), (3,), 0, error=DTypeError, says="bool"),
     Bad("masked_fill", (3,), mask(2), 0, error=ShapeError),
     Bad("masked_fill", (3,), mask(3), (3,), error=ShapeError),
+    *(Op(name, (3, 5), bound, dtypes=FLOATS) for name in ("clamp_min", "clamp_max") for bound in (0.5, (5,))),
+    *(Op(name, given([-1.0, 0.0, 1.0]), 0, smooth=False) for name in ("clamp_min", "clamp_max")),
     Bad("clamp", (3,), error=ArgumentError),
     Bad("clamp", (3,), (2,), error=ShapeError),
 ]

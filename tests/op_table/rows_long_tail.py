@@ -2,9 +2,11 @@
 
 from math import inf, nan
 
-from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+import numpy as np
 
-from . import FLOATS, Bad, Op, constant, given, normal, positive, uniform
+from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError
+
+from . import FLOATS, Bad, Op, constant, given, indices, normal, positive, uniform
 
 SPECIAL = given([nan, inf, -inf, 0.0, -1.5])
 TIES = given([[2.0, 1.0, 2.0, 1.0, 3.0], [0.0, 0.0, 0.0, -1.0, 0.0]])
@@ -69,6 +71,29 @@ SORTING = [
     Op("topk", lambda m, x: m.topk(x, 3).values, constant((4, 9))),
     *(Op("topk", SPECIAL, 2, largest=largest, dtypes=FLOATS, finite=False) for largest in (False, True)),
     Op("max", lambda m, x: m.max(x, axis=1, keepdims=True), (3, 5)),
+    # PyTorch gives NaN for the median of nothing.
+    *(Op("median", shape, skip=("empty", "broadcast")) for shape in ((3, 5), (4, 2))),
+    *(Op("median", (4, 5), dim, keepdim, skip="broadcast") for dim, keepdim in ((0, False), (-1, True))),
+    *(Op("median", values, *dim, finite=False) for values in (TIES, SPECIAL) for dim in ([], [-1])),
+    Op("unique", constant((3, 5))),
+    Op("unique", constant(TIES), return_counts=True),
+    Op("unique", constant((3, 5)), return_inverse=True, return_counts=True),
+    Op("unique", constant(given([1.0, nan, -inf, 1.0])), return_counts=True, finite=False),
+    Op("unique", (3, 5), peer=lambda m, x: x.flatten().sort().values, dtypes=("float64",), skip="broadcast"),
+    Op("bincount", indices(6, 9), skip="empty"),
+    Op("bincount", indices(6, 0), minlength=2, skip="sizes"),
+    Op(
+        "bincount", indices(6, 9, dtype="uint8"), constant((9,)), 8, dtypes=("float32", "int64"), skip="empty"
+    ),
+    Op("bincount", given([2, 0, 2]), (3,), reference=np.bincount, dtypes=("float64",), skip="sizes"),
+    *(Op("count_nonzero", ZEROS, dim) for dim in (None, 0, [0, 1])),
+    Op("count_nonzero", (3, 5), -1),
+    Bad("median", (0,), error=OutOfRangeError, says="(0,)"),
+    Bad("unique", (3, 5), dim=0, error=UnsupportedError, says="dim"),
+    Bad("bincount", (3,), error=DTypeError, says="float32"),
+    Bad("bincount", given([1, -1]), error=OutOfRangeError, says="-1"),
+    Bad("bincount", given([1, 2]), (3,), error=ShapeError, says="(3,)"),
+    Bad("bincount", given([1, 2]), minlength=-1, error=ArgumentError, says="-1"),
     Bad("sort", (3, 5), 2, error=OutOfRangeError, says="2"),
     Bad("topk", (3, 5), 6, error=ArgumentError, says="6"),
 ]
@@ -84,6 +109,9 @@ SCANS = [
     Op("prod", given([2.0, 0.0, 3.0])),
     Op("prod", (3, 4), 0, keepdim=True),
     Op("cumsum", (3, 4), axis=0),
+    *(Op("diff", (3, 5), n, dim, rounds_once=n < 2) for n, dim in ((0, 0), (1, -1), (2, 1), (4, 0))),
+    *(Op("diff", (3, 5), n, prepend=normal(3, 1), append=normal(3, 2)) for n in (0, 1)),
+    Bad("diff", (3, 5), -1, error=ArgumentError, says="-1"),
     Bad("cumsum", (3, 5), -3, error=OutOfRangeError, says="-3"),
 ]
 

@@ -52,6 +52,8 @@ COPIES = [
     Op("clone", (3, 5)),
     Op("Tensor.contiguous", (3, 5)),
     *(Op(f"Tensor.{name}", (3, 5)) for name in CONVERSIONS),
+    Op("Tensor.byte", positive(3, 5)),
+    Op("Tensor.nelement", (3, 5)),
     *(Op("Tensor.to", lambda m, x, dtype=dtype: x.to(getattr(m, dtype)), positive(3, 5)) for dtype in ALL),
     Op("Tensor.to", (3, 5), normal(dtype="float64")),
     Op("Tensor.to", lambda m, x: x.to(x.device, dtype=x.dtype, copy=True), (3, 5)),
