@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import lightgrad
-from lightgrad._files import PathLike, TensorReader, read_tensors, write_tensors
+from lightgrad._files import PathLike
+from lightgrad._files.tensors import TensorReader, read_tensors, write_tensors
 from lightgrad.errors import ArgumentError, FileFormatError
 from lightgrad.tensor import Tensor
 
@@ -18,6 +19,7 @@ __all__ = ["load", "save"]
 
 _FORMAT_VERSION = 1
 _METADATA_KEY = "lightgrad"
+_DEEPEST = 100  # well within Python's recursion limit, so that whatever is saved can be loaded
 _RESERVED_NAME = "__metadata__"  # by safetensors
 
 
@@ -30,10 +32,7 @@ def save(obj: object, f: PathLike) -> None:
         isinstance(key, str) and isinstance(value, Tensor) for key, value in obj.items()
     )
     encoder = _Encoder(store_repeats=is_flat)
-    try:
-        header = json.dumps({"version": _FORMAT_VERSION, "state": encoder.encode(obj, ())}, allow_nan=False)
-    except RecursionError:
-        raise ArgumentError("save: the state contains itself, or is nested too deeply") from None
+    header = json.dumps({"version": _FORMAT_VERSION, "state": encoder.encode(obj, ())}, allow_nan=False)
     write_tensors(f, encoder.tensors, {_METADATA_KEY: header})
 
 
@@ -53,7 +52,9 @@ def load(
             return decoder.decode_header(json.loads(reader.metadata[_METADATA_KEY]))
         except FileFormatError:
             raise
-        except (ValueError, TypeError, RecursionError) as error:
+        except RecursionError:
+            raise FileFormatError(f"{reader.path} has damaged metadata: it is nested too deeply") from None
+        except (ValueError, TypeError) as error:
             raise FileFormatError(f"{reader.path} has damaged metadata: {error}") from error
 
 
@@ -72,6 +73,8 @@ class _Encoder:
         self._store_repeats = store_repeats
 
     def encode(self, value: object, path: tuple[object, ...]) -> Any:
+        if len(path) > _DEEPEST:
+            raise ArgumentError(f"save: the state contains itself, or is nested over {_DEEPEST} levels deep")
         match value:
             case Tensor():
                 return {"tensor": self._store(value, path)}
@@ -139,6 +142,6 @@ class _Decoder:
                 return float(text)
             case {"tuple": list(items)}:
                 return tuple(self.decode(item) for item in items)
-            case {"dict": list(pairs)}:
+            case {"dict": list(pairs)} if all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
                 return {self.decode(key): self.decode(item) for key, item in pairs}
         raise ValueError(f"unknown entry {json.dumps(node):.80}")

@@ -113,6 +113,11 @@ def test_pytorchs_safetensors_files_load(path):
         lg.load(path)
 
 
+def test_any_byte_but_zero_is_one_true(path):
+    safetensors.numpy.save_file({"x": np.uint8([0, 1, 2, 255]).view(bool)}, path)
+    assert lg.load(path)["x"].numpy().view(np.uint8).tolist() == [0, 1, 1, 1]
+
+
 def test_saving_over_the_source(path):
     first = round_trip({"x": lg.arange(100_000)}, path)
     second = round_trip({"a": lg.zeros(5), **first}, path)
@@ -159,6 +164,18 @@ def test_what_cannot_be_saved(path):
         lg.load(path)
 
 
+def test_what_could_not_be_loaded_is_not_saved(path):
+    deepest = 1
+    for _ in range(100):
+        deepest = {"a": deepest}
+    assert round_trip(deepest, path) == deepest
+    with pytest.raises(ArgumentError, match="over 100 levels"):
+        lg.save([deepest], path)
+    with pytest.raises(ArgumentError, match="the limit is 16 MiB"):
+        lg.save("a" * (16 << 20), path)
+    assert (lg.load(path), os.listdir(path.parent)) == (deepest, [path.name])
+
+
 @pytest.mark.parametrize("length", [0, 5, 30, -1])
 def test_a_truncated_file_is_named(length, path):
     lg.save({"x": lg.ones(4)}, path)
@@ -176,6 +193,7 @@ def test_a_truncated_file_is_named(length, path):
         ('{"version": 1, "state": {"tensor": "gone"}}', "damaged.*gone"),
         ('{"version": 1, "state": {"set": []}}', "damaged.*unknown entry"),
         ('{"version": 1, "state": {"dict": [[[], 1]]}}', "damaged"),
+        ('{"version": 1, "state": {"dict": ["ab"]}}', "damaged.*unknown entry"),
     ],
 )
 def test_unreadable_metadata_is_named(header, message, path):

@@ -23,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")
     _train_options.configure(train)
     train.set_defaults(run=_train.run)
-    _generate.configure(commands.add_parser("generate", help="continue a prompt with a model"))
+    generate = commands.add_parser("generate", help="continue a prompt with a model")
+    _generate.configure(generate)
+    generate.set_defaults(run=_generate.run)
     options = parser.parse_args(argv)
     try:
         distributed.init_process_group()

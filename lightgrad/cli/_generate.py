@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Literal
 
 import lightgrad
-from lightgrad.cli._terminal import CommandError, number, seed, show
+from lightgrad.cli._numbers import number, seed
+from lightgrad.cli._terminal import CommandError, show
 from lightgrad.cli._text import check_known
 from lightgrad.models import Llama
-from lightgrad.models._checkpoints import DTYPES
 from lightgrad.models._config import as_list
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
+from lightgrad.models._training import DTYPES
 
 DEFAULT_LENGTH = 400
 DEFAULT_TEMPERATURE = 0.7
@@ -19,7 +20,6 @@ DEFAULT_TEMPERATURE = 0.7
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Continue a prompt with a model that `lightgrad train` saved, or a pretrained one."
-    parser.set_defaults(run=run)
     add = parser.add_argument
     add("model", metavar="DIR", help="the model's folder, or its id on the Hugging Face Hub")
     add("--prompt", default="The ", help="the text to continue (default: %(default)r)")

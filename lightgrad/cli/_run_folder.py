@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lightgrad._files import remove_leftovers, replacing
+from lightgrad._files.atomic import remove_leftovers, replacing
 from lightgrad.cli._terminal import CommandError
 from lightgrad.models._checkpoints import Checkpoint, Fingerprints, write_checkpoint
 from lightgrad.models._pretrained import MODEL_FILES

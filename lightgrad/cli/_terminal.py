@@ -1,10 +1,7 @@
-"""What the commands take from the terminal and print to it."""
+"""What the commands print to the terminal."""
 
-import argparse
-import math
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
@@ -40,24 +37,3 @@ def progress_bar(**options: Any) -> Any:
 def show_error(message: str) -> None:
     line = message.replace("\n", r"\n")
     print(_escaped(f"lightgrad: error: {line}", sys.stderr.encoding), file=sys.stderr)
-
-
-def number(kind: type[int] | type[float], lowest: int, highest: float = math.inf) -> Callable[[str], float]:
-    """An argparse type for a finite number in a range."""
-    noun = "a whole number" if kind is int else "a number"
-    bounds = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
-
-    def parse(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not lowest <= value <= highest or value == math.inf:
-            raise argparse.ArgumentTypeError(f"needs {noun} {bounds}, got {text!r}")
-        return value
-
-    return parse
-
-
-seed = number(int, 0, 2**63 - 1)
-count = number(int, 1, 2**31 - 1)

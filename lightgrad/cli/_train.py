@@ -79,6 +79,8 @@ def _prepare(
     if options.model is not None:
         dtype = lightgrad.bfloat16 if options.lora else lightgrad.float32
         model = Llama.from_pretrained(options.model, dtype, device=options.device)
+        if checkpoint and model.config != checkpoint.config:
+            raise _another_model(options.model, checkpoint, "config")
     else:
         config = dataclasses.replace(SMALL_LLAMA, max_position_embeddings=options.context)
         model = Llama(checkpoint.config if checkpoint else config).to(options.device)
@@ -95,13 +97,22 @@ def _prepare(
     fingerprints = fingerprints_of(trainer)
     if checkpoint:
         if fingerprints.tokens != checkpoint.fingerprints.tokens:
-            raise CommandError("cannot resume: the text or the tokenizer has changed since the run started")
-        if fingerprints != checkpoint.fingerprints or model.config != checkpoint.config:
-            raise CommandError(f"cannot resume: {options.model} is not the model that the run started from")
+            raise CommandError(
+                f"cannot resume {checkpoint.path}: the text or the tokenizer has changed since its start"
+            )
+        if fingerprints != checkpoint.fingerprints:
+            raise _another_model(options.model or "a new model", checkpoint, "frozen weights")
         checkpoint.move_into(trainer)
     _check_same_as_rank_0(f"{fingerprints} {recipe} {len(trainer.history)}")
     distributed.broadcast_parameters(model)
     return trainer, tokenizer, fingerprints
+
+
+def _another_model(name: str, checkpoint: Checkpoint, difference: str) -> CommandError:
+    return CommandError(
+        f"cannot resume {checkpoint.path}: {name} is not the model that the run started from: "
+        f"it differs in its {difference}"
+    )
 
 
 def _check_same_as_rank_0(description: str) -> None:

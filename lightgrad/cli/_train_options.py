@@ -4,15 +4,18 @@ import argparse
 import dataclasses
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lightgrad.cli._terminal import CommandError, count, number, seed
-from lightgrad.errors import FileFormatError
+import lightgrad
+from lightgrad.cli._numbers import count, number, seed
+from lightgrad.cli._terminal import CommandError
+from lightgrad.errors import DeviceError, FileFormatError
 from lightgrad.models import LlamaConfig
-from lightgrad.models._checkpoints import DTYPES, Checkpoint
+from lightgrad.models._checkpoints import Checkpoint
 from lightgrad.models._hub import is_hub_id
-from lightgrad.models._training import Recipe
+from lightgrad.models._training import DTYPES, Recipe
 
 WARM_UP_SHARE = 0.1
 HELD_OUT_SHARE = 0.1
@@ -24,15 +27,35 @@ _FINE_TUNING = {"lr": 5e-5, "batch_size": 4, "context": 256, "held_out_limit": 1
 _LORA_LR = 1e-3
 _FINE_TUNING_PASSES = 2  # over the text, by default; many more, and the model learns it by heart
 
-# The options that a checkpoint stores beside the recipe, and their types. A resumed run may change them.
-_REMEMBERED: dict[str, Any] = {
-    "files": list,
-    "encoding": str | None,
-    "model": str | None,
-    "device": str,
-    "micro_batch_size": int | None,
-    "gradient_checkpointing": bool | None,
-    "save_every": int,
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _is_argument(value: object) -> bool:
+    """True for a string that a command line can hold."""
+    try:
+        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+    except UnicodeEncodeError:
+        return False
+
+
+def _is_device(value: object) -> bool:
+    try:
+        return isinstance(value, str) and bool(lightgrad.device(value))
+    except DeviceError:
+        return False
+
+
+# The options that a checkpoint stores beside the recipe, each with its check. A resumed run may change them.
+_REMEMBERED: dict[str, Callable[[object], bool]] = {
+    "files": lambda value: isinstance(value, list) and all(map(_is_argument, value)),
+    "encoding": lambda value: value is None or _is_argument(value),
+    "model": lambda value: value is None or _is_argument(value),
+    "device": _is_device,
+    "micro_batch_size": lambda value: value is None or _is_count(value),
+    "gradient_checkpointing": lambda value: isinstance(value, bool | None),
+    "save_every": _is_count,
 }
 
 
@@ -90,11 +113,8 @@ def fill_in_defaults(options: argparse.Namespace) -> None:
 
 def fill_in_from(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
     saved = checkpoint.options
-    for name, kind in _REMEMBERED.items():
-        value = saved.get(name, ())
-        is_bad_count = type(value) is int and value < 1
-        is_bad_list = isinstance(value, list) and not all(isinstance(item, str) for item in value)
-        if not isinstance(value, kind) or is_bad_count or is_bad_list:
+    for name, is_valid in _REMEMBERED.items():
+        if name not in saved or not is_valid(saved[name]):
             raise FileFormatError(f"{checkpoint.path} is damaged: its option {name} is missing or invalid")
     recipe = dataclasses.asdict(checkpoint.recipe)
     for name, value in recipe.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import math
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,9 @@ import numpy as np
 import lightgrad
 from lightgrad.errors import FileFormatError, UnsupportedError
 from lightgrad.models._config import LlamaConfig
-from lightgrad.models._training import Recipe, Step, Trainer
+from lightgrad.models._llama import Llama
+from lightgrad.models._tokenizer import BYTE_VALUES
+from lightgrad.models._training import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
 from lightgrad.ops.arrays import Array
 from lightgrad.ops.random import default_generator
 from lightgrad.serialization import load, save
@@ -23,9 +26,17 @@ from lightgrad.tensor import Tensor
 
 FORMAT = "lightgrad-checkpoint"
 VERSION = 1
-DTYPES = ("float32", "bfloat16")
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _HASHED_AT_ONCE = 1 << 20  # tokens
+_LARGEST_NEW_MODEL = 1 << 24  # parameters; at step 0 there are no weights to vouch for the config
+
+# The lowest and the highest value of a recipe's numbers. The rest are finite and not negative.
+_RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("steps", "batch_size", "context", "held_out"), (1, LARGEST_COUNT)),
+    **dict.fromkeys(("warm_up", "lora"), (0, LARGEST_COUNT)),
+    **dict.fromkeys(("beta1", "beta2"), (0, 1 - 2**-53)),
+    "seed": (0, LARGEST_SEED),
+}
 
 
 class Fingerprints(NamedTuple):
@@ -78,25 +89,33 @@ def write_checkpoint(
 
 
 class Checkpoint:
-    """A checkpoint that has been read. It gives what the run was made from, and then its state."""
+    """A checkpoint that has been read, and found to agree with itself before anything is made from it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._contents = contents = load(path)
-        if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        saved = load(path)
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise FileFormatError(f"{path} is not a checkpoint of `lightgrad train`")
-        if isinstance(version := contents.get("version"), int) and version > VERSION:
+        if isinstance(version := saved.get("version"), int) and version > VERSION:
             raise FileFormatError(
                 f"{path} is a checkpoint of version {version}, and this lightgrad reads up to "
                 f"version {VERSION}: upgrade lightgrad"
             )
         with self._blaming_the_file():
-            if version != VERSION:
-                raise ValueError(f"its version is {version!r}")
-            self.recipe = _checked_recipe(contents["recipe"])
-            self.options = dict(contents["options"])
-            self.config = LlamaConfig.from_dict(contents["config"])
-            self.fingerprints = Fingerprints(**contents["fingerprints"])
+            if _field(saved, "version", int) != VERSION:
+                raise ValueError(f"its version is {version}")
+            self.options: dict[str, Any] = _field(saved, "options", dict)
+            self.config = LlamaConfig.from_dict(_field(saved, "config", dict))
+            self.recipe = _checked_recipe(_field(saved, "recipe", dict), self.config)
+            hashes = _field(saved, "fingerprints", dict)
+            self.fingerprints = Fingerprints(*(_field(hashes, name, str) for name in Fingerprints._fields))
+            self._history = _checked_history(saved, self.recipe)
+            self._random: dict[str, Tensor] = _field(saved, "random", dict)
+            for name in ("batches", "default"):
+                _check_generator_state(name, self._random[name])
+            self._weights: dict[str, Tensor] = _field(saved, "weights", dict)
+            self._moments: dict[str, dict[str, Tensor]] = _field(saved, "optimizer", dict)
+            self._check_weights()
 
     @contextmanager
     def _blaming_the_file(self) -> Iterator[None]:
@@ -104,47 +123,112 @@ class Checkpoint:
             yield
         except KeyError as error:
             raise FileFormatError(f"{self.path} is damaged: it lacks {error}") from error
-        except (TypeError, ValueError, AttributeError, UnsupportedError) as error:
-            raise FileFormatError(f"{self.path} is damaged: {error}") from error
+        except (ValueError, UnsupportedError) as error:
+            raise FileFormatError(f"{self.path} is damaged: {error!s:.300}") from error
+
+    def _check_weights(self) -> None:
+        shapes = _trained_shapes(self.config, self.recipe.lora)
+        if self.options.get("model") is None:
+            size = sum(map(math.prod, shapes.values()))
+            if self.recipe.lora or self.config.vocab_size != BYTE_VALUES:
+                raise ValueError("it names no model, and is not the training of a new byte-level one")
+            if not self._history and size > _LARGEST_NEW_MODEL:
+                raise ValueError(f"its config calls for a new model of {size:,} parameters")
+        if not self._history:
+            shapes = {}
+        for name, shape in shapes.items():
+            _check_tensor(name, self._weights[name], shape, lightgrad.float32)
+            for key in _MOMENTS:
+                _check_tensor(
+                    f"{key} of {name}", _field(self._moments, name, dict)[key], shape, lightgrad.float32
+                )
+        for name in (*self._weights, *self._moments):
+            if name not in shapes:
+                raise ValueError(f"the run does not train {name}")
 
     def move_into(self, trainer: Trainer) -> None:
-        """Brings a new trainer to the saved step. The tensors are handed over, so that none is held twice."""
-        contents, self._contents = self._contents, {}
+        """Brings a new trainer of the same config, recipe and tokens to the saved step.
+
+        The tensors are handed over, so that none is held twice.
+        """
+        recipe = self.recipe
         with self._blaming_the_file():
-            step = contents["step"]
-            if not 0 <= step <= self.recipe.steps:
-                raise ValueError(f"it is at step {step} of {self.recipe.steps}")
-            log = _checked("the log", contents["log"], (step, 3), lightgrad.float64)
-            trainer.history = [Step(number, *row) for number, row in enumerate(log.tolist(), 1)]
-            for name, weight in trainer.trained.items() if step else ():
-                shape, dtype, device = tuple(weight.shape), weight.dtype, weight.device
-                weight.data.copy_(_checked(name, contents["weights"].pop(name), shape, dtype))
-                saved = contents["optimizer"].pop(name)
-                moments = {key: _checked(f"{key} of {name}", saved[key], shape, dtype) for key in _MOMENTS}
-                trainer.optimizer.state[weight] = {"step": step} | {
-                    key: moment.to(device) for key, moment in moments.items()
-                }
-            if contents["weights"]:
-                raise ValueError(f"the run does not train {next(iter(contents['weights']))}")
-            trainer.batches.set_state(contents["random"]["batches"])
-            default_generator.set_state(contents["random"]["default"])
+            count = len(trainer.training_tokens) + len(trainer.held_out_tokens)
+            if count - recipe.held_out <= recipe.context:
+                raise ValueError(f"it holds out {recipe.held_out} of {count} tokens, which leaves no window")
+        trainer.history = self._history
+        for name, weight in trainer.trained.items() if self._history else ():
+            weight.data.copy_(self._weights.pop(name))
+            moments = self._moments.pop(name)
+            trainer.optimizer.state[weight] = {"step": len(self._history)} | {
+                key: moments[key].to(weight.device) for key in _MOMENTS
+            }
+        trainer.batches.set_state(self._random["batches"])
+        default_generator.set_state(self._random["default"])
 
 
-def _checked(name: str, value: object, shape: tuple[int, ...], dtype: lightgrad.dtype) -> Tensor:
+def _field(saved: dict[str, Any], name: str, kind: type) -> Any:
+    if type(saved[name]) is not kind:
+        raise ValueError(f"its {name} has the type {type(saved[name]).__name__}, not {kind.__name__}")
+    return saved[name]
+
+
+def _check_tensor(name: str, value: object, shape: tuple[int, ...], dtype: lightgrad.dtype) -> None:
     if not isinstance(value, Tensor) or value.shape != shape or value.dtype is not dtype:
         raise ValueError(f"{name} must be a {dtype} tensor of shape {shape}")
-    return value
 
 
-def _checked_recipe(saved: dict[str, Any]) -> Recipe:
-    for field in dataclasses.fields(Recipe):
-        value = saved[field.name]
-        if field.name == "dtype":
-            is_valid = value in DTYPES
+def _check_generator_state(name: str, state: Tensor) -> None:
+    try:
+        lightgrad.Generator().set_state(state)
+    except (ValueError, RecursionError):
+        raise ValueError(f"its random state {name!r} is not a generator's") from None
+
+
+def _checked_recipe(saved: dict[str, Any], config: LlamaConfig) -> Recipe:
+    kinds = {field.name: field.type for field in dataclasses.fields(Recipe)}
+    for name in saved:
+        if name not in kinds:
+            raise ValueError(f"its recipe has the unknown field {name!r}")
+    for name, kind in kinds.items():
+        value = saved[name]
+        if name == "dtype":
+            is_valid = isinstance(value, str) and value in DTYPES
         else:
-            lowest = 1 if field.name in ("steps", "batch_size", "context", "held_out") else 0
-            kinds = (int,) if field.type == "int" else (int, float)
-            is_valid = type(value) in kinds and lowest <= value < math.inf
+            lowest, highest = _RANGES.get(name, (0, sys.float_info.max))
+            is_valid = (
+                type(value) in ((int,) if kind == "int" else (int, float)) and lowest <= value <= highest
+            )
         if not is_valid:
-            raise ValueError(f"its {field.name} is {value!r}")
-    return Recipe(**saved)
+            raise ValueError(f"its {name} is {value!r}")
+    recipe = Recipe(**saved)
+    if recipe.context > config.max_position_embeddings:
+        raise ValueError(
+            f"its context is {recipe.context}, and its model takes {config.max_position_embeddings}"
+        )
+    if recipe.held_out <= recipe.context:
+        raise ValueError(f"its held_out is {recipe.held_out}, and a window has {recipe.context + 1} tokens")
+    if recipe.lora and not recipe.lora_alpha:
+        raise ValueError(f"its lora is {recipe.lora}, but its lora_alpha is 0")
+    return recipe
+
+
+def _checked_history(saved: dict[str, Any], recipe: Recipe) -> list[Step]:
+    step, log = _field(saved, "step", int), saved["log"]
+    if not 0 <= step <= recipe.steps:
+        raise ValueError(f"it is at step {step} of {recipe.steps}")
+    _check_tensor("the log", log, (step, 3), lightgrad.float64)
+    if not log.isfinite().all():
+        raise ValueError("the log has numbers that are not finite")
+    return [Step(number, *row) for number, row in enumerate(log.tolist(), 1)]
+
+
+def _trained_shapes(config: LlamaConfig, lora: int) -> dict[str, tuple[int, ...]]:
+    model = Llama(config, _draw_weights=False)
+    if not lora:
+        return {name: tuple(weight.shape) for name, weight in model.named_parameters()}
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, projection in model._projections().items():
+        shapes[f"{name}.lora_A"] = lora, projection.in_features
+        shapes[f"{name}.lora_B"] = projection.out_features, lora
+    return shapes

@@ -3,21 +3,24 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.rope_tables import spectrum_of
 
-_SIZES = (
-    "vocab_size",
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "max_position_embeddings",
-)
+# Far beyond any model, and small enough that a damaged config takes little time and memory to refuse.
+_WIDEST = 2**24
+_LARGEST = {
+    "vocab_size": _WIDEST,
+    "hidden_size": _WIDEST,
+    "intermediate_size": _WIDEST,
+    "num_hidden_layers": 2**10,
+    "num_attention_heads": 2**12,
+    "max_position_embeddings": 2**31 - 1,
+    "num_key_value_heads": 2**12,
+    "head_dim": 2**16,
+}
 _ROPE_TYPES = ("default", "linear", "llama3", "yarn")
-# Far beyond any model, and small enough that a damaged config is refused before it fills the memory.
-_LARGEST_SIZE = 2**31
-_LARGEST_HEAD = 2**16
 
 # Settings that a config.json may hold beside our fields, and the one value of each that Llama computes.
 _FIXED_SETTINGS = {
@@ -67,43 +70,52 @@ class LlamaConfig:
     pretraining_tp: int | None = 1
 
     def __post_init__(self, rope_parameters: Mapping[str, Any] | None) -> None:
-        self._check_sizes(*_SIZES)
+        self._check_sizes("hidden_size", "num_attention_heads")
         if self.num_key_value_heads is None:
             self.num_key_value_heads = self.num_attention_heads
         if self.head_dim is None:
             self.head_dim = self.hidden_size // self.num_attention_heads
-        self._check_sizes("num_key_value_heads", "head_dim")
-        self._settle_rope(self.rope_scaling or rope_parameters or {})
+        self._check_sizes(*_LARGEST)
+        self._settle_rope(rope_parameters)
 
         if self.num_attention_heads % self.num_key_value_heads:
             raise self._invalid(
                 "num_key_value_heads", f"a divisor of {self.num_attention_heads} attention heads"
             )
-        if self.head_dim % 2 or self.head_dim > _LARGEST_HEAD:
-            raise self._invalid("head_dim", f"even, and at most {_LARGEST_HEAD}")
+        if self.head_dim % 2:
+            raise self._invalid("head_dim", "even")
         for name in ("initializer_range", "rms_norm_eps", "rope_theta"):
             if not _is_number(getattr(self, name)):
                 raise self._invalid(name, "a finite number that is not negative")
         for name in ("tie_word_embeddings", "attention_bias", "mlp_bias"):
             if not isinstance(getattr(self, name), bool):
                 raise self._invalid(name, "true or false")
+        for name in ("use_cache", "pretraining_tp"):
+            if not isinstance(getattr(self, name), int | None):
+                raise self._invalid(name, "true, false, an integer or null")
         if self.hidden_act not in ("silu", "swish"):
             raise _unsupported("hidden_act", self.hidden_act)
         if self.attention_dropout:
             raise _unsupported("attention_dropout", self.attention_dropout)
         self._check_token_ids()
-        try:
-            spectrum_of(self.head_dim, self.rope_theta, self.rope_scaling)  # checks the scaling's settings
-        except ArithmeticError:
-            raise self._invalid("rope_scaling", f"computable with rope_theta={self.rope_theta}") from None
+        self._check_rope()
 
     def _invalid(self, name: str, rule: str) -> ArgumentError:
         return ArgumentError(f"LlamaConfig: {name} must be {rule}, got {getattr(self, name)!r}")
 
     def _check_sizes(self, *names: str) -> None:
         for name in names:
-            if type(getattr(self, name)) is not int or not 0 < getattr(self, name) < _LARGEST_SIZE:
-                raise self._invalid(name, "a positive integer below 2**31")
+            if type(getattr(self, name)) is not int or not 0 < getattr(self, name) <= _LARGEST[name]:
+                raise self._invalid(name, f"a positive integer of at most {_LARGEST[name]}")
+
+    def _check_rope(self) -> None:
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                spectrum_of(self.head_dim, self.rope_theta, self.rope_scaling)
+        except ArgumentError:
+            raise
+        except (ArithmeticError, ValueError):
+            raise self._invalid("rope_scaling", f"computable with rope_theta={self.rope_theta}") from None
 
     def _check_token_ids(self) -> None:
         for name in ("pad_token_id", "bos_token_id"):
@@ -114,14 +126,23 @@ class LlamaConfig:
         if any(type(token) is not int for token in as_list(self.eos_token_id)):
             raise self._invalid("eos_token_id", "an integer, a list of integers or null")
 
-    def _settle_rope(self, settings: Mapping[str, Any]) -> None:
+    def _settle_rope(self, parameters: Mapping[str, Any] | None) -> None:
         """Brings every spelling to `rope_theta`, and a `rope_scaling` that is None or has a "rope_type"."""
+        settings = self.rope_scaling or parameters or {}
         if not isinstance(settings, Mapping):
             raise ArgumentError(
                 f"LlamaConfig: rope_scaling or rope_parameters must be a dict, got {settings!r}"
             )
         scaling = dict(settings)
         self.rope_theta = scaling.pop("rope_theta", self.rope_theta)
+        if isinstance(parameters, Mapping) and parameters is not settings:
+            # Adding a rope_scaling to a config.json must not silently change the base.
+            theta = parameters.get("rope_theta", self.rope_theta)
+            if theta != self.rope_theta:
+                raise ArgumentError(
+                    f"LlamaConfig: rope_parameters has rope_theta={theta!r}, but rope_scaling replaces it "
+                    f"and gives {self.rope_theta!r}: put all RoPE settings in one of them"
+                )
         rope_type = scaling.setdefault("rope_type", scaling.pop("type", "default"))
         if rope_type not in _ROPE_TYPES:
             raise _unsupported("rope_type", rope_type)
@@ -153,7 +174,7 @@ def as_list(ids: int | Sequence[int] | None) -> list[int]:
     """Token ids in any of the three forms that a config may give them."""
     if ids is None:
         return []
-    return list(ids) if isinstance(ids, Sequence) else [ids]
+    return list(ids) if isinstance(ids, Sequence) and not isinstance(ids, str) else [ids]
 
 
 def _is_number(value: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import lightgrad
 from lightgrad import nn
 from lightgrad._files import PathLike
-from lightgrad.errors import ArgumentError, DTypeError, FileFormatError, ShapeError
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.models import _hub, _pretrained
 from lightgrad.models._config import LlamaConfig, as_list
 from lightgrad.models._decoder import Decoder, LayerCache
@@ -115,7 +115,7 @@ class Llama(nn.Module):
             raise ArgumentError(f"Llama.add_lora: rank must be at least 1, got {rank}")
         if alpha is not None and not 0 < alpha < math.inf:
             raise ArgumentError(f"Llama.add_lora: alpha must be positive and finite, got {alpha}")
-        projections = [module for module in self.model.modules() if isinstance(module, Projection)]
+        projections = self._projections().values()
         if any(projection.lora_scale is not None for projection in projections):
             raise ArgumentError("Llama.add_lora: the model has LoRA already")
         self.requires_grad_(False)
@@ -124,6 +124,11 @@ class Llama(nn.Module):
         if self.compute_dtype is None and self.lm_head.weight.dtype is lightgrad.bfloat16:
             self.compute_dtype = lightgrad.float32
         return self
+
+    def _projections(self) -> dict[str, Projection]:
+        """Those that LoRA adapts: all but the head."""
+        modules = self.model.named_modules(prefix="model")
+        return {name: module for name, module in modules if isinstance(module, Projection)}
 
     # Generation
 
@@ -181,9 +186,8 @@ class Llama(nn.Module):
             name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
         }
         with lightgrad.no_grad():
-            for name, module in self.model.named_modules(prefix="model"):
-                if isinstance(module, Projection):
-                    weights[f"{name}.weight"] = module.merged_weight().cpu()
+            for name, projection in self._projections().items():
+                weights[f"{name}.weight"] = projection.merged_weight().cpu()
         _pretrained.write_folder(
             Path(folder), self.config, weights, self._generation_settings, self.tokenizer
         )
@@ -213,11 +217,6 @@ class Llama(nn.Module):
 
         config = _pretrained.read_config(folder)
         with open_weights(folder) as weights:
-            if config.num_hidden_layers > len(weights):  # just building so many layers could take hours
-                raise FileFormatError(
-                    f"{weights.path} lacks weights: it has {len(weights)}, "
-                    f"and config.json calls for {config.num_hidden_layers} layers"
-                )
             model = cls(config, _draw_weights=False)
             weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
         model.tokenizer = read_tokenizer(folder)

@@ -8,7 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from lightgrad._files import parse_json_object, replacing, write_tensors
+from lightgrad._files.atomic import replacing
+from lightgrad._files.settings import read_json_object
+from lightgrad._files.tensors import write_tensors
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models._config import LlamaConfig
 from lightgrad.models._tokenizer import TOKENIZER_FILES, Tokenizer
@@ -31,17 +33,17 @@ def read_config(folder: Path) -> LlamaConfig:
         cause = f"not a model folder: it has no {CONFIG_FILE}" if folder.exists() else "no such model folder"
         raise FileNotFoundError(errno.ENOENT, cause, str(folder))
     try:
-        config = LlamaConfig.from_dict(parse_json_object(path, path.read_bytes()))
+        config = LlamaConfig.from_dict(read_json_object(path))
         path = folder / GENERATION_FILE
         stops = read_generation_settings(folder).get("eos_token_id")
         return config if stops is None else dataclasses.replace(config, eos_token_id=stops)
     except (ArgumentError, UnsupportedError) as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error!s:.300}") from None
 
 
 def read_generation_settings(folder: Path) -> dict[str, Any]:
     path = folder / GENERATION_FILE
-    return parse_json_object(path, path.read_bytes()) if path.is_file() else {}
+    return read_json_object(path) if path.is_file() else {}
 
 
 def write_folder(

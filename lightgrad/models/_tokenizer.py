@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lightgrad._extras import require
-from lightgrad._files import parse_json_object
+from lightgrad._files.settings import parse_json_object, read_whole
 from lightgrad.errors import ArgumentError, FileFormatError
 
 BYTE_VALUES = 256
@@ -27,6 +27,7 @@ TOKENIZER_FILES = (
     "merges.txt",
     "tokenizer.model",
 )
+_LARGEST_FILE_MIB = 64
 
 # `tokenizers` needs over 100 bytes of memory for each character, so a long text goes in pieces.
 _PIECE_LENGTH = 1 << 14
@@ -130,7 +131,8 @@ class ByteTokenizer(Tokenizer):
 
 
 def read_tokenizer(folder: Path) -> Tokenizer | None:
-    files = {name: (folder / name).read_bytes() for name in TOKENIZER_FILES if (folder / name).is_file()}
+    paths = [folder / name for name in TOKENIZER_FILES]
+    files = {path.name: read_whole(path, _LARGEST_FILE_MIB) for path in paths if path.is_file()}
     if files == _byte_tokenizer_files():
         return ByteTokenizer()
     return Tokenizer(files, folder / TOKENIZER_FILE) if files else None

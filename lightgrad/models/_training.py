@@ -18,6 +18,10 @@ from lightgrad.ops.arrays import Array
 from lightgrad.optim import AdamW
 from lightgrad.tensor import Tensor
 
+DTYPES = ("float32", "bfloat16")  # of the activations
+LARGEST_COUNT = 2**31 - 1
+LARGEST_SEED = 2**63 - 1
+
 
 class DivergenceError(LightgradError):
     """A loss or a gradient is not finite."""
@@ -102,8 +106,8 @@ class Trainer:
         norm = clip_grad_norm_(self.trained.values(), recipe.max_grad_norm)
 
         loss, grad_norm = lightgrad.stack([total, norm]).tolist()  # the step's one wait for a GPU
-        check_finite(f"the loss at step {number}", loss)
-        check_finite(f"the gradient's norm at step {number}", grad_norm)
+        _check_finite(f"the loss at step {number}", loss)
+        _check_finite(f"the gradient's norm at step {number}", grad_norm)
         lr = self.optimizer.param_groups[0]["lr"] = recipe.lr_at(number)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -119,7 +123,7 @@ class Trainer:
             for part in self._loss_parts(self.held_out_tokens, starts):
                 total += part
         distributed.all_reduce(total)
-        return check_finite("the held-out loss", total.item())
+        return _check_finite("the held-out loss", total.item())
 
     def _loss_parts(self, tokens: Array, starts: Array) -> Iterator[Tensor]:
         """This rank's terms of the mean loss over the windows that begin at `starts`."""
@@ -132,7 +136,7 @@ class Trainer:
             yield self.model.loss(part, part, num_items_in_batch=len(starts) * context)
 
 
-def check_finite(what: str, value: float) -> float:
+def _check_finite(what: str, value: float) -> float:
     if not math.isfinite(value):
         raise DivergenceError(f"training diverged: {what} is {value}")
     return value

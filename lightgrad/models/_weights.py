@@ -9,13 +9,15 @@ from pathlib import Path
 
 import lightgrad
 from lightgrad import nn
-from lightgrad._files import TensorReader, parse_json_object, read_tensors
+from lightgrad._files.settings import read_json_object
+from lightgrad._files.tensors import TensorReader, read_tensors
 from lightgrad.errors import FileFormatError, UnsupportedError
 from lightgrad.tensor import Tensor
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 _DERIVED_WEIGHT = ".rotary_emb.inv_freq"  # old checkpoints store it; it follows from the config
+_LONGEST_NAME = 255  # bytes, as file systems allow
 _FLOATING = ("F32", "BF16", "F16", "F64")
 
 
@@ -24,13 +26,15 @@ def file_names(folder: Path) -> list[str]:
     index = folder / INDEX_FILE
     if (folder / WEIGHTS_FILE).exists() or not index.exists():
         return [WEIGHTS_FILE]
-    weight_map = parse_json_object(index, index.read_bytes()).get("weight_map")
+    weight_map = read_json_object(index).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise FileFormatError(f"{index} has no weight_map")
     for name in weight_map.values():
         is_plain = isinstance(name, str) and name.isprintable() and "/" not in name and "\\" not in name
-        if not is_plain or not name.endswith(".safetensors"):
-            raise FileFormatError(f"{index} lists {name!r}, which is not a .safetensors file in its folder")
+        if not is_plain or len(name.encode()) > _LONGEST_NAME or not name.endswith(".safetensors"):
+            raise FileFormatError(
+                f"{index} lists {name!r:.100}, which is not a .safetensors file in its folder"
+            )
     return sorted(set(weight_map.values()))
 
 
@@ -47,9 +51,6 @@ class StoredWeights:
                 if name in self._readers:
                     raise FileFormatError(f"{reader.path} repeats {name} from {self._readers[name].path}")
                 self._readers[name] = reader
-
-    def __len__(self) -> int:
-        return len(self._readers)
 
     def exact_dtype(self) -> lightgrad.dtype:
         """The narrowest dtype that holds every stored value."""
@@ -85,9 +86,9 @@ class StoredWeights:
 
     def _check(self, name: str, shape: tuple[int, ...]) -> None:
         reader = self._readers[name]
-        if reader.shape(name) != shape:
+        if (stored := reader.shape(name)) != shape:
             raise FileFormatError(
-                f"{reader.path}: {name} has shape {reader.shape(name)}, but config.json calls for {shape}"
+                f"{reader.path}: {name} has shape {stored!s:.100}, but config.json calls for {shape}"
             )
         if reader.dtype_name(name) not in _FLOATING:
             raise FileFormatError(
@@ -109,15 +110,17 @@ class StoredWeights:
 @contextmanager
 def open_weights(folder: Path) -> Iterator[StoredWeights]:
     names = file_names(folder)
-    if missing := [name for name in names if not (folder / name).is_file()]:
-        if pickles := sorted(folder.glob("pytorch_model*.bin")):
+    is_single = names == [WEIGHTS_FILE]
+    if missing := next((name for name in names if not (folder / name).is_file()), None):
+        if is_single and (pickles := sorted(folder.glob("pytorch_model*.bin"))):
             raise UnsupportedError(
                 f"{pickles[0]} is a pickle, which can run code: only safetensors weights are supported"
             )
-        raise FileNotFoundError(errno.ENOENT, "the model's weights are missing", str(folder / missing[0]))
+        cause = "the model's weights are missing" if is_single else f"a shard of {INDEX_FILE} is missing"
+        raise FileNotFoundError(errno.ENOENT, cause, str(folder / missing))
     with ExitStack() as files:
         readers = [files.enter_context(read_tensors(folder / name)) for name in names]
-        yield StoredWeights(folder / (WEIGHTS_FILE if names == [WEIGHTS_FILE] else INDEX_FILE), readers)
+        yield StoredWeights(folder / (WEIGHTS_FILE if is_single else INDEX_FILE), readers)
 
 
 def _some(names: list[str]) -> str:

@@ -195,8 +195,11 @@ def test_tied_checkpoints_with_one_copy_or_both(tmp_path):
         ({"rope_scaling": {"type": "linear"}}, ArgumentError, r"config\.json.*needs \['factor'\]"),
         ({"rope_scaling": {"type": "linear", "factor": 2, "x": 1}}, UnsupportedError, r"take \['x'\]"),
         ({"rope_scaling": {"type": "yarn"}, "rope_theta": 1}, ArgumentError, "computable with rope_theta=1"),
-        ({"num_hidden_layers": 10**9}, FileFormatError, "calls for 1000000000 layers"),
-        ({"intermediate_size": 2**31 - 1}, FileFormatError, r"calls for \(2147483647, 32\)"),
+        (
+            {"rope_parameters": {"rope_theta": 500.0}, "rope_scaling": {"type": "linear", "factor": 2}},
+            ArgumentError,
+            "rope_theta=500.0, but rope_scaling replaces it",
+        ),
         ({"num_hidden_layers": 3}, FileFormatError, r"lacks weights.*layers\.2"),
         ({"num_hidden_layers": 1}, FileFormatError, r"no place for.*layers\.1"),
         ({"vocab_size": 51}, FileFormatError, r"has shape \(50, 32\), but config.json calls for \(51, 32\)"),

@@ -126,7 +126,10 @@ def test_resuming_refuses_what_would_be_another_run(run, fails, interrupted, tex
     other = Llama.from_pretrained(base)
     other.model.norm.weight.data[0] = 2
     other.save_pretrained(tmp_path / "other")
-    assert "is not the model that the run started from" in fails(*resume, "--model", tmp_path / "other")
+    assert "differs in its frozen weights" in fails(*resume, "--model", tmp_path / "other")
+    other.config.rope_theta = 5.0
+    other.save_pretrained(tmp_path / "other")
+    assert "differs in its config" in fails(*resume, "--model", tmp_path / "other")
     text_file.write_bytes(TEXT.replace("fox", "the", 1).encode())
     assert "the text or the tokenizer has changed" in fails(*resume)
     text_file.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-16"))
@@ -137,31 +140,6 @@ def test_resuming_refuses_what_would_be_another_run(run, fails, interrupted, tex
 
     moved = [text_file.rename(tmp_path / "moved.txt"), "--model", base.rename(tmp_path / "moved")]
     assert run(*resume, *moved, "--micro-batch-size", 1)[0] == 0
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda saved: saved.update(version=2), "version 2, and this lightgrad reads up to version 1"),
-        (lambda saved: saved.pop("format"), "is not a checkpoint"),
-        (lambda saved: saved.pop("random"), "lacks 'random'"),
-        (lambda saved: saved.update(step=4), "the log must be"),
-        (lambda saved: saved["recipe"].update(context="16"), "its context is '16'"),
-        (lambda saved: saved["options"].update(save_every=0), "save_every is missing or invalid"),
-        (lambda saved: saved["weights"].popitem(), "lacks 'model.layers.1"),
-        (lambda saved: saved["weights"].update(extra=lg.ones(1)), "does not train extra"),
-        (
-            lambda saved: next(iter(saved["optimizer"].values())).update(exp_avg=lg.ones(1)),
-            "exp_avg of model",
-        ),
-    ],
-)
-def test_a_damaged_checkpoint_is_named(fails, interrupted, damage, message):
-    saved = lg.load(interrupted / CHECKPOINT)
-    damage(saved)
-    lg.save(saved, interrupted / CHECKPOINT)
-    error = fails("train", "--resume", "--out", interrupted)
-    assert str(interrupted / CHECKPOINT) in error and message in error
 
 
 def test_version_1_is_read_as_documented(run, text_file, out):
