@@ -20,11 +20,18 @@ if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
 
 
+def _wide_copy(x: Tensor) -> Tensor:
+    """In 64 bits, so that a long run does not drift."""
+    return x.to(dtypes.float64 if x.is_floating_point() else dtypes.int64, copy=True)
+
+
 def _accumulated(method: str, x: Tensor) -> Tensor:
-    """An array method along the last axis, in 64 bits so that a long run does not drift."""
+    """A running sum or product along the last axis. In place, as fresh memory costs more than the pass."""
+    wide = _wide_copy(x)
+    values = to_array(wide)
     with np.errstate(all="ignore"):
-        wide = np.float64 if x.is_floating_point() else np.int64
-        return from_array(getattr(to_array(x), method)(axis=-1, dtype=wide), x.dtype)
+        getattr(values, method)(axis=-1, out=values)
+    return wide.to(x.dtype)
 
 
 def _reversed(x: Tensor) -> Tensor:
@@ -91,7 +98,8 @@ class Cumprod(ArrayOp):
 class Prod(ArrayOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        product = _accumulated("prod", x)
+        with np.errstate(all="ignore"):
+            product = from_array(to_array(_wide_copy(x)).prod(axis=-1), x.dtype)
         ctx.save_for_backward(x, product)
         return product
 
@@ -113,8 +121,7 @@ def _scan(op: str, scan: type[ArrayOp], x: Tensor, dim: int, dtype: dtypes.dtype
     axis = axis_index(op, dim, values.ndim)
     if axis == x.ndim - 1:
         return scan.apply(values)
-    rows = values.transpose(axis, -1).contiguous()  # NumPy is slow across rows
-    return scan.apply(rows).transpose(axis, -1).reshape(x.shape).contiguous()
+    return scan.apply(values.transpose(axis, -1)).transpose(axis, -1).reshape(x.shape).contiguous()
 
 
 @numpy_spellings
