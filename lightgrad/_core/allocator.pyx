@@ -5,18 +5,14 @@ they are freed, and faulting their pages back in costs more than most ops that f
 """
 
 from libc.stdlib cimport free
-from posix.stdlib cimport posix_memalign
+
+from lightgrad._core.segments cimport (
+    HUGE_PAGE, UNIT_BYTES, Segments, add_segment, carve, drop_empty_segments, put_back, system_block,
+)
 
 
 cdef extern from *:
     """
-    #include <sys/mman.h>
-    static void lg_prefer_huge_pages(void *memory, size_t size) {
-    #ifdef MADV_HUGEPAGE
-        madvise(memory, size, MADV_HUGEPAGE);
-    #endif
-    }
-
     /* AddressSanitizer is told which bytes are in use, or the cache would hide overruns and late reads. */
     #ifdef __SANITIZE_ADDRESS__
     #include <sanitizer/asan_interface.h>
@@ -27,7 +23,6 @@ cdef extern from *:
     #endif
     """
     void mark_used "lg_mark_used"(void* memory, size_t used, size_t size)
-    void prefer_huge_pages "lg_prefer_huge_pages"(void* memory, size_t size)
     int leading_zeros "__builtin_clzll"(unsigned long long value)
 
 
@@ -35,9 +30,8 @@ cdef enum:
     ALIGNMENT = 64
     LINEAR_CLASSES = 8  # up to here a size class is a multiple of ALIGNMENT; then eight per doubling
     CLASS_COUNT = 8 * 64
-    HUGE_PAGE = 2 << 20
-    CACHE_ALLOWANCE = 64 << 20
-    CACHE_LIMIT = 1 << 30
+
+cdef size_t CACHE_ALLOWANCE = 64 << 20, CACHE_LIMIT = 1 << 30
 
 cdef struct FreeBlock:
     FreeBlock* next
@@ -47,6 +41,7 @@ cdef struct SizeClass:
     size_t last_use
 
 cdef SizeClass classes[CLASS_COUNT]
+cdef Segments segments
 cdef size_t used_bytes = 0, cached_bytes = 0, peak_bytes = 0, allocations = 0
 
 
@@ -72,31 +67,80 @@ cdef inline void* take_cached(int index) noexcept:
     return block
 
 
+cdef inline bint is_carved(size_t size) noexcept:
+    """Whether the blocks of a class come from the segments. From this size on, a class is whole units."""
+    return 8 * UNIT_BYTES <= size < 2 * HUGE_PAGE
+
+
+cdef int stalest_class(bint only_carved) noexcept:
+    """Of the classes with cached blocks, the one that has gone unused longest; -1 if there is none."""
+    cdef int index, stalest = -1
+    for index in range(CLASS_COUNT):
+        if classes[index].blocks != NULL and (is_carved(class_size(index)) or not only_carved):
+            if stalest < 0 or classes[index].last_use < classes[stalest].last_use:
+                stalest = index
+    return stalest
+
+
+cdef void evict(int index) noexcept:
+    cdef void* memory = take_cached(index)
+    if is_carved(class_size(index)):
+        mark_used(memory, 0, class_size(index))
+        put_back(&segments, memory, class_size(index))
+    else:
+        free(memory)
+
+
+cdef inline bint is_over(size_t target) noexcept:
+    """Gaps in the segments count, but never so far that they leave the cache less than its allowance."""
+    return cached_bytes + segments.free_bytes > target and cached_bytes > min(target, CACHE_ALLOWANCE)
+
+
 cdef void shrink_cache(size_t target) noexcept:
-    """Frees blocks, from the classes that have gone unused longest, until `target` bytes remain."""
-    cdef int index, oldest
-    while cached_bytes > target:
-        oldest = -1
-        for index in range(CLASS_COUNT):
-            if classes[index].blocks != NULL:
-                if oldest < 0 or classes[index].last_use < classes[oldest].last_use:
-                    oldest = index
-        while classes[oldest].blocks != NULL and cached_bytes > target:
-            free(take_cached(oldest))
+    """Frees blocks, the stalest first, until the idle memory is down to `target` bytes."""
+    cdef int index
+    if cached_bytes + segments.free_bytes > target:
+        drop_empty_segments(&segments)
+    while is_over(target):
+        index = stalest_class(False)
+        while classes[index].blocks != NULL and is_over(target):
+            evict(index)
+            if is_carved(class_size(index)):
+                drop_empty_segments(&segments)
+
+
+cdef void* carve_from_cache(size_t size) noexcept:
+    """Gives cached blocks back to the segments until this one fits. NULL if it never does."""
+    cdef void* memory = carve(&segments, size)
+    cdef int index
+    while memory == NULL:
+        index = stalest_class(True)
+        if index < 0:
+            break
+        evict(index)
+        memory = carve(&segments, size)
+    return memory
+
+
+cdef void* take_from_system(size_t size) noexcept:
+    if not is_carved(size):
+        return system_block(size, ALIGNMENT)
+    return carve(&segments, size) if add_segment(&segments) else NULL
 
 
 cdef void* allocate_fresh(size_t size) except NULL:
-    # The cache may not raise the process's high-water mark by more than the allowance.
-    shrink_cache(max(peak_bytes, used_bytes + size) + CACHE_ALLOWANCE - used_bytes - size)
-    cdef bint huge = size >= 2 * HUGE_PAGE
-    cdef size_t alignment = HUGE_PAGE if huge else ALIGNMENT
-    cdef void* memory = NULL
-    if posix_memalign(&memory, alignment, size) != 0:
+    cdef size_t allowance
+    cdef void* memory = carve_from_cache(size) if is_carved(size) else NULL
+    if memory == NULL:
+        # The cache may not raise the process's high-water mark by more than the allowance.
+        allowance = max(CACHE_ALLOWANCE, peak_bytes // 8)
+        shrink_cache(max(peak_bytes, used_bytes + size) + allowance - used_bytes - size)
+        memory = take_from_system(size)
+    if memory == NULL:
         shrink_cache(0)
-        if posix_memalign(&memory, alignment, size) != 0:
-            raise MemoryError(f"cannot allocate {size:,} bytes")
-    if huge:
-        prefer_huge_pages(memory, size)
+        memory = take_from_system(size)
+    if memory == NULL:
+        raise MemoryError(f"cannot allocate {size:,} bytes")
     return memory
 
 
@@ -138,5 +182,6 @@ def empty_cache():
 
 
 def statistics():
-    """Bytes in use, cached and at the peak, and how many allocations there have been."""
-    return {"used": used_bytes, "cached": cached_bytes, "peak": peak_bytes, "allocations": allocations}
+    """Bytes in use, cached, free in the segments and at the peak, and how many allocations there were."""
+    sizes = {"used": used_bytes, "cached": cached_bytes, "gaps": segments.free_bytes, "peak": peak_bytes}
+    return {**sizes, "allocations": allocations}

@@ -16,6 +16,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "pages.h"
+
 enum {
     CACHE_LINE = 128,
     STACK_BYTES = 2 << 20,
@@ -229,8 +231,10 @@ static pthread_key_t scratch_key; /* a block that starts with its usable size, p
 void *lg_thread_scratch(size_t size) {
     void *block = pthread_getspecific(scratch_key);
     if (block == NULL || *(size_t *)block < size) {
-        void *larger;
-        if (size > SIZE_MAX / 2 || posix_memalign(&larger, CACHE_LINE, CACHE_LINE + size) != 0) return NULL;
+        if (size > SIZE_MAX / 2) return NULL;
+        if (size > LG_HUGE_PAGE / 2 && size < LG_HUGE_PAGE) size = LG_HUGE_PAGE;
+        void *larger = lg_system_block(CACHE_LINE + size, CACHE_LINE);
+        if (larger == NULL) return NULL;
         if (pthread_setspecific(scratch_key, larger) != 0) {
             free(larger);
             return NULL;

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from lightgrad._core import allocator
 
 @pytest.fixture(autouse=True)
 def empty_cache():
+    gc.collect()
     allocator.empty_cache()
     yield
     allocator.empty_cache()
@@ -24,6 +27,40 @@ def test_blocks_are_aligned_and_waste_at_most_an_eighth(size):
 def test_blocks_of_all_sizes_keep_their_contents():
     blocks = [lg.full((size,), size % 251, dtype=lg.uint8) for size in range(1, 6000, 7)]
     assert all((block.numpy() == len(block) % 251).all() for block in blocks)
+
+
+def test_medium_blocks_keep_their_contents_while_their_space_changes_hands(rng):
+    gaps = allocator.statistics()["gaps"]
+    blocks = {}
+    for turn in range(1500):
+        size = int(2 ** rng.uniform(16.5, 22.2))
+        blocks[rng.integers(80)] = lg.full((size,), turn % 251, dtype=lg.uint8), turn % 251
+        if turn % 100 == 99:
+            assert all(block.min() == block.max() == value for block, value in blocks.values())
+    blocks.clear()
+    allocator.empty_cache()
+    assert allocator.statistics()["gaps"] == gaps  # every new segment has gone back to the system
+
+
+def test_the_space_of_one_size_serves_another():
+    def held():
+        now = allocator.statistics()
+        return now["used"] + now["cached"] + now["gaps"]
+
+    blocks = [lg.empty(1 << 20, dtype=lg.uint8) for _ in range(200)]
+    before = held()
+    blocks.clear()
+    blocks += [lg.empty(3 << 20, dtype=lg.uint8) for _ in range(50)]
+    assert abs(held() - before) < 1 << 20
+
+
+def test_gaps_between_live_blocks_do_not_switch_the_cache_off():
+    _kept = [lg.empty(1 << 20, dtype=lg.uint8) for _ in range(400)][::2]
+    allocator.empty_cache()
+    lg.empty(1000)
+    lg.empty(3000)
+    assert allocator.statistics()["gaps"] >= 190 << 20
+    assert allocator.statistics()["cached"] >= 16_000
 
 
 def test_a_freed_block_is_reused():
