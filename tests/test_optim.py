@@ -55,6 +55,23 @@ def test_steps_match_pytorch(name, settings, dtype, tolerance):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=False)
 
 
+@pytest.mark.parametrize(("eps", "first_grad"), [(1e-8, 1.0), (0.0, 1e-18)])
+def test_adam_drops_denormal_moments_only_where_eps_hides_them(eps, first_grad, isa):
+    torch = pytest.importorskip("torch")
+
+    def after_the_gradient_dies(lib):
+        param = lib.nn.Parameter(lib.ones(19))
+        optimizer = lib.optim.Adam([param], lr=0.1, betas=(0.6, 0.7), eps=eps)
+        for step in range(300 if eps else 15):
+            param.grad = lib.full((19,), 0.0 if step else first_grad)
+            optimizer.step()
+        return param.detach().numpy(), [optimizer.state[param][key] for key in ("exp_avg", "exp_avg_sq")]
+
+    (ours, moments), (theirs, _) = map(after_the_gradient_dies, (lg, torch))
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-6, equal_nan=False)
+    assert [bool(moment.any()) for moment in moments] == [not eps] * 2
+
+
 @pytest.mark.parametrize(("name", "settings"), STATEFUL)
 def test_a_resumed_run_has_the_bits_of_an_unbroken_one(name, settings, tmp_path):
     params, optimizer = start(lg, name, settings)

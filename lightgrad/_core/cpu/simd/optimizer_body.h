@@ -10,6 +10,9 @@ static void NAME(adam)(void *arguments, int64_t start, int64_t stop) {
     /* The new mean lies between the old one and the gradient, and is reached from the nearer of the two. */
     const int from_mean = a->beta1 > 0.5;
     const real mean_share = from_mean ? 1 - a->beta1 : -a->beta1;
+    /* The moments of a dead unit decay into denormals, which are slow, and rounding keeps them there.
+     * Beside any ordinary eps they count for nothing. */
+    const real least = a->eps < 1e-10 ? 0 : REAL_BITS == 32 ? FLT_MIN : DBL_MIN;
 
     FOR_VECTORS(i, n, start, stop, {
         vreal param = vload_partial(params + i, n), grad = vload_partial(grads + i, n) * grad_sign;
@@ -18,8 +21,8 @@ static void NAME(adam)(void *arguments, int64_t start, int64_t stop) {
         mean = (from_mean ? mean : grad) + mean_share * (grad - mean);
         vreal square = vload_partial(squares + i, n) * beta2 + square_share * grad * grad;
         param = param * param_scale - step_size * mean / (vsqrt(square) * rms_correction + eps);
-        vstore_partial(means + i, mean, n);
-        vstore_partial(squares + i, square, n);
+        vstore_partial(means + i, vkeep(~(vabs(mean) < least), mean), n);
+        vstore_partial(squares + i, vkeep(~(square < least), square), n);
         vstore_partial(params + i, param, n);
     });
 }
