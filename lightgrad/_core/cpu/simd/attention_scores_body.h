@@ -82,7 +82,7 @@ static void NAME(softmax_step)(const lg_matrix *scores, char *maximum_bytes, cha
         real *line = NAME(row_of)(scores, row);
         vreal added = vconst(0);
         for (int64_t column = 0; column < columns; column += LANES) {
-            vreal term = vexp(vload(line + column) - shift[row]);
+            vreal term = vexp_weight(vload(line + column) - shift[row]);
             vstore(line + column, term);
             added += term;
         }
@@ -99,7 +99,7 @@ static void NAME(softmax_gradient)(const lg_matrix *scores, char *gradients, con
         real *line = NAME(row_of)(scores, row), *gradient = (real *)gradients + row * scores->row_stride;
         int64_t column = 0;
         for (; column < columns; column += LANES) {
-            vreal probability = weight * vexp(vload(line + column) - shift);
+            vreal probability = weight * vexp_weight(vload(line + column) - shift);
             vstore(line + column, probability);
             vreal excess = vload(gradient + column) - delta; /* may be anything where the score is hidden */
             vstore(gradient + column, vkeep(probability != 0, probability * excess));

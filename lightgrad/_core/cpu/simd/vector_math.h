@@ -12,6 +12,8 @@
 #include "vector.h"
 
 #define vexp(v) BY_VECTOR(vexp, v)(v)
+/* exp(v) for v up to about 0, or zero where that would be denormal: a weight beside one of 1. */
+#define vexp_weight(v) BY_VECTOR(vexp_weight, v)(v)
 #define vlog(v) BY_VECTOR(vlog, v)(v)
 #define vpow(a, b) BY_VECTOR(vpow, a)(a, b)
 #define vtanh(v) BY_VECTOR(vtanh, v)(v)

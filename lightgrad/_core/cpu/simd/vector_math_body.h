@@ -5,6 +5,7 @@
 #define EXPONENT_BIAS (REAL_BITS == 32 ? 127 : 1023)
 /* Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum. */
 #define ROUNDER BY_PRECISION(0x1.8p23, 0x1.8p52)
+#define NORMAL_EXP_RANGE BY_PRECISION(87, 708)
 #define POLYNOMIAL(terms, x) NAME(vhorner)(NAME(terms), sizeof NAME(terms) / sizeof(real), x)
 
 /* Horner's rule in x^2, on pairs of terms: as many operations as in x, but half as many in a row. */
@@ -41,7 +42,18 @@ INLINE vreal NAME(vexp_split)(vreal x, vreal *n) {
     return r * r * POLYNOMIAL(exp_terms, r) + r;
 }
 
+/* Within NORMAL_EXP_RANGE of zero, exp(x) is a normal number. */
+INLINE vreal NAME(vexp_normal)(vreal x) {
+    vreal n, q = NAME(vexp_split)(x, &n);
+    return (1 + q) * NAME(vpower_of_two)(n);
+}
+
+INLINE vreal NAME(vexp_weight)(vreal x) { return vkeep(~(x < -NORMAL_EXP_RANGE), NAME(vexp_normal)(x)); }
+
 INLINE vreal NAME(vexp)(vreal x) {
+#ifndef __AVX512F__ /* there the general case costs no more than this test */
+    if (LIKELY(!vany(vabs(x) > NORMAL_EXP_RANGE))) return NAME(vexp_normal)(x);
+#endif
     /* Lanes that give zero, such as masked scores, are set aside: an underflow is slow on some processors. */
     vmask nonzero = ~(x < BY_PRECISION(-104, -746));
     vreal bounded = vmin(vconst(BY_PRECISION(89, 710)), vkeep(nonzero, x));
@@ -144,7 +156,7 @@ INLINE vreal NAME(vpow)(vreal a, vreal b) {
     vreal result = (1 + (q + exponent_low * (1 + q))) * NAME(vpower_of_two)(n);
 
     vmask in_range = (size >= BY_PRECISION(FLT_MIN, DBL_MIN)) & (size < (real)INFINITY) &
-                     (vabs(exponent) < BY_PRECISION(87, 708));
+                     (vabs(exponent) < NORMAL_EXP_RANGE);
     if (LIKELY(!vany(~in_range | (a < 0)))) return result;
 
     vreal rounded = b + ROUNDER; /* its lowest bit is the parity of b */
@@ -217,4 +229,5 @@ INLINE vreal NAME(vcos)(vreal x) { return NAME(vsine)(vabs(x), 1); }
 #undef FRACTION_BITS
 #undef EXPONENT_BIAS
 #undef ROUNDER
+#undef NORMAL_EXP_RANGE
 #undef POLYNOMIAL
