@@ -30,7 +30,7 @@ DIRECTIVES = {
     "binding": True,
 }
 COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CORE}"]
-MODULE_FLAGS = ["-O2", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
+MODULE_FLAGS = ["-O3", "-fno-plt", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols are a tenth of the size
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}

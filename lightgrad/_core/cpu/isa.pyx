@@ -32,20 +32,16 @@ cdef extern from *:
 
 cdef tuple NAMES = ("baseline", "avx2", "avx512")
 cdef int widest = widest_isa()
-cdef int chosen = widest
-
-
-cdef int current_isa() noexcept nogil:
-    return chosen
+chosen_isa = widest
 
 
 cdef int choose(object name, str source) except -1:
-    global chosen
+    global chosen_isa
     available = available_isas()
     if name not in available:
         fault = "does not run on this machine" if name in NAMES else "is not an instruction set"
         raise ArgumentError(f"{source}: {name!r} {fault}; choose from {', '.join(available)}")
-    chosen = available.index(name)
+    chosen_isa = available.index(name)
     return 0
 
 
@@ -56,7 +52,7 @@ def available_isas():
 
 def get_isa():
     """The instruction set in use."""
-    return NAMES[chosen]
+    return NAMES[chosen_isa]
 
 
 def set_isa(name):
