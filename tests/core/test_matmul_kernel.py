@@ -75,6 +75,17 @@ def test_every_plan_and_transposition(isa, rng, dtype, shape):
     check_exactly(rng, shape[:2], shape[1:], dtype, TRANSPOSITIONS)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1100, 530, 300), (55, 1000, 4300)], ids=["rows", "columns"])
+def test_a_copy_of_the_left_operand_serves_several_blocks_and_spans(isa, rng, dtype, shape):
+    rows, depth, columns = shape
+    a, b, bias = (integers(rng, size, dtype) for size in [(rows, depth), (columns, depth), columns])
+    exact = a.astype(float) @ b.T.astype(float) + bias
+    for layout in ("columns", "spaced"):
+        operands = map(lightgrad.from_numpy, (LAYOUTS[layout](a), b, bias))
+        assert_rounds(linear(*operands).numpy(), exact, dtype, layout)
+
+
 @every_type
 def test_unusual_strides(isa, rng, dtype):
     layouts = list(itertools.product(["spaced", "reversed", "rows reversed"], repeat=2))

@@ -21,6 +21,13 @@ cdef extern from "simd/blocks.h" nogil:
         const char* bias
         int64_t bias_row_stride, bias_column_stride
 
+    ctypedef struct Runs "lg_runs":
+        const char* run
+        int64_t runs, run_size, stride, offset
+
+    ctypedef struct Upcoming "lg_upcoming":
+        Runs left, right
+
     ctypedef struct Product "lg_product":
         Matrix c
         Update update
@@ -29,6 +36,7 @@ cdef extern from "simd/blocks.h" nogil:
         int64_t a_row_stride, a_depth_stride
         const char* b
         int64_t b_depth_stride, b_stride
+        Upcoming* upcoming
 
     ctypedef void (*ProductKernel)(const Product* product) noexcept nogil
 
@@ -78,8 +86,9 @@ cdef void prepare_right(RightOperand* right, const BlocksTable* table, const Mat
 cdef void copy_wide(const BlocksTable* table, Matrix* a, char* buffer) noexcept nogil
 
 # Updates `c` with a @ b. Both are wide; c's columns are consecutive, and so are a's if b is read BY_COLUMNS.
-cdef void multiply(const Matrix* c, const Matrix* a, const RightOperand* b,
-                   const Update* update) noexcept nogil
+# Meanwhile prefetches `upcoming`, unless that is NULL, and with `cold_a` each next strip of a row-major `a`.
+cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b, const Update* update,
+                         Upcoming* upcoming, bint cold_a) noexcept nogil
 
 # Work is counted in float32 multiply-adds, of which a core does some 50 in a nanosecond.
 cdef int64_t threads_for(double work) noexcept nogil
@@ -88,12 +97,21 @@ cdef int64_t threads_for(double work) noexcept nogil
 cdef void run_chunks(int64_t chunks, ChunkFunction function, void* context, double work) noexcept
 
 
+cdef inline void multiply(const Matrix* c, const Matrix* a, const RightOperand* b,
+                          const Update* update) noexcept nogil:
+    multiply_ahead(c, a, b, update, NULL, False)
+
+
 cdef inline int64_t ceil_div(int64_t count, int64_t step) noexcept nogil:
     return (count + step - 1) // step
 
 
 cdef inline int64_t round_up(int64_t count, int64_t step) noexcept nogil:
     return ceil_div(count, step) * step
+
+
+cdef inline int64_t whole_vectors(const BlockKernels* kernels, int64_t count) noexcept nogil:
+    return (count + kernels.lanes - 1) & -kernels.lanes
 
 
 cdef inline int64_t even_step(int64_t count, int64_t limit, int64_t unit) noexcept nogil:
@@ -138,3 +156,12 @@ cdef inline Matrix column_range(Matrix m, int64_t first, int64_t count) noexcept
 
 cdef inline Update scaling(double alpha, double beta) noexcept nogil:
     return Update(alpha, beta, NULL, 0, 0)
+
+
+cdef inline Runs runs_of(Matrix m) noexcept nogil:
+    """The memory of `m`, or none of it if neither its rows nor its columns are consecutive."""
+    if m.column_stride != 1:
+        m = transposed(m)
+    cdef int64_t size = item_size(m.dtype)
+    cdef bint has_runs = m.column_stride == 1 and m.rows > 0 and m.columns > 0
+    return Runs(m.data, m.rows if has_runs else 0, m.columns * size, m.row_stride * size, 0)

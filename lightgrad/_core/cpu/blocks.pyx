@@ -60,9 +60,10 @@ cdef void copy_wide(const BlocksTable* table, Matrix* a, char* buffer) noexcept 
     a[0] = dense(buffer, compute_dtype(a.dtype), a.rows, a.columns, width)
 
 
-cdef void multiply(const Matrix* c, const Matrix* a, const RightOperand* b,
-                   const Update* update) noexcept nogil:
+cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b, const Update* update,
+                         Upcoming* upcoming, bint cold_a) noexcept nogil:
     cdef Product product
+    product.upcoming = upcoming
     product.c, product.update, product.depth = c[0], update[0], a.columns
     product.a, product.a_row_stride, product.a_depth_stride = a.data, a.row_stride, a.column_stride
     product.b, product.b_depth_stride, product.b_stride = b.data, b.depth_stride, b.stride
@@ -74,6 +75,8 @@ cdef void multiply(const Matrix* c, const Matrix* a, const RightOperand* b,
         # A strip of one or two rows cannot keep the multipliers busy, so the last two strips share evenly.
         rows = left if left <= STRIP_ROWS else STRIP_ROWS if left > STRIP_ROWS + 2 else 4
         product.c.rows = rows
+        if cold_a:
+            upcoming.left = runs_of(row_range(a[0], c.rows - left + rows, STRIP_ROWS))
         b.kernels.strip[rows - 1](&product)
         product.c.data += rows * c.row_stride * size
         product.a += rows * a.row_stride * size
@@ -93,7 +96,3 @@ cdef void run_chunks(int64_t chunks, ChunkFunction function, void* context, doub
     else:
         for chunk in range(chunks):
             function(context, chunk)
-
-
-cdef inline int64_t whole_vectors(const BlockKernels* kernels, int64_t count) noexcept nogil:
-    return (count + kernels.lanes - 1) & -kernels.lanes

@@ -3,30 +3,35 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport INT64, Array, element_count, item_size
+from lightgrad._core.array cimport INT64, Array, DType, element_count, item_size
 from lightgrad._core.cpu.blocks cimport (
     BY_ROWS,
+    PACKED,
     STRIP_ROWS,
     WIDEST_VECTOR,
     Matrix,
     RightOperand,
+    Runs,
+    Upcoming,
     Update,
     ceil_div,
     column_range,
     copy_wide,
     dense,
-    multiply,
+    even_step,
+    multiply_ahead,
     prepare_right,
     round_up,
     row_range,
     run_chunks,
+    runs_of,
     scaling,
+    whole_vectors,
 )
 from lightgrad._core.cpu.matmul_plan cimport (
     LEFT_BYTES,
     LEFT_ROWS,
     RIGHT_BYTES,
-    STAGED_ROWS,
     STAGE_BYTES,
     Gemm,
     Job,
@@ -36,15 +41,26 @@ from lightgrad._core.devices cimport CPU
 from lightgrad._core.pool cimport thread_scratch
 
 
+# A copy of a's rows serves one block of b, or is kept for the next ones, which only read it.
+cdef enum CopyUse:
+    PASSING_COPY
+    KEPT_COPY
+    READ_COPY
+
+
+cdef inline Update update_from(Update update, DType dtype, int64_t row, int64_t column) noexcept nogil:
+    if update.bias != NULL:
+        update.bias += (row * update.bias_row_stride + column * update.bias_column_stride) * item_size(dtype)
+    return update
+
+
 cdef inline Gemm part_of(const Gemm* whole, int64_t row, int64_t rows, int64_t column,
                          int64_t columns) noexcept nogil:
     cdef Gemm part = whole[0]
     part.c = column_range(row_range(whole.c, row, rows), column, columns)
     part.a = row_range(whole.a, row, rows)
     part.b = column_range(whole.b, column, columns)
-    cdef int64_t offset = row * part.update.bias_row_stride + column * part.update.bias_column_stride
-    if part.update.bias != NULL:
-        part.update.bias += offset * item_size(part.c.dtype)
+    part.update = update_from(whole.update, whole.c.dtype, row, column)
     return part
 
 
@@ -83,81 +99,114 @@ cdef void multiply_integers(const Gemm* piece) noexcept nogil:
             c[0] = total + beta * c[0] if beta != 0 else total
 
 
-cdef void multiply_by_strips(const Job* job, const Matrix* c, const Matrix* a, const RightOperand* right,
-                             const Update* update, char* buffer) noexcept nogil:
-    """For a column-major `a`, in which a strip would use a small part of each of many cache lines."""
-    job.table.of[<int>a.dtype].pack_strips(buffer, a)
-    cdef Matrix a_strip = Matrix(buffer, job.wide, STRIP_ROWS, a.columns, 1, STRIP_ROWS), c_strip
-    cdef int64_t strip
+cdef void multiply_by_copy(const Job* job, const Matrix* c, Matrix a, const RightOperand* right,
+                           const Update* update, char* copy, bint fill, Upcoming* upcoming) noexcept nogil:
+    """Multiplies through a wide copy of `a`, which is there already unless `fill` is set."""
+    if a.row_stride != 1 or a.column_stride == 1 or right.by_columns:
+        if fill:
+            copy_wide(job.table, &a, copy)
+        else:
+            a = dense(copy, job.wide, a.rows, a.columns, whole_vectors(right.kernels, a.columns))
+        multiply_ahead(c, &a, right, update, upcoming, upcoming != NULL and not fill)
+        return
+
+    # In a column-major `a`, a strip would use a small part of each of many cache lines.
+    if fill:
+        job.table.of[<int>a.dtype].pack_strips(copy, &a)
+    cdef Matrix a_strip = Matrix(copy, job.wide, STRIP_ROWS, a.columns, 1, STRIP_ROWS), c_strip
+    cdef int64_t strip, strip_size = STRIP_ROWS * a.columns * item_size(job.wide)
     for strip in range(ceil_div(c.rows, STRIP_ROWS)):
+        if upcoming != NULL and not fill:
+            upcoming.left = Runs(a_strip.data + strip_size, 1, strip_size, 0, 0)
         c_strip = row_range(c[0], strip * STRIP_ROWS, STRIP_ROWS)
-        multiply(&c_strip, &a_strip, right, update)
-        a_strip.data += STRIP_ROWS * a.columns * item_size(job.wide)
+        multiply_ahead(&c_strip, &a_strip, right, update, upcoming, False)
+        a_strip.data += strip_size
 
 
 cdef inline void multiply_rows(const Job* job, const Matrix* c, const Matrix* a, const RightOperand* right,
-                               const Update* update, char* buffer) noexcept nogil:
-    """Multiplies all of a's rows by one block of b, copying them on the way if need be."""
+                               const Update* update, char* copy, CopyUse use,
+                               Upcoming* upcoming) noexcept nogil:
+    """Multiplies all of a's rows by one block of b. If they must be copied, that is done a few at a time."""
     if job.a_in_place:
-        multiply(c, a, right, update)
+        multiply_ahead(c, a, right, update, upcoming, upcoming != NULL and a.column_stride == 1)
         return
-    cdef Matrix a_rows, c_rows
+    cdef Matrix c_rows
     cdef int64_t row = 0
     while row < c.rows:
+        if upcoming != NULL and use != READ_COPY:
+            upcoming.left = runs_of(row_range(a[0], min(row + LEFT_ROWS, a.rows), LEFT_ROWS))
         c_rows = row_range(c[0], row, LEFT_ROWS)
-        a_rows = row_range(a[0], row, LEFT_ROWS)
-        if a.row_stride == 1 and a.column_stride != 1 and not right.by_columns:
-            multiply_by_strips(job, &c_rows, &a_rows, right, update, buffer)
-        else:
-            copy_wide(job.table, &a_rows, buffer)
-            multiply(&c_rows, &a_rows, right, update)
+        multiply_by_copy(
+            job, &c_rows, row_range(a[0], row, LEFT_ROWS), right, update, copy, use != READ_COPY, upcoming
+        )
+        if use != PASSING_COPY:
+            copy += LEFT_ROWS * round_up(a.columns, WIDEST_VECTOR) * item_size(job.wide)
         row += LEFT_ROWS
 
 
-cdef void sum_over_depth(const Job* job, const Gemm* block, char* scratch) noexcept nogil:
-    cdef Update update = block.update
+cdef inline Matrix block_of_b(const Job* job, const Gemm* span, int64_t k, int64_t column) noexcept nogil:
+    """Past the last column comes the first block of the next depth, and past that an empty block."""
+    if column >= span.b.columns:
+        k, column = min(k + job.block_depth, span.b.rows), 0
+    return column_range(row_range(span.b, k, job.block_depth), column, job.block_columns)
+
+
+cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexcept nogil:
+    """The blocks of b at one depth share the columns of a, which are fetched, or copied, for the first."""
+    cdef Update update = span.update, block_update
+    cdef Upcoming upcoming
     cdef RightOperand right
-    cdef Matrix a, b
-    cdef int64_t k = 0
+    cdef Matrix a, b, c
+    cdef CopyUse use
+    cdef int64_t k = 0, column
     while True:  # an empty depth updates c too
-        a = column_range(block.a, k, job.block_depth)
-        b = row_range(block.b, k, job.block_depth)
-        prepare_right(&right, job.table, &b, job.access, scratch)
-        multiply_rows(job, &block.c, &a, &right, &update, scratch + RIGHT_BYTES)
+        a = column_range(span.a, k, job.block_depth)
+        use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
+        while column < span.c.columns:
+            b, c = block_of_b(job, span, k, column), column_range(span.c, column, job.block_columns)
+            block_update = update_from(update, c.dtype, 0, column)
+            prepare_right(&right, job.table, &b, job.access, scratch)
+            column += job.block_columns
+            upcoming.left.runs, upcoming.right = 0, runs_of(block_of_b(job, span, k, column))
+            multiply_rows(
+                job, &c, &a, &right, &block_update, scratch + RIGHT_BYTES, use,
+                &upcoming if job.access == PACKED else NULL,
+            )
+            use = READ_COPY
         k += job.block_depth
-        if k >= block.a.columns:
+        if k >= span.a.columns:
             return
         update = scaling(update.alpha, 1)
 
 
-cdef void sum_through_stage(const Job* job, const Gemm* block, char* scratch) noexcept nogil:
+cdef void sum_through_stage(const Job* job, const Gemm* span, char* scratch) noexcept nogil:
     cdef char* stage = scratch + RIGHT_BYTES + LEFT_BYTES
-    cdef int64_t row = 0, stride = round_up(block.c.columns, WIDEST_VECTOR)
-    cdef Gemm part, sums
-    while row < block.c.rows:
-        part = part_of(block, row, STAGED_ROWS, 0, block.c.columns)
-        sums = part
-        sums.c, sums.update = dense(stage, job.wide, part.c.rows, part.c.columns, stride), scaling(1, 0)
-        sum_over_depth(job, &sums, scratch)
-        job.table.of[<int>part.c.dtype].update(&part.c, stage, stride, &part.update)
-        row += STAGED_ROWS
+    cdef int64_t stride = round_up(span.c.columns, WIDEST_VECTOR)
+    cdef Gemm sums = span[0]
+    sums.c, sums.update = dense(stage, job.wide, span.c.rows, span.c.columns, stride), scaling(1, 0)
+    sum_over_depth(job, &sums, scratch)
+    job.table.of[<int>span.c.dtype].update(&span.c, stage, stride, &span.update)
 
 
 cdef void multiply_piece(const Job* job, const Gemm* piece, char* scratch) noexcept nogil:
     if job.wide == INT64:
         multiply_integers(piece)
         return
-    cdef int64_t panel = job.table.of[<int>job.wide].panel_columns, column = 0, columns
-    cdef Gemm block
+    cdef int64_t panel = job.table.of[<int>job.wide].panel_columns, column = 0, columns, row
+    cdef int64_t rows = even_step(piece.c.rows, job.span_rows, STRIP_ROWS)
+    cdef Gemm span
     while column < piece.c.columns:
-        columns = min(job.block_columns, piece.c.columns - column)
+        columns = min(job.span_columns, piece.c.columns - column)
         if job.access == BY_ROWS and columns > panel:
-            columns &= -panel  # a ragged edge has to be packed, so it gets a block to itself
-        block = part_of(piece, 0, piece.c.rows, column, columns)
-        if job.staged:
-            sum_through_stage(job, &block, scratch)
-        else:
-            sum_over_depth(job, &block, scratch)
+            columns &= -panel  # a ragged edge has to be packed, so it gets a span to itself
+        row = 0
+        while row < piece.c.rows:
+            span = part_of(piece, row, rows, column, columns)
+            if job.staged:
+                sum_through_stage(job, &span, scratch)
+            else:
+                sum_over_depth(job, &span, scratch)
+            row += rows
         column += columns
 
 
@@ -190,7 +239,9 @@ cdef void multiply_small_products(const Job* job, int64_t first, int64_t end, ch
     for index in range(first, end):
         seek_member(&product, job, index)
         prepare_right(&right, job.table, &product.b, job.access, scratch)
-        multiply_rows(job, &product.c, &product.a, &right, &product.update, scratch + RIGHT_BYTES)
+        multiply_rows(
+            job, &product.c, &product.a, &right, &product.update, scratch + RIGHT_BYTES, PASSING_COPY, NULL
+        )
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:

@@ -5,13 +5,12 @@ from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix,
 
 
 cdef enum:
-    LEFT_ROWS = 16 * STRIP_ROWS  # rows of a that are copied at a time
-    STAGED_ROWS = 4 * LEFT_ROWS
+    LEFT_ROWS = 8 * STRIP_ROWS  # rows of a that are copied at a time
 
     # A thread's scratch memory, in order.
     RIGHT_BYTES = 512 << 10
-    LEFT_BYTES = 384 << 10  # LEFT_ROWS at the depth of a packed block, in float64
-    STAGE_BYTES = 512 << 10
+    LEFT_BYTES = 1056 << 10
+    STAGE_BYTES = 480 << 10
 
 
 cdef struct BatchAxis:
@@ -37,6 +36,7 @@ cdef struct Job:
     bint single_block  # each product is one piece, and that one block
     bint staged  # c cannot hold running sums, so they gather in scratch memory
     int64_t block_depth, block_columns
+    int64_t span_rows, span_columns  # of a part of c that is summed over the whole depth before the next
 
     int64_t slices, slice_depth
     char* slice_sums  # wide (batch, slices, rows, columns), if there are several slices

@@ -49,6 +49,8 @@ cdef enum:
     LAST_CACHE_BYTES = 16 << 20
 
     MAX_BLOCK_COLUMNS = 8192
+    SPAN_BLOCKS = 8  # packed blocks side by side; more would push a span of c out of the caches
+    STAGED_ROWS = 64 * STRIP_ROWS
     SMALL_COLUMNS = 128  # a block this wide fits the scratch memory, should it turn out to need packing
     FEW_PANELS = 4
     WIDE_PANEL_BYTES = 256
@@ -66,7 +68,7 @@ cdef enum:
     # Work, in multiply-adds.
     WORK_PER_PIECE = 1 << 25  # beyond this, more pieces than threads even out the threads' speeds
     PIECES_PER_THREAD = 4
-    READ_A_WORK = 4  # for each element
+    READ_A_WORK = 12  # for each element. Dearer than b, so that threads keep the rows that other ops gave them
     READ_B_WORK = 8
     CALL_WORK = 2048
 
@@ -171,7 +173,8 @@ cdef void plan_blocks(Job* job) noexcept nogil:
     job.block_depth = even_step(job.slice_depth, depth, min(depth, WIDEST_VECTOR))
     job.a_in_place = reads_a_in_place(job, panel)
 
-    job.block_columns = panel
+    job.block_columns = job.span_columns = panel
+    job.span_rows = STAGED_ROWS if job.staged else first.c.rows
     if first.c.columns <= panel:
         return
     cdef int64_t limit = MAX_BLOCK_COLUMNS
@@ -179,7 +182,12 @@ cdef void plan_blocks(Job* job) noexcept nogil:
         limit = min(limit, right_block_bytes // (size * max(1, min(job.block_depth, job.slice_depth))))
     if job.staged:
         limit = min(limit, STAGE_BYTES // (size * min(first.c.rows, STAGED_ROWS)))
-    job.block_columns = limit & -max(panel, WIDEST_VECTOR)
+    job.block_columns = job.span_columns = limit & -max(panel, WIDEST_VECTOR)
+    if job.access != PACKED or job.staged or first.c.columns <= job.block_columns:
+        return
+    job.span_columns *= SPAN_BLOCKS
+    if not job.a_in_place:
+        job.span_rows = LEFT_BYTES // (size * LEFT_ROWS * job.block_depth) * LEFT_ROWS
 
 
 cdef inline double work_of(const Job* job, int64_t rows, int64_t columns) noexcept nogil:
@@ -209,7 +217,7 @@ cdef void plan_pieces(Job* job) noexcept nogil:
         piece_rows = rows
         if job.access == PACKED or rows > DOT_ROWS:
             piece_rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, piece_columns) * products))
-            piece_rows = min(rows, round_up(piece_rows, STRIP_ROWS))
+            piece_rows = min(rows, max(piece_rows, STRIP_ROWS))
         tasks = products * ceil_div(rows, piece_rows) * ceil_div(columns, piece_columns)
         cost = ceil_div(tasks, threads) * work_of(job, piece_rows, piece_columns)
         if best < 0 or cost < best or tasks > job.tasks and job.tasks < wanted and cost < 1.02 * best:

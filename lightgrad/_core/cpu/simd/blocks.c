@@ -19,11 +19,26 @@ enum {
     PACK_RUNS = 8,           /* how many runs of memory are read side by side while packing */
     PREFETCH_RUNS = 16,      /* and how many runs ahead it asks for them */
     PREFETCH_C_DEPTH = 64,   /* a shallower tile is over before its part of c could arrive */
+    STRETCH = 32,            /* a whole tile goes through its depth in stretches this long, */
+    STRETCH_LINES = 4,       /* and in each prefetches this much of what is upcoming */
 };
 
 #define NOINLINE static __attribute__((noinline))
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+/* Takes the next few lines off the list, the left operand's first. It may overshoot the end of a run. */
+INLINE void prefetch_some(lg_upcoming *upcoming) {
+    lg_runs *list = upcoming->left.runs > 0 ? &upcoming->left : &upcoming->right;
+    if (list->runs <= 0) return;
+    UNROLLED for (int line = 0; line < STRETCH_LINES; line++)
+        __builtin_prefetch(list->run + list->offset + line * CACHE_LINE, 0, 2);
+    list->offset += STRETCH_LINES * CACHE_LINE;
+    if (list->offset < list->run_size) return;
+    list->run += list->stride;
+    list->offset = 0;
+    list->runs--;
+}
 
 #define LG_TEMPLATE "packing_body.h"
 #define LG_TEMPLATE_BFLOAT16

@@ -24,6 +24,17 @@ typedef struct {
     int64_t bias_row_stride, bias_column_stride;
 } lg_update;
 
+/* Equally spaced runs of memory, in bytes, that are yet to be prefetched from `offset` in the first on. */
+typedef struct {
+    const char *run;
+    int64_t runs, run_size, stride, offset;
+} lg_runs;
+
+/* What the next products will read. A product prefetches a little of it at a time, behind its arithmetic. */
+typedef struct {
+    lg_runs left, right;
+} lg_upcoming;
+
 /* Updates c with the sums a @ b. c and a are wide; c's columns are consecutive, and so is the bias, which is
  * the same for every row. */
 typedef struct {
@@ -35,6 +46,7 @@ typedef struct {
     const char *b;
     int64_t b_depth_stride;
     int64_t b_stride; /* from panel to panel for `strip`, and from column to column for `dots` */
+    lg_upcoming *upcoming; /* may be NULL */
 } lg_product;
 
 /* The kernels for one element type: that of b, of the source or of c. */

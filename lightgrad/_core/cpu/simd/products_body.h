@@ -16,25 +16,59 @@ NOINLINE void NAME(update_columns)(const lg_product *product, int64_t first, int
 
 #define FOR_EACH_SUM UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < vectors; v++)
 
+INLINE void NAME(add_outer_product)(vreal sums[][PANEL_VECTORS], const real *a, int64_t a_row_stride,
+                                    const element *b, int rows, int vectors) {
+    vreal b_row[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) b_row[v] = vload(b + v * LANES);
+    FOR_EACH_SUM sums[row][v] += a[row * a_row_stride] * b_row[v];
+}
+
+/* The whole stretches of a whole tile, with b packed. Constant strides leave little but loads and
+ * multiply-adds to issue, which counts when another thread shares the core. */
+INLINE void NAME(add_stretches)(vreal sums[][PANEL_VECTORS], const real *a, int64_t a_row_stride,
+                                int64_t a_depth_stride, const element *b, int64_t stretches,
+                                lg_upcoming *upcoming) {
+    for (; stretches > 0; stretches--) {
+        if (upcoming != NULL) prefetch_some(upcoming);
+#pragma GCC unroll 8
+        for (int k = 0; k < STRETCH; k++)
+            NAME(add_outer_product)(sums, a + k * a_depth_stride, a_row_stride, b + k * PANEL_COLUMNS,
+                                    LG_STRIP_ROWS, PANEL_VECTORS);
+        a += STRETCH * a_depth_stride;
+        b += STRETCH * PANEL_COLUMNS;
+        __asm__("" : "+r"(a), "+r"(b)); /* or GCC merges the two loops' counters, and loses the count */
+    }
+}
+
 /* One tile of c, as a sum of outer products. */
 INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t column, int rows, int vectors) {
     const int64_t a_row_stride = product->a_row_stride, c_row_stride = product->c.row_stride;
+    const int64_t a_depth_stride = product->a_depth_stride, b_depth_stride = product->b_depth_stride;
     const real *a = (const real *)product->a;
     real *c = (real *)product->c.data + column;
-    if (product->depth >= PREFETCH_C_DEPTH)
+    int64_t left = product->depth;
+    if (left >= PREFETCH_C_DEPTH)
         FOR_EACH_SUM if (v * VECTOR_BYTES % CACHE_LINE == 0)
             __builtin_prefetch(c + row * c_row_stride + v * LANES, 1);
 
     vreal sums[LG_STRIP_ROWS][PANEL_VECTORS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
-#pragma GCC unroll 2
-    for (int64_t left = product->depth; left > 0; left--) {
-        vreal b_row[PANEL_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) b_row[v] = vload(b + v * LANES);
-        FOR_EACH_SUM sums[row][v] += a[row * a_row_stride] * b_row[v];
-        a += product->a_depth_stride;
-        b += product->b_depth_stride;
+    const bool whole = rows == LG_STRIP_ROWS && vectors == PANEL_VECTORS && sizeof(element) == sizeof(real);
+    if (whole && b_depth_stride == PANEL_COLUMNS) {
+        int64_t stretches = (uint64_t)left / STRETCH;
+        if (a_depth_stride == 1)
+            NAME(add_stretches)(sums, a, a_row_stride, 1, b, stretches, product->upcoming);
+        else if (a_depth_stride == LG_STRIP_ROWS && a_row_stride == 1)
+            NAME(add_stretches)(sums, a, 1, LG_STRIP_ROWS, b, stretches, product->upcoming);
+        else
+            stretches = 0;
+        left -= stretches * STRETCH;
+        a += stretches * STRETCH * a_depth_stride;
+        b += stretches * STRETCH * PANEL_COLUMNS;
     }
+#pragma GCC unroll 2
+    for (; left > 0; left--, a += a_depth_stride, b += b_depth_stride)
+        NAME(add_outer_product)(sums, a, a_row_stride, b, rows, vectors);
 
     const int64_t columns = product->c.columns - column;
     if (UNLIKELY(columns < vectors * LANES)) {
