@@ -32,6 +32,7 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for library in ("LIGHTGRAD", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     described = machine.describe(threads, get_isa())
     print(report.machine_text(described), flush=True)

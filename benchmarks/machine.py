@@ -12,22 +12,30 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from threading import Barrier
 from typing import Any
 
 import numpy as np
 
 PACKAGES = ("lightgrad", "numpy", "torch", "jax", "transformers", "micrograd")
+PROBE_SECONDS = 4
 
 
 def _best_rate(function: Any, count: int, arrays: list[Any]) -> float:
+    """The best over a few seconds, with a thread for each array, since a shared machine has slow spells."""
     function.restype, function.argtypes = ctypes.c_double, [ctypes.c_long, ctypes.c_void_p]
-    rates = []
+    together = Barrier(len(arrays))
+
+    def run_once(array: Any) -> tuple[float, float, float]:
+        together.wait()
+        return time.perf_counter(), function(count, array.ctypes.data), time.perf_counter()
+
+    best, deadline = 0.0, time.perf_counter() + PROBE_SECONDS
     with ThreadPoolExecutor(len(arrays)) as pool:
-        for _ in range(20):
-            started = time.perf_counter()
-            work = sum(pool.map(lambda array: function(count, array.ctypes.data), arrays))
-            rates.append(work / (time.perf_counter() - started))
-    return max(rates)
+        while time.perf_counter() < deadline:
+            starts, work, ends = zip(*pool.map(run_once, arrays), strict=True)
+            best = max(best, sum(work) / (max(ends) - min(starts)))
+    return best
 
 
 def _processor() -> str:
