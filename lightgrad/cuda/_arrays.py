@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import cupy
+import cupyx
 import ml_dtypes  # noqa: F401  (it teaches NumPy the name "bfloat16")
 import numpy as np
 
@@ -51,6 +52,11 @@ def from_cupy(array: Any, readonly: bool = False) -> Any:
 def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
     flat = indices.astype(np.int64, order="C", copy=False)
     _lookups.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)
+
+
+def raising_linalg_errors() -> Any:
+    """A context in which a failed factorisation raises. By default CuPy returns whatever is in the memory."""
+    return cupyx.errstate(linalg="raise")
 
 
 def uniform_draws(stream: np.random.Generator, shape: Sizes, dtype: DType) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, LightgradError
-from lightgrad.ops.arrays import ArrayOp, array_module, from_array, to_array
+from lightgrad.ops.arrays import ArrayOp, array_module, cupy_arrays, from_array, to_array
 from lightgrad.ops.creation import arange, eye
 from lightgrad.ops.scans import products_of_others
 
@@ -32,17 +32,11 @@ def _computed(routine: str, failure: str | None, *matrices: Tensor, **options: A
     """What a routine of the array module's `linalg` gives, as tensors. `failure` is its error message."""
     function = getattr(array_module(matrices[0]).linalg, routine)
     try:
-        with np.errstate(all="ignore"):
+        with cupy_arrays().raising_linalg_errors() if matrices[0].is_cuda else np.errstate(all="ignore"):
             result = function(*map(to_array, matrices), **options)
     except np.linalg.LinAlgError:
         raise LinAlgError(failure) from None
-    if isinstance(result, tuple):
-        return tuple(map(from_array, result))
-    result = from_array(result)
-    # Where NumPy raises, CuPy returns infinities or NaN.
-    if failure and result.device.type != "cpu" and not _is_finite(result) and all(map(_is_finite, matrices)):
-        raise LinAlgError(failure)
-    return result
+    return tuple(map(from_array, result)) if isinstance(result, tuple) else from_array(result)
 
 
 def _identity_like(matrices: Tensor) -> Tensor:
@@ -76,7 +70,8 @@ class Solve(ArrayOp):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, op: str) -> Tensor:
-        x: Tensor = _computed("solve", f"{op}: the matrix is singular", a, b)
+        # CuPy divides by zero for a batch without columns.
+        x: Tensor = _computed("solve", f"{op}: the matrix is singular", a, b) if b.numel() else b.clone()
         ctx.op = op
         ctx.save_for_backward(a, x)
         return x

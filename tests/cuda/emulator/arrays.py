@@ -2,7 +2,7 @@
 
 Only what the installed CuPy has is there, with only its keywords. Where CuPy behaves differently from NumPy,
 so does this: host arrays are no operands, nothing becomes a host array by itself, reductions give 0-d arrays,
-indices wrap around, no particular write to a repeated index wins, and failed factorisations give NaN.
+indices wrap around, no particular write to a repeated index wins, and failed factorisations go unnoticed.
 """
 
 import inspect
@@ -12,6 +12,7 @@ from functools import cache, partial, reduce
 from types import ModuleType
 
 import cupy as real_cupy
+import cupyx
 import numpy as np
 
 from . import device
@@ -89,6 +90,8 @@ def _call(name, function, allowed, /, *arguments, **keywords):
         raise TypeError(f"CuPy's {name} does not support bfloat16")
     if name in WAITING or (name == "where" and len(arguments) == 1):
         device.synchronize()
+    if name == "solve" and arguments[0].ndim > 2 and arguments[0].size and not arguments[1].size:
+        raise ZeroDivisionError("CuPy steps through the batch by the size of a right-hand side")
     if name == "take":
         keywords["mode"] = "wrap"
     if name == "take_along_axis":
@@ -99,11 +102,13 @@ def _call(name, function, allowed, /, *arguments, **keywords):
         with np.errstate(all="ignore"):
             result = function(*arguments, **keywords)
     except np.linalg.LinAlgError:
+        if cupyx.geterr()["linalg"] == "raise":
+            raise
         if name not in ("cholesky", "inv", "solve") or arguments[0].shape[-1] != arguments[0].shape[-2]:
             raise
         matrices = arguments[0]
         stand_in = np.broadcast_to(np.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
-        result = function(stand_in, *arguments[1:], **keywords) * np.nan
+        result = function(stand_in, *arguments[1:], **keywords)
     if given and isinstance(given[0], ndarray) and result is arguments[0]:
         return given[0]
     return result if name in GIVING_HOST_VALUES else _wrapped(result)
