@@ -93,7 +93,7 @@ def jvp(
     trace = _Trace("jvp", func, tuple(range(len(primals))), has_aux, primals, {})
     directions = _directions("jvp: the tangents", tangents, trace.primals)
     # The pullback is linear in its seeds, so its own pullback, at any seeds, is the forward derivative.
-    seeds = [_private_leaf(zeros_like(output)) for output in trace.outputs]
+    seeds = [_private_leaf(ones_like(output)) for output in trace.outputs]
     gradients = _pull_back(trace.outputs, trace.sources, seeds, create_graph=True)
     slopes = _pull_back(gradients, seeds, directions, trace.must_record(directions))
     results = trace.value(), trace.in_kind(trees.refilled(trace.result, slopes))

@@ -25,6 +25,12 @@ def constant(values):
 
 
 class TestGrad:
+    def test_only_inputs(self):
+        x = leaf(3)
+        assert grad(x * x, x, only_inputs=True)[0].item() == 6
+        with pytest.raises(UnsupportedError, match="only_inputs=False"):
+            grad(x * x, x, only_inputs=False)
+
     def test_gives_gradients_and_touches_none(self):
         x, w = leaf([1, 2]), leaf([3, 4])
         hidden = x * w
@@ -433,6 +439,23 @@ class TestFunction:
         assert slope.tolist() == [16]
         with pytest.raises(AutogradError, match="ByNumPy has a first derivative only"):
             grad(slope, x)
+
+    def test_a_backward_that_leaves_the_tape_gives_no_silent_zero(self):
+        by_numpy = with_backward(lambda x, grad: lightgrad.tensor((3 * x**2 * grad).detach().numpy()))
+        x = leaf([2])
+        with pytest.raises(AutogradError, match="Custom has a first derivative only"):
+            lightgrad.func.jvp(by_numpy, (x,), (constant([1]),))
+        (slope,) = grad(by_numpy(x) * x, x, create_graph=True)
+        assert slope.tolist() == [32]
+        with pytest.raises(AutogradError, match="Custom has a first derivative only"):
+            grad(slope, x)
+
+    def test_a_backward_that_returns_zeros_can_be_differentiated_again(self):
+        sign = with_backward(lambda x, grad: lightgrad.zeros_like(x), forward=lightgrad.sign)
+        x = leaf([-2])
+        (slope,) = grad(sign(x) * x * x, x, create_graph=True)
+        assert grad(slope, x)[0].tolist() == [-2]
+        assert lightgrad.func.jvp(lambda x: sign(x) * x, (x,), (constant([3]),))[1].tolist() == [-3]
 
     def test_reentrant_backward(self):
         def power(x, n):

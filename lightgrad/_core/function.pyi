@@ -1,6 +1,7 @@
 from typing import Any, ClassVar
 
 from lightgrad._core.actions import TapeAction
+from lightgrad.errors import AutogradError
 from lightgrad.tensor import Tensor
 
 class FunctionCtx(TapeAction):
@@ -27,3 +28,6 @@ class Function:
     def backward(*args: Any, **kwargs: Any) -> Any: ...
     @classmethod
     def apply(cls, *arguments: Any) -> Any: ...
+
+class NoDerivative(AutogradError): ...
+class NotDifferentiable(Function): ...

@@ -16,7 +16,7 @@ from lightgrad._core.ring cimport is_alive
 from lightgrad._core.saving cimport SavedTensor, revived, snapshot
 from lightgrad._core.shapes cimport may_overlap, same_strides
 from lightgrad._core.tensor cimport TensorBase, alias_of, expect_tensor, new_filled, raw_copy
-from lightgrad._core.threads cimport ThreadState, this_thread
+from lightgrad._core.threads cimport ThreadState, grad_enabled, this_thread
 
 
 cdef list as_gradient_list(TapeAction action, object returned, Py_ssize_t expected):
@@ -159,7 +159,20 @@ cdef class FunctionCtx(Op):
                     f"backward: {self.label()} returned a gradient for argument {position}, which is not a "
                     f"tensor"
                 )
-        return deliver(self, grads, [gradients[position] for position in self.tensor_arguments])
+        gradients = [gradients[position] for position in self.tensor_arguments]
+        if not self.built_in and grad_enabled():
+            gradients = [guarded_if_cut_off(self, gradient, incoming) for gradient in gradients]
+        return deliver(self, grads, gradients)
+
+
+cdef object guarded_if_cut_off(FunctionCtx ctx, object gradient, list incoming):
+    """A gradient without a graph, made from one that has a graph, was computed off the tape."""
+    if not isinstance(gradient, TensorBase) or needs_grad(gradient):
+        return gradient
+    sources = [grad for grad in incoming if grad is not None and needs_grad(grad)]
+    if not sources or (not gradient.any() and all([grad.any() for grad in sources])):  # a true zero
+        return gradient
+    return NotDifferentiable.apply(ctx._function.__name__, gradient, *sources, *ctx._input_stand_ins())
 
 
 cdef object run_forward(FunctionCtx ctx, tuple arguments):
@@ -282,3 +295,20 @@ class Function:
         if started:
             report(started, ctx.op_name(), None, results, arguments)
         return results if isinstance(returned, tuple) else results[0]
+
+
+class NoDerivative(AutogradError):
+    """A backward pass has reached a NotDifferentiable."""
+
+
+class NotDifferentiable(Function):
+    """Passes `gradient` on, as if it depended on the other tensors in a way that is not known."""
+
+    @staticmethod
+    def forward(ctx, op, gradient, *sources):
+        ctx.op = op
+        return gradient
+
+    @staticmethod
+    def backward(ctx, grad):
+        raise NoDerivative(f"backward: {ctx.op} has a first derivative only: its backward leaves the tape")

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lightgrad._core import dtypes
+from lightgrad._core.function import NoDerivative
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.autograd.passes import grad
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, UnsupportedError
@@ -210,13 +211,19 @@ class _Check:
         stream = np.random.default_rng(0) if self.fast_mode else None
         self.rows = {i: _Directions(y, stream) for i, y in self.outputs.items()}
         self.columns = {j: _Directions(x, stream) for j, x in self.inputs.items()}
-        with np.errstate(invalid="ignore"):
-            backward, again, differences = self.by_backward(), self.by_backward(), self.by_differences()
-            fault = self.mismatch(backward, differences, "finite differences give", self.atol, self.rtol)
-            fault = fault or self.mismatch(backward, again, "a second pass gives", self.nondet_tol, 0)
+        try:
+            fault = self.first_fault()
+        except NoDerivative as error:
+            fault = f"{self.op}: {error}"
         if fault and self.raise_exception:
             raise GradcheckError(fault)
         return fault is None
+
+    def first_fault(self) -> str | None:
+        with np.errstate(invalid="ignore"):
+            backward, again, differences = self.by_backward(), self.by_backward(), self.by_differences()
+            fault = self.mismatch(backward, differences, "finite differences give", self.atol, self.rtol)
+            return fault or self.mismatch(backward, again, "a second pass gives", self.nondet_tol, 0)
 
     def evaluate(self) -> dict[int, Tensor]:
         return _floating_outputs(self.op, self.func(*self.arguments))

@@ -6,26 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lightgrad._core.function import Function, FunctionCtx
+from lightgrad._core.function import Function, FunctionCtx, NotDifferentiable
 from lightgrad._core.operators import TensorOperators
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import no_grad
-from lightgrad.errors import AutogradError
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
-
-
-class NotDifferentiable(Function):
-    """Passes `gradient` on, as if it depended on the other tensors in a way that is not known."""
-
-    @staticmethod
-    def forward(ctx: Any, op: str, gradient: Any, *sources: Any) -> Any:
-        ctx.op = op
-        return gradient
-
-    @staticmethod
-    def backward(ctx: Any, grad: Any) -> Any:
-        raise AutogradError(f"backward: {ctx.op} has a first derivative only")
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:

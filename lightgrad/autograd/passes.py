@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lightgrad._core.engine import run_backward
-from lightgrad.errors import ArgumentError, AutogradError
+from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
@@ -50,6 +50,7 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
+    only_inputs: bool = True,
     allow_unused: bool | None = None,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
@@ -62,6 +63,8 @@ def grad(
         (slope,) = grad(x.sin().sum(), x, create_graph=True)
         (curvature,) = grad(slope.sum(), x)
     """
+    if not only_inputs:
+        raise UnsupportedError("grad: only_inputs=False is not supported; backward() fills in every .grad")
     if materialize_grads and allow_unused is False:
         raise ArgumentError("grad: materialize_grads=True contradicts allow_unused=False")
     roots, targets = _tensors("grad", "outputs", outputs), _tensors("grad", "inputs", inputs)
