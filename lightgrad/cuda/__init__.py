@@ -1,10 +1,19 @@
 """The CUDA device, through CuPy. Importing this package does not import CuPy."""
 
+import lightgrad as _lightgrad
 from lightgrad.cuda import backend as _backend
 from lightgrad.cuda._settings import matmul_settings as _matmul_settings
 from lightgrad.errors import DeviceError as _DeviceError
 
-__all__ = ["device_count", "is_available", "is_tf32_allowed", "set_allow_tf32", "synchronize"]
+__all__ = [
+    "device_count",
+    "is_available",
+    "is_tf32_allowed",
+    "manual_seed",
+    "manual_seed_all",
+    "set_allow_tf32",
+    "synchronize",
+]
 
 
 def is_available() -> bool:
@@ -24,6 +33,15 @@ def device_count() -> int:
 def synchronize() -> None:
     """Waits for all work on the GPU, and raises OutOfRangeError if a kernel has met a bad index."""
     _backend.open_device().synchronize()
+
+
+def manual_seed(seed: int) -> None:
+    """Seeds the one generator that serves both devices. Without a GPU it does nothing, as in PyTorch."""
+    if is_available():
+        _lightgrad.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
 
 
 def set_allow_tf32(allowed: bool) -> None:

@@ -58,7 +58,7 @@ class Generator:
             state = json.loads(numpy_view(new_state).tobytes())
             stream.state = state["stream"]
             self.manual_seed(state["seed"])
-        except (ValueError, KeyError, TypeError, OverflowError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise ArgumentError("set_state: expected a tensor that get_state returned") from error
         self._started = np.random.Generator(stream)
         return self

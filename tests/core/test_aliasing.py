@@ -148,7 +148,13 @@ class ShrinkingIndex:
 
 @pytest.mark.parametrize(
     "call",
-    [lambda x, i: x[i], lambda x, i: x.select(0, i), lambda x, i: x.transpose(0, i), lg.unsqueeze],
+    [
+        lambda x, i: x[i],
+        lambda x, i: x.select(0, i),
+        lambda x, i: x.transpose(0, i),
+        lg.unsqueeze,
+        lg.softmax,
+    ],
 )
 def test_an_index_that_replaces_the_data(call):
     x = lg.ones(3, 3, 3)

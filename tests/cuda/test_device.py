@@ -166,3 +166,9 @@ def test_offsets_beyond_32_bits():
         lambda x: x @ x.T,
     ):
         assert function(rows).tolist() == function(near).tolist()
+
+
+def test_the_gpu_can_be_seeded():
+    lightgrad.cuda.manual_seed(7)
+    drawn = lightgrad.rand(5, device="cuda").tolist()
+    assert drawn == lightgrad.rand(5, generator=lightgrad.Generator().manual_seed(7)).tolist()

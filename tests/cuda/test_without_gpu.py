@@ -46,3 +46,14 @@ for attempt in (lambda: lightgrad.ones(2, device="cuda"), lightgrad.ones(2).cuda
     available, *errors = output_of(program).splitlines()
     assert available == "False 0"
     assert [says in error for error in errors] == [True] * 3
+
+
+def test_seeding_the_gpu_leaves_the_generator_alone():
+    program = f"""
+{HIDE_CUPY}
+import lightgrad
+generator = lightgrad.manual_seed(1)
+lightgrad.cuda.manual_seed_all(2)
+print(generator.initial_seed())
+"""
+    assert output_of(program) == "1\n"

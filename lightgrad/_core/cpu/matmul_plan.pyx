@@ -68,7 +68,7 @@ cdef enum:
     # Work, in multiply-adds.
     WORK_PER_PIECE = 1 << 25  # beyond this, more pieces than threads even out the threads' speeds
     PIECES_PER_THREAD = 4
-    READ_A_WORK = 12  # for each element. Dearer than b, so that threads keep the rows that other ops gave them
+    READ_A_WORK = 12  # for each element; dearer than b, so that threads keep their rows from op to op
     READ_B_WORK = 8
     CALL_WORK = 2048
 

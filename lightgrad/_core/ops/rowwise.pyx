@@ -21,7 +21,7 @@ from lightgrad._core.ops.views cimport cast, copied, expanded, swapped
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport (
-    broadcast_shapes, dim_or_axis, parse_axis, same_shape, set_row_major, shape_of,
+    broadcast_shapes, dim_or_axis, parse_axis, parse_int, same_shape, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport (
     TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
@@ -92,6 +92,7 @@ cdef TensorBase run_softmax(TensorBase x, int axis, bint log):
 
 cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bint log):
     cdef TensorBase x = expect_tensor(op, input)
+    dim = parse_int(op, "dim", dim)  # before looking at x, which an `__index__` could change
     x = expect_floating(op, "the input", cast(x, <DType>parse_dtype(op, dtype, x.array.dtype)))
     cdef int axis = parse_axis(op, dim, x.array.ndim), last = x.array.ndim - 1
     if axis >= last or (x.buffer.device is CPU and size_of_axes(x, axis + 1, last + 1) >= FEWEST_COLUMNS):
