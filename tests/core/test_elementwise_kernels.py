@@ -15,6 +15,7 @@ from tests.core.harness import (
     assert_rounded_once,
     at_any_thread_count,
     bfloat16,
+    fenced,
     small_integers,
     tensor,
     wide,
@@ -67,6 +68,19 @@ def test_every_broadcast(isa, shape, dtype, rng):
         assert ((tensor(a) > tensor(b)).numpy() == (a > b)).all()
     for a in arrays:
         assert_equal(-tensor(a).expand(shape), np.broadcast_to(-a, shape))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "columns"), [(32, 2), (33, 9), (2100, 3), (400, 24), (40, 25)])
+def test_broadcasts_over_many_narrow_rows(isa, rows, columns, dtype, rng):
+    shapes = [(2, rows, columns), (columns,), (2, 1, columns), (rows, 1), (2, rows, 1)]
+    arrays = [fenced(small_integers(rng, shape, dtype)) for shape in shapes]
+    arrays.append(arrays[0][:, ::-1, :1])
+    for a, b in itertools.product(arrays, repeat=2):
+        assert_equal(tensor(a) - tensor(b), a - b)
+        assert_equal(lightgrad.where(tensor(b > 1), tensor(a), tensor(b)), np.where(b > 1, a, b))
+    for b in arrays:
+        assert_equal(tensor(fenced(arrays[0])).mul_(tensor(b)), arrays[0] * b)
 
 
 @pytest.mark.parametrize("target", DTYPES)

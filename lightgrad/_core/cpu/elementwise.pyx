@@ -16,6 +16,7 @@ from lightgrad._core.cpu.nest cimport (
     MAX_OPERANDS, Axis, Nest, add_axis, advance, distance, merge_axes, size_from, swap_axes, take_digit,
 )
 from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
+from lightgrad._core.cpu.spreading cimport spread
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.pool cimport thread_scratch
 
@@ -37,15 +38,17 @@ cdef extern from "simd/elementwise.h" nogil:
 
 cdef enum:
     BLOCK = 1024  # elements in a tile that is staged: all operands' blocks fit in L1
-    TRANSPOSED_BLOCK = 4096  # more if it is transposed too, so that it reads and writes longer runs
+    LARGE_BLOCK = 4096  # more if it is transposed or spread, so that it reads and writes longer runs
     TILE = 8192  # elements in any other tile
     TRANSPOSED_SIDE = 64  # of a tile whose operands disagree about which axis is consecutive
     SMALL_PLANE = 64  # fewer elements than this do not pay for a tile, so a longer axis gives the rows
     MAX_LANES = 16
+    NARROW = 24  # rows up to this long are mostly ends
+    MANY_ROWS = 32
     CHEAP = 1  # costs per element, as in ranges.pxd
     TRANSCENDENTAL = 4
     STAGING = 2
-    BLOCK_BYTES = 8 * TRANSPOSED_BLOCK + 1024  # not whole pages, or the blocks would share cache sets
+    BLOCK_BYTES = 8 * LARGE_BLOCK + 1024  # not whole pages, or the blocks would share cache sets
 
 # What to do. Operand 0 is the output.
 cdef struct Task:
@@ -61,6 +64,7 @@ cdef struct Plan:
     const Task* task
     Nest nest
     Loop staging[MAX_OPERANDS]  # NULL where the loop takes the operand as it is
+    bint spread[MAX_OPERANDS]  # written out in full instead
     bint staged  # any operand is
     int64_t tile_rows, tile_columns
     int64_t tiles_down, tiles_across
@@ -82,9 +86,12 @@ cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t colu
     cdef int64_t size, distinct_rows, distinct_columns
     cdef int operand
     for operand in range(plan.task.operands):
+        size = item_size(plan.task.dtypes[operand])
+        if plan.spread[operand]:
+            spread(blocks + operand * BLOCK_BYTES, &planes[operand], rows, columns, size)
+            planes[operand] = Plane(blocks + operand * BLOCK_BYTES, columns * size, size)
         if plan.staging[operand] == NULL:
             continue
-        size = item_size(plan.task.dtypes[operand])
         distinct_rows = rows if planes[operand].row_stride != 0 else 1
         distinct_columns = columns if planes[operand].stride != 0 else 1
         pair[0].data = blocks + operand * BLOCK_BYTES
@@ -200,6 +207,26 @@ cdef inline void choose_staging(Plan* plan) noexcept:
         else:
             plan.staging[operand] = conversion(task.dtypes[operand], dtype)
         plan.staged |= plan.staging[operand] != NULL
+        plan.spread[operand] = False
+
+
+cdef inline bint choose_spreading(Plan* plan) noexcept:
+    """Spreads the broadcast operands of many narrow rows, if nothing else keeps them from being one run."""
+    cdef const Axis* across = &plan.nest.axes[0]
+    cdef const Axis* down = &plan.nest.axes[1]
+    if plan.staged or plan.task.any_strides or across.size > NARROW or down.size < MANY_ROWS:
+        return False
+    cdef int operand, broadcast = 0
+    for operand in range(plan.task.operands):
+        if down.strides[operand] == across.size * across.strides[operand]:
+            continue
+        if operand == 0 or down.strides[operand] != 0 and across.strides[operand] != 0:
+            return False
+        broadcast |= 1 << operand
+    for operand in range(plan.task.operands):
+        plan.spread[operand] = broadcast >> operand & 1
+    plan.staged = broadcast != 0
+    return plan.staged
 
 
 cdef inline int64_t fitting(int64_t size, int64_t room) noexcept:
@@ -219,9 +246,10 @@ cdef int run_planned(const Task* task) except -1:
     if transposed and inputs_run_down(&plan.nest, task):
         swap_axes(&plan.nest, 0, 1)
     choose_staging(&plan)
+    cdef bint spreading = choose_spreading(&plan)
 
     cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
-    cdef int64_t area = TRANSPOSED_BLOCK if transposed else BLOCK if plan.staged else TILE
+    cdef int64_t area = LARGE_BLOCK if transposed or spreading else BLOCK if plan.staged else TILE
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
         plan.tile_columns = fitting(columns, area // min(rows, TRANSPOSED_SIDE) if transposed else area)
