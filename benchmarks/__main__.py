@@ -9,44 +9,52 @@ import argparse
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import lightgrad
 from benchmarks import machine, report
+from benchmarks.growth import growth_text, measure_growth
 from benchmarks.measure import measure
 from benchmarks.rows import ROWS
 from benchmarks.rows.footprint import installed_bytes
 from lightgrad._core.cpu.isa import get_isa
 
+NAMES = [*ROWS, "growth"]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(NAMES)}; by default all")
     parser.add_argument("--only", default="", help="run only the cases whose names contain this")
     parser.add_argument("--threads", type=int, help="use this many cores (Linux); by default all")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results.json and chart.png")
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
+    if unknown := set(options.rows) - set(NAMES):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
     threads = options.threads or lightgrad.get_num_threads()
     if options.threads:  # JAX has no setting for its threads, but it follows the affinity
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for library in ("LIGHTGRAD", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    lightgrad.set_num_threads(threads)
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     described = machine.describe(threads, get_isa())
     print(report.machine_text(described), flush=True)
     options.out.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for name in options.rows or ROWS:
-        results[name] = measure(ROWS[name], options.only)
-        print(f"\n{report.row_text(results[name], described)}", flush=True)
+    results: dict[str, Any] = {}
+    record = {"machine": described, "rows": results}
+    for name in options.rows or NAMES:
+        if name == "growth":
+            record[name] = measure_growth(options.only)
+            print(f"\n{growth_text(record[name])}", flush=True)
+        else:
+            results[name] = measure(ROWS[name], options.only)
+            print(f"\n{report.row_text(results[name], described)}", flush=True)
         if name == "footprint":
             results[name]["installed_bytes"] = installed_bytes()
             print(f"  target at most 10 MB installed: {installed_bytes() / 1e6:.1f} MB")
-        (options.out / "results.json").write_text(
-            json.dumps({"machine": described, "rows": results}, indent=1)
-        )
+        (options.out / "results.json").write_text(json.dumps(record, indent=1))
     try:
         report.draw_chart(results, described, options.out / "chart.png")
     except ModuleNotFoundError:

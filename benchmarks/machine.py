@@ -40,8 +40,12 @@ def _best_rate(function: Any, count: int, arrays: list[Any]) -> float:
 
 def _processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return name[1] if name else platform.processor() or platform.machine()
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    # A virtual machine's name for its processor may not tell the generation.
+    named = re.search(r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)", text)
+    if named is None:
+        return platform.processor() or platform.machine()
+    return f"{named[3]} (family {named[1]}, model {named[2]})"
 
 
 def describe(threads: int, isa: str) -> dict[str, Any]:

@@ -122,11 +122,15 @@ def step_case(pretrained: bool, batch: int, seq: int, weights: float, layers: in
     return Case(f"batch {batch}x{seq}", (pretrained, batch, seq), flops=flops)
 
 
+def small_case(batch: int, seq: int) -> Case:
+    return step_case(False, batch, seq, weights=819_200, layers=4, width=128)
+
+
 ROWS = [
     Row(
         "small-llama",
         "Small Llama step",
-        [step_case(False, 8, 128, weights=819_200, layers=4, width=128)],
+        [small_case(8, 128)],
         {OURS: our_step, "PyTorch": partial(their_step, False), "torch.compile": partial(their_step, True)},
         [Target(("PyTorch",), 1.8), Target(("torch.compile",), 1.6)],
         checked_calls=3,

@@ -16,13 +16,13 @@ STEPS = 500
 START = np.linspace(0.1, 0.9, 16, dtype=np.float32)
 
 
-def tensors(library: str) -> Callable[[], Any]:
+def tensors(library: str, steps: int = STEPS) -> Callable[[], Any]:
     x = import_module(library).tensor(START, requires_grad=True)
 
     def run() -> Any:
         x.grad = None
         y = x
-        for _ in range(STEPS):
+        for _ in range(steps):
             y = y * x + x
         y.sum().backward()
         return x.grad

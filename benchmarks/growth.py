@@ -1,0 +1,60 @@
+"""How time and tensor memory grow at ten times the size, beside the growth of the arithmetic."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.rows import llama, overhead
+from lightgrad._core import allocator
+
+ROUNDS = 7
+
+
+def llama_step(batch: int, seq: int) -> tuple[Callable[[], Any], float]:
+    return llama.our_step(False, batch, seq), llama.small_case(batch, seq).flops
+
+
+def chain(steps: int) -> tuple[Callable[[], Any], float]:
+    return overhead.tensors("lightgrad", steps), steps
+
+
+# Each gives the function to time and its arithmetic, at 1 or 10 times the size.
+CASES: dict[str, Callable[[int], tuple[Callable[[], Any], float]]] = {
+    "small Llama, batch 8 to 80": lambda scale: llama_step(8 * scale, 128),
+    "small Llama, sequence 128 to 1280": lambda scale: llama_step(8, 128 * scale),
+    "chain of 100,000 to 1,000,000 ops": lambda scale: chain(50_000 * scale),
+}
+
+
+def peak_bytes(make: Callable[[int], tuple[Callable[[], Any], float]], scale: int) -> int:
+    gc.collect()
+    allocator.empty_cache()
+    before = allocator.statistics()["used"]
+    run, _ = make(scale)
+    run()
+    run()  # now with the optimizer's state
+    return allocator.statistics()["peak"] - before
+
+
+def measure_growth(only: str = "") -> dict[str, dict[str, float]]:
+    results = {}
+    for name, make in CASES.items():
+        if only in name:
+            memory = peak_bytes(make, 10) / peak_bytes(make, 1)
+            (small, small_work), (large, large_work) = make(1), make(10)
+            times = [timeit.timeit(large, number=1) / timeit.timeit(small, number=10) for _ in range(ROUNDS)]
+            time = 10 * statistics.median(times)
+            results[name] = {"arithmetic": large_work / small_work, "time": time, "memory": memory}
+    return results
+
+
+def growth_text(results: dict[str, dict[str, float]]) -> str:
+    lines = [
+        f"  {name}: " + ", ".join(f"{kind} {factor:.1f}x" for kind, factor in factors.items())
+        for name, factors in results.items()
+    ]
+    return "\n".join(["Growth at ten times the size", *lines])
