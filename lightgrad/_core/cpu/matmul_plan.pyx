@@ -66,9 +66,9 @@ cdef enum:
     MAX_SLICES = 128
 
     # Work, in multiply-adds.
-    WORK_PER_PIECE = 1 << 25  # beyond this, more pieces than threads even out the threads' speeds
+    WORK_PER_PIECE = 1 << 26  # beyond this, more pieces than threads even out the threads' speeds
     PIECES_PER_THREAD = 4
-    READ_A_WORK = 12  # for each element; dearer than b, so that threads keep their rows from op to op
+    READ_A_WORK = 4  # for each element
     READ_B_WORK = 8
     CALL_WORK = 2048
 
