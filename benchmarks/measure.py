@@ -65,9 +65,9 @@ def measure(row: Row, only: str = "") -> dict[str, Any]:
                     del workers[name]
             check_agreement(row, case.name, answers)
             seconds: dict[str, list[float]] = {name: [] for name in workers}
-            for _ in range(row.rounds):
+            for turn in range(row.rounds):
                 for name, worker in workers.items():
-                    seconds[name].append(worker.ask("time") / case.items)
+                    seconds[name].append(worker.ask("time", turn) / case.items)
             work = {"flops": case.flops / case.items, "bytes": case.bytes / case.items}
             cases.append({"name": case.name, "seconds": seconds, **work})
         memory = {name: worker.ask("memory") for name, worker in workers.items()}

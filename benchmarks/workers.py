@@ -38,14 +38,22 @@ def _seconds_per_call(run: Any, calls: int) -> float:
     return (time.perf_counter() - started) / calls
 
 
+def _move_to_core(turn: int) -> None:
+    """A round's contenders start on the same core, since those of a shared machine differ in speed."""
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[turn % len(cores)]])
+        os.sched_setaffinity(0, cores)
+
+
 def _serve(pipe: Connection, row_name: str, contender: str) -> None:
     row = ROWS[row_name]
     run, calls = None, 1
-    for request, case in iter(pipe.recv, None):
+    for request, index in iter(pipe.recv, None):
         try:
             if request == "prepare":
                 run = None
-                run = row.contenders[contender](*row.cases[case].arguments)
+                run = row.contenders[contender](*row.cases[index].arguments)
                 reply: Any = np.concatenate([_answer(run()) for _ in range(row.checked_calls)])
                 calls = 1
                 while (seconds := _seconds_per_call(run, calls)) * calls < SAMPLE_SECONDS / 4:
@@ -53,6 +61,7 @@ def _serve(pipe: Connection, row_name: str, contender: str) -> None:
                 calls = max(1, round(SAMPLE_SECONDS / seconds))
                 warm_up = calls // 4 + (seconds < 0.5)
             elif request == "time":
+                _move_to_core(index)
                 if warm_up:  # wakes the threads and refills the caches
                     _seconds_per_call(run, warm_up)
                 reply = _seconds_per_call(run, calls)
@@ -76,11 +85,11 @@ class Worker:
         other_end.close()
         self.ask("memory")
 
-    def ask(self, request: str, case: int = 0) -> Any:
-        """Asks to "prepare" a case (its answer), for its "time" per call, or for peak "memory" in bytes."""
+    def ask(self, request: str, index: int = 0) -> Any:
+        """To "prepare" a case gives its answer; "time" a round's seconds per call; "memory" peak bytes."""
         assert self._process.pid is not None
         os.kill(self._process.pid, signal.SIGCONT)
-        self._pipe.send((request, case))
+        self._pipe.send((request, index))
         reply = self._pipe.recv()
         os.kill(self._process.pid, signal.SIGSTOP)
         if isinstance(reply, Exception):
