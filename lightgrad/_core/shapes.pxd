@@ -4,8 +4,13 @@ from libc.string cimport memcpy
 from lightgrad._core.array cimport Array
 
 
+cdef extern from *:
+    bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t* product)
+
+
 cdef enum:
     COMMON_DIMS = 4
+    COUNT_BITS = 58  # leaves room to turn any count or offset into bytes
 
 cdef tuple int_tuple(int count, const int64_t* values)
 cdef int64_t parse_int(str op, str name, object value) except? -1
@@ -16,7 +21,7 @@ cdef int parse_axes(str op, object axes, int ndim) except -1
 cdef object positional_or_named(str op, str name, tuple positional, object named)
 cdef object dim_or_axis(str op, object dim, object axis)
 cdef int check_ndim(str op, Py_ssize_t ndim) except -1
-cdef int64_t checked_count(const Array* shaped) except -1
+cdef int refuse_size(const Array* shaped) except -1
 cdef int broadcast_shapes(str op, Array* result, const Array* a, const Array* b) except -1
 cdef bint broadcasts_to(int ndim, const int64_t* shape, const Array* target) noexcept
 cdef bint find_view_strides(Array* reshaped, const Array* source) noexcept
@@ -29,6 +34,19 @@ cdef void sort_axes(const Array* array, int* axes) noexcept
 
 cdef inline tuple shape_of(const Array* array):
     return int_tuple(array.ndim, array.shape)
+
+
+cdef inline int64_t checked_count(const Array* shaped) except -1:
+    """The number of elements. Refuses a shape whose strides would overflow, even if it is empty."""
+    cdef int64_t span = 1
+    cdef bint empty = False
+    cdef int axis
+    for axis in range(shaped.ndim):
+        if shaped.shape[axis] == 0:
+            empty = True
+        elif multiply_overflows(span, shaped.shape[axis], &span) or span > <int64_t>1 << COUNT_BITS:
+            return refuse_size(shaped)
+    return 0 if empty else span
 
 
 cdef inline bint has_shape(const Array* array, int ndim, const int64_t* shape) noexcept:

@@ -7,14 +7,6 @@ from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 from lightgrad._core.array cimport MAX_DIMS, element_count, item_size
 
 
-cdef extern from *:
-    bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t* product)
-
-
-# Leaves room to turn any count or offset into bytes.
-cdef int64_t MAX_ELEMENTS = <int64_t>1 << 58
-
-
 class Size(tuple):
     """A tensor's shape: a tuple of ints."""
 
@@ -120,17 +112,8 @@ cdef int check_ndim(str op, Py_ssize_t ndim) except -1:
     return 0
 
 
-cdef int64_t checked_count(const Array* shaped) except -1:
-    """The number of elements. Refuses a shape whose strides would overflow, even if it is empty."""
-    cdef int64_t span = 1
-    cdef bint empty = False
-    cdef int axis
-    for axis in range(shaped.ndim):
-        if shaped.shape[axis] == 0:
-            empty = True
-        elif multiply_overflows(span, shaped.shape[axis], &span) or span > MAX_ELEMENTS:
-            raise ShapeError(f"shape {shape_of(shaped)} has too many elements")
-    return 0 if empty else span
+cdef int refuse_size(const Array* shaped) except -1:
+    raise ShapeError(f"shape {shape_of(shaped)} has too many elements")
 
 
 cdef int broadcast_shapes(str op, Array* result, const Array* a, const Array* b) except -1:

@@ -63,20 +63,26 @@ cdef int switch_thread() except -1:
     return 0
 
 
-cdef inline int find_thread() except -1:
+cdef inline bint is_cached() noexcept:
+    return cached_thread == PyThreadState_GetID(PyThreadState_Get())
+
+
+cdef int find_thread() except -1:
     # A loop, because dropping a finished thread's state can run finalisers and let another thread in.
-    while cached_thread != PyThreadState_GetID(PyThreadState_Get()):
+    while not is_cached():
         switch_thread()
     return 0
 
 
 cdef ThreadState this_thread():
-    find_thread()
+    if not is_cached():
+        find_thread()
     return cached_state
 
 
 cdef bint grad_enabled() except -1:
-    find_thread()
+    if not is_cached():
+        find_thread()
     return cached_state.grad_enabled
 
 
