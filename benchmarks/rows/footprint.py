@@ -46,6 +46,6 @@ ROWS = [
             "PyTorch": partial(importing, "torch"),
         },
         [Target(("NumPy",), 1 / 1.3)],
-        rounds=11,
+        rounds=31,
     )
 ]

@@ -144,7 +144,7 @@ ROWS = [
         [Target(("PyTorch",), 1.4), Target(("PyTorch",), 1 / 0.9, measure="memory")],
         checked_calls=2,
         tolerance=1e-3,
-        rounds=5,
+        rounds=9,
     ),
     Row(
         "decode",

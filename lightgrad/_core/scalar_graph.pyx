@@ -17,6 +17,7 @@ from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t
 
 cdef extern from "Python.h":
     Py_ssize_t clamped_index "PyNumber_AsSsize_t"(object number, void* overflow_error) except? -1
+    long long_or_minus_one "PyLong_AsLongAndOverflow"(object integer, int* overflow)
 
 
 cdef enum Op:
@@ -318,6 +319,12 @@ cdef inline int32_t find(AutogradGraph graph, id) except -2:
 
 
 cdef inline int32_t require(AutogradGraph graph, id, str caller) except -1:
+    cdef int overflow
+    cdef long plain = long_or_minus_one(id, &overflow) if type(id) is int else -1
+    return <int32_t>plain if 0 <= plain < graph.size else require_unusual(graph, id, caller)
+
+
+cdef int32_t require_unusual(AutogradGraph graph, id, str caller) except -1:
     cdef int32_t index = find(graph, id)
     if index == NO_NODE:
         raise OutOfRangeError(f"{caller}: unknown node id {id} in a graph of {graph.size} nodes")
@@ -362,14 +369,14 @@ cdef inline Py_ssize_t add_leaf(AutogradGraph graph, Op op, double value) except
 
 
 cdef inline Py_ssize_t add_unary(AutogradGraph graph, Op op, a, double exponent) except -1:
-    cdef Node* node = append(graph, op, require(graph, a, <str>OP_NAMES[op]), NO_NODE)
+    cdef Node* node = append(graph, op, require(graph, a, <str>OP_NAMES[<int>op]), NO_NODE)
     node.exponent = exponent
     compute(node, graph.array)
     return graph.size - 1
 
 
 cdef inline Py_ssize_t add_binary(AutogradGraph graph, Op op, a, b) except -1:
-    cdef str name = <str>OP_NAMES[op]
+    cdef str name = <str>OP_NAMES[<int>op]
     cdef Node* node = append(graph, op, require(graph, a, name), require(graph, b, name))
     compute(node, graph.array)
     return graph.size - 1
