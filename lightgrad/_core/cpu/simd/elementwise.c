@@ -3,6 +3,9 @@
 
 #include "rows.h"
 
+/* What an op costs for each vector. The quickest loops are unrolled, and the slow ones prefetch. */
+typedef enum { ONE_INSTRUCTION, QUICK, SLOW } Cost;
+
 #define LG_TEMPLATE "elementwise_body.h"
 #include "template.h"
 

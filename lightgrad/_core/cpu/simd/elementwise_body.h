@@ -7,9 +7,18 @@ INLINE vreal NAME(read)(const char *row, int varies, int64_t i, int64_t n) {
 
 /* The compiler moves the tests out of the loop where `function` is cheap enough to feel them. */
 INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b, int b_varies,
-                          int64_t columns, int slow, vreal (*function)(vreal, vreal)) {
-    FOR_VECTORS(i, n, 0, columns, {
-        if (slow) {
+                          int64_t columns, Cost cost, vreal (*function)(vreal, vreal)) {
+    int64_t done = 0;
+    if (cost == ONE_INSTRUCTION && a_varies && b_varies) {
+        for (; done + 4 * LANES <= columns; done += 4 * LANES) {
+            UNROLLED for (int v = 0; v < 4 * LANES; v += LANES) {
+                vreal result = function(vload((const real *)a + done + v), vload((const real *)b + done + v));
+                vstore((real *)out + done + v, result);
+            }
+        }
+    }
+    FOR_VECTORS(i, n, done, columns, {
+        if (cost == SLOW) {
             prefetch_after((real *)out + i);
             prefetch_after((const real *)a + i * a_varies);
             if (b != a) prefetch_after((const real *)b + i * b_varies);
@@ -19,13 +28,13 @@ INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b,
     });
 }
 
-INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs, int slow,
+INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs, Cost cost,
                       vreal (*function)(vreal, vreal)) {
     char *out = planes[0].data;
     const char *a = planes[1].data, *b = planes[inputs].data;
     const int a_varies = planes[1].stride != 0, b_varies = planes[inputs].stride != 0;
     for (;;) {
-        NAME(map_row)(out, a, a_varies, b, b_varies, columns, slow, function);
+        NAME(map_row)(out, a, a_varies, b, b_varies, columns, cost, function);
         if (--rows == 0) return;
         out += planes[0].row_stride;
         a += planes[1].row_stride;
@@ -33,19 +42,19 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
     }
 }
 
-#define DEFINE_MAP(name, inputs, slow, first, second, expression)                   \
+#define DEFINE_MAP(name, inputs, cost, first, second, expression)                   \
     INLINE vreal NAME(name##_of)(vreal first, vreal second) { return expression; }  \
     static void NAME(name)(const lg_plane *planes, int64_t rows, int64_t columns) { \
-        NAME(map)(planes, rows, columns, inputs, slow, NAME(name##_of));            \
+        NAME(map)(planes, rows, columns, inputs, cost, NAME(name##_of));            \
     }
-#define UNARY(name, expression) DEFINE_MAP(name, 1, 0, x, unused, expression)
-#define SLOW_UNARY(name, expression) DEFINE_MAP(name, 1, 1, x, unused, expression)
-#define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, 0, first, second, expression)
-#define SLOW_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, 1, first, second, expression)
+#define UNARY(name, expression) DEFINE_MAP(name, 1, QUICK, x, unused, expression)
+#define SLOW_UNARY(name, expression) DEFINE_MAP(name, 1, SLOW, x, unused, expression)
+#define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, QUICK, first, second, expression)
+#define SLOW_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, SLOW, first, second, expression)
 #define ARITHMETIC(name, expression)                                                                     \
-    BINARY(name, a, b, expression)                                                                       \
+    DEFINE_MAP(name, 2, ONE_INSTRUCTION, a, b, expression)                                               \
     static void NAME(name##_run)(void *out, const void *a, const void *b, int64_t count, int b_varies) { \
-        NAME(map_row)(out, a, 1, b, b_varies, count, 0, NAME(name##_of));                                \
+        NAME(map_row)(out, a, 1, b, b_varies, count, QUICK, NAME(name##_of));                            \
     }
 
 INLINE vreal NAME(gelu_value)(vreal x) {
