@@ -86,7 +86,7 @@ def draw_chart(results: dict[str, Any], machine: dict[str, Any], path: Path) -> 
     axes.set_yticks(range(len(bars)), [label for label, _ in bars])
     axes.set_xscale("log")
     axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
-    axes.margins(x=0.12, y=0.01)
+    axes.margins(x=0.16, y=0.01)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xlabel("the peer's time over lightgrad's; | marks the target")
     figure.suptitle(f"{machine['processor']}, {machine['isa']}, {machine['threads']} threads")
