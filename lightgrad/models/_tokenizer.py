@@ -69,6 +69,8 @@ class Tokenizer:
                 errno.ENOENT, "only tokenizers in this file are supported", str(self._path)
             )
         tokenizers = require("tokenizers", "hub", f"reading {self._path}")
+        if not hasattr(tokenizers.Tokenizer, "encode_batch_fast"):  # version 1 has another interface
+            raise ImportError(f"reading {self._path} needs: pip install 'tokenizers>=0.20,<1'")
         settings = parse_json_object(self._path, self._files[TOKENIZER_FILE])
         try:
             backend = tokenizers.Tokenizer.from_str(json.dumps(settings))

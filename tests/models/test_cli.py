@@ -211,6 +211,11 @@ def test_generate_equals_the_library_and_ends_at_a_stop_token(run, base):
     assert run(*command)[1] == model.tokenizer.decode(ids[1 : ids.index(ids[-4], len(prompt))]) + "\n"
 
 
+def test_tokenizers_with_another_interface_is_named(fails, base, monkeypatch):
+    monkeypatch.setattr("tokenizers.Tokenizer", object)
+    assert "pip install 'tokenizers>=0.20,<1'" in fails("generate", base)
+
+
 def test_the_byte_level_model_needs_no_extra(run, fails, text_file, out, base, monkeypatch):
     for module in ("tokenizers", "huggingface_hub", "mpi4py", "mpi4py.MPI", "matplotlib.figure"):
         monkeypatch.setitem(sys.modules, module, None)
