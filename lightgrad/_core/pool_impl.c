@@ -22,6 +22,8 @@ enum {
     CACHE_LINE = 128,
     STACK_BYTES = 2 << 20,
     SPINS_PER_CLOCK_READ = 32,
+    /* A claim waits for all earlier stores, so the first ones take many chunks, and only the last few take one. */
+    CLAIM_DIVISOR = 6,
     /* After this long, a spinning thread offers its core to whoever else wants it. */
     YIELD_AFTER_NS = 20 * 1000,
     /* Long enough to bridge the Python code between two kernels. */
@@ -31,7 +33,7 @@ enum {
 };
 
 typedef struct {
-    /* Whoever decrements this from n > 0 owns chunk `end - n`. The job cannot finish without that chunk,
+    /* Whoever takes k from n > 0 owns up to k chunks from `end - n` on. The job cannot finish without them,
      * so the owner may then read `end` and the job's description. */
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
     int64_t end;
@@ -142,10 +144,11 @@ static bool job_is_done(Lane *lane) {
 /* Working */
 
 static int64_t empty_lane(Lane *lane) {
-    int64_t done = 0, ticket;
-    while (lane->unclaimed > 0 && (ticket = atomic_fetch_sub(&lane->unclaimed, 1)) > 0) {
-        job.function(job.context, lane->end - ticket);
-        done++;
+    int64_t done = 0;
+    for (int64_t left; (left = lane->unclaimed) > 0;) {
+        int64_t wanted = 1 + left / CLAIM_DIVISOR;
+        left = atomic_fetch_sub(&lane->unclaimed, wanted);
+        for (; left > 0 && wanted > 0; left--, wanted--, done++) job.function(job.context, lane->end - left);
     }
     return done;
 }
