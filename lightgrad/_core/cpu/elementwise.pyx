@@ -10,6 +10,7 @@ from lightgrad._core.array cimport (
     BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, GELU_TANH_BACKWARD, INT32, INT64,
     POW, SILU_BACKWARD, UINT8, UNARY_COUNT, Array, BinaryOp, DType, UnaryOp, element_count, item_size,
 )
+from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, stream, streamed_part
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.nest cimport (
@@ -37,7 +38,7 @@ cdef extern from "simd/elementwise.h" nogil:
 
 
 cdef enum:
-    BLOCK = 1024  # elements in a tile that is staged: all operands' blocks fit in L1
+    BLOCK = 1024  # elements in a tile that is staged or streamed: all operands' blocks fit in L1
     LARGE_BLOCK = 4096  # more if it is transposed or spread, so that it reads and writes longer runs
     TILE = 8192  # elements in any other tile
     TRANSPOSED_SIDE = 64  # of a tile whose operands disagree about which axis is consecutive
@@ -66,6 +67,7 @@ cdef struct Plan:
     Loop staging[MAX_OPERANDS]  # NULL where the loop takes the operand as it is
     bint spread[MAX_OPERANDS]  # written out in full instead
     bint staged  # any operand is
+    int64_t streamed  # the part of the output that bypasses the caches
     int64_t tile_rows, tile_columns
     int64_t tiles_down, tiles_across
     bint out_of_memory
@@ -110,12 +112,26 @@ cdef void run_staged(const Plan* plan, Plane* planes, int64_t rows, int64_t colu
         plan.staging[0](pair, rows, columns)
 
 
+cdef inline void run_streamed(const Plan* plan, Plane* planes, int64_t rows, int64_t columns,
+                              char* block) noexcept nogil:
+    cdef char* target = planes[0].data
+    planes[0].data, planes[0].row_stride = block, columns * planes[0].stride
+    plan.task.loop(planes, rows, columns)
+    cdef const char* upcoming[MAX_OPERANDS]
+    cdef int operand
+    for operand in range(1, plan.task.operands):
+        upcoming[operand] = planes[operand].data + rows * columns * planes[operand].stride
+    stream(target, block, rows * planes[0].row_stride, &upcoming[1], plan.task.operands - 1)
+
+
 cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
     cdef Plan* plan = <Plan*>context
-    cdef char* blocks = <char*>thread_scratch(MAX_OPERANDS * BLOCK_BYTES) if plan.staged else NULL
-    if plan.staged and blocks == NULL:
-        plan.out_of_memory = True
-        return
+    cdef char* blocks = NULL
+    if plan.staged or plan.streamed:
+        blocks = <char*>thread_scratch(MAX_OPERANDS * BLOCK_BYTES)
+        if blocks == NULL:
+            plan.out_of_memory = True
+            return
     cdef const Axis* across = &plan.nest.axes[0]
     cdef const Axis* down = &plan.nest.axes[1]
     cdef int operand, operands = plan.task.operands
@@ -135,8 +151,12 @@ cdef void run_tiles(void* context, int64_t start, int64_t stop) noexcept nogil:
         rows, columns = min(plan.tile_rows, down.size - row), min(plan.tile_columns, across.size - column)
         if plan.staged:
             run_staged(plan, planes, rows, columns, blocks)
+        elif is_streamed(planes[0].data, plan.streamed):
+            run_streamed(plan, planes, rows, columns, blocks)
         else:
             plan.task.loop(planes, rows, columns)
+    if plan.streamed:
+        finish_streaming()
 
 
 cdef inline void build_nest(Nest* nest, const Task* task) noexcept:
@@ -229,6 +249,26 @@ cdef inline bint choose_spreading(Plan* plan) noexcept:
     return plan.staged
 
 
+cdef inline int64_t choose_streaming(const Plan* plan) noexcept:
+    """For an output whose tiles are single runs, and which is not being read anyway."""
+    cdef const Array* out = plan.task.arrays[0]
+    cdef const Array* array
+    cdef const Axis* across = &plan.nest.axes[0]
+    cdef int64_t size = item_size(out.dtype)
+    if element_count(out) <= TILE or across.strides[0] != size:
+        return 0
+    if plan.nest.axes[1].size > 1 and plan.nest.axes[1].strides[0] != across.size * size:
+        return 0
+    cdef double bytes_read = 0
+    cdef int operand
+    for operand in range(1, plan.task.operands):
+        array = plan.task.arrays[operand]
+        if array.data == out.data:
+            return 0
+        bytes_read += <double>element_count(array) * item_size(array.dtype)
+    return streamed_part(bytes_read, <double>element_count(out) * size)
+
+
 cdef inline int64_t fitting(int64_t size, int64_t room) noexcept:
     """All of an axis if there is room, or else whole vectors if there is room for any."""
     if size <= room:
@@ -247,9 +287,10 @@ cdef int run_planned(const Task* task) except -1:
         swap_axes(&plan.nest, 0, 1)
     choose_staging(&plan)
     cdef bint spreading = choose_spreading(&plan)
+    plan.streamed = 0 if plan.staged or transposed else choose_streaming(&plan)
 
     cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
-    cdef int64_t area = LARGE_BLOCK if transposed or spreading else BLOCK if plan.staged else TILE
+    cdef int64_t area = LARGE_BLOCK if transposed or spreading else BLOCK if plan.staged or plan.streamed else TILE
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
         plan.tile_columns = fitting(columns, area // min(rows, TRANSPOSED_SIDE) if transposed else area)

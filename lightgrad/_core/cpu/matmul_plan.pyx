@@ -20,19 +20,8 @@ from lightgrad._core.cpu.blocks cimport (
     threads_for,
     transposed,
 )
+from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.isa cimport current_isa
-
-
-cdef extern from *:
-    """
-    #include <unistd.h>
-    #ifdef _SC_LEVEL2_CACHE_SIZE
-    #define lg_second_level_cache() sysconf(_SC_LEVEL2_CACHE_SIZE)
-    #else
-    #define lg_second_level_cache() 0L
-    #endif
-    """
-    long second_level_cache "lg_second_level_cache"()  # in bytes; not positive if unknown
 
 
 cdef enum:
@@ -61,7 +50,7 @@ cdef enum:
 
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
-    SLICED_OUTPUTS = 1 << 14
+    SLICED_OUTPUTS = 1 << 16
     SLICE_DEPTH = 4096
     MAX_SLICES = 128
 
@@ -73,7 +62,7 @@ cdef enum:
     CALL_WORK = 2048
 
 # Half of the cache is for a block of b. Its width changes no result.
-cdef int64_t right_block_bytes = min(max(second_level_cache() // 2, 256 << 10), RIGHT_BYTES)
+cdef int64_t right_block_bytes = min(max(second_cache_bytes // 2, 256 << 10), RIGHT_BYTES)
 
 
 cdef inline int64_t batch_stride(const Array* array, int axis) noexcept nogil:

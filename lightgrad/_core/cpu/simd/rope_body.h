@@ -11,6 +11,8 @@ static void NAME(rotate_halves)(const lg_heads *token, const void *angles, int i
         FOR_VECTORS(i, n, 0, t.pairs, {
             vreal cosine = vload_partial(cosines + i, n), sine = vload_partial(sines + i, n) * direction;
             vreal first = vload_partial(x + i, n), second = vload_partial(x + t.pairs + i, n);
+            prefetch_after(x + i);
+            prefetch_after(x + t.pairs + i);
             vstore_partial(out + i, first * cosine - second * sine, n);
             vstore_partial(out + t.pairs + i, second * cosine + first * sine, n);
         });
@@ -36,6 +38,7 @@ static void NAME(rotate_interleaved)(const lg_heads *token, const void *angles, 
             vreal cosine = NAME(load_doubled)(cosines + i / 2, n / 2);
             vreal sine = NAME(load_doubled)(sines + i / 2, n / 2) * signs;
             vreal v = vload_partial(x + i, n);
+            prefetch_after(x + i);
             vstore_partial(out + i, v * cosine + vswap(v, 1) * sine, n);
         });
     }
