@@ -37,6 +37,7 @@ cdef extern from "simd/blocks.h" nogil:
         const char* b
         int64_t b_depth_stride, b_stride
         Upcoming* upcoming
+        int64_t a_ahead
 
     ctypedef void (*ProductKernel)(const Product* product) noexcept nogil
 
@@ -86,7 +87,7 @@ cdef void prepare_right(RightOperand* right, const BlocksTable* table, const Mat
 cdef void copy_wide(const BlocksTable* table, Matrix* a, char* buffer) noexcept nogil
 
 # Updates `c` with a @ b. Both are wide; c's columns are consecutive, and so are a's if b is read BY_COLUMNS.
-# Meanwhile prefetches `upcoming`, unless that is NULL, and with `cold_a` each next strip of a row-major `a`.
+# Meanwhile prefetches `upcoming`, unless that is NULL, and with `cold_a` the next strips of `a`.
 cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b, const Update* update,
                          Upcoming* upcoming, bint cold_a) noexcept nogil
 

@@ -20,6 +20,9 @@ cdef enum:
     IN_PLACE_ROWS = 2 * STRIP_ROWS
     IN_PLACE_BYTES = 16 << 10
 
+    CACHE_LINE = 64
+    COLUMN_AHEAD = 2 * CACHE_LINE
+
     WORK_PER_THREAD = 1 << 17
     WORK_WITHOUT_GIL = 1 << 22
 
@@ -63,7 +66,7 @@ cdef void copy_wide(const BlocksTable* table, Matrix* a, char* buffer) noexcept 
 cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b, const Update* update,
                          Upcoming* upcoming, bint cold_a) noexcept nogil:
     cdef Product product
-    product.upcoming = upcoming
+    product.upcoming, product.a_ahead = upcoming, 0
     product.c, product.update, product.depth = c[0], update[0], a.columns
     product.a, product.a_row_stride, product.a_depth_stride = a.data, a.row_stride, a.column_stride
     product.b, product.b_depth_stride, product.b_stride = b.data, b.depth_stride, b.stride
@@ -75,7 +78,10 @@ cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b
         # A strip of one or two rows cannot keep the multipliers busy, so the last two strips share evenly.
         rows = left if left <= STRIP_ROWS else STRIP_ROWS if left > STRIP_ROWS + 2 else 4
         product.c.rows = rows
-        if cold_a:
+        if cold_a and a.row_stride == 1 and a.column_stride != 1:
+            # Several strips share each cache line, and the first to enter it prefetches.
+            product.a_ahead = COLUMN_AHEAD if <int>(<size_t>product.a % CACHE_LINE) < STRIP_ROWS * size else 0
+        elif cold_a:
             upcoming.left = runs_of(row_range(a[0], c.rows - left + rows, STRIP_ROWS))
         b.kernels.strip[rows - 1](&product)
         product.c.data += rows * c.row_stride * size

@@ -16,6 +16,8 @@ enum {
     DOT_TILE_COLUMNS = 4,
     DOT_BATCH_COLUMNS = 256, /* the most columns of sums that gather before they go to c */
     DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
+    PREFETCHING_DOT_ROWS = 2, /* so few rows wait for memory, */
+    DOT_AHEAD = 1024,        /* and ask for b this many bytes ahead */
     PACK_RUNS = 8,           /* how many runs of memory are read side by side while packing */
     PREFETCH_RUNS = 16,      /* and how many runs ahead it asks for them */
     PREFETCH_C_DEPTH = 64,   /* a shallower tile is over before its part of c could arrive */

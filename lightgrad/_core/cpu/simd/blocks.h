@@ -47,6 +47,7 @@ typedef struct {
     int64_t b_depth_stride;
     int64_t b_stride; /* from panel to panel for `strip`, and from column to column for `dots` */
     lg_upcoming *upcoming; /* may be NULL */
+    int64_t a_ahead;       /* unless 0, a is column-major, and is prefetched this many bytes further down */
 } lg_product;
 
 /* The kernels for one element type: that of b, of the source or of c. */

@@ -54,12 +54,20 @@ INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t colu
     vreal sums[LG_STRIP_ROWS][PANEL_VECTORS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
     const bool whole = rows == LG_STRIP_ROWS && vectors == PANEL_VECTORS && sizeof(element) == sizeof(real);
-    if (whole && b_depth_stride == PANEL_COLUMNS) {
+    if (whole && column == 0 && product->a_ahead != 0) {
+        const int64_t ahead = product->a_ahead;
+        for (; left > 0; left--, a += a_depth_stride, b += b_depth_stride) {
+            __builtin_prefetch((const char *)a + ahead, 0, 2);
+            NAME(add_outer_product)(sums, a, 1, b, rows, vectors);
+        }
+    } else if (whole && b_depth_stride == PANEL_COLUMNS) {
         int64_t stretches = (uint64_t)left / STRETCH;
         if (a_depth_stride == 1)
             NAME(add_stretches)(sums, a, a_row_stride, 1, b, stretches, product->upcoming);
         else if (a_depth_stride == LG_STRIP_ROWS && a_row_stride == 1)
             NAME(add_stretches)(sums, a, 1, LG_STRIP_ROWS, b, stretches, product->upcoming);
+        else if (a_row_stride == 1)
+            NAME(add_stretches)(sums, a, 1, a_depth_stride, b, stretches, product->upcoming);
         else
             stretches = 0;
         left -= stretches * STRETCH;
@@ -122,22 +130,33 @@ INLINE void NAME(store_totals)(real *totals, int64_t spacing, vreal *sums) {
     UNROLLED for (int v = 0; v < DOT_TILE_COLUMNS; v++) totals[v * spacing] = sums[v / LANES][v % LANES];
 }
 
+INLINE void NAME(add_lane_products)(vreal sums[][DOT_TILE_COLUMNS], const real *a, int64_t a_stride,
+                                    const element *const *b, int64_t k, int rows) {
+    vreal a_part[DOT_TILE_ROWS];
+    UNROLLED for (int row = 0; row < rows; row++) a_part[row] = vload(a + row * a_stride + k);
+    UNROLLED for (int v = 0; v < DOT_TILE_COLUMNS; v++) {
+        vreal b_part = vload(b[v] + k);
+        UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += a_part[row] * b_part;
+    }
+}
+
 /* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
 INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t totals_stride, int64_t spacing,
                            const real *a, const element *const *b, int rows) {
+    enum { LINE = CACHE_LINE / sizeof(element) };
     const int vectors = DOT_TILE_COLUMNS;
     const int64_t depth = product->depth, a_stride = product->a_row_stride;
     vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
     int64_t k = 0;
-    for (; k + LANES <= depth; k += LANES) {
-        vreal a_part[DOT_TILE_ROWS];
-        UNROLLED for (int row = 0; row < rows; row++) a_part[row] = vload(a + row * a_stride + k);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            vreal b_part = vload(b[v] + k);
-            UNROLLED for (int row = 0; row < rows; row++) sums[row][v] += a_part[row] * b_part;
+    if (rows <= PREFETCHING_DOT_ROWS) {
+        for (; k + LINE <= depth; k += LINE) {
+            UNROLLED for (int v = 0; v < vectors; v++) __builtin_prefetch((const char *)(b[v] + k) + DOT_AHEAD);
+            UNROLLED for (int part = 0; part < LINE; part += LANES)
+                NAME(add_lane_products)(sums, a, a_stride, b, k + part, rows);
         }
     }
+    for (; k + LANES <= depth; k += LANES) NAME(add_lane_products)(sums, a, a_stride, b, k, rows);
     if (k < depth) {
         vreal a_rest[DOT_TILE_ROWS], b_rest[DOT_TILE_COLUMNS];
         for (int row = 0; row < rows; row++) a_rest[row] = vload_partial(a + row * a_stride + k, depth - k);
