@@ -136,7 +136,7 @@ class Tensor(TensorOperators):
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
-    __setitem__ = indexing.assign
+    _assign = indexing.assign
     _take = indexing.take
     __floordiv__ = pointwise.floor_divide
     __rfloordiv__ = _reflected(pointwise.floor_divide)

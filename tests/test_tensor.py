@@ -248,3 +248,11 @@ def test_a_leaf_can_be_copied_with_its_gradient(duplicate):
 )
 def test_repr(make, text):
     assert repr(make()) == text
+
+
+def test_shapes_stay_right_however_many_there_are():
+    shapes = [(), *((n,) for n in range(200)), *((m, n) for m in range(30) for n in range(30))]
+    tensors = [lightgrad.empty(shape) for shape in shapes]
+    for _ in range(2):
+        assert [x.shape for x in tensors] == shapes
+        assert {type(x.shape) for x in tensors} == {lightgrad.Size}

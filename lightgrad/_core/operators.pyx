@@ -11,13 +11,12 @@ from cpython.ref cimport Py_XDECREF
 
 from itertools import count
 
-from lightgrad._core.shapes import Size
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport Extras, GradientHolder, TapeAction
 from lightgrad._core.array cimport (
-    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, BinaryOp, element_count, is_floating,
-    is_row_major, item_size,
+    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, Array, BinaryOp, element_count,
+    is_floating, is_row_major, item_size,
 )
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.engine cimport run_backward
@@ -29,11 +28,11 @@ from lightgrad._core.ops.functions cimport power, unary
 from lightgrad._core.ops.products cimport checked_product
 from lightgrad._core.ops.slicing cimport basic_index
 from lightgrad._core.ops.views cimport matrix_transposed
-from lightgrad._core.ops.writes cimport update
+from lightgrad._core.ops.writes cimport copy_, update
 from lightgrad._core.recording cimport (
     holder_of, is_leaf_entry, needs_grad, replace_data, retain_grad, set_requires_grad,
 )
-from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of
+from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of, size_of
 from lightgrad._core.tensor cimport TensorBase, alias_of, check_same_device, expect_tensor
 from lightgrad._core.threads cimport grad_enabled
 
@@ -56,6 +55,13 @@ cdef extern from *:
 
 
 cdef object hook_numbers = count()
+
+
+cdef inline bint is_alike(TensorBase x, object other) noexcept:
+    if not isinstance(other, TensorBase) or (<TensorBase>other).buffer.device is not x.buffer.device:
+        return False
+    cdef const Array* array = &(<TensorBase>other).array
+    return array.dtype == x.array.dtype and same_shape(array, &x.array)
 
 
 cdef inline TensorBase as_operand(object value, object partner):
@@ -167,9 +173,15 @@ cdef class CompiledOperators(TensorBase):
         cdef TensorBase view = basic_index(self, index)
         return self._take(index) if view is None else view
 
-    def _view_at(self, index):
-        """self[index] if that is a view, else None."""
-        return basic_index(self, index)
+    def __setitem__(self, index, value):
+        cdef TensorBase view = basic_index(self, index)
+        if view is not None and (isinstance(value, (int, float)) or is_alike(view, value)):
+            copy_(view, value)
+        else:
+            self._assign(index, view, value)
+
+    def __delitem__(self, index):
+        raise TypeError("del: a tensor's elements cannot be deleted")
 
     def __len__(self):
         if self.array.ndim == 0:
@@ -209,7 +221,7 @@ cdef class CompiledOperators(TensorBase):
 
     @property
     def shape(self):
-        return Size(shape_of(&self.array))
+        return size_of(&self.array)
 
     @property
     def ndim(self):

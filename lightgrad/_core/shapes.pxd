@@ -12,6 +12,7 @@ cdef enum:
     COMMON_DIMS = 4
     COUNT_BITS = 58  # leaves room to turn any count or offset into bytes
 
+cdef object size_of(const Array* array)
 cdef tuple int_tuple(int count, const int64_t* values)
 cdef int64_t parse_int(str op, str name, object value) except? -1
 cdef int parse_ints(str op, str name, object values, int64_t* parsed) except -1

@@ -22,6 +22,30 @@ class Size(tuple):
         return f"lightgrad.Size({list(self)})"
 
 
+cdef enum:
+    RECENT_SIZES = 61
+
+cdef list recent_sizes = [Size()] * RECENT_SIZES
+
+
+cdef object size_of(const Array* array):
+    """A program meets few shapes, and finding one again is much quicker than making a Size."""
+    cdef size_t place = array.ndim
+    cdef int axis
+    for axis in range(array.ndim):
+        place = 1_000_003 * place + <size_t>array.shape[axis]
+    place %= RECENT_SIZES
+    cdef tuple size = <tuple>recent_sizes[place]
+    if len(size) == array.ndim:
+        for axis in range(array.ndim):
+            if <int64_t>size[axis] != array.shape[axis]:
+                break
+        else:
+            return size
+    made = recent_sizes[place] = Size(int_tuple(array.ndim, array.shape))
+    return made
+
+
 cdef tuple int_tuple(int count, const int64_t* values):
     return tuple([values[i] for i in range(count)])
 

@@ -126,9 +126,8 @@ def _as_source(value: Any, target: Tensor, shape: tuple[int, ...]) -> Tensor:
         ) from None
 
 
-def assign(x: Tensor, index: Any, value: Any) -> None:
-    """x[index] = value"""
-    view = x._view_at(index)
+def assign(x: Tensor, index: Any, view: Tensor | None, value: Any) -> None:
+    """x[index] = value, given x[index] if that is a view."""
     is_number = isinstance(value, int | float)
     if view is None and is_number and is_mask(index) and (index.shape, index.device) == (x.shape, x.device):
         x.masked_fill_(index, value)  # needs no list of the places, for which a GPU would make us wait

@@ -41,13 +41,20 @@ class Spectrum(NamedTuple):
 
 def spectrum_of(rotary_dim: int, base: float, scaling: Mapping[str, Any] | None) -> Spectrum:
     """Checks the settings. `scaling` is a Hugging Face `rope_scaling` dictionary."""
-    if scaling is not None and not isinstance(scaling, Mapping):
+    if scaling is None:
+        return _checked_spectrum(rotary_dim, float(base), ())
+    if not isinstance(scaling, Mapping):
         raise TypeError(f"rope: scaling must be a dictionary or None, got {type(scaling).__name__}")
-    settings = tuple(sorted((key, value) for key, value in (scaling or {}).items() if value is not None))
+    settings = tuple(sorted((key, value) for key, value in scaling.items() if value is not None))
     for key, value in settings:
         if not isinstance(value, str | int | float):
             raise UnsupportedError(f"rope: the scaling setting {key}={value!r} is not supported")
-    spectrum = Spectrum(rotary_dim, float(base), settings)
+    return _checked_spectrum(rotary_dim, float(base), settings)
+
+
+@lru_cache(maxsize=CACHE_TABLES)
+def _checked_spectrum(rotary_dim: int, base: float, settings: tuple[tuple[str, Any], ...]) -> Spectrum:
+    spectrum = Spectrum(rotary_dim, base, settings)
     frequencies(spectrum)
     return spectrum
 

@@ -166,7 +166,7 @@ cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase ot
     return attach(target, <TapeAction>result.entry, 0)
 
 
-def copy_(input, src, bint non_blocking=False):
+cpdef copy_(input, src, bint non_blocking=False):
     """Overwrites the tensor with `src`, broadcast and converted."""
     cdef TensorBase target = expect_tensor("copy_", input)
     cdef TensorBase source = expect_operand("copy_", src, target.array.dtype)

@@ -53,8 +53,8 @@ def scaled_dot_product_attention(
     """
     op = "scaled_dot_product_attention"
     attend = functools.partial(_attention_with_dropout, dropout_p) if dropout_p else attention.attention
-    q, k, v = (expect_tensor(op, x).shape for x in (query, key, value))
-    if min(len(q), len(k), len(v)) < 2:
+    q, k, v = expect_tensor(op, query).shape, expect_tensor(op, key).shape, expect_tensor(op, value).shape
+    if len(q) < 2 or len(k) < 2 or len(v) < 2:
         raise ShapeError(f"{op}: query, key and value need two or more axes, got {q[:]}, {k[:]} and {v[:]}")
     if scale is None:
         scale = 1 / math.sqrt(max(q[-1], 1))
