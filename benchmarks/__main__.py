@@ -15,7 +15,7 @@ import lightgrad
 from benchmarks import machine, report
 from benchmarks.growth import growth_text, measure_growth
 from benchmarks.measure import measure
-from benchmarks.rows import ROWS
+from benchmarks.rows import ROWS, SWEEPS
 from benchmarks.rows.footprint import installed_bytes
 from lightgrad._core.cpu.isa import get_isa
 
@@ -24,7 +24,9 @@ NAMES = [*ROWS, "growth"]
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(NAMES)}; by default all")
+    parser.add_argument(
+        "rows", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but {', '.join(SWEEPS)}"
+    )
     parser.add_argument("--only", default="", help="run only the cases whose names contain this")
     parser.add_argument("--threads", type=int, help="use this many cores (Linux); by default all")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results.json and chart.png")
@@ -37,6 +39,8 @@ def main() -> None:
     for library in ("LIGHTGRAD", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     lightgrad.set_num_threads(threads)
+    if get_isa() == "avx512":  # on a processor that it does not know, OpenBLAS would fall back to AVX2
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     described = machine.describe(threads, get_isa())
@@ -44,7 +48,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {}
     record = {"machine": described, "rows": results}
-    for name in options.rows or NAMES:
+    for name in options.rows or [name for name in NAMES if name not in SWEEPS]:
         if name == "growth":
             record[name] = measure_growth(options.only)
             print(f"\n{growth_text(record[name])}", flush=True)
