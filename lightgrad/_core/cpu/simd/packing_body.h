@@ -30,17 +30,20 @@ NOINLINE void NAME(pack_columns)(real *panels, int64_t width, const lg_matrix *s
 NOINLINE void NAME(pack_rows)(real *panels, int64_t width, const lg_matrix *source) {
     const int64_t rows = source->rows, stride = source->row_stride;
     for (int64_t first_row = 0; first_row < rows; first_row += PACK_RUNS) {
+        const int64_t count = smaller(PACK_RUNS, rows - first_row);
+        const int64_t ahead = first_row + PREFETCH_RUNS + count <= rows ? PREFETCH_RUNS * stride : 0;
         for (int64_t panel = 0; panel < source->columns; panel += width) {
-            const int64_t columns = smaller(width, source->columns - panel);
-            for (int64_t row = first_row; row < smaller(first_row + PACK_RUNS, rows); row++) {
-                const element *from = (const element *)source->data + row * stride + panel;
-                real *to = panels + panel * rows + row * width;
-                const int64_t ahead = row + PREFETCH_RUNS < rows ? PREFETCH_RUNS * stride : 0;
-                for (int64_t column = 0; column < columns; column += LANES) {
-                    __builtin_prefetch(from + ahead + column, 0, 2);
-                    vstore(to + column, vload_partial(from + column, columns - column));
+            const int64_t columns = smaller(width, source->columns - panel), whole = columns & -LANES;
+            const element *from = (const element *)source->data + first_row * stride + panel;
+            real *to = panels + panel * rows + first_row * width;
+            for (int64_t row = 0; row < count && whole > 0; row++) {
+                for (int64_t column = 0; column < whole; column += LANES) {
+                    __builtin_prefetch(from + row * stride + ahead + column, 0, 2);
+                    vstore(to + row * width + column, vload(from + row * stride + column));
                 }
             }
+            for (int64_t row = 0; row < count && whole < columns; row++)
+                vstore(to + row * width + whole, vload_partial(from + row * stride + whole, columns - whole));
         }
     }
 }

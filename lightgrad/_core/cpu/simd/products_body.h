@@ -14,6 +14,20 @@ NOINLINE void NAME(update_columns)(const lg_product *product, int64_t first, int
     update_wide(&c, (const char *)sums, sums_stride, &update);
 }
 
+/* The same for a tile's last vectors, already scaled, where fewer than LANES columns are left. */
+NOINLINE void NAME(update_edge)(const lg_product *product, int64_t first, const vreal *sums) {
+    const int64_t count = product->c.columns - first, rows = product->c.rows, stride = product->c.row_stride;
+    const real beta = (real)product->update.beta, *bias = (const real *)product->update.bias;
+    real *c = (real *)product->c.data + first;
+    if (count >= LANES) __builtin_unreachable();
+    for (int64_t row = 0; row < rows; row++, c += stride) {
+        vreal value = sums[row];
+        if (beta != 0) value += beta * vload_partial(c, count);
+        if (bias != NULL) value += vload_partial(bias + first, count);
+        vstore_partial(c, value, count);
+    }
+}
+
 #define FOR_EACH_SUM UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < vectors; v++)
 
 INLINE void NAME(add_outer_product)(vreal sums[][PANEL_VECTORS], const real *a, int64_t a_row_stride,
@@ -38,6 +52,16 @@ INLINE void NAME(add_stretches)(vreal sums[][PANEL_VECTORS], const real *a, int6
         b += STRETCH * PANEL_COLUMNS;
         __asm__("" : "+r"(a), "+r"(b)); /* or GCC merges the two loops' counters, and loses the count */
     }
+}
+
+INLINE void NAME(store_sums)(const lg_product *product, int64_t column, vreal sums[][PANEL_VECTORS], int rows,
+                             int vectors) {
+    const int64_t stride = product->c.row_stride;
+    const real beta = (real)product->update.beta, *bias = (const real *)product->update.bias;
+    real *c = (real *)product->c.data + column;
+    if (beta != 0) FOR_EACH_SUM sums[row][v] += beta * vload(c + row * stride + v * LANES);
+    if (bias != NULL) FOR_EACH_SUM sums[row][v] += vload(bias + column + v * LANES);
+    FOR_EACH_SUM vstore(c + row * stride + v * LANES, sums[row][v]);
 }
 
 /* One tile of c, as a sum of outer products. */
@@ -78,19 +102,16 @@ INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t colu
     for (; left > 0; left--, a += a_depth_stride, b += b_depth_stride)
         NAME(add_outer_product)(sums, a, a_row_stride, b, rows, vectors);
 
-    const int64_t columns = product->c.columns - column;
-    if (UNLIKELY(columns < vectors * LANES)) {
-        real ragged[LG_STRIP_ROWS * PANEL_COLUMNS];
-        FOR_EACH_SUM vstore(ragged + row * PANEL_COLUMNS + v * LANES, sums[row][v]);
-        NAME(update_columns)(product, column, columns, ragged, PANEL_COLUMNS);
+    const real alpha = (real)product->update.alpha;
+    if (alpha != 1) FOR_EACH_SUM sums[row][v] *= alpha;
+    if (LIKELY(product->c.columns - column >= vectors * LANES)) {
+        NAME(store_sums)(product, column, sums, rows, vectors);
         return;
     }
-    const real alpha = (real)product->update.alpha, beta = (real)product->update.beta;
-    const real *bias = (const real *)product->update.bias;
-    if (alpha != 1) FOR_EACH_SUM sums[row][v] *= alpha;
-    if (beta != 0) FOR_EACH_SUM sums[row][v] += beta * vload(c + row * c_row_stride + v * LANES);
-    if (bias != NULL) FOR_EACH_SUM sums[row][v] += vload(bias + column + v * LANES);
-    FOR_EACH_SUM vstore(c + row * c_row_stride + v * LANES, sums[row][v]);
+    NAME(store_sums)(product, column, sums, rows, vectors - 1);
+    vreal edge[LG_STRIP_ROWS];
+    UNROLLED for (int row = 0; row < rows; row++) edge[row] = sums[row][vectors - 1];
+    NAME(update_edge)(product, column + (vectors - 1) * LANES, edge);
 }
 
 INLINE void NAME(strip)(const lg_product *product, int rows) {
