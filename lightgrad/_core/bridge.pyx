@@ -97,8 +97,8 @@ cdef int attention_backward(const Array* grad_query, const Array* grad_key, cons
 
 
 cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                  double eps) except -1:
-    backend.rms_norm(view(out), view(inv_rms), view(x), view(weight), eps)
+                  const Array* bias, double eps) except -1:
+    backend.rms_norm(view(out), view(inv_rms), view(x), view(weight), view(bias), eps)
 
 
 cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,

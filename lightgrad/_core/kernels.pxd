@@ -104,10 +104,10 @@ cdef struct Kernels:
                               const Array* grad_out, const Array* out, const Array* lse,
                               const AttentionProblem* problem) except -1
 
-    # Rows of one floating type. `weight` is NULL or row-major (n,); `inv_rms` is wide (rows,), row-major.
-    # Either gradient may be NULL.
+    # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
+    # row-major. Either gradient may be NULL.
     int (*rms_norm)(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                    double eps) except -1
+                    const Array* bias, double eps) except -1
     int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
                              const Array* x, const Array* weight, const Array* inv_rms) except -1
 

@@ -19,10 +19,11 @@ _softmax = Kernel("softmax.cu", "softmax", PACKS_OR_ELEMENTS)
 _softmax_backward = Kernel("softmax.cu", "softmax_backward", PACKS_OR_ELEMENTS)
 
 
-def rms_norm(out: View, inv_rms: View, x: View, weight: View | None, eps: float) -> None:
+def rms_norm(out: View, inv_rms: View, x: View, weight: View | None, bias: View | None, eps: float) -> None:
     rows, columns = x.shape
-    lanes = pack_lanes(x.dtype, columns, out, x, weight)
-    _rms_norm[x.dtype, lanes](block_each(rows, columns // lanes), out, inv_rms, x, weight, rows, columns, eps)
+    lanes = pack_lanes(x.dtype, columns, out, x, weight, bias)
+    grid = block_each(rows, columns // lanes)
+    _rms_norm[x.dtype, lanes](grid, out, inv_rms, x, weight, bias, rows, columns, eps)
 
 
 def rms_norm_backward(

@@ -18,6 +18,7 @@ cdef extern from "simd/norms.h" nogil:
     ctypedef struct Forward "lg_rms_norm_arguments":
         Plane out, x
         const void* weight
+        const void* bias
         void* inv_rms
         int64_t columns
         double eps
@@ -36,9 +37,9 @@ cdef extern from "simd/norms.h" nogil:
 
 
 cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                  double eps) except -1:
+                  const Array* bias, double eps) except -1:
     cdef Forward arguments = Forward(
-        rows_of(out), rows_of(x), rows_of(weight).data, inv_rms.data, x.shape[1], eps
+        rows_of(out), rows_of(x), rows_of(weight).data, rows_of(bias).data, inv_rms.data, x.shape[1], eps
     )
     cdef RangeFunction loop = table_for(current_isa()).forward[<int>x.dtype]
     run_ranges(x.shape[0], row_cost(x.shape[1], 2), loop, &arguments)

@@ -66,10 +66,12 @@ cdef TensorBase flat_indices(str op, str role, TensorBase indices):
 cdef int propagate_composed(TapeAction action, GradientSlots grads, composed, tuple settings) except -1:
     """Differentiates `composed(*operands, *settings)` in place of a fused kernel, which leaves no graph.
 
-    The action has saved each operand under its position.
+    The action has saved each operand under its position, but for a last one that it deals with itself.
     """
     cdef list operands = [load(action, operand) for operand in range(action.input_count)]
-    cdef list wanted = [operand for operand in range(action.input_count) if grads.wants(action, operand)]
+    if operands[action.input_count - 1] is None:
+        operands.pop()
+    cdef list wanted = [operand for operand in range(len(operands)) if grads.wants(action, operand)]
     # Fresh views tell the operands apart, even if they are one tensor or depend on each other.
     for operand in wanted:
         operands[operand] = reshaped(<TensorBase>operands[operand], &(<TensorBase>operands[operand]).array)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad._core.ops import composed
 from lightgrad.errors import ShapeError
 
-from lightgrad._core.actions cimport GradientSlots, Op
+from lightgrad._core.actions cimport GradientSlots, Op, has_edge
 from lightgrad._core.array cimport EXP, Array, DType, compute_dtype
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.dtypes cimport parse_dtype
@@ -115,11 +115,15 @@ cdef class RMSNorm(Op):
     cdef double eps
 
     cdef int propagate(self, GradientSlots grads) except -1:
+        if grads.wants(self, 2):
+            grads.add(self, 2, grads.incoming(self, 0))
+        if not (grads.wants(self, 0) or grads.wants(self, 1)):
+            return 0
         if grad_enabled():
             form = composed.rms_norm if self.input_count == 1 else composed.weighted_rms_norm
             return propagate_composed(self, grads, form, (self.eps,))
         cdef Array x_rows, grad_rows, grad_x_rows
-        cdef TensorBase x = as_rows(load(self, 0), &x_rows), weight = load(self, 1), inv_rms = load(self, 2)
+        cdef TensorBase x = as_rows(load(self, 0), &x_rows), weight = load(self, 1), inv_rms = load(self, 3)
         cdef TensorBase grad = as_rows(grads.incoming(self, 0), &grad_rows)
         cdef TensorBase grad_x = new_rows(x, &grad_x_rows) if grads.wants(self, 0) else None
         cdef TensorBase grad_weight = new_like(weight) if grads.wants(self, 1) else None
@@ -136,33 +140,45 @@ cdef class RMSNorm(Op):
         return 0
 
 
-def rms_norm(input, weight, double eps):
-    """input / sqrt(mean(input ** 2, -1) + eps) * weight, for input (..., n) and weight (n,) or None."""
+cdef TensorBase per_column(str role, object value, TensorBase x):
+    if value is None:
+        return None
+    cdef TensorBase vector = expect_tensor("rms_norm", value)
+    check_matches("rms_norm", role, vector, "the input", x)
+    if vector.array.ndim != 1 or x.array.ndim == 0 or vector.array.shape[0] != x.array.shape[x.array.ndim - 1]:
+        raise ShapeError(
+            f"rms_norm: {role} {shape_of(&vector.array)} does not fit input {shape_of(&x.array)}"
+        )
+    return vector
+
+
+def rms_norm(input, weight, double eps, bias=None):
+    """input / sqrt(mean(input ** 2, -1) + eps) * weight + bias. Those two are (n,) or None."""
     cdef double started = op_started()
-    cdef TensorBase x = expect_floating("rms_norm", "the input", input), scale = None, dense_scale = None
+    cdef TensorBase x = expect_floating("rms_norm", "the input", input)
+    cdef TensorBase scale = per_column("the weight", weight, x), shift = per_column("the bias", bias, x)
+    if scale is None and shift is not None:
+        return rms_norm(x, None, eps) + shift
     cdef Array x_rows, out_rows, per_row
     cdef TensorBase dense = as_rows(x, &x_rows)
-    if weight is not None:
-        scale = expect_tensor("rms_norm", weight)
-        check_matches("rms_norm", "the weight", scale, "the input", x)
-        if scale.array.ndim != 1 or x.array.ndim == 0 or scale.array.shape[0] != x_rows.shape[1]:
-            raise ShapeError(
-                f"rms_norm: weight {shape_of(&scale.array)} does not fit input {shape_of(&x.array)}"
-            )
-        dense_scale = raw_row_major(scale, scale.array.dtype)
+    cdef TensorBase dense_scale = None if scale is None else raw_row_major(scale, scale.array.dtype)
+    cdef TensorBase dense_shift = None if shift is None else raw_row_major(shift, shift.array.dtype)
     per_row.ndim, per_row.shape[0] = 1, x_rows.shape[0]
     cdef TensorBase out = new_rows(x, &out_rows)
     cdef TensorBase inv_rms = new_tensor(&per_row, compute_dtype(x.array.dtype), x.buffer.device)
-    kernels_of(dense).rms_norm(&out_rows, &inv_rms.array, &x_rows, array_or_null(dense_scale), eps)
+    kernels_of(dense).rms_norm(
+        &out_rows, &inv_rms.array, &x_rows, array_or_null(dense_scale), array_or_null(dense_shift), eps
+    )
     cdef RMSNorm action
-    if recording(x, scale, None):
+    if recording(x, scale, shift):
         action = RMSNorm.__new__(RMSNorm)
         action.eps = eps
-        record(action, out, x, scale, None)
-        save(action, 0, x)
-        save(action, 1, scale)
-        save(action, 2, inv_rms)
-    op_finished(started, "RMSNorm", out, x, scale, None)
+        record(action, out, x, scale, shift)
+        if has_edge(action, 0) or has_edge(action, 1):
+            save(action, 0, x)
+            save(action, 1, scale)
+            save(action, 3, inv_rms)
+    op_finished(started, "RMSNorm", out, x, scale, shift)
     return out
 
 

@@ -9,10 +9,10 @@ DEVICE Pack<Wide<T>, N> weighted(Pack<Wide<T>, N> values, const T* weight, int64
     return values;
 }
 
-// `weight` may be null.
+// `weight` and `bias` may be null.
 template <class T, int N>
-KERNEL rms_norm(Rows<T> out, Wide<T>* inv_rms, Rows<const T> x, const T* weight, int64 rows,
-                int64 columns, double eps) {
+KERNEL rms_norm(Rows<T> out, Wide<T>* inv_rms, Rows<const T> x, const T* weight, const T* bias,
+                int64 rows, int64 columns, double eps) {
     using Real = Wide<T>;
     FOR_BLOCKS(row, rows) {
         Real squares = 0;
@@ -25,7 +25,12 @@ KERNEL rms_norm(Rows<T> out, Wide<T>* inv_rms, Rows<const T> x, const T* weight,
         FOR_PACKS(column, columns) {
             auto values = load<N>(x[row] + column);
             FOR_LANES(lane) values[lane] *= scale;
-            store(out[row] + column, weighted(values, weight, column));
+            values = weighted(values, weight, column);
+            if (bias) {
+                const auto shifts = load<N>(bias + column);
+                FOR_LANES(lane) values[lane] += shifts[lane];
+            }
+            store(out[row] + column, values);
         }
     }
 }

@@ -42,11 +42,13 @@ def rms_norm(
     return rowwise.rms_norm(input.flatten(-axes), flat_weight, eps).reshape(input.shape)
 
 
-def _standardized_rows(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+def _standardized_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     """The standard deviation is the root mean square of the centred values, so RMSNorm's kernel serves."""
     wide = widened(x)
-    flat_weight = None if weight is None else weight.flatten().to(wide.dtype)
-    return rowwise.rms_norm(wide - wide.mean(-1, keepdim=True), flat_weight, eps)
+    scale = None if weight is None else weight.flatten().to(wide.dtype)
+    shift = None if bias is None else bias.flatten().to(wide.dtype)
+    # Adding the negated means spares backward a pass that negates the whole gradient.
+    return rowwise.rms_norm(wide + -wide.mean(-1, keepdim=True), scale, eps, shift)
 
 
 def layer_norm(
@@ -61,8 +63,7 @@ def layer_norm(
     axes = _trailing_axes(op, expect_floating(op, input), normalized_shape)
     expect_shape(op, "weight", weight, normalized_shape)
     expect_shape(op, "bias", bias, normalized_shape)
-    out = _standardized_rows(input.flatten(-axes), weight, eps).reshape(input.shape)
-    return (out if bias is None else out + bias).to(input.dtype)
+    return _standardized_rows(input.flatten(-axes), weight, bias, eps).reshape(input.shape).to(input.dtype)
 
 
 def _by_channel(op: str, x: Tensor, **per_channel: Tensor | None) -> Tensor:
@@ -92,7 +93,8 @@ def group_norm(
     batch, channels, positions = x.shape
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"group_norm: {channels} channels do not divide into {num_groups} groups")
-    groups = _standardized_rows(x.reshape(batch, num_groups, channels // num_groups * positions), None, eps)
+    rows = x.reshape(batch, num_groups, channels // num_groups * positions)
+    groups = _standardized_rows(rows, None, None, eps)
     return _scale_and_shift(groups.reshape(x.shape), weight, bias).reshape(input.shape).to(input.dtype)
 
 

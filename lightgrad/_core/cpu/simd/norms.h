@@ -7,7 +7,7 @@ enum { LG_NORM_GROUP = 16 };
 
 typedef struct {
     lg_plane out, x;
-    const void *weight; /* or NULL */
+    const void *weight, *bias; /* or NULL */
     void *inv_rms;
     int64_t columns;
     double eps;

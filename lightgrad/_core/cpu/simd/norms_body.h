@@ -14,7 +14,10 @@ static void NAME(rms_norm)(void *arguments, int64_t start, int64_t stop) {
         real inv_rms = 1 / (REAL_BITS == 32 ? sqrtf(variance) : (real)sqrt(variance));
         ((real *)a.inv_rms)[row] = inv_rms;
         FOR_VECTORS(i, n, 0, a.columns, {
-            vstore_partial(out + i, NAME(weighted)(vload_partial(x + i, n) * inv_rms, a.weight, i, n), n);
+            prefetch_after(x + a.columns + i);
+            vreal value = NAME(weighted)(vload_partial(x + i, n) * inv_rms, a.weight, i, n);
+            if (a.bias != NULL) value += vload_partial((const element *)a.bias + i, n);
+            vstore_partial(out + i, value, n);
         });
     }
 }
@@ -28,6 +31,8 @@ INLINE void NAME(input_gradient)(const lg_rms_norm_backward_arguments *a, int64_
                        NAME(weighted)(vload_partial(grad + i, n), a->weight, i, n) * vload_partial(x + i, n));
     real mean = dot * (inv_rms / (real)a->columns);
     FOR_VECTORS(i, n, 0, a->columns, {
+        prefetch_after(x + a->columns + i);
+        prefetch_after(grad + a->columns + i);
         vreal g = NAME(weighted)(vload_partial(grad + i, n), a->weight, i, n);
         vreal u = vload_partial(x + i, n) * inv_rms;
         vstore_partial(grad_x + i, (g - u * mean) * inv_rms, n);
