@@ -5,10 +5,8 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lightgrad._core import dtypes
-from lightgrad._core.ops import slicing
+from lightgrad._core.ops import scans, slicing
 from lightgrad._core.shapes import axis_index
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import ArgumentError
@@ -25,13 +23,14 @@ def _wide_copy(x: Tensor) -> Tensor:
     return x.to(dtypes.float64 if x.is_floating_point() else dtypes.int64, copy=True)
 
 
-def _accumulated(method: str, x: Tensor) -> Tensor:
-    """A running sum or product along the last axis. In place, as fresh memory costs more than the pass."""
-    wide = _wide_copy(x)
+def _accumulated(method: str, x: Tensor, axis: int) -> Tensor:
+    """A running sum or product. A GPU computes it in place, as fresh memory costs more than the pass."""
+    if not x.is_cuda:
+        return scans.cumsum(x, axis) if method == "cumsum" else scans.cumprod(x, axis)
+    wide = _wide_copy(x.transpose(axis, -1))
     values = to_array(wide)
-    with np.errstate(all="ignore"):
-        getattr(values, method)(axis=-1, out=values)
-    return wide.to(x.dtype)
+    getattr(values, method)(axis=-1, out=values)
+    return wide.to(x.dtype).transpose(axis, -1).contiguous()
 
 
 def _reversed(x: Tensor) -> Tensor:
@@ -68,20 +67,28 @@ def _may_divide(products: Tensor) -> bool:
     return bool(((sizes >= limits.tiny / limits.eps) & (sizes <= limits.max * limits.eps)).all())
 
 
+def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
+    backwards = (*[slice(None)] * (axis % x.ndim), slice(None, None, -1))
+    return Cumsum.apply(x[backwards], axis)[backwards]
+
+
 class Cumsum(ArrayOp):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return _accumulated("cumsum", x)
+    def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
+        ctx.axis = axis
+        return _accumulated("cumsum", x, axis)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return _reversed(Cumsum.apply(_reversed(grad)))
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _sums_from_the_end(grad, ctx.axis), None
 
 
 class Cumprod(ArrayOp):
+    """Along the last axis."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        products = _accumulated("cumprod", x)
+        products = _accumulated("cumprod", x, -1)
         ctx.save_for_backward(x, products)
         return products
 
@@ -90,24 +97,30 @@ class Cumprod(ArrayOp):
         x: Tensor = ctx.saved_tensors[0]
         products: Tensor = ctx.saved_tensors[1]
         if _may_divide(products):
-            return _reversed(Cumsum.apply(_reversed(grad.double() * products))) / x
+            return _sums_from_the_end(grad.double() * products, -1) / x
         x = x.double()  # a product of later elements can overflow where no result did
         return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
 
 
 class Prod(ArrayOp):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        with np.errstate(all="ignore"):
-            product = from_array(to_array(_wide_copy(x)).prod(axis=-1), x.dtype)
+    def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
+        if x.is_cuda:
+            product = from_array(to_array(_wide_copy(x)).prod(axis=axis), x.dtype)
+        else:
+            product = scans.prod(x, axis).squeeze(axis)
+        ctx.axis = axis
         ctx.save_for_backward(x, product)
         return product
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         x, product = ctx.saved_tensors
-        others: Tensor = product.unsqueeze(-1) / x if _may_divide(product) else products_of_others(widened(x))
-        return grad.unsqueeze(-1) * others
+        if _may_divide(product):
+            others = product.unsqueeze(ctx.axis) / x
+        else:
+            others = products_of_others(widened(x).movedim(ctx.axis, -1)).movedim(-1, ctx.axis)
+        return grad.unsqueeze(ctx.axis) * others, None
 
 
 def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
@@ -116,24 +129,22 @@ def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return expect_tensor(op, x).to(dtype=dtype)
 
 
-def _scan(op: str, scan: type[ArrayOp], x: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
-    values = at_least_vector(op, _in_result_type(op, x, dtype))
-    axis = axis_index(op, dim, values.ndim)
-    if axis == x.ndim - 1:
-        return scan.apply(values)
-    return scan.apply(values.transpose(axis, -1)).transpose(axis, -1).reshape(x.shape).contiguous()
-
-
 @numpy_spellings
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools are summed as int64."""
-    return _scan("cumsum", Cumsum, input, dim, dtype)
+    x = at_least_vector("cumsum", _in_result_type("cumsum", input, dtype))
+    sums = Cumsum.apply(x, axis_index("cumsum", dim, x.ndim))
+    return sums if input.ndim else sums.squeeze(0)
 
 
 @numpy_spellings
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bools are multiplied as int64."""
-    return _scan("cumprod", Cumprod, input, dim, dtype)
+    x = at_least_vector("cumprod", _in_result_type("cumprod", input, dtype))
+    axis = axis_index("cumprod", dim, x.ndim)
+    if axis == input.ndim - 1:
+        return Cumprod.apply(x)
+    return Cumprod.apply(x.transpose(axis, -1)).transpose(axis, -1).reshape(input.shape).contiguous()
 
 
 @numpy_spellings
@@ -144,9 +155,9 @@ def prod(
     x = _in_result_type("prod", input, dtype)
     axis = None if dim is None else axis_index("prod", dim, x.ndim)
     if axis is None or x.ndim == 0:
-        product = Prod.apply(x.flatten())
+        product = Prod.apply(x.flatten(), 0)
         return product.reshape((1,) * x.ndim) if keepdim else product
-    product = Prod.apply(x.movedim(axis, -1))
+    product = Prod.apply(x, axis)
     return product.unsqueeze(axis) if keepdim else product
 
 

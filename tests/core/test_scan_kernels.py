@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from tests.core.harness import LAYOUTS, as_array, at_any_thread_count, bfloat16, fenced, tensor, wide
+
+SHAPES = [(1, 1), (3, 7), (70, 257), (2, 3, 600), (5, 1, 9), (4, 0, 3), (130, 130)]
+TYPES = [np.float32, np.float64, bfloat16, np.int64]
+
+
+def exact_factors(rng, shape, dtype):
+    """Mostly 1 and -1, so that products stay small, and sums too."""
+    return rng.choice([1, -1, 2], shape, p=[0.49, 0.49, 0.02]).astype(dtype)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("op", ["cumsum", "cumprod", "prod"])
+def test_every_axis_and_layout(op, dtype, shape, rng):
+    x = exact_factors(rng, shape, dtype)
+    for axis in range(len(shape)):
+        expected = getattr(np, op)(wide(x), axis)
+        for layout in (*LAYOUTS.values(), fenced):
+            result = getattr(tensor(layout(x)), op)(axis)
+            assert as_array(result).dtype == dtype and result.is_contiguous()
+            np.testing.assert_array_equal(wide(result), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(10**6, 1), (10**6, 2)])
+def test_a_long_sum_does_not_drift(shape):
+    x = np.full(shape, 0.1, np.float32)
+    np.testing.assert_allclose(as_array(tensor(x).cumsum(0)), wide(x).cumsum(0), rtol=2.0**-23)
+
+
+def test_a_product_survives_factors_beyond_its_type():
+    x = np.array([2.0**120] * 8 + [2.0**-120] * 8 + [3], np.float32)
+    assert tensor(x).prod().item() == 3
+    assert tensor(np.stack([x, x], 1)).prod(0).tolist() == [3, 3]
+
+
+def test_integers_wrap():
+    x = np.array([[2**62, 2**62, 3, -5, 7]] * 2)
+    for op in ("cumsum", "cumprod", "prod"):
+        for axis in (0, 1):
+            np.testing.assert_array_equal(as_array(getattr(tensor(x), op)(axis)), getattr(np, op)(x, axis))
+
+
+def test_thread_count_does_not_matter(rng):
+    x = tensor(rng.uniform(0.9, 1.1, (300, 700)).astype(np.float32))
+    at_any_thread_count(lambda: [f(axis) for f in (x.cumsum, x.cumprod, x.prod) for axis in (0, 1)])
