@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, reductions
+from lightgrad._core.ops.ordering import first_in_order
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
@@ -31,17 +32,23 @@ def _found_at(x: Tensor, axis: int, positions: Array) -> ValuesAndIndices:
     return ValuesAndIndices(Take.apply(x, along(x, axis, positions)), indices)
 
 
-def _stable_order(xp: Any, keys: Array, axis: int, descending: bool) -> Any:
-    if not descending:
-        return xp.argsort(keys, axis=axis, kind="stable")
-    # Reversing before and after keeps ties in their order, and needs no negation, which not all types have.
-    backwards = xp.argsort(xp.flip(keys, axis), axis=axis, kind="stable")
-    return keys.shape[axis] - 1 - xp.flip(backwards, axis)
+def _stable_order(op: str, x: Tensor, axis: int, count: int, descending: bool) -> Any:
+    """The positions along the axis of the `count` elements that sorting puts first."""
+    if not x.is_cuda:
+        return to_array(first_in_order(op, x.detach().transpose(axis, -1), count, descending)).swapaxes(
+            axis, -1
+        )
+    xp, keys = array_module(x), to_array(x)
+    if descending:  # reversing before and after keeps ties in their order, and not all types can be negated
+        order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(keys, axis), axis=axis, kind="stable"), axis)
+    else:
+        order = xp.argsort(keys, axis=axis, kind="stable")
+    return order[(*[slice(None)] * axis, slice(count))]
 
 
 def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int, Array]:
-    axis = axis_index(op, dim, expect_tensor(op, x).ndim)
-    return axis, _stable_order(array_module(x), to_array(at_least_vector(op, x)), axis, descending)
+    axis, values = axis_index(op, dim, expect_tensor(op, x).ndim), at_least_vector(op, x)
+    return axis, _stable_order(op, values, axis, values.shape[axis], descending)
 
 
 @numpy_spellings
@@ -62,18 +69,12 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     """`(values, indices)` of the `k` largest or smallest values along `dim`, always in order."""
     x = at_least_vector("topk", input)
     axis = axis_index("topk", dim, x.ndim)
-    xp, keys, size, k = array_module(x), to_array(x), x.shape[axis], operator.index(k)
-    if not 0 <= k <= size:
+    k = operator.index(k)
+    if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"topk: cannot take {k} values from dim {dim} of shape {tuple(input.shape)}")
     if input.ndim == 0:
         return sort(input)
-    before = (slice(None),) * axis
-    if not 0 < k < size or x.device.type != "cpu":  # CuPy's partition is no faster than its sort
-        return _found_at(input, axis, _stable_order(xp, keys, axis, largest)[(*before, slice(k))])
-    parted = xp.argpartition(keys, size - k if largest else k - 1, axis=axis)
-    chosen = xp.sort(parted[(*before, slice(size - k, None) if largest else slice(k))], axis=axis)
-    order = _stable_order(xp, keys[along(x, axis, chosen)], axis, largest)
-    return _found_at(input, axis, chosen[along(x, axis, order)])
+    return _found_at(input, axis, _stable_order("topk", x, axis, k, largest))
 
 
 def unique(
@@ -97,10 +98,12 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _middle_position(xp: Any, values: Array, axis: int) -> Any:
+def _middle_position(x: Tensor, axis: int) -> Any:
     """Where the lower median is, or the first NaN. The axis is kept."""
-    middle = (values.shape[axis] - 1) // 2
-    positions = _stable_order(xp, values, axis, False)[(*[slice(None)] * axis, slice(middle, middle + 1))]
+    xp, values, middle = array_module(x), to_array(x), (x.shape[axis] - 1) // 2
+    positions = _stable_order("median", x, axis, middle + 1, False)[
+        (*[slice(None)] * axis, slice(middle, None))
+    ]
     is_nan = values != values
     return xp.where(is_nan.any(axis=axis, keepdims=True), is_nan.argmax(axis=axis, keepdims=True), positions)
 
@@ -112,9 +115,9 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
         axis = None
     if (x.numel() if axis is None else x.shape[axis]) == 0:
         raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
-    values: Any = to_array(x)
     if op == "median":
-        return _middle_position(array_module(x), values, axis or 0)
+        return _middle_position(x, axis or 0)
+    values: Any = to_array(x)
     return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
 
 

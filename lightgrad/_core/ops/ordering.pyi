@@ -1,0 +1,3 @@
+from lightgrad.tensor import Tensor
+
+def first_in_order(op: str, input: Tensor, count: int, descending: bool) -> Tensor: ...
