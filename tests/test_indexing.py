@@ -136,3 +136,28 @@ def test_a_view_follows_a_later_write_to_its_base():
 def test_elements_cannot_be_deleted():
     with pytest.raises((TypeError, AttributeError)):
         del lightgrad.zeros(3)[0]
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("picked", [(300,), (20, 9), (5000,)], ids=["few repeats", "matrix", "many repeats"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_whole_slices_and_their_gradient(dtype, picked, axis):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((30, 14, 11)).astype(dtype)
+    size = values.shape[axis]
+    index = (*[slice(None)] * axis, rng.integers(-size, size, picked))
+    x = lightgrad.tensor(values, requires_grad=True)
+    taken = x[index]
+    np.testing.assert_array_equal(taken.detach().numpy(), values[index], strict=True)
+
+    grad, expected = rng.integers(-9, 9, taken.shape).astype(dtype), np.zeros_like(values)
+    np.add.at(expected, index, grad)
+    taken.backward(lightgrad.tensor(grad))
+    np.testing.assert_array_equal(x.grad.numpy(), expected, strict=True)
+
+
+def test_a_slice_that_is_added_to_very_often_does_not_drift():
+    count = 500_000
+    source, index = lightgrad.full((count, 4), 0.1), lightgrad.zeros(count, dtype=lightgrad.int64)
+    total = lightgrad.zeros(2, 4).index_add(0, index, source)
+    np.testing.assert_allclose(total[0].numpy(), count * float(np.float32(0.1)), rtol=2.0**-23)

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lightgrad._core import dtypes
+from lightgrad._core.ops.lookups import embedding, summed_rows
 from lightgrad.errors import DeviceError
 from lightgrad.ops.arrays import Array, ArrayOp, array_module, array_view, from_array, to_array
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 # An index of whole slices and of int64 arrays that are in range, on the tensor's device, and nobody else's.
 Selection: TypeAlias = "tuple[slice | Array, ...]"
+
+# With fewer elements, or shorter slices, NumPy is the quicker.
+_MANY_ELEMENTS, _SHORTEST_SLICE = 4096, 4
+_LONG_SUM = 64  # if one place gets more additions than this, all are made in 64 bits
 
 
 def index_for(op: str, x: Tensor, index: Tensor) -> Array:
@@ -32,10 +37,37 @@ def along(x: Tensor, axis: int, picks: Array) -> Selection:
     )
 
 
+def _axis_of_slices(x: Tensor, shape: tuple[int, ...], selection: Selection) -> int | None:
+    """The axis along which whole slices are picked, if the CPU's kernels for rows can serve."""
+    axes = [axis for axis, part in enumerate(selection) if not isinstance(part, slice)]
+    if len(axes) != 1 or x.is_cuda or not x.is_floating_point() or x.numel() < _MANY_ELEMENTS:
+        return None
+    return axes[0] if math.prod(shape) >= _SHORTEST_SLICE * shape[axes[0]] else None
+
+
+def _row_numbers(selection: Selection, axis: int, size: int) -> Array:
+    picks: Any = selection[axis]
+    rows: Array = picks + size * (picks < 0)
+    return rows
+
+
+def _summed_slices(values: Tensor, selection: Selection, shape: tuple[int, ...], axis: int) -> Tensor:
+    rows = _row_numbers(selection, axis, shape[axis]).ravel()
+    before, after = shape[:axis], shape[axis + 1 :]
+    addends = values.reshape(math.prod(before), len(rows), math.prod(after)).transpose(0, 1).flatten(1)
+    if len(rows) > _LONG_SUM and array_module(values).bincount(rows).max() > _LONG_SUM:
+        addends = addends.double()
+    total = summed_rows(addends, from_array(rows), shape[axis]).to(values.dtype)
+    return total.reshape(shape[axis], *before, *after).movedim(0, axis).contiguous()
+
+
 class Take(ArrayOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, selection: Selection) -> Tensor:
         ctx.shape, ctx.selection = x.shape, selection
+        if x.is_contiguous() and _axis_of_slices(x, x.shape, selection) == 0:
+            rows = from_array(_row_numbers(selection, 0, len(x)))
+            return embedding(rows.flatten(), x.flatten(1), None).reshape(*rows.shape, *x.shape[1:])
         return from_array(array_view(x)[selection])
 
     @staticmethod
@@ -49,6 +81,8 @@ class SpreadSum(ArrayOp):
     @staticmethod
     def forward(ctx: Any, values: Tensor, selection: Selection, shape: tuple[int, ...]) -> Tensor:
         ctx.selection = selection
+        if (axis := _axis_of_slices(values, shape, selection)) is not None:
+            return _summed_slices(values, selection, shape, axis)
         xp, count = array_module(values), math.prod(shape)
         places = xp.arange(count).reshape(shape)[selection]  # add.at is many times faster on a flat index
         # In 64 bits, because a place may get a long run of additions.

@@ -7,7 +7,7 @@ from lightgrad._core.ops import composed
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, read_operand_shape
-from lightgrad._core.array cimport EQ, INT64, Array, compute_dtype
+from lightgrad._core.array cimport EQ, INT64, Array, compute_dtype, element_count
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.kernels cimport REDUCE_MEAN, REDUCE_NONE, REDUCE_SUM, CrossEntropyProblem, Reduction
 from lightgrad._core.observers cimport op_finished, op_started
@@ -61,6 +61,20 @@ cdef class EmbeddingGradient(Op):
         cdef TensorBase indices = load(self, 0)
         is_padding = binary(EQ, indices, expect_operand("embedding", self.padding, INT64))
         return zeroed_where(with_axis(is_padding, indices.array.ndim), embedding(indices, grad, None))
+
+
+def summed_rows(rows, indices, int64_t count):
+    """A matrix of `count` rows, to which each of `rows` is added at its index. It is not recorded."""
+    cdef TensorBase source = expect_floating("index_add", "the source", rows)
+    cdef TensorBase places = expect_tensor("index_add", indices)
+    check_same_device("index_add", source, places)
+    if source.array.ndim != 2 or element_count(&places.array) != source.array.shape[0] or count < 0:
+        raise ShapeError(f"index_add: rows {shape_of(&source.array)} need an index each, into {count} rows")
+    cdef Array table
+    table.ndim, table.shape[0], table.shape[1] = 2, count, source.array.shape[1]
+    cdef TensorBase total = new_filled(&table, source.array.dtype, source.buffer.device, 0)
+    add_rows(total, source, places, -1)
+    return total
 
 
 def embedding(input, weight, padding_idx):
