@@ -302,12 +302,12 @@ class Tensor(TensorOperators):
     clamp_min = pointwise.clamp_min
     cosh = pointwise.cosh
     div = pointwise.div
-    expm1 = pointwise.expm1
+    expm1 = elementwise.expm1
     floor = pointwise.floor
     floor_divide = pointwise.floor_divide
     lerp = pointwise.lerp
     log10 = pointwise.log10
-    log1p = pointwise.log1p
+    log1p = elementwise.log1p
     log2 = pointwise.log2
     logaddexp = pointwise.logaddexp
     nan_to_num = pointwise.nan_to_num

@@ -163,3 +163,34 @@ def test_the_gradient_of_huber_loss_at_infinities_and_nan(torch, delta):
         lib.nn.functional.huber_loss(x, lib.zeros(5), "sum", delta).backward()
         gradients.append(x.grad.tolist())
     np.testing.assert_array_equal(*gradients)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        F.leaky_relu,
+        F.softplus,
+        F.logsigmoid,
+        F.elu,
+        lambda x: F.layer_norm(x, [4], lightgrad.arange(4.0), lightgrad.ones(4)),
+    ],
+)
+def test_the_input_and_the_output_may_be_overwritten_before_backward(op):
+    leaf, seed = lightgrad.linspace(-2, 3, 8).view(2, 4).requires_grad_(), lightgrad.arange(8.0).view(2, 4)
+    (expected,) = lightgrad.autograd.grad(op(leaf), leaf, seed)
+    x = leaf.clone()
+    y = op(x)
+    x.mul_(-1)
+    y.add_(1).backward(seed)
+    assert lightgrad.equal(leaf.grad, expected)
+
+
+@pytest.mark.parametrize("trained", range(1, 8))
+def test_layer_norm_with_any_operands_frozen(trained):
+    shapes = (3, 5), (5,), (5,)
+    operands = [
+        lightgrad.randn(shape, dtype=lightgrad.float64, requires_grad=bool(trained >> place & 1))
+        for place, shape in enumerate(shapes)
+    ]
+    for check in (lightgrad.autograd.gradcheck, lightgrad.autograd.gradgradcheck):
+        assert check(lambda x, weight, bias: F.layer_norm(x, [5], weight, bias) ** 2, operands)

@@ -23,7 +23,7 @@ typedef enum {
     LG_NEG, LG_ABS, LG_SIGN, LG_RELU,
     /* floating point only, from here on */
     LG_EXP, LG_LOG, LG_SQRT, LG_RSQRT, LG_RECIPROCAL, LG_SIN, LG_COS, LG_TANH, LG_ERF,
-    LG_SIGMOID, LG_SILU, LG_GELU, LG_GELU_TANH,
+    LG_SIGMOID, LG_SILU, LG_GELU, LG_GELU_TANH, LG_EXPM1, LG_LOG1P, LG_SOFTPLUS,
     LG_UNARY_COUNT
 } lg_unary_op;
 
@@ -33,6 +33,8 @@ typedef enum {
     LG_RELU_BACKWARD, LG_TANH_BACKWARD, LG_SIGMOID_BACKWARD,
     /* (gradient, forward input) -> gradient */
     LG_SILU_BACKWARD, LG_GELU_BACKWARD, LG_GELU_TANH_BACKWARD,
+    /* (input, negative slope) */
+    LG_LEAKY_RELU,
     /* the result is bool, from here on */
     LG_EQ, LG_NE, LG_LT, LG_LE, LG_GT, LG_GE,
     LG_BINARY_COUNT

@@ -42,6 +42,9 @@ cdef extern from "array.h" nogil:
         SILU "LG_SILU"
         GELU "LG_GELU"
         GELU_TANH "LG_GELU_TANH"
+        EXPM1 "LG_EXPM1"
+        LOG1P "LG_LOG1P"
+        SOFTPLUS "LG_SOFTPLUS"
         UNARY_COUNT "LG_UNARY_COUNT"
 
     ctypedef enum BinaryOp "lg_binary_op":
@@ -58,6 +61,7 @@ cdef extern from "array.h" nogil:
         SILU_BACKWARD "LG_SILU_BACKWARD"
         GELU_BACKWARD "LG_GELU_BACKWARD"
         GELU_TANH_BACKWARD "LG_GELU_TANH_BACKWARD"
+        LEAKY_RELU "LG_LEAKY_RELU"
         EQ "LG_EQ"
         NE "LG_NE"
         LT "LG_LT"

@@ -75,8 +75,6 @@ acos: Unary = _unary("acos", "The inverse cosine.", "arccos", lambda x: -((1 - x
 atan: Unary = _unary("atan", "The inverse tangent.", "arctan", lambda x: 1 / (1 + x * x))
 sinh: Unary = _unary("sinh", "The hyperbolic sine.", "sinh", lambda x: x.cosh())
 cosh: Unary = _unary("cosh", "The hyperbolic cosine.", "cosh", lambda x: x.sinh())
-expm1: Unary = _unary("expm1", "exp(input) - 1, accurate near 0.", "expm1", lambda x: x.exp())
-log1p: Unary = _unary("log1p", "log(1 + input), accurate near 0.", "log1p", lambda x: 1 / (1 + x))
 log2: Unary = _unary("log2", "The logarithm to base 2.", "log2", lambda x: 1 / (x * math.log(2)))
 log10: Unary = _unary("log10", "The logarithm to base 10.", "log10", lambda x: 1 / (x * math.log(10)))
 floor: Unary = _unary("floor", "Rounds down.", "floor", None)
@@ -121,7 +119,7 @@ class Logaddexp(ArrayOp):
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
         gap = (widened(a) - widened(b)).abs().masked_fill(a == b, 0)  # equal infinities would give NaN
-        return (elementwise.maximum(a, b) + log1p((-gap).exp())).to(a.dtype)
+        return (elementwise.maximum(a, b) + elementwise.softplus(-gap)).to(a.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ import lightgrad
 from lightgrad.nn import functional
 from tests.core.harness import tensor
 
-ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3}
+ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3, "expm1": 3, "log1p": 2}
 LIBM = {
     "exp": np.exp,
     "log": np.log,
@@ -20,6 +20,8 @@ LIBM = {
     "erf": np.vectorize(math.erf),
     "sin": np.sin,
     "cos": np.cos,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -56,6 +58,8 @@ EXACT = {
     "erf": exact_erf,
     "sin": exact_sin,
     "cos": lambda x: exact_sin(x + pi() / 2),
+    "expm1": lambda x: x.exp() - 1,
+    "log1p": lambda x: (1 + x).ln(),
 }
 
 
@@ -88,6 +92,10 @@ def float64_samples(name):
     parts = [rng.uniform(-1.5, 1.5, 400), rng.uniform(-7, 7, 300), 10 ** rng.uniform(-20, 0, 100)]
     if name == "log":
         parts = [*map(np.abs, parts), 10 ** rng.uniform(-323, 308, 200)]
+    elif name == "log1p":
+        parts = [*map(np.abs, parts), 10 ** rng.uniform(0, 308, 100), 10 ** rng.uniform(-15, 0, 300) - 1]
+    elif name == "expm1":
+        parts += [rng.uniform(-45, 45, 300), rng.uniform(-745, 709, 100)]
     elif name in ("sin", "cos"):
         parts.append(rng.integers(1, 10**6, 200) * (np.pi / 2))
     elif name != "erf":
@@ -142,6 +150,14 @@ def test_normal_distribution_function_through_gelu(isa, dtype, rng):
     assert np.abs(actual / x.astype(np.float64) - cdf).max() < (2 + product_rounding) * np.finfo(dtype).eps
     huge = np.array([1e30, -1e30, np.inf, np.nan], dtype)
     np.testing.assert_array_equal(functional.gelu(tensor(huge)).numpy(), np.maximum(huge, 0))
+
+
+def test_softplus_is_accurate_at_both_ends(isa, rng):
+    x = np.concatenate([rng.uniform(-limit, limit, 3000) for limit in (1, 25, 100)]).astype(np.float32)
+    x = np.append(x, np.array([0, np.inf, -np.inf, np.nan, 3e38], np.float32))
+    expected = np.logaddexp(0, x.astype(np.float64))
+    assert ulp_errors(functional.softplus(tensor(x)).numpy(), expected).max() < 4
+    assert ulp_errors(-functional.logsigmoid(tensor(-x)).numpy(), expected).max() < 4
 
 
 @pytest.mark.parametrize("name", ULPS)

@@ -46,6 +46,7 @@ ROWS = [
     floating("F.layer_norm", (2, 3, 5), [5], (5,), (5,)),
     floating("F.layer_norm", (2, 3, 5), [3, 5], (3, 5), eps=0.1),
     floating("F.layer_norm", (5,), [5]),
+    floating("F.layer_norm", (3, 5), [5], None, (5,)),
     floating("F.group_norm", (2, 6, 5), 3, (6,), (6,), skip="sizes"),  # PyTorch sums nothing to NaN
     floating("F.group_norm", (2, 6), 1, eps=0.1),
     floating(

@@ -290,7 +290,9 @@ cdef int run_planned(const Task* task) except -1:
     plan.streamed = 0 if plan.staged or transposed else choose_streaming(&plan)
 
     cdef int64_t columns = plan.nest.axes[0].size, rows = plan.nest.axes[1].size
-    cdef int64_t area = LARGE_BLOCK if transposed or spreading else BLOCK if plan.staged or plan.streamed else TILE
+    cdef int64_t area = BLOCK if plan.staged or plan.streamed else TILE
+    if transposed or spreading:
+        area = LARGE_BLOCK
     plan.tile_rows, plan.tile_columns = rows, columns
     if rows * columns > area:
         plan.tile_columns = fitting(columns, area // min(rows, TRANSPOSED_SIDE) if transposed else area)

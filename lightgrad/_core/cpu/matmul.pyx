@@ -127,8 +127,10 @@ cdef inline void multiply_rows(const Job* job, const Matrix* c, const Matrix* a,
                                const Update* update, char* copy, CopyUse use,
                                Upcoming* upcoming) noexcept nogil:
     """Multiplies all of a's rows by one block of b. If they must be copied, that is done a few at a time."""
+    cdef bint cold
     if job.a_in_place:
-        multiply_ahead(c, a, right, update, upcoming, upcoming != NULL and (a.column_stride == 1 or use != READ_COPY))
+        cold = a.column_stride == 1 or use != READ_COPY  # down its columns, prefetching is not free
+        multiply_ahead(c, a, right, update, upcoming, upcoming != NULL and cold)
         return
     cdef Matrix c_rows
     cdef int64_t row = 0

@@ -110,8 +110,8 @@ cdef void rotate_tokens(void* context, int64_t start, int64_t stop) noexcept nog
 
 
 cdef inline bint can_stream(const Array* out, const Array* x) noexcept:
-    cdef bint heads_fit = out.strides[2] == out.shape[3] and out.shape[3] * item_size(out.dtype) <= STAGE_BYTES
-    return heads_fit and out.data != x.data
+    cdef bint head_fits = out.shape[3] * item_size(out.dtype) <= STAGE_BYTES
+    return head_fits and out.strides[2] == out.shape[3] and out.data != x.data
 
 
 cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Array* k,

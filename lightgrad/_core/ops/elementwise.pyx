@@ -5,14 +5,15 @@ from numpy import ndarray
 from lightgrad.errors import ArgumentError, DTypeError
 
 from lightgrad._core.array cimport (
-    ABS, ADD, BFLOAT16, BOOL, COS, DIV, EQ, ERF, EXP, FLOAT32, GE, GELU, GELU_TANH, GT, LE, LOG, LT, MAXIMUM,
-    MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, RSQRT, SIGMOID, SIGN, SILU, SIN, SQRT, SUB, TANH, BinaryOp,
-    is_floating,
+    ABS, ADD, BFLOAT16, BOOL, COS, DIV, EQ, ERF, EXP, EXPM1, FLOAT32, GE, GELU, GELU_TANH, GT, LE, LOG, LOG1P,
+    LT, MAXIMUM, MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, RSQRT, SIGMOID, SIGN, SILU, SIN, SOFTPLUS,
+    SQRT, SUB, TANH, BinaryOp, is_floating,
 )
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.ops.arithmetic cimport binary, promoted, selected, times
-from lightgrad._core.ops.functions cimport any_binary, unary
+from lightgrad._core.ops.functions cimport any_binary, leaky, unary
+from lightgrad._core.ops.fused cimport expect_floating
 from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport update
 from lightgrad._core.tensor cimport PYTHON_NUMBER, TensorBase, expect_tensor
@@ -188,6 +189,26 @@ def exp(input):
 def log(input):
     """The natural logarithm."""
     return unary(LOG, expect_tensor("log", input))
+
+
+def expm1(input):
+    """exp(input) - 1, accurate near 0."""
+    return unary(EXPM1, expect_tensor("expm1", input))
+
+
+def log1p(input):
+    """log(1 + input), accurate near 0."""
+    return unary(LOG1P, expect_tensor("log1p", input))
+
+
+def softplus(input):
+    """log(1 + exp(input)), without the overflow."""
+    return unary(SOFTPLUS, expect_tensor("softplus", input))
+
+
+def leaky_relu(input, double negative_slope):
+    """The input where it is positive, and input * negative_slope elsewhere."""
+    return leaky(expect_floating("leaky_relu", "the input", input), negative_slope)
 
 
 def sqrt(input):

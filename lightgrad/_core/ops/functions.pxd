@@ -5,3 +5,4 @@ from lightgrad._core.tensor cimport TensorBase
 cdef TensorBase unary(UnaryOp op, TensorBase x)
 cdef TensorBase power(TensorBase base, TensorBase exponent)
 cdef TensorBase any_binary(BinaryOp op, TensorBase a, TensorBase b)
+cdef TensorBase leaky(TensorBase x, double slope)

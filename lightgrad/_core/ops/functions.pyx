@@ -8,9 +8,9 @@ from lightgrad.errors import ArgumentError, DTypeError
 from lightgrad._core cimport dtypes
 from lightgrad._core.actions cimport Op
 from lightgrad._core.array cimport (
-    ABS, BOOL, COS, EQ, ERF, EXP, GE, GELU, GELU_BACKWARD, GELU_TANH_BACKWARD, LE, LOG, MUL, NEG,
-    POW, RECIPROCAL, RELU, RELU_BACKWARD, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN,
-    SQRT, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
+    ABS, BOOL, COS, EQ, ERF, EXP, EXPM1, GE, GELU, GELU_BACKWARD, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG,
+    LOG1P, MUL, NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU,
+    SILU_BACKWARD, SIN, SOFTPLUS, SQRT, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
 )
 from lightgrad._core.interop cimport read_item
 from lightgrad._core.observers cimport op_finished, op_started
@@ -26,7 +26,7 @@ from lightgrad._core.threads cimport grad_enabled
 # In the order of UnaryOp.
 cdef tuple NAMES = (
     "Neg", "Abs", "Sign", "Relu", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sin", "Cos", "Tanh", "Erf",
-    "Sigmoid", "Silu", "Gelu", "GeluTanh",
+    "Sigmoid", "Silu", "Gelu", "GeluTanh", "Expm1", "Log1P", "Softplus",
 )
 
 
@@ -81,6 +81,12 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(NEG, unary(SIN, x)))
     if op == ERF:
         return times(grad, scaled(unary(EXP, unary(NEG, times(x, x))), 2 / sqrt(M_PI)))
+    if op == EXPM1:
+        return times(grad, unary(EXP, widened(x)))
+    if op == LOG1P:
+        return over(grad, plus(widened(x), number(1, x)))
+    if op == SOFTPLUS:
+        return times(grad, unary(SIGMOID, widened(x)))
     if grad_enabled():
         return times(grad, gated_slope(op, x))
     if op == SILU:
@@ -105,6 +111,10 @@ cdef TensorBase gated_slope(UnaryOp op, TensorBase x):
     return plus(gate, times(x, gate_slope))
 
 
+cdef inline TensorBase widened(TensorBase x):
+    return cast(x, compute_dtype(x.array.dtype))
+
+
 cdef inline TensorBase one_minus(TensorBase x):
     return minus(number(1, x), x)
 
@@ -126,6 +136,29 @@ cdef TensorBase unary(UnaryOp op, TensorBase x):
         if op != NEG and op != SIGN:
             save(action, 0, out if derives_from_result(op) else x)
     op_finished(started, <str>NAMES[<int>op], out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class LeakyRelu(Op):
+    cdef double slope
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return selected(load(self, 0), grad, scaled(grad, self.slope))
+
+
+cdef TensorBase leaky(TensorBase x, double slope):
+    """For a floating `x`."""
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(LEAKY_RELU, x, number(slope, x))
+    cdef LeakyRelu action
+    if recording(x, None, None):
+        positive = raw_binary(GT, x, number(0, x))
+        action = LeakyRelu.__new__(LeakyRelu)
+        action.slope = slope
+        record(action, out, x, None, None)
+        save(action, 0, positive)
+    op_finished(started, "LeakyRelu", out, x, None, None)
     return out
 
 

@@ -145,7 +145,8 @@ cdef TensorBase per_column(str role, object value, TensorBase x):
         return None
     cdef TensorBase vector = expect_tensor("rms_norm", value)
     check_matches("rms_norm", role, vector, "the input", x)
-    if vector.array.ndim != 1 or x.array.ndim == 0 or vector.array.shape[0] != x.array.shape[x.array.ndim - 1]:
+    cdef int last = x.array.ndim - 1
+    if vector.array.ndim != 1 or last < 0 or vector.array.shape[0] != x.array.shape[last]:
         raise ShapeError(
             f"rms_norm: {role} {shape_of(&vector.array)} does not fit input {shape_of(&x.array)}"
         )

@@ -5,8 +5,10 @@
 enum Op {
     NEG, ABS, SIGN, RELU,
     EXP, LOG, SQRT, RSQRT, RECIPROCAL, SIN, COS, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,
+    EXPM1, LOG1P, SOFTPLUS,
     ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM,
     RELU_BACKWARD, TANH_BACKWARD, SIGMOID_BACKWARD, SILU_BACKWARD, GELU_BACKWARD, GELU_TANH_BACKWARD,
+    LEAKY_RELU,
     EQ, NE, LT, LE, GT, GE,
     COPY
 };
@@ -96,6 +98,10 @@ template <class C, int N> DEVICE Pack<C, N> apply(int64 op, Pack<C, N> left, con
             CASE(SILU, a * sigmoid(a));
             CASE(GELU, a * normal_cdf(a));
             CASE(GELU_TANH, a * gelu_tanh_gate(a));
+            CASE(EXPM1, expm1(a));
+            CASE(LOG1P, log1p(a));
+            CASE(SOFTPLUS, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))));
+            CASE(LEAKY_RELU, a > 0 ? a : a * b);
             CASE(DIV, a / b);
             CASE(RELU_BACKWARD, b <= 0 ? 0 : a);
             CASE(TANH_BACKWARD, a * (1 - b * b));

@@ -10,6 +10,8 @@ from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import expect_tensor, widened
 from lightgrad.tensor import Tensor
 
+_LINEAR_IN_FLOAT32 = 20  # from here on, softplus rounds to its input, and its slope to 1
+
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)."""
@@ -25,6 +27,8 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     """The input where it is positive, and input * negative_slope elsewhere."""
     if inplace:
         return apply_in_place("leaky_relu", input, lambda x: leaky_relu(x, negative_slope))
+    if isinstance(negative_slope, int | float):
+        return elementwise.leaky_relu(input, negative_slope)
     return where(expect_floating("leaky_relu", input) > 0, input, input * negative_slope)
 
 
@@ -41,14 +45,15 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """log(1 + exp(beta * input)) / beta, or the input itself where beta * input exceeds `threshold`."""
     x = widened(expect_floating("softplus", input))
     scaled = x * beta
-    return where(scaled > threshold, x, logsigmoid(-scaled) / -beta).to(input.dtype)
+    smooth = elementwise.softplus(scaled)
+    if type(beta) is float and beta == 1 and threshold >= _LINEAR_IN_FLOAT32 and x.dtype is dtypes.float32:
+        return smooth.to(input.dtype)
+    return where(scaled > threshold, x, smooth / beta).to(input.dtype)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(input))."""
-    x = widened(expect_floating("logsigmoid", input))
-    negative = x < 0  # with `abs` and `minimum` instead, the derivatives at 0 would be those of kinks
-    return (where(negative, x, 0) - where(negative, x, -x).exp().log1p()).to(input.dtype)
+    return -elementwise.softplus(-expect_floating("logsigmoid", input))
 
 
 def _axis_or_default(op: str, input: Tensor, dim: int | None) -> int:

@@ -113,7 +113,8 @@ DEFINE_WHERE(where_8, uint64_t)
     UNARY(s), [LG_EXP] = exp_##s, [LG_LOG] = log_##s, [LG_SQRT] = sqrt_##s, [LG_RSQRT] = rsqrt_##s,     \
     [LG_RECIPROCAL] = reciprocal_##s, [LG_SIN] = sin_##s, [LG_COS] = cos_##s, [LG_TANH] = tanh_##s,     \
     [LG_ERF] = erf_##s, [LG_SIGMOID] = sigmoid_##s, [LG_SILU] = silu_##s, [LG_GELU] = gelu_##s,         \
-    [LG_GELU_TANH] = gelu_tanh_##s
+    [LG_GELU_TANH] = gelu_tanh_##s, [LG_EXPM1] = expm1_##s, [LG_LOG1P] = log1p_##s,                     \
+    [LG_SOFTPLUS] = softplus_##s
 
 #define BINARY(s)                                                                                       \
     [LG_ADD] = add_##s, [LG_SUB] = sub_##s, [LG_MUL] = mul_##s, [LG_POW] = pow_##s,                     \
@@ -124,7 +125,7 @@ DEFINE_WHERE(where_8, uint64_t)
     BINARY(s), [LG_DIV] = div_##s, [LG_RELU_BACKWARD] = relu_backward_##s,                              \
     [LG_TANH_BACKWARD] = tanh_backward_##s, [LG_SIGMOID_BACKWARD] = sigmoid_backward_##s,               \
     [LG_SILU_BACKWARD] = silu_backward_##s, [LG_GELU_BACKWARD] = gelu_backward_##s,                     \
-    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s
+    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s, [LG_LEAKY_RELU] = leaky_relu_##s
 
 #define ARITHMETIC(s) \
     [LG_ADD] = add_run_##s, [LG_SUB] = sub_run_##s, [LG_MUL] = mul_run_##s, [LG_DIV] = div_run_##s

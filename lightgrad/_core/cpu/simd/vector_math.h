@@ -1,7 +1,8 @@
 /* Elementary functions of vectors. They treat NaN, infinities, signed zeros and denormals as libm does.
  *
  * The error in float32 and float64, with or without FMA, is below:
- *     1.5 ulp for vexp and vlog, 2 ulp for verf and vpow, 3 ulp for vtanh, vsigmoid, vsin and vcos.
+ *     1.5 ulp for vexp and vlog, 2 ulp for verf, vpow and vlog1p,
+ *     3 ulp for vexpm1, vtanh, vsigmoid, vsin and vcos.
  * vnormal_cdf is within 2 epsilons, not relative to its value.
  */
 #ifndef LG_VECTOR_MATH_H
@@ -14,7 +15,9 @@
 #define vexp(v) BY_VECTOR(vexp, v)(v)
 /* exp(v) for v up to about 0, or zero where that would be denormal: a weight beside one of 1. */
 #define vexp_weight(v) BY_VECTOR(vexp_weight, v)(v)
+#define vexpm1(v) BY_VECTOR(vexpm1, v)(v)
 #define vlog(v) BY_VECTOR(vlog, v)(v)
+#define vlog1p(v) BY_VECTOR(vlog1p, v)(v)
 #define vpow(a, b) BY_VECTOR(vpow, a)(a, b)
 #define vtanh(v) BY_VECTOR(vtanh, v)(v)
 #define vsigmoid(v) BY_VECTOR(vsigmoid, v)(v)

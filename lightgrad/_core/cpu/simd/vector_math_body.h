@@ -61,6 +61,14 @@ INLINE vreal NAME(vexp)(vreal x) {
     return vkeep(nonzero, NAME(vscale)(1 + q, n));
 }
 
+INLINE vreal NAME(vexpm1)(vreal x) {
+    const real settled = BY_PRECISION(18, 38); /* beyond this, either the 1 or the exponential is lost */
+    vreal n, q = NAME(vexp_split)(vmin(vconst(settled), vmax(vconst(-settled), x)), &n);
+    vreal scale = NAME(vpower_of_two)(n);
+    vreal result = vcopysign(scale * q + (scale - 1), x);
+    return UNLIKELY(vany(x > settled)) ? vselect(x > settled, NAME(vexp)(x), result) : result;
+}
+
 INLINE vreal NAME(vsigmoid)(vreal x) {
     vreal small = NAME(vexp)(-vabs(x));
     return vselect(x < 0, small, vconst(1)) / (1 + small);
@@ -102,6 +110,13 @@ INLINE vreal NAME(vlog)(vreal x) {
     vreal result = NAME(vlog_normal)(vselect(small, x * (real)0x1p64, x), vkeep(small, vconst(-64)));
     result = vselect(x == 0, vconst(-INFINITY), result);
     return vselect(x < 0, vconst(NAN), vselect(finite, result, x));
+}
+
+/* What the rounding of 1 + x loses is put back, times the logarithm's slope. */
+INLINE vreal NAME(vlog1p)(vreal x) {
+    vreal sum = 1 + x;
+    vreal correction = vkeep((sum > 0) & (sum < (real)INFINITY), (x - (sum - 1)) / sum);
+    return vselect(x == 0, x, NAME(vlog)(sum) + correction);
 }
 
 static __attribute__((noinline, unused)) vreal NAME(vpow_by_libm)(vreal a, vreal b, vmask lanes,
