@@ -18,6 +18,7 @@ from tests.core.harness import (
 
 # Vector tails, whole vectors, batches and groups of rows, and the lengths at which a row is cut or spilled.
 SHAPES = [(0, 3), (2, 3), (35, 10), (17, 16), (33, 37), (9, 515), (3, 2047), (2, 2049), (2, 9001), (700, 65)]
+NARROW_ROWS = [(256, 1), (301, 3), (1000, 7)]  # softmax transposes these
 
 # For softmax down columns: too few of them, vector tails, several bands, and sums of several stretches.
 STACKS = [(0, 3, 8), (2, 5, 3), (1, 1, 4), (3, 7, 19), (1, 32, 64), (2, 33, 531), (1, 5000, 17)]
@@ -46,7 +47,7 @@ def log_softmax(x):
 
 @each_float
 def test_softmax(isa, dtype, rng):
-    for shape in SHAPES + STACKS:
+    for shape in SHAPES + NARROW_ROWS + STACKS:
         x = random_rows(rng, shape, dtype)
         y = x.softmax(1)
         grad = backward_from_noise(rng, y)
@@ -56,7 +57,7 @@ def test_softmax(isa, dtype, rng):
 
 @each_float
 def test_log_softmax(isa, dtype, rng):
-    for shape in SHAPES + STACKS:
+    for shape in SHAPES + NARROW_ROWS + STACKS:
         x = random_rows(rng, shape, dtype)
         y = x.log_softmax(1)
         grad = backward_from_noise(rng, y)

@@ -17,7 +17,7 @@ from lightgrad._core.ops.fused cimport (
     as_rows, check_matches, expect_floating, new_rows, propagate_composed,
 )
 from lightgrad._core.ops.reductions cimport summed
-from lightgrad._core.ops.views cimport cast, copied, expanded, swapped
+from lightgrad._core.ops.views cimport cast, copied, expanded, flattened_to_rows, reshaped, swapped
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport (
@@ -31,6 +31,8 @@ from lightgrad._core.threads cimport grad_enabled
 
 cdef enum:
     FEWEST_COLUMNS = 4  # with fewer elements after the axis, transposing beats leaving lanes idle
+    NARROW = 7  # and so it does for many rows of up to this length
+    MANY_ROWS = 256
 
 
 cdef inline int64_t size_of_axes(TensorBase x, int first, int end) noexcept:
@@ -90,11 +92,19 @@ cdef TensorBase run_softmax(TensorBase x, int axis, bint log):
     return out
 
 
+cdef inline bint has_many_narrow_rows(TensorBase x) noexcept:
+    cdef int last = x.array.ndim - 1
+    return last > 0 and 0 < x.array.shape[last] <= NARROW and size_of_axes(x, 0, last) >= MANY_ROWS
+
+
 cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bint log):
     cdef TensorBase x = expect_tensor(op, input)
     dim = parse_int(op, "dim", dim)  # before looking at x, which an `__index__` could change
     x = expect_floating(op, "the input", cast(x, <DType>parse_dtype(op, dtype, x.array.dtype)))
     cdef int axis = parse_axis(op, dim, x.array.ndim), last = x.array.ndim - 1
+    if axis == last and x.buffer.device is CPU and has_many_narrow_rows(x):
+        columns = run_softmax(swapped(flattened_to_rows(x), 0, 1), 0, log)
+        return reshaped(copied(swapped(columns, 0, 1), x.array.dtype), &x.array)
     if axis >= last or (x.buffer.device is CPU and size_of_axes(x, axis + 1, last + 1) >= FEWEST_COLUMNS):
         return run_softmax(x, axis, log)
     return copied(swapped(run_softmax(swapped(x, axis, last), last, log), axis, last), x.array.dtype)
