@@ -9,8 +9,8 @@ PACKAGE = Path(__file__).parent.parent / "lightgrad"
 
 # From the bottom up. A module belongs to the longest prefix that matches, and may import its own layer.
 LAYERS = [
-    "errors _extras _core.array _core.kernels _core.ring _core.spares _core.segments _core.allocator"
-    " _core.pool _core.devices _core.scalar_graph",
+    "errors _extras _core.array _core.kernels _core.ring _core.spares _core.segments _core.prefetch"
+    " _core.allocator _core.pool _core.devices _core.scalar_graph",
     "_core.cpu",
     "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor",
     "_core cuda",

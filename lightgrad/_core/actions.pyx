@@ -8,6 +8,7 @@ from lightgrad.errors import AutogradError
 
 from lightgrad._core.ids cimport box_id
 from lightgrad._core.lifetime cimport recycle_instances
+from lightgrad._core.prefetch cimport prefetch_object
 from lightgrad._core.ring cimport remove_link
 from lightgrad._core.shapes cimport int_tuple
 
@@ -50,6 +51,8 @@ cdef class TapeAction:
     """
 
     def __dealloc__(self):
+        if freeing and self.input_count:
+            prefetch_object(self.inputs[0].producer)
         remove_link(&self.tape_link)
         remove_link(&self.collector_link)
         cdef int i

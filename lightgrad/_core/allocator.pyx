@@ -6,6 +6,7 @@ they are freed, and faulting their pages back in costs more than most ops that f
 
 from libc.stdlib cimport free
 
+from lightgrad._core.prefetch cimport prefetch
 from lightgrad._core.segments cimport (
     HUGE_PAGE, UNIT_BYTES, Segments, add_segment, carve, drop_empty_segments, put_back, system_block,
 )
@@ -63,6 +64,7 @@ cdef inline void* take_cached(int index) noexcept:
     global cached_bytes
     cdef FreeBlock* block = classes[index].blocks
     classes[index].blocks = block.next
+    prefetch(block.next)
     cached_bytes -= class_size(index)
     return block
 

@@ -14,11 +14,16 @@ from lightgrad._core.devices cimport device
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.gradients cimport Gradients, accumulate_into, new_backward_pass
 from lightgrad._core.observers cimport op_started, report
+from lightgrad._core.prefetch cimport prefetch, prefetch_object
 from lightgrad._core.recording cimport holder_of, is_leaf_entry, needs_grad, tape_ops
 from lightgrad._core.ring cimport remove_link
 from lightgrad._core.shapes cimport has_shape, int_tuple, shape_of
 from lightgrad._core.tensor cimport TensorBase, expect_tensor, is_exclusive, new_filled, refuse_devices
 from lightgrad._core.threads cimport ThreadState, this_thread
+
+
+cdef enum:
+    LONG_PASS = 2048  # steps, after which the entries are unlikely to be in cache
 
 
 cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_graph, bint create_graph,
@@ -139,6 +144,33 @@ cdef bint wants_any(Gradients grads, TapeAction action) except -1:
     return False
 
 
+cdef inline PyObject* recorded_before(PyObject* action) noexcept:
+    if action == NULL or (<TapeAction>action).tape_link.next == NULL:
+        return NULL
+    return (<TapeAction>action).tape_link.previous.member
+
+
+cdef void look_ahead(TapeAction action) noexcept:
+    """Prefetches down the tape, a level at each step: an entry, what it saved, and those tensors' memory."""
+    cdef PyObject* first = recorded_before(<PyObject*>action)
+    cdef PyObject* second = recorded_before(first)
+    cdef PyObject* saved
+    cdef int key
+    if second == NULL:
+        return
+    # Asking the third entry's link for its member would wait for memory.
+    cdef size_t link_offset = <char*>&action.tape_link - <char*><PyObject*>action
+    prefetch_object(<void*>(<size_t>(<TapeAction>second).tape_link.previous - link_offset))
+    for key in range((<TapeAction>second).saved_count):
+        prefetch_object((<TapeAction>second).saved[key])
+    for key in range((<TapeAction>first).saved_count):
+        saved = (<TapeAction>first).saved[key]
+        if saved != NULL:
+            prefetch(<PyObject*>(<TensorBase>saved).buffer)
+            prefetch(<char*><PyObject*>(<TensorBase>saved).buffer + 64)
+            prefetch((<TensorBase>saved).array.data)
+
+
 cdef object run_queue(Gradients grads, dict arrived, bint retain_graph):
     cdef TapeAction action
     cdef Py_ssize_t first, steps = 0
@@ -146,6 +178,8 @@ cdef object run_queue(Gradients grads, dict arrived, bint retain_graph):
     while grads.queue_length:
         first = grads.dequeue()
         action = <TapeAction>grads.slots[first].action
+        if steps > LONG_PASS:
+            look_ahead(action)
         if action.extras is not None:
             run_hooks(grads, action, first, arrived is None)
         if arrived is not None:

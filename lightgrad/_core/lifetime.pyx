@@ -9,6 +9,9 @@ could be part of a cycle is tracked, including those made before it.
 cimport cython
 from libc.string cimport memset
 
+import gc
+
+from lightgrad._core.prefetch cimport prefetch_object
 from lightgrad._core.ring cimport append_link, is_alive, remove_link, start_ring
 
 
@@ -28,7 +31,9 @@ cdef extern from "Python.h":
 
 cdef enum:
     LARGEST_RECYCLED = 1024
-    RECYCLED_BYTES_LIMIT = 8 << 20
+    RECYCLED_BYTES_LIMIT = 1 << 30
+    FREED_BY_COLLECTION = 8 << 20  # if there are more bytes than this
+    MANY_BYTES = 1 << 20  # more than this are unlikely to be in cache
 
 cdef struct Spare:
     PyObject header
@@ -50,6 +55,8 @@ cdef PyObject* take_instance(TypeSlots* cls, Py_ssize_t items) noexcept:
     if spare != NULL:
         spares[size // 8] = spare.next
         spare_bytes -= size
+        if spare_bytes > MANY_BYTES:
+            prefetch_object(spare.next)
         instance = PyObject_Init(&spare.header, cls)
     else:
         instance = new_untracked(cls)
@@ -68,6 +75,24 @@ cdef void return_instance(void* instance) noexcept:
     (<Spare*>instance).next = spares[size // 8]
     spares[size // 8] = <Spare*>instance
     spare_bytes += size
+
+
+def free_spares(phase, info):
+    """As Python does with its own free lists, so that `gc.collect()` gives back a large graph's memory."""
+    global spare_bytes
+    if spare_bytes <= FREED_BY_COLLECTION or phase != "stop" or info["generation"] != 2:
+        return
+    cdef Spare* spare
+    cdef int words
+    for words in range((LARGEST_RECYCLED >> 3) + 1):
+        while spares[words] != NULL:
+            spare = spares[words]
+            spares[words] = spare.next
+            PyObject_GC_Del(spare)
+    spare_bytes = 0
+
+
+gc.callbacks.append(free_spares)
 
 
 cdef void recycle_instances(type cls) noexcept:

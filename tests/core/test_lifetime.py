@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import tracemalloc
 import weakref
 
 import pytest
@@ -166,3 +167,19 @@ thread.join()
 left_at_exit = chain(lg.ones(1, requires_grad=True), lambda y, x: y * x, 100_000)
 """
     assert in_new_process(program) == ["1000001.0", "0"]
+
+
+def test_a_full_collection_gives_back_the_objects_of_a_large_graph():
+    x = y = lg.ones(1, requires_grad=True)
+    tracemalloc.start()
+    try:
+        for _ in range(100_000):
+            y = y * x
+        y.backward()
+        del y
+        gc.collect()
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert x.grad.item() == 100_001
+    assert left < peak / 10
