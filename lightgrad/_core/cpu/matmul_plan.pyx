@@ -59,6 +59,7 @@ cdef enum:
     PIECES_PER_THREAD = 4
     READ_A_WORK = 4  # for each element
     READ_B_WORK = 8
+    PACK_B_WORK = 24  # on top of that; each piece packs its columns anew
     CALL_WORK = 2048
 
 # Half of the cache is for a block of b. Its width changes no result.
@@ -200,7 +201,9 @@ cdef void plan_pieces(Job* job) noexcept nogil:
     cdef int64_t panel = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
     cdef int64_t pieces = 1 if products >= PIECES_PER_THREAD * threads else wanted
     cdef int64_t across, piece_rows, piece_columns, tasks
-    cdef double best = -1, cost
+    cdef double best = -1, cost, packing = 0
+    if job.access == PACKED:
+        packing = <double>PACK_B_WORK * job.slice_depth * (item_size(job.wide) // 4)
     for across in range(1, pieces + 1):
         piece_columns = min(columns, round_up(ceil_div(columns, across), panel))
         piece_rows = rows
@@ -208,7 +211,7 @@ cdef void plan_pieces(Job* job) noexcept nogil:
             piece_rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, piece_columns) * products))
             piece_rows = min(rows, max(piece_rows, STRIP_ROWS))
         tasks = products * ceil_div(rows, piece_rows) * ceil_div(columns, piece_columns)
-        cost = ceil_div(tasks, threads) * work_of(job, piece_rows, piece_columns)
+        cost = ceil_div(tasks, threads) * (work_of(job, piece_rows, piece_columns) + packing * piece_columns)
         if best < 0 or cost < best or tasks > job.tasks and job.tasks < wanted and cost < 1.02 * best:
             best = cost
             job.piece_rows, job.piece_columns, job.tasks = piece_rows, piece_columns, tasks
