@@ -37,6 +37,10 @@ SHAPES = {
     "few columns": (300, 70, 3),
     "tall and narrow": (131, 45, 5),
     "outer product": (90, 1, 200),
+    "one short row": (1, 1027, 3),
+    "one ragged row": (1, 70, 7),
+    "one row in slices": (1, 9001, 37),
+    "one short column": (15, 333, 1),
     "dot product": (1, 30001, 1),
     "slices of depth": (7, 12400, 18),
 }

@@ -45,6 +45,7 @@ cdef enum:
     SMALL_PLANE = 64  # fewer elements than this do not pay for a tile, so a longer axis gives the rows
     MAX_LANES = 16
     NARROW = 24  # rows up to this long are mostly ends
+    NARROW_FOR_COLUMNS = 12  # a column takes longer to spread than a row
     MANY_ROWS = 32
     CHEAP = 1  # costs per element, as in ranges.pxd
     TRANSCENDENTAL = 4
@@ -241,6 +242,8 @@ cdef inline bint choose_spreading(Plan* plan) noexcept:
         if down.strides[operand] == across.size * across.strides[operand]:
             continue
         if operand == 0 or down.strides[operand] != 0 and across.strides[operand] != 0:
+            return False
+        if across.strides[operand] == 0 and across.size > NARROW_FOR_COLUMNS:
             return False
         broadcast |= 1 << operand
     for operand in range(plan.task.operands):

@@ -194,6 +194,10 @@ cdef void multiply_piece(const Job* job, const Gemm* piece, char* scratch) noexc
     if job.wide == INT64:
         multiply_integers(piece)
         return
+    if job.lone_row:
+        job.table.of[<int>piece.b.dtype].lone_row(scratch, &piece.a, &piece.b)
+        job.table.of[<int>piece.c.dtype].update(&piece.c, scratch, 0, &piece.update)
+        return
     cdef int64_t panel = job.table.of[<int>job.wide].panel_columns, column = 0, columns, row
     cdef int64_t rows = even_step(piece.c.rows, job.span_rows, STRIP_ROWS)
     cdef Gemm span

@@ -33,6 +33,7 @@ cdef struct Job:
     DType wide
     Access access
     bint a_in_place
+    bint lone_row  # c is one short row of deep sums, which has a kernel of its own and no blocks
     bint single_block  # each product is one piece, and that one block
     bint staged  # c cannot hold running sums, so they gather in scratch memory
     int64_t block_depth, block_columns

@@ -11,6 +11,7 @@ from lightgrad._core.cpu.blocks cimport (
     DOT_ROWS,
     PACKED,
     WIDEST_VECTOR,
+    BlockKernels,
     blocks_table,
     ceil_div,
     choose_access,
@@ -150,6 +151,14 @@ cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
     return panel * item_size(a.dtype) >= WIDE_PANEL_BYTES and step % PAGE_BYTES != 0
 
 
+cdef inline bint is_lone_row(const Job* job) noexcept nogil:
+    cdef const Gemm* first = &job.first
+    if first.c.rows != 1 or first.a.columns < DEEP or first.a.dtype != job.wide or first.b.column_stride != 1:
+        return False
+    cdef const BlockKernels* kernels = job.table.of[<int>job.wide]
+    return first.c.columns < min(kernels.panel_columns, 3 * kernels.lanes)  # it reads b once for each vector
+
+
 cdef void plan_blocks(Job* job) noexcept nogil:
     cdef const Gemm* first = &job.first
     cdef int64_t size = item_size(job.wide), panel = job.table.of[<int>job.wide].panel_columns
@@ -229,7 +238,8 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Upd
     job.access, job.single_block, job.out_of_memory = PACKED, False, False
     orient(job)
     plan_slices(job)
-    if job.wide == INT64:
+    job.lone_row = job.wide != INT64 and is_lone_row(job)
+    if job.wide == INT64 or job.lone_row:
         plan_pieces(job)
         return True
     plan_blocks(job)

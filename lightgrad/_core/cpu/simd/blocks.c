@@ -18,6 +18,7 @@ enum {
     DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
     PREFETCHING_DOT_ROWS = 2, /* so few rows wait for memory, */
     DOT_AHEAD = 1024,        /* and ask for b this many bytes ahead */
+    CHAINS = 4,              /* independent sums, which hide the latency of a multiply-add */
     PACK_RUNS = 8,           /* how many runs of memory are read side by side while packing */
     PREFETCH_RUNS = 16,      /* and how many runs ahead it asks for them */
     PREFETCH_C_DEPTH = 64,   /* a shallower tile is over before its part of c could arrive */

@@ -62,6 +62,9 @@ typedef struct {
     /* Multiplies up to LG_DOT_ROWS rows, where a and b are both consecutive along the depth. */
     void (*dots)(const lg_product *product);
 
+    /* Multiplies one wide row by less than a panel of consecutive columns. `sums` has room for a panel. */
+    void (*lone_row)(char *sums, const lg_matrix *a, const lg_matrix *b);
+
     /* Widens `source` into consecutive row-major panels of `width` columns, a multiple of `lanes`, and fills
      * up the last vector of each row with zeros. */
     void (*pack)(char *panels, int64_t width, const lg_matrix *source);

@@ -56,6 +56,7 @@ NOINLINE void NAME(pack_scattered)(real *panels, int64_t width, const lg_matrix 
             const element *from = (const element *)source->data + row * source->row_stride + panel * stride;
             real *to = panels + panel * rows + row * width;
             vstore(to + (columns - 1) / LANES * LANES, vconst(0));
+#pragma GCC unroll 4
             for (int64_t column = 0; column < columns; column++)
                 to[column] = load_scalar(from + column * stride);
         }
@@ -65,7 +66,7 @@ NOINLINE void NAME(pack_scattered)(real *panels, int64_t width, const lg_matrix 
 static void NAME(pack)(char *panels, int64_t width, const lg_matrix *source) {
     if (source->column_stride == 1)
         NAME(pack_rows)((real *)panels, width, source);
-    else if (source->row_stride == 1)
+    else if (source->row_stride == 1 && source->rows > LANES / 4) /* fewer would not repay whole squares */
         NAME(pack_columns)((real *)panels, width, source);
     else
         NAME(pack_scattered)((real *)panels, width, source);
