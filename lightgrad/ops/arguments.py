@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_Operand = TensorBase | numbers.Real | np.ndarray | np.generic
+_CPU = Device("cpu")
 _PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -112,12 +114,19 @@ def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> 
 
 def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of their common type and device, checked to broadcast."""
+    if (
+        is_tensor(first)
+        and is_tensor(second)
+        and (first.dtype, first.device) == (second.dtype, second.device)
+    ):
+        broadcast_shape(op, first.shape, second.shape)
+        return first, second
     for value in (first, second):
-        if not isinstance(value, TensorBase | numbers.Real | np.ndarray | np.generic):
+        if not isinstance(value, _Operand):
             raise TypeError(f"{op}: expected a Tensor or a real number, got {type(value).__name__}")
     dtype = elementwise.result_type(first, second)
     devices = [getattr(value, "device", None) for value in (first, second)]
-    device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), Device("cpu"))
+    device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), _CPU)
     a, b = operand_on(op, first, dtype, device), operand_on(op, second, dtype, device)
     broadcast_shape(op, a.shape, b.shape)
     return a, b

@@ -13,6 +13,7 @@ import numpy as np
 from lightgrad._core import dtypes
 from lightgrad._core.function import Function
 from lightgrad._core.interop import from_numpy, numpy_view
+from lightgrad._core.ops.lookups import all_within
 from lightgrad._core.ops.views import convert, detach
 from lightgrad._core.tensor import TensorBase
 from lightgrad.errors import OutOfRangeError
@@ -90,7 +91,7 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
             cupy_arrays().check_indices(complaint, indices, lowest, size)
             return
         indices = indices.get()  # type: ignore[attr-defined]  # nothing to wrap around to
-    if indices.size and (indices.min() < lowest or indices.max() >= size):
+    if not all_within(from_numpy(indices), lowest, size):
         outside = indices[(indices < lowest) | (indices >= size)]
         raise OutOfRangeError(complaint.format(index=outside[0], size=size))
 

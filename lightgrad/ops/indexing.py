@@ -11,7 +11,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.interop import from_numpy, numpy_view
 from lightgrad._core.ops import writes
 from lightgrad.errors import OutOfRangeError, ShapeError
-from lightgrad.ops.arguments import is_mask, operand_on
+from lightgrad.ops.arguments import broadcast_shape, is_mask, operand_on
 from lightgrad.ops.arrays import Array, array_module, array_view, check_indices, to_array
 from lightgrad.ops.creation import as_tensor, is_tensor
 from lightgrad.ops.selections import Put, Selection, Take, index_for
@@ -87,8 +87,8 @@ def _selected_shape(view: Tensor, selection: Selection) -> tuple[int, ...]:
     """The arrays' common shape stands where they stood if they are neighbours, and else in front."""
     shapes = {axis: part.shape for axis, part in enumerate(selection) if not isinstance(part, slice)}
     try:
-        common = np.broadcast_shapes(*shapes.values())
-    except ValueError:
+        common = broadcast_shape("index", *shapes.values())
+    except ShapeError:
         raise OutOfRangeError(f"index: arrays of shapes {list(shapes.values())} do not broadcast") from None
     kept = [size for axis, size in enumerate(view.shape) if axis not in shapes]
     place = min(shapes) if max(shapes) - min(shapes) < len(shapes) else 0

@@ -8,6 +8,7 @@ from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, read_operand_shape
 from lightgrad._core.array cimport EQ, INT64, Array, compute_dtype, element_count
+from lightgrad._core.devices cimport CPU
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.kernels cimport REDUCE_MEAN, REDUCE_NONE, REDUCE_SUM, CrossEntropyProblem, Reduction
 from lightgrad._core.observers cimport op_finished, op_started
@@ -18,7 +19,8 @@ from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport append_axis, check_ndim, copy_layout, parse_int, shape_of
 from lightgrad._core.tensor cimport (
-    TensorBase, check_same_device, expect_tensor, kernels_of, new_filled, new_tensor, raw_row_major,
+    TensorBase, check_same_device, expect_tensor, kernels_of, new_filled, new_tensor, raw_moved,
+    raw_row_major,
 )
 from lightgrad._core.threads cimport grad_enabled
 
@@ -61,6 +63,17 @@ cdef class EmbeddingGradient(Op):
         cdef TensorBase indices = load(self, 0)
         is_padding = binary(EQ, indices, expect_operand("embedding", self.padding, INT64))
         return zeroed_where(with_axis(is_padding, indices.array.ndim), embedding(indices, grad, None))
+
+
+def all_within(indices, int64_t start, int64_t stop):
+    """Whether the integers all lie in [start, stop)."""
+    cdef TensorBase flat = raw_moved(flat_indices("index", "the index", expect_tensor("index", indices)), CPU)
+    cdef const int64_t* values = <const int64_t*>flat.array.data
+    cdef int64_t position
+    for position in range(flat.array.shape[0]):
+        if not start <= values[position] < stop:
+            return False
+    return True
 
 
 def summed_rows(rows, indices, int64_t count):
