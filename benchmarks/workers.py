@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import resource
@@ -18,6 +19,7 @@ from benchmarks.rows import ROWS
 
 SAMPLE_SECONDS = 0.02
 COMPARED_VALUES = 4096
+EXIT_SECONDS = 10
 
 
 class NotInstalled(Exception):
@@ -97,5 +99,11 @@ class Worker:
         return reply
 
     def close(self) -> None:
+        """A worker that is killed outright leaves its libraries' semaphores behind."""
+        assert self._process.pid is not None
+        with contextlib.suppress(OSError):  # it may have died
+            os.kill(self._process.pid, signal.SIGCONT)
+            self._pipe.send(None)
+        self._process.join(EXIT_SECONDS)
         self._process.kill()
         self._process.join()

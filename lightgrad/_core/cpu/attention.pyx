@@ -26,7 +26,6 @@ from lightgrad._core.cpu.attention_blocks cimport (
 from lightgrad._core.cpu.blocks cimport (
     WIDEST_VECTOR,
     Matrix,
-    ceil_div,
     column_range,
     copy_wide,
     round_up,
@@ -34,6 +33,7 @@ from lightgrad._core.cpu.blocks cimport (
     run_chunks,
     threads_for,
 )
+from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.kernels cimport AttentionProblem
 from lightgrad._core.pool cimport thread_scratch

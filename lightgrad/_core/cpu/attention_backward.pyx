@@ -36,7 +36,6 @@ from lightgrad._core.cpu.blocks cimport (
     Matrix,
     RightOperand,
     Update,
-    ceil_div,
     column_range,
     copy_wide,
     dense,
@@ -47,6 +46,7 @@ from lightgrad._core.cpu.blocks cimport (
     scaling,
     transposed,
 )
+from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.pool cimport thread_scratch
 
 

@@ -9,7 +9,6 @@ from lightgrad._core.cpu.blocks cimport (
     WIDEST_VECTOR,
     Update,
     blocks_table,
-    ceil_div,
     choose_access,
     column_range,
     dense,
@@ -21,6 +20,7 @@ from lightgrad._core.cpu.blocks cimport (
     transposed,
 )
 from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.ranges cimport ceil_div
 
 
 cdef extern from "simd/attention_blocks.h" nogil:

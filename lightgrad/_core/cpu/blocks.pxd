@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.array cimport DTYPE_COUNT, Array, DType, item_size
+from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.pool cimport ChunkFunction
 
 
@@ -102,10 +103,6 @@ cdef void run_chunks(int64_t chunks, ChunkFunction function, void* context, doub
 cdef inline void multiply(const Matrix* c, const Matrix* a, const RightOperand* b,
                           const Update* update) noexcept nogil:
     multiply_ahead(c, a, b, update, NULL, False)
-
-
-cdef inline int64_t ceil_div(int64_t count, int64_t step) noexcept nogil:
-    return (count + step - 1) // step
 
 
 cdef inline int64_t round_up(int64_t count, int64_t step) noexcept nogil:

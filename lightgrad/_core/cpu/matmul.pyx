@@ -14,7 +14,6 @@ from lightgrad._core.cpu.blocks cimport (
     Runs,
     Upcoming,
     Update,
-    ceil_div,
     column_range,
     copy_wide,
     dense,
@@ -37,6 +36,7 @@ from lightgrad._core.cpu.matmul_plan cimport (
     Job,
     plan_job,
 )
+from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.pool cimport thread_scratch
 

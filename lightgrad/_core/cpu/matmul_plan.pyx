@@ -13,7 +13,6 @@ from lightgrad._core.cpu.blocks cimport (
     WIDEST_VECTOR,
     BlockKernels,
     blocks_table,
-    ceil_div,
     choose_access,
     even_step,
     last_two_axes,
@@ -23,6 +22,7 @@ from lightgrad._core.cpu.blocks cimport (
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.ranges cimport ceil_div
 
 
 cdef enum:
