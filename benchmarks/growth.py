@@ -26,6 +26,7 @@ def chain(steps: int) -> tuple[Callable[[], Any], float]:
 CASES: dict[str, Callable[[int], tuple[Callable[[], Any], float]]] = {
     "small Llama, batch 8 to 80": lambda scale: llama_step(8 * scale, 128),
     "small Llama, sequence 128 to 1280": lambda scale: llama_step(8, 128 * scale),
+    "chain of 10,000 to 100,000 ops": lambda scale: chain(5_000 * scale),
     "chain of 100,000 to 1,000,000 ops": lambda scale: chain(50_000 * scale),
 }
 

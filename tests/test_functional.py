@@ -194,3 +194,33 @@ def test_layer_norm_with_any_operands_frozen(trained):
     ]
     for check in (lightgrad.autograd.gradcheck, lightgrad.autograd.gradgradcheck):
         assert check(lambda x, weight, bias: F.layer_norm(x, [5], weight, bias) ** 2, operands)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("rows", [3, 2000])
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: F.layer_norm(x, [4], x[0, 0], x[0, 1]),
+        lambda x: F.layer_norm(x, [2, 4], x[0], x[1]),
+        lambda x: x.softmax(-1),
+        lambda x: x.log_softmax(-1),
+        lambda x: x.prod(1),
+        lambda x: x.cumsum(1),
+        lambda x: x.index_select(0, lightgrad.tensor([1, 0])),
+        lambda x: x[[1, 0]],
+        lambda x: x.sort(1).values,
+        lambda x: x.topk(1).indices,
+    ],
+)
+def test_a_computed_result_is_not_a_view(op, rows, requires_grad):
+    result = op(lightgrad.randn(rows, 2, 4, requires_grad=requires_grad))
+    assert not result.detach_().requires_grad  # a view would refuse
+
+
+def test_the_second_derivative_of_logsigmoid_is_accurate_at_both_ends():
+    x = lightgrad.tensor([-40.0, -17.0, -1.0, 0.0, 17.0, 40.0], requires_grad=True)
+    (slope,) = lightgrad.autograd.grad(F.logsigmoid(x).sum(), x, create_graph=True)
+    (curvature,) = lightgrad.autograd.grad(slope.sum(), x)
+    expected = [-0.25 / math.cosh(value / 2) ** 2 for value in x.tolist()]
+    assert curvature.tolist() == pytest.approx(expected, rel=1e-5, abs=0)

@@ -108,7 +108,7 @@ class Prod(ArrayOp):
         if x.is_cuda:
             product = from_array(to_array(_wide_copy(x)).prod(axis=axis), x.dtype)
         else:
-            product = scans.prod(x, axis).squeeze(axis)
+            product = scans.prod(x, axis).squeeze(axis).detach()  # no view
         ctx.axis = axis
         ctx.save_for_backward(x, product)
         return product

@@ -58,7 +58,7 @@ def _summed_slices(values: Tensor, selection: Selection, shape: tuple[int, ...],
     if len(rows) > _LONG_SUM and array_module(values).bincount(rows).max() > _LONG_SUM:
         addends = addends.double()
     total = summed_rows(addends, from_array(rows), shape[axis]).to(values.dtype)
-    return total.reshape(shape[axis], *before, *after).movedim(0, axis).contiguous()
+    return total.reshape(shape[axis], *before, *after).movedim(0, axis).contiguous().detach()
 
 
 class Take(ArrayOp):
@@ -67,7 +67,8 @@ class Take(ArrayOp):
         ctx.shape, ctx.selection = x.shape, selection
         if x.is_contiguous() and _axis_of_slices(x, x.shape, selection) == 0:
             rows = from_array(_row_numbers(selection, 0, len(x)))
-            return embedding(rows.flatten(), x.flatten(1), None).reshape(*rows.shape, *x.shape[1:])
+            picked = embedding(rows.flatten(), x.flatten(1), None)
+            return picked.reshape(*rows.shape, *x.shape[1:]).detach()  # no view
         return from_array(array_view(x)[selection])
 
     @staticmethod

@@ -85,6 +85,8 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(EXP, widened(x)))
     if op == LOG1P:
         return over(grad, plus(widened(x), number(1, x)))
+    if op == SOFTPLUS and grad_enabled():  # unlike the sigmoid's, this form's slope is accurate at both ends
+        return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
     if op == SOFTPLUS:
         return times(grad, unary(SIGMOID, widened(x)))
     if grad_enabled():

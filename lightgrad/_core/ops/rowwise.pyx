@@ -104,7 +104,7 @@ cdef TensorBase softmax_along(str op, object input, object dim, object dtype, bi
     cdef int axis = parse_axis(op, dim, x.array.ndim), last = x.array.ndim - 1
     if axis == last and x.buffer.device is CPU and has_many_narrow_rows(x):
         columns = run_softmax(swapped(flattened_to_rows(x), 0, 1), 0, log)
-        return reshaped(copied(swapped(columns, 0, 1), x.array.dtype), &x.array)
+        return copied(reshaped(swapped(columns, 0, 1), &x.array), x.array.dtype)
     if axis >= last or (x.buffer.device is CPU and size_of_axes(x, axis + 1, last + 1) >= FEWEST_COLUMNS):
         return run_softmax(x, axis, log)
     return copied(swapped(run_softmax(swapped(x, axis, last), last, log), axis, last), x.array.dtype)

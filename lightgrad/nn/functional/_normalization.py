@@ -46,7 +46,7 @@ def _standardized_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, ep
     """The standard deviation is the root mean square of the centred values, so RMSNorm's kernel serves."""
     wide = widened(x)
     scale = None if weight is None else weight.flatten().to(wide.dtype)
-    shift = None if bias is None else bias.flatten().to(wide.dtype)
+    shift = None if bias is None else bias.to(wide.dtype)
     # Adding the negated means spares backward a pass that negates the whole gradient.
     return rowwise.rms_norm(wide + -wide.mean(-1, keepdim=True), scale, eps, shift)
 
@@ -63,7 +63,10 @@ def layer_norm(
     axes = _trailing_axes(op, expect_floating(op, input), normalized_shape)
     expect_shape(op, "weight", weight, normalized_shape)
     expect_shape(op, "bias", bias, normalized_shape)
-    return _standardized_rows(input.flatten(-axes), weight, bias, eps).reshape(input.shape).to(input.dtype)
+    if axes == 1:
+        return _standardized_rows(input, weight, bias, eps).to(input.dtype)
+    out = _standardized_rows(input.flatten(-axes), weight, None, eps).reshape(input.shape)
+    return (out if bias is None else out + bias).to(input.dtype)
 
 
 def _by_channel(op: str, x: Tensor, **per_channel: Tensor | None) -> Tensor:
