@@ -22,7 +22,7 @@ enum {
     CACHE_LINE = 128,
     STACK_BYTES = 2 << 20,
     SPINS_PER_CLOCK_READ = 32,
-    /* A claim waits for all earlier stores, so the first ones take many chunks, and only the last few take one. */
+    /* A claim waits for all earlier stores, so only the last few take a single chunk. */
     CLAIM_DIVISOR = 6,
     /* After this long, a spinning thread offers its core to whoever else wants it. */
     YIELD_AFTER_NS = 20 * 1000,

@@ -37,6 +37,7 @@ SHAPES = {
     "few columns": (300, 70, 3),
     "tall and narrow": (131, 45, 5),
     "outer product": (90, 1, 200),
+    "one row in spans": (1, 35, 66001),
     "one short row": (1, 1027, 3),
     "one ragged row": (1, 70, 7),
     "one row in slices": (1, 9001, 37),
@@ -160,6 +161,13 @@ def test_a_weight_too_large_for_the_caches(rng):
 def test_long_sums_keep_their_digits(isa, size):
     depth, tenth = 1_000_000 // size, np.float32(0.1)
     result = product(np.ones((size, depth), np.float32), np.full((depth, size), tenth))
+    np.testing.assert_allclose(result, depth * float(tenth), rtol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_the_long_sums_of_one_row_keep_their_digits(isa, columns):
+    depth, tenth = 5_000_000, np.float32(0.1)
+    result = product(np.ones((1, depth), np.float32), np.full((depth, columns), tenth))
     np.testing.assert_allclose(result, depth * float(tenth), rtol=1e-5)
 
 

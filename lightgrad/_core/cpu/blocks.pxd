@@ -41,12 +41,13 @@ cdef extern from "simd/blocks.h" nogil:
         int64_t a_ahead
 
     ctypedef void (*ProductKernel)(const Product* product) noexcept nogil
+    ctypedef void (*RowKernel "lg_row_kernel")(char* sums, const Matrix* a, const Matrix* b) noexcept nogil
 
     ctypedef struct BlockKernels "lg_block_kernels":
         int64_t lanes, panel_columns
         ProductKernel strip[STRIP_ROWS]
         ProductKernel dots
-        void (*lone_row)(char* sums, const Matrix* a, const Matrix* b) noexcept nogil
+        RowKernel short_row, long_row
         void (*pack)(char* panels, int64_t width, const Matrix* source) noexcept nogil
         void (*pack_strips)(char* strips, const Matrix* source) noexcept nogil
         void (*update)(const Matrix* c, const char* sums, int64_t sums_stride,

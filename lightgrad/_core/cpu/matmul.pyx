@@ -41,6 +41,9 @@ from lightgrad._core.devices cimport CPU
 from lightgrad._core.pool cimport thread_scratch
 
 
+cdef enum:
+    ROW_SPAN = 1 << 15  # columns of one row, whose sums stay in the second-level cache
+
 # A copy of a's rows serves one block of b, or is kept for the next ones, which only read it.
 cdef enum CopyUse:
     PASSING_COPY
@@ -190,13 +193,21 @@ cdef void sum_through_stage(const Job* job, const Gemm* span, char* scratch) noe
     job.table.of[<int>span.c.dtype].update(&span.c, stage, stride, &span.update)
 
 
+cdef void multiply_one_row(const Job* job, const Gemm* piece, char* scratch) noexcept nogil:
+    cdef int64_t index, columns = even_step(piece.c.columns, ROW_SPAN, WIDEST_VECTOR)
+    cdef Gemm span
+    for index in range(ceil_div(piece.c.columns, columns)):
+        span = part_of(piece, 0, 1, index * columns, columns)
+        job.row_kernel(scratch, &span.a, &span.b)
+        job.table.of[<int>span.c.dtype].update(&span.c, scratch, 0, &span.update)
+
+
 cdef void multiply_piece(const Job* job, const Gemm* piece, char* scratch) noexcept nogil:
     if job.wide == INT64:
         multiply_integers(piece)
         return
-    if job.lone_row:
-        job.table.of[<int>piece.b.dtype].lone_row(scratch, &piece.a, &piece.b)
-        job.table.of[<int>piece.c.dtype].update(&piece.c, scratch, 0, &piece.update)
+    if job.row_kernel != NULL:
+        multiply_one_row(job, piece, scratch)
         return
     cdef int64_t panel = job.table.of[<int>job.wide].panel_columns, column = 0, columns, row
     cdef int64_t rows = even_step(piece.c.rows, job.span_rows, STRIP_ROWS)

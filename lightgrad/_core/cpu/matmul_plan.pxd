@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.array cimport MAX_DIMS, Array, DType
-from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, Update
+from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Update
 
 
 cdef enum:
@@ -33,7 +33,7 @@ cdef struct Job:
     DType wide
     Access access
     bint a_in_place
-    bint lone_row  # c is one short row of deep sums, which has a kernel of its own and no blocks
+    RowKernel row_kernel  # unless NULL, c is one row, which needs no blocks
     bint single_block  # each product is one piece, and that one block
     bint staged  # c cannot hold running sums, so they gather in scratch memory
     int64_t block_depth, block_columns

@@ -151,12 +151,14 @@ cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
     return panel * item_size(a.dtype) >= WIDE_PANEL_BYTES and step % PAGE_BYTES != 0
 
 
-cdef inline bint is_lone_row(const Job* job) noexcept nogil:
+cdef inline RowKernel choose_row_kernel(const Job* job) noexcept nogil:
     cdef const Gemm* first = &job.first
     if first.c.rows != 1 or first.a.columns < DEEP or first.a.dtype != job.wide or first.b.column_stride != 1:
-        return False
-    cdef const BlockKernels* kernels = job.table.of[<int>job.wide]
-    return first.c.columns < min(kernels.panel_columns, 3 * kernels.lanes)  # it reads b once for each vector
+        return NULL
+    cdef const BlockKernels* kernels = job.table.of[<int>first.b.dtype]
+    if first.c.columns < min(kernels.panel_columns, 3 * kernels.lanes):  # it reads b once for each vector
+        return kernels.short_row
+    return kernels.long_row if first.c.columns * item_size(first.b.dtype) > SHORT_ROW_BYTES else NULL
 
 
 cdef void plan_blocks(Job* job) noexcept nogil:
@@ -238,8 +240,10 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Upd
     job.access, job.single_block, job.out_of_memory = PACKED, False, False
     orient(job)
     plan_slices(job)
-    job.lone_row = job.wide != INT64 and is_lone_row(job)
-    if job.wide == INT64 or job.lone_row:
+    job.row_kernel = NULL if job.wide == INT64 else choose_row_kernel(job)
+    if job.row_kernel != NULL:
+        job.access = BY_ROWS
+    if job.wide == INT64 or job.row_kernel != NULL:
         plan_pieces(job)
         return True
     plan_blocks(job)

@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-#include "vector.h"
+#include "rows.h"
 
 /* A tile's sums fill three quarters of the registers, which leaves room for its operands. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -16,9 +16,11 @@ enum {
     DOT_TILE_COLUMNS = 4,
     DOT_BATCH_COLUMNS = 256, /* the most columns of sums that gather before they go to c */
     DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
-    PREFETCHING_DOT_ROWS = 2, /* so few rows wait for memory, */
-    DOT_AHEAD = 1024,        /* and ask for b this many bytes ahead */
+    THIN_DOT_ROWS = 2,       /* a tile of so few rows waits for memory, */
+    DOT_AHEAD = 1024,        /* and asks for b this many bytes ahead */
     CHAINS = 4,              /* independent sums, which hide the latency of a multiply-add */
+    CHAIN_STEPS = 128,
+    LONG_ROW_RUNS = 8,       /* rows of b that one long row reads side by side */
     PACK_RUNS = 8,           /* how many runs of memory are read side by side while packing */
     PREFETCH_RUNS = 16,      /* and how many runs ahead it asks for them */
     PREFETCH_C_DEPTH = 64,   /* a shallower tile is over before its part of c could arrive */
@@ -48,6 +50,10 @@ INLINE void prefetch_some(lg_upcoming *upcoming) {
 #include "template.h"
 
 #define update_wide(...) BY_SCALAR(update, (real)0)(__VA_ARGS__)
+
+#define LG_TEMPLATE "one_row_body.h"
+#define LG_TEMPLATE_BFLOAT16
+#include "template.h"
 
 #define LG_TEMPLATE "products_body.h"
 #define LG_TEMPLATE_BFLOAT16

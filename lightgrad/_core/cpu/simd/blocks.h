@@ -50,6 +50,9 @@ typedef struct {
     int64_t a_ahead;       /* unless 0, a is column-major, and is prefetched this many bytes further down */
 } lg_product;
 
+/* Multiplies one wide row by b, whose columns are consecutive. `sums` has room for whole wide vectors. */
+typedef void (*lg_row_kernel)(char *sums, const lg_matrix *a, const lg_matrix *b);
+
 /* The kernels for one element type: that of b, of the source or of c. */
 typedef struct {
     int64_t lanes;         /* wide elements in a vector */
@@ -62,8 +65,7 @@ typedef struct {
     /* Multiplies up to LG_DOT_ROWS rows, where a and b are both consecutive along the depth. */
     void (*dots)(const lg_product *product);
 
-    /* Multiplies one wide row by less than a panel of consecutive columns. `sums` has room for a panel. */
-    void (*lone_row)(char *sums, const lg_matrix *a, const lg_matrix *b);
+    lg_row_kernel short_row, long_row; /* for a few vectors of columns, and for many */
 
     /* Widens `source` into consecutive row-major panels of `width` columns, a multiple of `lanes`, and fills
      * up the last vector of each row with zeros. */

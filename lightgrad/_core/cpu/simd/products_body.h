@@ -170,9 +170,10 @@ INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t tota
     vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
     int64_t k = 0;
-    if (rows <= PREFETCHING_DOT_ROWS) {
+    if (rows <= THIN_DOT_ROWS) {
         for (; k + LINE <= depth; k += LINE) {
-            UNROLLED for (int v = 0; v < vectors; v++) __builtin_prefetch((const char *)(b[v] + k) + DOT_AHEAD);
+            UNROLLED for (int v = 0; v < vectors; v++)
+                __builtin_prefetch((const char *)(b[v] + k) + DOT_AHEAD);
             UNROLLED for (int part = 0; part < LINE; part += LANES)
                 NAME(add_lane_products)(sums, a, a_stride, b, k + part, rows);
         }
@@ -215,50 +216,13 @@ static void NAME(dots)(const lg_product *product) {
     }
 }
 
-INLINE vreal NAME(joined_chains)(vreal *chains) {
-    UNROLLED for (int distance = CHAINS / 2; distance > 0; distance /= 2)
-        UNROLLED for (int chain = 0; chain < distance; chain++) chains[chain] += chains[chain + distance];
-    return chains[0];
-}
-
-INLINE real NAME(inner_product)(const real *a, const element *b, int64_t depth) {
-    vreal chains[CHAINS] = {0};
-    int64_t k = 0;
-    for (; k + CHAINS * LANES <= depth; k += CHAINS * LANES)
-        UNROLLED for (int chain = 0; chain < CHAINS; chain++)
-            chains[chain] += vload(a + k + chain * LANES) * vload(b + k + chain * LANES);
-    for (; k < depth; k += LANES)
-        chains[0] += vload_partial(a + k, depth - k) * vload_partial(b + k, depth - k);
-    return vreduce_sum(NAME(joined_chains)(chains));
-}
-
-/* So few sums would each wait for the multiply-add before. The depth is dealt out to several chains instead. */
-static void NAME(lone_row)(char *sums, const lg_matrix *left, const lg_matrix *right) {
-    const real *a = (const real *)left->data;
-    const int64_t depth = right->rows, a_stride = left->column_stride, b_stride = right->row_stride;
-    if (right->columns == 1 && a_stride == 1 && b_stride == 1) {
-        *(real *)sums = NAME(inner_product)(a, (const element *)right->data, depth);
-        return;
-    }
-    for (int64_t column = 0; column < right->columns; column += LANES) {
-        const element *b = (const element *)right->data + column;
-        const int64_t count = right->columns - column;
-        vreal chains[CHAINS] = {0};
-        int64_t k = 0;
-        for (; k + CHAINS <= depth; k += CHAINS)
-            UNROLLED for (int chain = 0; chain < CHAINS; chain++)
-                chains[chain] += a[(k + chain) * a_stride] * vload_partial(b + (k + chain) * b_stride, count);
-        for (; k < depth; k++) chains[0] += a[k * a_stride] * vload_partial(b + k * b_stride, count);
-        vstore((real *)sums + column, NAME(joined_chains)(chains));
-    }
-}
-
 static const lg_block_kernels NAME(kernels) = {
     .lanes = LANES,
     .panel_columns = PANEL_COLUMNS,
     .strip = {NAME(strip_1), NAME(strip_2), NAME(strip_3), NAME(strip_4), NAME(strip_5), NAME(strip_6)},
     .dots = NAME(dots),
-    .lone_row = NAME(lone_row),
+    .short_row = NAME(short_row),
+    .long_row = NAME(long_row),
     .pack = NAME(pack),
     .pack_strips = NAME(pack_strips),
     .update = NAME(update),
