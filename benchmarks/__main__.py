@@ -39,8 +39,6 @@ def main() -> None:
     for library in ("LIGHTGRAD", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     lightgrad.set_num_threads(threads)
-    if get_isa() == "avx512":  # on a processor that it does not know, OpenBLAS would fall back to AVX2
-        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     described = machine.describe(threads, get_isa())

@@ -48,6 +48,17 @@ def _processor() -> str:
     return f"{named[3]} (family {named[1]}, model {named[2]})"
 
 
+def _blas_kernels() -> str:
+    """Which kernels NumPy's BLAS has chosen. OPENBLAS_CORETYPE can hold it to half its speed."""
+    try:
+        from threadpoolctl import threadpool_info
+    except ModuleNotFoundError:
+        return "unknown"
+    return (
+        ", ".join(pool["architecture"] for pool in threadpool_info() if "architecture" in pool) or "unknown"
+    )
+
+
 def describe(threads: int, isa: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("machine.c"), f"{folder}/machine.so"
@@ -60,6 +71,7 @@ def describe(threads: int, isa: str) -> dict[str, Any]:
         "processor": _processor(),
         "isa": isa,
         "threads": threads,
+        "blas": _blas_kernels(),
         "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
         "flops": _best_rate(probes.multiply_add, 5_000_000, [np.zeros(16, "f") for _ in range(threads)]),
         "bytes": _best_rate(probes.read_memory, floats, [np.ones(floats, "f") for _ in range(threads)]),

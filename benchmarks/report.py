@@ -20,7 +20,7 @@ def machine_text(machine: dict[str, Any]) -> str:
     return (
         f"{machine['processor']}, {machine['isa']}, {machine['threads']} threads; peak "
         f"{machine['flops'] / 1e9:.0f} GFLOP/s in float32, {machine['bytes'] / 1e9:.0f} GB/s of reads"
-        f"\n{versions}"
+        f"\n{versions}; NumPy's BLAS kernels: {machine['blas']}"
     )
 
 
