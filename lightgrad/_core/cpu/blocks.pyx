@@ -4,7 +4,8 @@ The left operand is read where it lies, a strip of rows at a time, which stays i
 the right operand streams past it from the second.
 """
 
-from lightgrad._core.array cimport compute_dtype
+from lightgrad._core.array cimport FLOAT32, compute_dtype
+from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked, thread_count
 
 
@@ -23,7 +24,7 @@ cdef enum:
     CACHE_LINE = 64
     COLUMN_AHEAD = 2 * CACHE_LINE
 
-    WORK_PER_THREAD = 1 << 17
+    WORK_PER_THREAD = 1 << 17  # twice this with the widest vectors
     WORK_WITHOUT_GIL = 1 << 22
 
 
@@ -90,14 +91,17 @@ cdef void multiply_ahead(const Matrix* c, const Matrix* a, const RightOperand* b
 
 
 cdef int64_t threads_for(double work) noexcept nogil:
-    return 1 if work < 2 * WORK_PER_THREAD else <int64_t>min(work / WORK_PER_THREAD, thread_count())
+    if work < 2 * WORK_PER_THREAD:
+        return 1
+    cdef bint is_widest = blocks_table(current_isa()).of[<int>FLOAT32].lanes == WIDEST_VECTOR
+    return <int64_t>max(1, min(work / (WORK_PER_THREAD << is_widest), thread_count()))
 
 
 cdef void run_chunks(int64_t chunks, ChunkFunction function, void* context, double work) noexcept:
     cdef int64_t chunk
     if work >= WORK_WITHOUT_GIL:
         parallel_for_unlocked(chunks, function, context)
-    elif work >= 2 * WORK_PER_THREAD:
+    elif threads_for(work) > 1:
         parallel_for(chunks, function, context)
     else:
         for chunk in range(chunks):
