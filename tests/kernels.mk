@@ -12,7 +12,7 @@ test-isa: test-isa-x86 test-isa-generic test-isa-arm
 
 # The ordinary build, on a processor without AVX.
 test-isa-x86: build $(VENV)/extra-test
-	qemu-x86_64 -cpu Nehalem $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
+	tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
 
 # AVX-512's tile shapes, on any processor.
 test-isa-generic: build $(VENV)/extra-test
