@@ -33,8 +33,8 @@ def _accumulated(method: str, x: Tensor, axis: int) -> Tensor:
     return wide.to(x.dtype).transpose(axis, -1).contiguous()
 
 
-def _reversed(x: Tensor) -> Tensor:
-    return x[..., ::-1]
+def _reversed(x: Tensor, axis: int = -1) -> Tensor:
+    return x[(*[slice(None)] * (axis % x.ndim), slice(None, None, -1))]
 
 
 def _one_step_later(products: Tensor) -> Tensor:
@@ -68,8 +68,7 @@ def _may_divide(products: Tensor) -> bool:
 
 
 def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
-    backwards = (*[slice(None)] * (axis % x.ndim), slice(None, None, -1))
-    return Cumsum.apply(x[backwards], axis)[backwards]
+    return _reversed(Cumsum.apply(_reversed(x, axis), axis), axis)
 
 
 class Cumsum(ArrayOp):

@@ -44,7 +44,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, or the input itself where beta * input exceeds `threshold`."""
     x = widened(expect_floating("softplus", input))
-    scaled = x * beta
+    scaled = x * beta  # even for 1: backward keeps this, so the input may be overwritten
     smooth = elementwise.softplus(scaled)
     if type(beta) is float and beta == 1 and threshold >= _LINEAR_IN_FLOAT32 and x.dtype is dtypes.float32:
         return smooth.to(input.dtype)
