@@ -30,7 +30,7 @@ def _accumulated(method: str, x: Tensor, axis: int) -> Tensor:
     wide = _wide_copy(x.transpose(axis, -1))
     values = to_array(wide)
     getattr(values, method)(axis=-1, out=values)
-    return wide.to(x.dtype).transpose(axis, -1).contiguous()
+    return wide.to(x.dtype).transpose(axis, -1).contiguous().detach()  # no view
 
 
 def _reversed(x: Tensor, axis: int = -1) -> Tensor:

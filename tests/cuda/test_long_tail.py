@@ -82,3 +82,9 @@ def test_rope_and_indexing_do_not_wait(activity):
     picked[picked > 0] = 1.0
     picked.sum().backward()
     assert activity.synchronizations == waits_before
+
+
+@pytest.mark.parametrize("op", ["cumsum", "cumprod"])
+def test_a_scan_is_not_a_view(op):
+    result = getattr(lightgrad.ones(2, 3, device="cuda"), op)(1)
+    assert not result.detach_().requires_grad  # a view would refuse
