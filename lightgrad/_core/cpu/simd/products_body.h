@@ -30,6 +30,21 @@ NOINLINE void NAME(update_edge)(const lg_product *product, int64_t first, const 
 
 #define FOR_EACH_SUM UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < vectors; v++)
 
+/* The same, with `at` on the sum's place in c. The row pointer is hidden from the compiler, which would work
+ * out every address ahead of the loops, and spill them. */
+#define FOR_EACH_PLACE(...)                                                     \
+    do {                                                                        \
+        real *line = (real *)product->c.data + column;                          \
+        const int64_t stride = product->c.row_stride;                           \
+        UNROLLED for (int row = 0; row < rows; row++, line += stride) {         \
+            __asm__ volatile("" : "+r"(line));                                  \
+            UNROLLED for (int v = 0; v < vectors; v++) {                        \
+                real *const at = line + v * LANES;                              \
+                __VA_ARGS__;                                                    \
+            }                                                                   \
+        }                                                                       \
+    } while (0)
+
 INLINE void NAME(add_outer_product)(vreal sums[][PANEL_VECTORS], const real *a, int64_t a_row_stride,
                                     const element *b, int rows, int vectors) {
     vreal b_row[PANEL_VECTORS];
@@ -56,24 +71,20 @@ INLINE void NAME(add_stretches)(vreal sums[][PANEL_VECTORS], const real *a, int6
 
 INLINE void NAME(store_sums)(const lg_product *product, int64_t column, vreal sums[][PANEL_VECTORS], int rows,
                              int vectors) {
-    const int64_t stride = product->c.row_stride;
     const real beta = (real)product->update.beta, *bias = (const real *)product->update.bias;
-    real *c = (real *)product->c.data + column;
-    if (beta != 0) FOR_EACH_SUM sums[row][v] += beta * vload(c + row * stride + v * LANES);
+    if (beta != 0) FOR_EACH_PLACE(sums[row][v] += beta * vload(at));
     if (bias != NULL) FOR_EACH_SUM sums[row][v] += vload(bias + column + v * LANES);
-    FOR_EACH_SUM vstore(c + row * stride + v * LANES, sums[row][v]);
+    FOR_EACH_PLACE(vstore(at, sums[row][v]));
 }
 
 /* One tile of c, as a sum of outer products. */
 INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t column, int rows, int vectors) {
-    const int64_t a_row_stride = product->a_row_stride, c_row_stride = product->c.row_stride;
+    const int64_t a_row_stride = product->a_row_stride;
     const int64_t a_depth_stride = product->a_depth_stride, b_depth_stride = product->b_depth_stride;
     const real *a = (const real *)product->a;
-    real *c = (real *)product->c.data + column;
     int64_t left = product->depth;
     if (left >= PREFETCH_C_DEPTH)
-        FOR_EACH_SUM if (v * VECTOR_BYTES % CACHE_LINE == 0)
-            __builtin_prefetch(c + row * c_row_stride + v * LANES, 1);
+        FOR_EACH_PLACE(if (v * VECTOR_BYTES % CACHE_LINE == 0) __builtin_prefetch(at, 1));
 
     vreal sums[LG_STRIP_ROWS][PANEL_VECTORS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
@@ -230,3 +241,4 @@ static const lg_block_kernels NAME(kernels) = {
 
 #undef PANEL_COLUMNS
 #undef FOR_EACH_SUM
+#undef FOR_EACH_PLACE
