@@ -1,11 +1,16 @@
 from libc.stdint cimport int64_t
 
 ctypedef void (*ChunkFunction)(void* context, int64_t chunk) noexcept nogil
+ctypedef void (*SharedFunction)(void* context, int64_t start, int64_t stop, bint helping) noexcept nogil
 
 # Calls function(context, chunk) for each chunk in [0, chunks), on the calling thread and on whichever
 # workers are free, and returns when all are done. Safe from several threads at once and from inside a chunk.
 # Each thread starts on its own run of consecutive chunks. A chunk must not take the GIL.
 cdef void parallel_for(int64_t chunks, ChunkFunction function, void* context) noexcept nogil
+
+# A loop inside a chunk: calls `function` on ranges that cover [0, items), and returns when all are done.
+# Threads that have run out of chunks may take some, with `helping` set. `function` must not use the pool.
+cdef void share_loop(int64_t items, SharedFunction function, void* context) noexcept nogil
 
 cdef int thread_count() noexcept nogil
 

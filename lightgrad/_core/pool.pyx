@@ -15,11 +15,16 @@ cdef extern from "pool_impl.h" nogil:
     int lg_pool_size()
     void lg_pool_resize(int threads)
     void lg_pool_run(int64_t chunks, ChunkFunction function, void* context)
+    void lg_pool_share(int64_t items, SharedFunction function, void* context)
     void* lg_thread_scratch(size_t size)
 
 
 cdef void parallel_for(int64_t chunks, ChunkFunction function, void* context) noexcept nogil:
     lg_pool_run(chunks, function, context)
+
+
+cdef void share_loop(int64_t items, SharedFunction function, void* context) noexcept nogil:
+    lg_pool_share(items, function, context)
 
 
 cdef int unlocked_kernels = 0, waiting_threads = 0  # the GIL is their lock

@@ -3,6 +3,8 @@
  * A job's chunks are dealt out in consecutive runs, one to each thread's lane, so that from one kernel to
  * the next a thread meets the rows that are already in its cache. A thread that has emptied its own lane
  * goes on to the others, so nobody waits for a worker that is asleep or has lost its core.
+ *
+ * Cores differ in speed. So a long chunk may offer the items of its loop to the threads that have finished.
  */
 #define _GNU_SOURCE
 
@@ -24,6 +26,9 @@ enum {
     SPINS_PER_CLOCK_READ = 32,
     /* A claim waits for all earlier stores, so only the last few take a single chunk. */
     CLAIM_DIVISOR = 6,
+    OFFER_DIVISOR = 3,
+    /* A helper's caches are cold, so the owner is through with this many items sooner. */
+    LEFT_TO_OWNER = 2,
     /* After this long, a spinning thread offers its core to whoever else wants it. */
     YIELD_AFTER_NS = 20 * 1000,
     /* Long enough to bridge the Python code between two kernels. */
@@ -31,6 +36,15 @@ enum {
     /* A worker this late may have been preempted: by sleeping, the caller frees a core for it. */
     CALLER_SPIN_NS = 200 * 1000,
 };
+
+typedef struct {
+    /* Claimed like a lane's chunks. The owner stays until `unfinished` is 0. */
+    _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
+    _Atomic int64_t unfinished;
+    int64_t end;
+    lg_shared_function function;
+    void *context;
+} Offer;
 
 typedef struct {
     /* Whoever takes k from n > 0 owns up to k chunks from `end - n` on. The job cannot finish without them,
@@ -41,6 +55,7 @@ typedef struct {
     pthread_t thread;
     pthread_mutex_t mutex;
     pthread_cond_t wakeup;
+    Offer offer;
 } Lane;
 
 static Lane lanes[LG_MAX_THREADS]; /* lane 0 is the caller's */
@@ -56,6 +71,7 @@ static pthread_mutex_t owner = PTHREAD_MUTEX_INITIALIZER; /* held for the length
 static int live_threads = 1;                              /* guarded by `owner`; counts the caller */
 static atomic_int wanted_threads = 1;
 static atomic_bool stopping;
+static pthread_key_t lane_key; /* the thread's lane, or NULL if it is not working for the pool */
 
 /* Placement. When another process occupies the other cores, however low its priority, Linux tends to put a
  * worker on the caller's core and leave it there, so that the two take turns. */
@@ -134,12 +150,21 @@ static void wake(Lane *lane) {
     pthread_cond_signal(&lane->wakeup);
 }
 
-static bool has_orders(Lane *lane) { return lane->unclaimed > 0 || stopping; }
-
-static bool job_is_done(Lane *lane) {
-    (void)lane;
-    return job.unfinished == 0;
+/* Another lane whose offer is worth taking up, or NULL. Threads outside the job do not help. */
+static Lane *lane_to_help(Lane *helper) {
+    int own = (int)(helper - lanes), count = job.lane_count;
+    for (int step = 1; step < count && own < count; step++) {
+        Lane *lane = &lanes[own + step < count ? own + step : own + step - count];
+        if (lane->offer.unclaimed > LEFT_TO_OWNER) return lane;
+    }
+    return NULL;
 }
+
+static bool worker_can_go_on(Lane *lane) { return lane->unclaimed > 0 || stopping || lane_to_help(lane); }
+
+static bool caller_can_go_on(Lane *lane) { return job.unfinished == 0 || lane_to_help(lane); }
+
+static bool offer_is_done(Lane *lane) { return lane->offer.unfinished == 0; }
 
 /* Working */
 
@@ -161,12 +186,35 @@ static bool work_from(int own_lane) {
     return done > 0 && atomic_fetch_sub(&job.unfinished, done) == done;
 }
 
+/* Works on an offer until only `spared` items are left. Returns true if this thread finished it. */
+static bool take_up(Offer *offer, int64_t spared, bool helping) {
+    int64_t done = 0;
+    for (int64_t left; (left = offer->unclaimed) > spared;) {
+        int64_t wanted = 1 + (left - spared) / OFFER_DIVISOR;
+        left = atomic_fetch_sub(&offer->unclaimed, wanted);
+        if (left <= 0) break;
+        if (wanted > left) wanted = left;
+        offer->function(offer->context, offer->end - left, offer->end - left + wanted, helping);
+        done += wanted;
+    }
+    return done > 0 && atomic_fetch_sub(&offer->unfinished, done) == done;
+}
+
+static void help(Lane *helper) {
+    Lane *lane = lane_to_help(helper);
+    if (lane != NULL && take_up(&lane->offer, LEFT_TO_OWNER, true)) wake(lane);
+}
+
 static void *worker_main(void *argument) {
     Lane *lane = argument;
+    pthread_setspecific(lane_key, lane); /* if that fails, the thread makes no offers */
     for (;;) {
-        wait_until(has_orders, lane, WORKER_SPIN_NS);
+        wait_until(worker_can_go_on, lane, WORKER_SPIN_NS);
         if (stopping) return NULL;
-        if (work_from((int)(lane - lanes))) wake(&lanes[0]);
+        if (lane->unclaimed <= 0)
+            help(lane);
+        else if (work_from((int)(lane - lanes)))
+            wake(&lanes[0]);
     }
 }
 
@@ -254,6 +302,7 @@ void *lg_thread_scratch(size_t size) {
 int lg_pool_init(void) {
     init_lane(&lanes[0]);
     int error = pthread_key_create(&scratch_key, free);
+    if (error == 0) error = pthread_key_create(&lane_key, NULL);
     return error != 0 ? error : pthread_atfork(before_fork, after_fork, after_fork);
 }
 
@@ -284,6 +333,27 @@ void lg_pool_run(int64_t chunks, lg_chunk_function function, void *context) {
         lanes[index].unclaimed = share;
         if (index > 0) wake(&lanes[index]);
     }
-    if (!work_from(0)) wait_until(job_is_done, &lanes[0], CALLER_SPIN_NS);
+    pthread_setspecific(lane_key, &lanes[0]);
+    work_from(0);
+    pthread_setspecific(lane_key, NULL);
+    while (job.unfinished != 0) {
+        help(&lanes[0]);
+        wait_until(caller_can_go_on, &lanes[0], CALLER_SPIN_NS);
+    }
     pthread_mutex_unlock(&owner);
+}
+
+void lg_pool_share(int64_t items, lg_shared_function function, void *context) {
+    Lane *lane = items > LEFT_TO_OWNER ? pthread_getspecific(lane_key) : NULL;
+    if (lane == NULL) {
+        function(context, 0, items, false);
+        return;
+    }
+    Offer *offer = &lane->offer;
+    offer->function = function;
+    offer->context = context;
+    offer->end = items;
+    atomic_store_explicit(&offer->unfinished, items, memory_order_relaxed);
+    offer->unclaimed = items;
+    if (!take_up(offer, 0, false)) wait_until(offer_is_done, lane, CALLER_SPIN_NS);
 }

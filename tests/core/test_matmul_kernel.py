@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 
 import lightgrad
 from lightgrad.nn.functional import linear
-from tests.core.harness import at_any_thread_count, fenced
+from tests.core.harness import at_any_thread_count, fenced, threads
 
 every_float = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16])
 every_type = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16, np.int64])
@@ -151,6 +151,18 @@ def test_real_numbers_at_any_thread_count(isa, rng, dtype, precision, shape):
     exact, size = a.astype(float) @ b.astype(float), abs(a) @ abs(b)
     for result in results:
         assert (abs(result - exact) <= 16 * precision * size).all()
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "spaced"])
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("shape", [(1024, 600, 70), (701, 520, 2100)], ids=["one block wide", "several"])
+def test_threads_that_finish_early_help_the_others(rng, shape, dtype, layout):
+    """With more threads than cores, some always fall behind. `a` is read in place, or through a copy."""
+    a, b = integers(rng, shape[:2], dtype), integers(rng, shape[1:], dtype)
+    exact, a = a.astype(float) @ b.astype(float), LAYOUTS[layout](a)
+    for count in (2, 3, 5, 7) * 2:
+        with threads(count):
+            assert_rounds(product(a, b), exact, dtype)
 
 
 def test_a_weight_too_large_for_the_caches(rng):

@@ -1,6 +1,8 @@
 /* Several callers run nested jobs on the pool while its size changes, its workers fall asleep and the process
- * forks. Jobs pass their data through plain memory, so ThreadSanitizer reports any missing ordering. */
+ * forks. Some chunks share a loop. Jobs pass their data through plain memory, so ThreadSanitizer reports any
+ * missing ordering. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -9,6 +11,16 @@
 #include "pool_impl.h"
 
 enum { CALLERS = 3, ROUNDS = 3000, MAX_CHUNKS = 40, MAX_THREADS = 6, LONGER_THAN_A_SPIN_US = 1500 };
+
+enum { MAX_ITEMS = 30 };
+
+typedef struct {
+    pthread_t owner;
+    int stamp;
+    int sums[MAX_ITEMS];
+} Loop;
+
+static atomic_int items_helped_with;
 
 typedef struct {
     int depth; /* how many more jobs nest inside this one */
@@ -22,6 +34,22 @@ static void expect(int holds, const char *what) {
     _exit(1);
 }
 
+static void run_items(void *context, int64_t start, int64_t stop, int helping) {
+    Loop *loop = context;
+    expect(helping == !pthread_equal(loop->owner, pthread_self()), "only helpers to be told that they help");
+    if (helping) atomic_fetch_add_explicit(&items_helped_with, stop - start, memory_order_relaxed);
+    /* A slow owner gets help, and a slow helper sends the owner to sleep. */
+    if (loop->stamp % 32 == 0) usleep(helping ? LONGER_THAN_A_SPIN_US : 50);
+    for (int64_t item = start; item < stop; item++) loop->sums[item] += loop->stamp;
+}
+
+static void share_loop(int items, int stamp) {
+    Loop loop = {.owner = pthread_self(), .stamp = stamp};
+    lg_pool_share(items, run_items, &loop);
+    for (int item = 0; item < MAX_ITEMS; item++)
+        expect(loop.sums[item] == (item < items ? stamp : 0), "each item to run once");
+}
+
 static void run_job(int chunks, int depth, int stamp);
 
 static void run_chunk(void *context, int64_t chunk) {
@@ -31,6 +59,7 @@ static void run_chunk(void *context, int64_t chunk) {
     expect(scratch != NULL, "scratch memory");
     scratch[0] = scratch[size - 1] = 1;
     if (job->depth > 0) run_job(3, job->depth - 1, job->stamp);
+    for (int turn = 0; turn < 2 && chunk < 2; turn++) share_loop((job->stamp + turn) % MAX_ITEMS, job->stamp);
     /* A late chunk sends whoever waits for it to sleep, and lets the others steal. */
     if (job->stamp % 64 == 0 && chunk % 8 == 1) usleep(LONGER_THAN_A_SPIN_US);
     job->sums[chunk] += job->stamp;
@@ -75,6 +104,7 @@ int main(void) {
         fork_and_wait();
     }
     for (int index = 0; index < CALLERS; index++) pthread_join(callers[index], NULL);
+    expect(items_helped_with > 0, "some help");
     puts("pool_stress: passed");
     return 0;
 }

@@ -38,17 +38,35 @@ from lightgrad._core.cpu.matmul_plan cimport (
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.devices cimport CPU
-from lightgrad._core.pool cimport thread_scratch
+from lightgrad._core.pool cimport share_loop, thread_scratch
 
 
 cdef enum:
     ROW_SPAN = 1 << 15  # columns of one row, whose sums stay in the second-level cache
+    SHARED_BLOCK = 1 << 12  # elements of b; with fewer, a strip takes little longer than claiming it
 
 # A copy of a's rows serves one block of b, or is kept for the next ones, which only read it.
 cdef enum CopyUse:
     PASSING_COPY
     KEPT_COPY
     READ_COPY
+
+# The product of a's rows with one block of b, which is ready.
+cdef struct BlockProduct:
+    const Job* job
+    Matrix c, a
+    RightOperand right
+    Update update
+    char* copy
+    CopyUse use
+    Upcoming* upcoming  # or NULL
+
+
+cdef inline char* scratch_for(Job* job) noexcept nogil:
+    cdef char* scratch = <char*>thread_scratch(RIGHT_BYTES + LEFT_BYTES + STAGE_BYTES)
+    if scratch == NULL:
+        job.out_of_memory = True
+    return scratch
 
 
 cdef inline Update update_from(Update update, DType dtype, int64_t row, int64_t column) noexcept nogil:
@@ -126,27 +144,43 @@ cdef void multiply_by_copy(const Job* job, const Matrix* c, Matrix a, const Righ
         a_strip.data += strip_size
 
 
-cdef inline void multiply_rows(const Job* job, const Matrix* c, const Matrix* a, const RightOperand* right,
-                               const Update* update, char* copy, CopyUse use,
-                               Upcoming* upcoming) noexcept nogil:
-    """Multiplies all of a's rows by one block of b. If they must be copied, that is done a few at a time."""
-    cdef bint cold
+cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t end) noexcept nogil:
+    """If a's rows must be copied, that is done LEFT_ROWS at a time, and `row` is a multiple of that."""
+    cdef const Job* job = block.job
+    cdef Matrix c = row_range(block.c, row, end - row), a = row_range(block.a, row, block.a.rows)
+    cdef bint fill = block.use != READ_COPY, cold
     if job.a_in_place:
-        cold = a.column_stride == 1 or use != READ_COPY  # down its columns, prefetching is not free
-        multiply_ahead(c, a, right, update, upcoming, upcoming != NULL and cold)
+        cold = a.column_stride == 1 or fill  # down its columns, prefetching is not free
+        multiply_ahead(&c, &a, &block.right, &block.update, block.upcoming, block.upcoming != NULL and cold)
         return
-    cdef Matrix c_rows
-    cdef int64_t row = 0
-    while row < c.rows:
-        if upcoming != NULL and use != READ_COPY:
-            upcoming.left = runs_of(row_range(a[0], min(row + LEFT_ROWS, a.rows), LEFT_ROWS))
-        c_rows = row_range(c[0], row, LEFT_ROWS)
+    cdef int64_t copy_stride = 0
+    if block.use != PASSING_COPY:
+        copy_stride = round_up(a.columns, WIDEST_VECTOR) * item_size(job.wide)
+    while row < end:
+        if block.upcoming != NULL and fill:
+            block.upcoming.left = runs_of(row_range(block.a, min(row + LEFT_ROWS, block.a.rows), LEFT_ROWS))
+        c, a = row_range(block.c, row, LEFT_ROWS), row_range(block.a, row, LEFT_ROWS)
         multiply_by_copy(
-            job, &c_rows, row_range(a[0], row, LEFT_ROWS), right, update, copy, use != READ_COPY, upcoming
+            job, &c, a, &block.right, &block.update, block.copy + row * copy_stride, fill, block.upcoming
         )
-        if use != PASSING_COPY:
-            copy += LEFT_ROWS * round_up(a.columns, WIDEST_VECTOR) * item_size(job.wide)
         row += LEFT_ROWS
+
+
+cdef inline int64_t rows_in_item(const Job* job) noexcept nogil:
+    return STRIP_ROWS if job.a_in_place else LEFT_ROWS
+
+
+cdef void multiply_items(void* context, int64_t start, int64_t stop, bint helping) noexcept nogil:
+    """The last item takes the rows that are left over. A helper reads the owner's packed block."""
+    cdef BlockProduct block = (<const BlockProduct*>context)[0]
+    if helping:
+        block.upcoming = NULL
+    if helping and block.use == PASSING_COPY:
+        block.copy = scratch_for(<Job*>block.job)
+        if block.copy == NULL:
+            return
+    cdef int64_t rows = rows_in_item(block.job)
+    multiply_rows(&block, start * rows, stop * rows if (stop + 1) * rows <= block.c.rows else block.c.rows)
 
 
 cdef inline Matrix block_of_b(const Job* job, const Gemm* span, int64_t k, int64_t column) noexcept nogil:
@@ -158,26 +192,27 @@ cdef inline Matrix block_of_b(const Job* job, const Gemm* span, int64_t k, int64
 
 cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexcept nogil:
     """The blocks of b at one depth share the columns of a, which are fetched, or copied, for the first."""
-    cdef Update update = span.update, block_update
+    cdef Update update = span.update
     cdef Upcoming upcoming
-    cdef RightOperand right
-    cdef Matrix a, b, c
-    cdef CopyUse use
+    cdef BlockProduct block
+    cdef Matrix b
     cdef int64_t k = 0, column
+    block.job, block.copy = job, scratch + RIGHT_BYTES
+    block.upcoming = &upcoming if job.access == PACKED else NULL
     while True:  # an empty depth updates c too
-        a = column_range(span.a, k, job.block_depth)
-        use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
+        block.a = column_range(span.a, k, job.block_depth)
+        block.use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
         while column < span.c.columns:
-            b, c = block_of_b(job, span, k, column), column_range(span.c, column, job.block_columns)
-            block_update = update_from(update, c.dtype, 0, column)
-            prepare_right(&right, job.table, &b, job.access, scratch)
+            b, block.c = block_of_b(job, span, k, column), column_range(span.c, column, job.block_columns)
+            block.update = update_from(update, span.c.dtype, 0, column)
+            prepare_right(&block.right, job.table, &b, job.access, scratch)
             column += job.block_columns
             upcoming.left.runs, upcoming.right = 0, runs_of(block_of_b(job, span, k, column))
-            multiply_rows(
-                job, &c, &a, &right, &block_update, scratch + RIGHT_BYTES, use,
-                &upcoming if job.access == PACKED else NULL,
-            )
-            use = READ_COPY
+            if job.access == PACKED and b.rows * b.columns >= SHARED_BLOCK:
+                share_loop(max(1, span.c.rows // rows_in_item(job)), multiply_items, &block)
+            else:
+                multiply_rows(&block, 0, span.c.rows)
+            block.use = READ_COPY
         k += job.block_depth
         if k >= span.a.columns:
             return
@@ -251,21 +286,21 @@ cdef void run_task(const Job* job, int64_t task, char* scratch) noexcept nogil:
 cdef void multiply_small_products(const Job* job, int64_t first, int64_t end, char* scratch) noexcept nogil:
     """Skips the loops over pieces and blocks, which would take longer than a tiny product does."""
     cdef Gemm product = job.first
-    cdef RightOperand right
+    cdef BlockProduct block
     cdef int64_t index
+    block.job, block.update, block.upcoming = job, product.update, NULL
+    block.copy, block.use = scratch + RIGHT_BYTES, PASSING_COPY
     for index in range(first, end):
         seek_member(&product, job, index)
-        prepare_right(&right, job.table, &product.b, job.access, scratch)
-        multiply_rows(
-            job, &product.c, &product.a, &right, &product.update, scratch + RIGHT_BYTES, PASSING_COPY, NULL
-        )
+        block.c, block.a = product.c, product.a
+        prepare_right(&block.right, job.table, &product.b, job.access, scratch)
+        multiply_rows(&block, 0, product.c.rows)
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef char* scratch = <char*>thread_scratch(RIGHT_BYTES + LEFT_BYTES + STAGE_BYTES)
+    cdef char* scratch = scratch_for(job)
     if scratch == NULL:
-        job.out_of_memory = True
         return
     cdef int64_t first = 0, end = job.tasks, task
     if job.chunks > 1:
