@@ -21,13 +21,13 @@
 #include "pages.h"
 
 enum {
-    CACHE_LINE = 128,
+    CACHE_LINE = 128, /* Apple's size; x86 fetches its lines in pairs */
     STACK_BYTES = 2 << 20,
     SPINS_PER_CLOCK_READ = 32,
     /* A claim waits for all earlier stores, so only the last few take a single chunk. */
     CLAIM_DIVISOR = 6,
     OFFER_DIVISOR = 3,
-    /* A helper's caches are cold, so the owner is through with this many items sooner. */
+    /* A helper is slow to start, so the owner is through with this many items sooner. */
     LEFT_TO_OWNER = 2,
     /* After this long, a spinning thread offers its core to whoever else wants it. */
     YIELD_AFTER_NS = 20 * 1000,
@@ -186,23 +186,24 @@ static bool work_from(int own_lane) {
     return done > 0 && atomic_fetch_sub(&job.unfinished, done) == done;
 }
 
-/* Works on an offer until only `spared` items are left. Returns true if this thread finished it. */
-static bool take_up(Offer *offer, int64_t spared, bool helping) {
+/* Returns true if this thread finished the offer. */
+static bool take_up(Offer *offer, lg_role role) {
     int64_t done = 0;
-    for (int64_t left; (left = offer->unclaimed) > spared;) {
-        int64_t wanted = 1 + (left - spared) / OFFER_DIVISOR;
+    for (int64_t left; (left = offer->unclaimed) > (role == LG_NEW_HELPER ? LEFT_TO_OWNER : 0);) {
+        int64_t wanted = 1 + left / (role == LG_NEW_HELPER ? 2 * OFFER_DIVISOR : OFFER_DIVISOR);
         left = atomic_fetch_sub(&offer->unclaimed, wanted);
         if (left <= 0) break;
         if (wanted > left) wanted = left;
-        offer->function(offer->context, offer->end - left, offer->end - left + wanted, helping);
+        offer->function(offer->context, offer->end - left, offer->end - left + wanted, role);
         done += wanted;
+        if (role == LG_NEW_HELPER) role = LG_HELPER;
     }
     return done > 0 && atomic_fetch_sub(&offer->unfinished, done) == done;
 }
 
 static void help(Lane *helper) {
     Lane *lane = lane_to_help(helper);
-    if (lane != NULL && take_up(&lane->offer, LEFT_TO_OWNER, true)) wake(lane);
+    if (lane != NULL && take_up(&lane->offer, LG_NEW_HELPER)) wake(lane);
 }
 
 static void *worker_main(void *argument) {
@@ -346,7 +347,7 @@ void lg_pool_run(int64_t chunks, lg_chunk_function function, void *context) {
 void lg_pool_share(int64_t items, lg_shared_function function, void *context) {
     Lane *lane = items > LEFT_TO_OWNER ? pthread_getspecific(lane_key) : NULL;
     if (lane == NULL) {
-        function(context, 0, items, false);
+        function(context, 0, items, LG_OWNER);
         return;
     }
     Offer *offer = &lane->offer;
@@ -355,5 +356,5 @@ void lg_pool_share(int64_t items, lg_shared_function function, void *context) {
     offer->end = items;
     atomic_store_explicit(&offer->unfinished, items, memory_order_relaxed);
     offer->unclaimed = items;
-    if (!take_up(offer, 0, false)) wait_until(offer_is_done, lane, CALLER_SPIN_NS);
+    if (!take_up(offer, LG_OWNER)) wait_until(offer_is_done, lane, CALLER_SPIN_NS);
 }

@@ -7,8 +7,10 @@
 
 #define LG_MAX_THREADS 1024
 
+typedef enum { LG_OWNER, LG_NEW_HELPER, LG_HELPER } lg_role;
+
 typedef void (*lg_chunk_function)(void *context, int64_t chunk);
-typedef void (*lg_shared_function)(void *context, int64_t start, int64_t stop, int helping);
+typedef void (*lg_shared_function)(void *context, int64_t start, int64_t stop, lg_role role);
 
 #pragma GCC visibility push(hidden)
 int lg_pool_init(void); /* 0, or an errno value */

@@ -34,8 +34,12 @@ static void expect(int holds, const char *what) {
     _exit(1);
 }
 
-static void run_items(void *context, int64_t start, int64_t stop, int helping) {
+static void run_items(void *context, int64_t start, int64_t stop, lg_role role) {
+    static _Thread_local const Loop *last_helped;
     Loop *loop = context;
+    int helping = role != LG_OWNER;
+    expect(role != LG_HELPER || last_helped == loop, "a helper to be told when it is new");
+    last_helped = helping ? loop : NULL;
     expect(helping == !pthread_equal(loop->owner, pthread_self()), "only helpers to be told that they help");
     if (helping) atomic_fetch_add_explicit(&items_helped_with, stop - start, memory_order_relaxed);
     /* A slow owner gets help, and a slow helper sends the owner to sleep. */

@@ -38,12 +38,15 @@ from lightgrad._core.cpu.matmul_plan cimport (
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.devices cimport CPU
-from lightgrad._core.pool cimport share_loop, thread_scratch
+from lightgrad._core.pool cimport NEW_HELPER, OWNER, Role, share_loop, thread_scratch
 
 
 cdef enum:
     ROW_SPAN = 1 << 15  # columns of one row, whose sums stay in the second-level cache
-    SHARED_BLOCK = 1 << 12  # elements of b; with fewer, a strip takes little longer than claiming it
+    # The rows for a block of b are offered to other threads, unless it is so small that a claim would be felt,
+    # or the product is over before a helper has started.
+    SHARED_BLOCK = 1 << 12
+    SHARED_WORK = 1 << 22
 
 # A copy of a's rows serves one block of b, or is kept for the next ones, which only read it.
 cdef enum CopyUse:
@@ -51,10 +54,10 @@ cdef enum CopyUse:
     KEPT_COPY
     READ_COPY
 
-# The product of a's rows with one block of b, which is ready.
+# The product of a's rows with one block of b, which is ready in `right`.
 cdef struct BlockProduct:
     const Job* job
-    Matrix c, a
+    Matrix c, a, b
     RightOperand right
     Update update
     char* copy
@@ -167,18 +170,28 @@ cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t e
 
 
 cdef inline int64_t rows_in_item(const Job* job) noexcept nogil:
-    return STRIP_ROWS if job.a_in_place else LEFT_ROWS
+    return 2 * STRIP_ROWS if job.a_in_place else LEFT_ROWS
 
 
-cdef void multiply_items(void* context, int64_t start, int64_t stop, bint helping) noexcept nogil:
-    """The last item takes the rows that are left over. A helper reads the owner's packed block."""
+cdef bint equip_helper(BlockProduct* block, Role role) noexcept nogil:
+    """A helper packs b anew. Were it to read the owner's copy, the owner's next packing would have to win
+    each cache line back."""
+    cdef char* scratch = scratch_for(<Job*>block.job)
+    if scratch == NULL:
+        return False
+    if role == NEW_HELPER:
+        prepare_right(&block.right, block.job.table, &block.b, PACKED, scratch)
+    block.right.data, block.upcoming = scratch, NULL
+    if block.use == PASSING_COPY:
+        block.copy = scratch + RIGHT_BYTES
+    return True
+
+
+cdef void multiply_items(void* context, int64_t start, int64_t stop, Role role) noexcept nogil:
+    """The last item takes the rows that are left over."""
     cdef BlockProduct block = (<const BlockProduct*>context)[0]
-    if helping:
-        block.upcoming = NULL
-    if helping and block.use == PASSING_COPY:
-        block.copy = scratch_for(<Job*>block.job)
-        if block.copy == NULL:
-            return
+    if role != OWNER and not equip_helper(&block, role):
+        return
     cdef int64_t rows = rows_in_item(block.job)
     multiply_rows(&block, start * rows, stop * rows if (stop + 1) * rows <= block.c.rows else block.c.rows)
 
@@ -195,20 +208,21 @@ cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexce
     cdef Update update = span.update
     cdef Upcoming upcoming
     cdef BlockProduct block
-    cdef Matrix b
-    cdef int64_t k = 0, column
+    cdef int64_t k = 0, column, size
     block.job, block.copy = job, scratch + RIGHT_BYTES
     block.upcoming = &upcoming if job.access == PACKED else NULL
     while True:  # an empty depth updates c too
         block.a = column_range(span.a, k, job.block_depth)
         block.use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
         while column < span.c.columns:
-            b, block.c = block_of_b(job, span, k, column), column_range(span.c, column, job.block_columns)
+            block.b = block_of_b(job, span, k, column)
+            block.c = column_range(span.c, column, job.block_columns)
             block.update = update_from(update, span.c.dtype, 0, column)
-            prepare_right(&block.right, job.table, &b, job.access, scratch)
+            prepare_right(&block.right, job.table, &block.b, job.access, scratch)
             column += job.block_columns
             upcoming.left.runs, upcoming.right = 0, runs_of(block_of_b(job, span, k, column))
-            if job.access == PACKED and b.rows * b.columns >= SHARED_BLOCK:
+            size = block.b.rows * block.b.columns
+            if job.access == PACKED and size >= SHARED_BLOCK and span.c.rows >= SHARED_WORK // size:
                 share_loop(max(1, span.c.rows // rows_in_item(job)), multiply_items, &block)
             else:
                 multiply_rows(&block, 0, span.c.rows)
