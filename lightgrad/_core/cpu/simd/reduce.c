@@ -1,7 +1,7 @@
 /* The inner loops of reductions. Each is written once, with the operation as a constant argument. */
 #include "reduce.h"
 
-#include "vector.h"
+#include "rows.h"
 
 enum {
     ACCUMULATORS = 4, /* independent chains, to hide the latency of an addition */

@@ -37,8 +37,10 @@ INLINE vreal NAME(reduce_block)(lg_reduce_op op, const real *x, int64_t length) 
         vreal totals[ACCUMULATORS];
         for (int k = 0; k < ACCUMULATORS; k++, done += LANES) totals[k] = NAME(vterms)(op, x + done, LANES);
         for (; done + ACCUMULATORS * LANES <= length; done += ACCUMULATORS * LANES)
-            for (int k = 0; k < ACCUMULATORS; k++)
+            UNROLLED for (int k = 0; k < ACCUMULATORS; k++) {
+                if (k * VECTOR_BYTES % LG_CACHE_LINE == 0) prefetch_after(x + done + k * LANES);
                 totals[k] = NAME(vinclude)(op, totals[k], x + done + k * LANES, LANES);
+            }
         total = NAME(vjoin)(op, NAME(vjoin)(op, totals[0], totals[1]), NAME(vjoin)(op, totals[2], totals[3]));
     }
     for (; done < length; done += LANES) total = NAME(vinclude)(op, total, x + done, length - done);
