@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { LG_MAX_DIMS = 12 };
+enum { LG_MAX_DIMS = 12, LG_CACHE_LINE = 64 };
 
 /* In order of promotion: the later of two types holds both. */
 typedef enum {

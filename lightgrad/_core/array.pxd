@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 cdef extern from "array.h" nogil:
     enum:
         MAX_DIMS "LG_MAX_DIMS"
+        CACHE_LINE "LG_CACHE_LINE"
 
     ctypedef enum DType "lg_dtype":
         BOOL "LG_BOOL"

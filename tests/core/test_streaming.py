@@ -50,7 +50,9 @@ def test_an_unaligned_output_leaves_its_neighbours_alone(isa, streaming, offset,
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("heads", "head_dim", "rotary_dim"), [(40, 64, 64), (3, 22, 10), (1, 2100, 2100)])
+@pytest.mark.parametrize(
+    ("heads", "head_dim", "rotary_dim"), [(40, 64, 64), (9, 48, 32), (9, 40, 32), (9, 48, 48), (3, 22, 10)]
+)
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_rope_gives_the_same_bits(isa, streaming, dtype, heads, head_dim, rotary_dim, interleaved, rng):
     q, k = (tensor(rng.standard_normal((3, 70, count, head_dim)).astype(dtype)) for count in (heads, 1))

@@ -4,7 +4,7 @@ The left operand is read where it lies, a strip of rows at a time, which stays i
 the right operand streams past it from the second.
 """
 
-from lightgrad._core.array cimport FLOAT32, compute_dtype
+from lightgrad._core.array cimport CACHE_LINE, FLOAT32, compute_dtype
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked, thread_count
 
@@ -21,7 +21,6 @@ cdef enum:
     IN_PLACE_ROWS = 2 * STRIP_ROWS
     IN_PLACE_BYTES = 16 << 10
 
-    CACHE_LINE = 64
     COLUMN_AHEAD = 2 * CACHE_LINE
 
     WORK_PER_THREAD = 1 << 17  # twice this with the widest vectors

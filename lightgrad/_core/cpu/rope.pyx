@@ -2,21 +2,21 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.array cimport DTYPE_COUNT, Array, element_count, item_size
-from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, stream, streamed_part
+from lightgrad._core.array cimport BFLOAT16, CACHE_LINE, DTYPE_COUNT, Array, element_count, item_size
+from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, streamed_part
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.cpu.rows cimport row_cost
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.kernels cimport Rotation
-from lightgrad._core.pool cimport thread_scratch
 
 
 cdef extern from "simd/rope.h" nogil:
     ctypedef struct Heads "lg_heads":
         Plane out, x
         int64_t heads, pairs
+        bint streamed
 
     ctypedef void (*Rotator "lg_rotator")(const Heads* token, const void* angles, bint inverse) noexcept nogil
 
@@ -26,9 +26,6 @@ cdef extern from "simd/rope.h" nogil:
 
     const Table* table_for "lg_rope_for"(int isa)
 
-
-cdef enum:
-    STAGE_BYTES = 4096  # heads that are to be streamed gather here first
 
 cdef struct Job:
     const Array* q_out
@@ -57,39 +54,19 @@ cdef inline Plane heads_of(const Array* x, int64_t batch, int64_t position) noex
     return Plane(x.data + (batch * x.strides[0] + position * x.strides[1]) * size, x.strides[2] * size, size)
 
 
-cdef inline void rotate_heads(const Job* job, const Heads* token, int64_t head_dim,
-                              const char* angles) noexcept nogil:
-    job.rotate(token, angles, job.rotation.inverse)
+cdef inline void rotate_token(const Job* job, const Array* out, const Array* x, int64_t batch,
+                              int64_t position, const char* angles) noexcept nogil:
+    cdef Heads token
+    token.out, token.x = heads_of(out, batch, position), heads_of(x, batch, position)
+    token.heads, token.pairs = x.shape[2], job.rotation.table.shape[2]
+    token.streamed = is_streamed(token.out.data, job.streamed)
+    job.rotate(&token, angles, job.rotation.inverse)
     cdef Plane rest[2]
-    if head_dim > 2 * token.pairs and token.heads > 0 and token.out.data != token.x.data:
+    if x.shape[3] > 2 * token.pairs and token.heads > 0 and token.out.data != token.x.data:
         rest[0], rest[1] = token.out, token.x
         rest[0].data += 2 * token.pairs * token.out.stride
         rest[1].data += 2 * token.pairs * token.x.stride
-        job.copy(rest, token.heads, head_dim - 2 * token.pairs)
-
-
-cdef void stream_heads(const Job* job, const Heads* token, int64_t head_dim, const char* angles,
-                       char* stage) noexcept nogil:
-    cdef Heads some = token[0]
-    cdef int64_t done = 0, head_bytes = token.out.row_stride
-    some.out.data = stage
-    while done < token.heads:
-        some.x.data, some.heads = token.x.data + done * token.x.row_stride, token.heads - done
-        if some.heads * head_bytes > STAGE_BYTES:
-            some.heads = STAGE_BYTES // head_bytes
-        rotate_heads(job, &some, head_dim, angles)
-        stream(token.out.data + done * head_bytes, stage, some.heads * head_bytes, NULL, 0)
-        done += some.heads
-
-
-cdef inline void rotate_token(const Job* job, const Array* out, const Array* x, int64_t batch,
-                              int64_t position, const char* angles, char* stage) noexcept nogil:
-    cdef int64_t pairs = job.rotation.table.shape[2]
-    cdef Heads token = Heads(heads_of(out, batch, position), heads_of(x, batch, position), x.shape[2], pairs)
-    if stage != NULL and is_streamed(token.out.data, job.streamed):
-        stream_heads(job, &token, x.shape[3], angles, stage)
-    else:
-        rotate_heads(job, &token, x.shape[3], angles)
+        job.copy(rest, token.heads, x.shape[3] - 2 * token.pairs)
 
 
 cdef void rotate_tokens(void* context, int64_t start, int64_t stop) noexcept nogil:
@@ -97,21 +74,22 @@ cdef void rotate_tokens(void* context, int64_t start, int64_t stop) noexcept nog
     cdef int64_t length = job.q.shape[1]
     cdef int64_t batch = start // length, position = start % length
     cdef const char* angles
-    cdef char* stage = <char*>thread_scratch(STAGE_BYTES) if job.streamed else NULL
     for _ in range(stop - start):
         angles = angles_of(job.rotation, batch, position)
-        rotate_token(job, job.q_out, job.q, batch, position, angles, stage)
-        rotate_token(job, job.k_out, job.k, batch, position, angles, stage)
+        rotate_token(job, job.q_out, job.q, batch, position, angles)
+        rotate_token(job, job.k_out, job.k, batch, position, angles)
         position += 1
         if position == length:
             batch, position = batch + 1, 0
-    if stage != NULL:
+    if job.streamed:
         finish_streaming()
 
 
-cdef inline bint can_stream(const Array* out, const Array* x) noexcept:
-    cdef bint head_fits = out.shape[3] * item_size(out.dtype) <= STAGE_BYTES
-    return head_fits and out.strides[2] == out.shape[3] and out.data != x.data
+cdef inline bint can_stream(const Array* out, const Array* x, int64_t pairs) noexcept:
+    """Only whole vectors are streamed, which bfloat16 does not fill, and only into whole cache lines."""
+    cdef uint64_t steps = pairs | out.strides[0] | out.strides[1] | out.strides[2]
+    cdef bint aligned = (<size_t>out.data | steps * item_size(out.dtype)) % CACHE_LINE == 0
+    return aligned and out.dtype != BFLOAT16 and out.data != x.data
 
 
 cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Array* k,
@@ -124,7 +102,7 @@ cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Arra
     if heads == 0 or q.shape[3] == 0:
         return 0
     cdef double size = (<double>element_count(q) + element_count(k)) * item_size(q.dtype)
-    if can_stream(q_out, q) and can_stream(k_out, k):
+    if can_stream(q_out, q, rotation.table.shape[2]) and can_stream(k_out, k, rotation.table.shape[2]):
         job.streamed = streamed_part(size, size)
     run_ranges(q.shape[0] * q.shape[1], heads * row_cost(q.shape[3], 1), rotate_tokens, &job)
     return 0

@@ -12,7 +12,6 @@ enum { PANEL_VECTORS = 2, DOT_TILE_ROWS = 3 };
 #endif
 
 enum {
-    CACHE_LINE = 64,
     DOT_TILE_COLUMNS = 4,
     DOT_BATCH_COLUMNS = 256, /* the most columns of sums that gather before they go to c */
     DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
@@ -37,8 +36,8 @@ INLINE void prefetch_some(lg_upcoming *upcoming) {
     lg_runs *list = upcoming->left.runs > 0 ? &upcoming->left : &upcoming->right;
     if (list->runs <= 0) return;
     UNROLLED for (int line = 0; line < STRETCH_LINES; line++)
-        __builtin_prefetch(list->run + list->offset + line * CACHE_LINE, 0, 2);
-    list->offset += STRETCH_LINES * CACHE_LINE;
+        __builtin_prefetch(list->run + list->offset + line * LG_CACHE_LINE, 0, 2);
+    list->offset += STRETCH_LINES * LG_CACHE_LINE;
     if (list->offset < list->run_size) return;
     list->run += list->stride;
     list->offset = 0;

@@ -84,7 +84,7 @@ INLINE void NAME(tile)(const lg_product *product, const element *b, int64_t colu
     const real *a = (const real *)product->a;
     int64_t left = product->depth;
     if (left >= PREFETCH_C_DEPTH)
-        FOR_EACH_PLACE(if (v * VECTOR_BYTES % CACHE_LINE == 0) __builtin_prefetch(at, 1));
+        FOR_EACH_PLACE(if (v * VECTOR_BYTES % LG_CACHE_LINE == 0) __builtin_prefetch(at, 1));
 
     vreal sums[LG_STRIP_ROWS][PANEL_VECTORS];
     FOR_EACH_SUM sums[row][v] = vconst(0);
@@ -175,7 +175,7 @@ INLINE void NAME(add_lane_products)(vreal sums[][DOT_TILE_COLUMNS], const real *
 /* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
 INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t totals_stride, int64_t spacing,
                            const real *a, const element *const *b, int rows) {
-    enum { LINE = CACHE_LINE / sizeof(element) };
+    enum { LINE = LG_CACHE_LINE / sizeof(element) };
     const int vectors = DOT_TILE_COLUMNS;
     const int64_t depth = product->depth, a_stride = product->a_row_stride;
     vreal sums[DOT_TILE_ROWS][DOT_TILE_COLUMNS];

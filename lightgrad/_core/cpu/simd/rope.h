@@ -7,6 +7,7 @@ typedef struct {
     lg_plane out, x; /* a row for each head; they may be the same */
     int64_t heads;
     int64_t pairs;
+    int streamed; /* `out` goes past the caches; each half of a row is whole cache lines */
 } lg_heads;
 
 /* `angles` holds `pairs` cosines and then as many sines, in the wide type. */

@@ -1,5 +1,14 @@
 /* The rotation of one token's heads, for one type. */
 
+INLINE void NAME(put)(element *out, vreal v, int64_t count, int streamed) {
+    if (streamed) {
+        vstream(out, v);
+    } else {
+        prefetch_after(out);
+        vstore_partial(out, v, count);
+    }
+}
+
 /* Pairs are (i, i + pairs). */
 static void NAME(rotate_halves)(const lg_heads *token, const void *angles, int inverse) {
     const lg_heads t = *token;
@@ -13,8 +22,8 @@ static void NAME(rotate_halves)(const lg_heads *token, const void *angles, int i
             vreal first = vload_partial(x + i, n), second = vload_partial(x + t.pairs + i, n);
             prefetch_after(x + i);
             prefetch_after(x + t.pairs + i);
-            vstore_partial(out + i, first * cosine - second * sine, n);
-            vstore_partial(out + t.pairs + i, second * cosine + first * sine, n);
+            NAME(put)(out + i, first * cosine - second * sine, n, t.streamed);
+            NAME(put)(out + t.pairs + i, second * cosine + first * sine, n, t.streamed);
         });
     }
 }
@@ -39,7 +48,7 @@ static void NAME(rotate_interleaved)(const lg_heads *token, const void *angles, 
             vreal sine = NAME(load_doubled)(sines + i / 2, n / 2) * signs;
             vreal v = vload_partial(x + i, n);
             prefetch_after(x + i);
-            vstore_partial(out + i, v * cosine + vswap(v, 1) * sine, n);
+            NAME(put)(out + i, v * cosine + vswap(v, 1) * sine, n, t.streamed);
         });
     }
 }

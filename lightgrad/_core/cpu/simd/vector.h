@@ -67,6 +67,7 @@ typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_
 #define vstore(p, v) BY_POINTER(vstore, p)(p, v)
 #define vload_partial(p, count) BY_POINTER(vload_partial, p)(p, count)
 #define vstore_partial(p, v, count) BY_POINTER(vstore_partial, p)(p, v, count)
+#define vstream(p, v) BY_POINTER(vstream, p)(p, v) /* an aligned vstore that may go past the caches */
 #define load_scalar(p) BY_POINTER(load_scalar, p)(p)
 #define store_scalar(p, x) BY_POINTER(store_scalar, p)(p, x)
 
@@ -200,6 +201,8 @@ INLINE void vstore_bf16(bfloat16 *target, vf32 v) {
     vbf16 narrow = vnarrow_bf16(v);
     memcpy(target, &narrow, sizeof narrow);
 }
+
+INLINE void vstream_bf16(bfloat16 *target, vf32 v) { vstore_bf16(target, v); }
 
 typedef union {
     vu64 whole;

@@ -60,7 +60,9 @@ INLINE vreal NAME(vkeep_first)(vreal v, int64_t count, real other) {
 INLINE vreal NAME(vmax)(vreal a, vreal b) { return PACKED(max)(a, b); }
 INLINE vreal NAME(vmin)(vreal a, vreal b) { return PACKED(min)(a, b); }
 INLINE vreal NAME(vsqrt)(vreal v) { return PACKED(sqrt)(v); }
+INLINE void NAME(vstream)(real *target, vreal v) { PACKED(stream)(target, v); }
 #else
+INLINE void NAME(vstream)(real *target, vreal v) { NAME(vstore)(target, v); }
 INLINE vreal NAME(vmax)(vreal a, vreal b) { return NAME(vselect)(a > b, a, b); }
 INLINE vreal NAME(vmin)(vreal a, vreal b) { return NAME(vselect)(a < b, a, b); }
 INLINE vreal NAME(vsqrt)(vreal v) {
