@@ -45,6 +45,10 @@ INLINE NAME(Band) NAME(band)(const lg_column_softmax_arguments *a, int64_t item)
     } while (0)
 
 #define READ(array) vload_partial(band.array + at, n)
+/* A band's rows are too short for the processor to prefetch by itself. */
+#define ROWS_AHEAD 4
+#define ASK_AHEAD(array) \
+    __builtin_prefetch((void *)((uintptr_t)band.array + (at + ROWS_AHEAD * band.stride) * sizeof(element)))
 #define WRITE(value) vstore_partial(band.result + at, value, n)
 
 static void NAME(column_softmax)(void *arguments, int64_t start, int64_t stop) {
@@ -55,8 +59,10 @@ static void NAME(column_softmax)(void *arguments, int64_t start, int64_t stop) {
     for (int64_t item = start; item < stop; item++) {
         const NAME(Band) band = NAME(band)(&a, item);
         for (int64_t i = 0; i < band.width; i += LANES) vstore(maxima + i, vconst(-INFINITY));
-        FOR_ROWS(0, band.rows, vstore(maxima + i, vmax(vload(maxima + i), READ(x))););
+        FOR_ROWS(0, band.rows, ASK_AHEAD(x); vstore(maxima + i, vmax(vload(maxima + i), READ(x))););
         COLUMN_SUMS(sums, ({
+            ASK_AHEAD(x);
+            ASK_AHEAD(result);
             vreal exponentials = vexp(READ(x) - vload(maxima + i));
             if (kept) WRITE(exponentials);
             exponentials;
@@ -88,4 +94,6 @@ static void NAME(column_softmax_backward)(void *arguments, int64_t start, int64_
 #undef FOR_ROWS
 #undef COLUMN_SUMS
 #undef READ
+#undef ROWS_AHEAD
+#undef ASK_AHEAD
 #undef WRITE
