@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise
+from lightgrad._core.ops.gathering import plain_gather
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from lightgrad.ops.arguments import at_least_vector, broadcast_shape, check_alike, numpy_spellings, operand_on
@@ -56,6 +57,8 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """Picks along `dim`: for dim 1 of a matrix, out[i, j] = input[i, index[i, j]]."""
     if sparse_grad:
         raise UnsupportedError("gather: sparse_grad is not supported")
+    if (plain := plain_gather(input, dim, index)) is not None:
+        return plain
     x = at_least_vector("gather", input)
     picked = Take.apply(x, _select_elements("gather", x, dim, index))
     return picked if index.ndim else picked.squeeze(0)

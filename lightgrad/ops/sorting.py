@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, reductions
+from lightgrad._core.ops.gathering import plain_gather
 from lightgrad._core.ops.ordering import first_in_order
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
@@ -29,7 +30,8 @@ def _found_at(x: Tensor, axis: int, positions: Array) -> ValuesAndIndices:
     indices = from_array(positions.copy(), dtypes.int64)  # the caller may change these; backward needs ours
     if x.ndim == 0:
         return ValuesAndIndices(x.clone(), indices.squeeze(0))
-    return ValuesAndIndices(Take.apply(x, along(x, axis, positions)), indices)
+    values = plain_gather(x, axis, indices)
+    return ValuesAndIndices(Take.apply(x, along(x, axis, positions)) if values is None else values, indices)
 
 
 def _stable_order(op: str, x: Tensor, axis: int, count: int, descending: bool) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import lookups
+from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from lightgrad.nn.functional._checks import (
     expect_probability,
@@ -21,6 +22,8 @@ def _as_rows(op: str, scores: Tensor) -> tuple[Tensor, tuple[int, ...]]:
         raise ShapeError(f"{op}: the input needs an axis of classes, got shape ()")
     if scores.shape[min(scores.ndim - 1, 1)] == 0:
         raise ShapeError(f"{op}: there are no classes in shape {tuple(scores.shape)}")
+    if scores.ndim == 2:
+        return scores, (len(scores),)
     if scores.ndim == 1:
         return scores.unsqueeze(0), ()
     classes_last = scores.permute(0, *range(2, scores.ndim), 1)
@@ -40,14 +43,15 @@ def index_weights(
     if target.is_floating_point() or target.dtype is dtypes.bool_:
         raise DTypeError(f"{op}: class indices must be integers, not {target.dtype}")
     ignored = target.long() == ignore_index
-    indices = target.long().masked_fill(ignored, 0)
-    check_indices(op, array_view(indices), classes)
+    indices = where(ignored, 0, target.long())
+    if indices.is_cuda or not lookups.all_within(indices, 0, classes):
+        check_indices(op, array_view(indices), classes)
     if weight is None:
         return ignored, indices, ~ignored
     expect_shape(op, "weight", weight, (classes,))
     if weight.requires_grad:
         raise AutogradError(f"{op}: the class weights are not differentiable; pass weight.detach()")
-    return ignored, indices, widened(weight)[indices].masked_fill(ignored, 0)
+    return ignored, indices, where(ignored, 0, widened(weight)[indices])
 
 
 def _index_loss(
@@ -66,7 +70,7 @@ def _index_loss(
     if smoothing:
         weighted = log_probabilities if weight is None else log_probabilities * weight
         losses = (1 - smoothing) * losses - smoothing / classes * weighted.sum(1)
-    losses = losses.masked_fill(ignored, 0)
+    losses = where(ignored, 0, losses)
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.sum() / counts.sum()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lightgrad._core import dtypes
+from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.products import add_product_, widening_linear
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.threads import is_grad_enabled
@@ -192,7 +193,8 @@ def wide_linear_cross_entropy(
         return loss if batch else loss.reshape(())
     # A mean of nothing is NaN, but its gradient is 0, as in `cross_entropy`.
     count = counts.sum(dtype=dtypes.float64).to(loss.dtype)
-    return (loss / count.masked_fill(count == 0, 1)).masked_fill(count == 0, math.nan)
+    is_empty = count == 0
+    return where(is_empty, math.nan, loss / where(is_empty, 1, count))
 
 
 def _checked_logits_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:

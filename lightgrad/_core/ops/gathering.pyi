@@ -1,0 +1,3 @@
+from lightgrad.tensor import Tensor
+
+def plain_gather(input: Tensor, dim: int, index: Tensor) -> Tensor | None: ...

@@ -1,0 +1,73 @@
+"""The compiled gather and its adjoint, against NumPy's indexing."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import lightgrad
+from lightgrad.errors import OutOfRangeError
+from lightgrad.utils.checkpoint import checkpoint
+from tests.core.harness import FLOATS, LAYOUTS, as_array, at_any_thread_count, small_integers, tensor
+
+# (shape of the input, shape of the index, axis)
+CASES = [
+    ((7,), (90,), 0),
+    ((300, 40), (300, 1), 1),
+    ((300, 40), (290, 70), 1),
+    ((5, 40), (80, 33), 0),
+    ((60, 5, 9), (50, 12, 8), 1),
+    ((3, 4, 5, 6), (2, 4, 3, 9), -1),
+]
+
+
+def places(index, axis):
+    grid = list(np.indices(index.shape))
+    grid[axis] = index
+    return tuple(grid)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, bfloat16, np.int32, np.float64])
+@pytest.mark.parametrize(("shape", "index_shape", "axis"), CASES)
+def test_values_in_any_layout(rng, shape, index_shape, axis, dtype):
+    x, index = small_integers(rng, shape, dtype), rng.integers(shape[axis], size=index_shape)
+    for layout in LAYOUTS.values():
+        picked = tensor(layout(x)).gather(axis, tensor(layout(index.astype(np.int32))))
+        np.testing.assert_array_equal(as_array(picked), x[places(index, axis)])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("shape", "index_shape", "axis"), CASES)
+def test_gradients_at_any_thread_count(rng, shape, index_shape, axis, dtype):
+    index, seed = rng.integers(shape[axis], size=index_shape), small_integers(rng, index_shape, dtype)
+    x = tensor(np.zeros(shape, dtype)).requires_grad_()
+    (grad,) = at_any_thread_count(
+        lambda: lightgrad.autograd.grad(x.gather(axis, tensor(index)), x, tensor(seed))
+    )
+    expected = np.zeros(shape)
+    np.add.at(expected, places(index, axis), seed.astype(float))
+    np.testing.assert_array_equal(as_array(grad), expected.astype(dtype))
+
+
+def test_a_long_run_of_additions_keeps_its_digits():
+    x = lightgrad.zeros(2, requires_grad=True)
+    (x.gather(0, lightgrad.ones(200_000, dtype=lightgrad.int64)) * 0.1).sum().backward()
+    assert x.grad.tolist() == [0, 20_000]
+
+
+def test_the_index_and_the_result_may_be_overwritten():
+    x, index = lightgrad.zeros(3, requires_grad=True), lightgrad.tensor([2, 2, 0])
+    picked = x.gather(0, index).mul_(2)
+    index.fill_(99)
+    picked.sum().backward()
+    assert x.grad.tolist() == [2, 0, 4]
+
+
+def test_a_checkpoint_cannot_bring_back_an_index_out_of_range():
+    sizes = iter([2, 1000])
+
+    def last_of_some(x):
+        size = next(sizes)
+        return x.expand(size).gather(0, lightgrad.tensor([size - 1]))
+
+    with pytest.raises(OutOfRangeError, match="has changed"):
+        checkpoint(last_of_some, lightgrad.ones(1, requires_grad=True)).backward()
