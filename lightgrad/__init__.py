@@ -23,17 +23,25 @@ from lightgrad._core.factories import empty, full, ones, zeros
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.ops.elementwise import (
     abs,
+    acos,
     add,
+    asin,
+    atan,
+    ceil,
     cos,
+    cosh,
     eq,
     erf,
     exp,
     expm1,
+    floor,
     ge,
     gt,
     le,
     log,
     log1p,
+    log2,
+    log10,
     lt,
     maximum,
     minimum,
@@ -48,9 +56,12 @@ from lightgrad._core.ops.elementwise import (
     sigmoid,
     sign,
     sin,
+    sinh,
     sqrt,
     sub,
+    tan,
     tanh,
+    trunc,
 )
 from lightgrad._core.ops.products import matmul
 from lightgrad._core.ops.reductions import amax, amin, mean, sum
@@ -95,31 +106,20 @@ from lightgrad.ops.einsum import einsum, tensordot
 from lightgrad.ops.exchange import from_dlpack
 from lightgrad.ops.limits import finfo, iinfo
 from lightgrad.ops.pointwise import (
-    acos,
     addcdiv,
     addcmul,
-    asin,
-    atan,
     atan2,
-    ceil,
     clamp,
     clamp_max,
     clamp_min,
-    cosh,
     div,
-    floor,
     floor_divide,
     lerp,
-    log2,
-    log10,
     logaddexp,
     nan_to_num,
     remainder,
     round,
-    sinh,
     square,
-    tan,
-    trunc,
 )
 from lightgrad.ops.products import addmm, bmm, dot, mm, mv, outer
 from lightgrad.ops.random import (

@@ -22,8 +22,10 @@ typedef struct {
 typedef enum {
     LG_NEG, LG_ABS, LG_SIGN, LG_RELU,
     /* floating point only, from here on */
+    LG_FLOOR, LG_CEIL, LG_TRUNC, LG_ROUND,
     LG_EXP, LG_LOG, LG_SQRT, LG_RSQRT, LG_RECIPROCAL, LG_SIN, LG_COS, LG_TANH, LG_ERF,
     LG_SIGMOID, LG_SILU, LG_GELU, LG_GELU_TANH, LG_EXPM1, LG_LOG1P, LG_SOFTPLUS,
+    LG_TAN, LG_ASIN, LG_ACOS, LG_ATAN, LG_SINH, LG_COSH, LG_LOG2, LG_LOG10,
     LG_UNARY_COUNT
 } lg_unary_op;
 
@@ -35,10 +37,20 @@ typedef enum {
     LG_SILU_BACKWARD, LG_GELU_BACKWARD, LG_GELU_TANH_BACKWARD,
     /* (input, negative slope) */
     LG_LEAKY_RELU,
+    /* (input, alpha) */
+    LG_ELU, LG_ELU_SLOPE,
+    /* floating point only */
+    LG_ATAN2, LG_LOGADDEXP, LG_REMAINDER, LG_FLOOR_DIVIDE,
     /* the result is bool, from here on */
     LG_EQ, LG_NE, LG_LT, LG_LE, LG_GT, LG_GE,
     LG_BINARY_COUNT
 } lg_binary_op;
+
+typedef enum {
+    LG_CLAMP,       /* (input, lowest, highest), with bounds in order */
+    LG_ADD_PRODUCT, /* a + b * c, rounded twice like the two ops */
+    LG_TERNARY_COUNT
+} lg_ternary_op;
 
 typedef enum { LG_SUM, LG_SUM_SQUARES, LG_MAX, LG_MIN } lg_reduce_op;
 

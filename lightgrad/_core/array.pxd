@@ -30,6 +30,10 @@ cdef extern from "array.h" nogil:
         ABS "LG_ABS"
         SIGN "LG_SIGN"
         RELU "LG_RELU"
+        FLOOR "LG_FLOOR"
+        CEIL "LG_CEIL"
+        TRUNC "LG_TRUNC"
+        ROUND "LG_ROUND"
         EXP "LG_EXP"
         LOG "LG_LOG"
         SQRT "LG_SQRT"
@@ -46,6 +50,14 @@ cdef extern from "array.h" nogil:
         EXPM1 "LG_EXPM1"
         LOG1P "LG_LOG1P"
         SOFTPLUS "LG_SOFTPLUS"
+        TAN "LG_TAN"
+        ASIN "LG_ASIN"
+        ACOS "LG_ACOS"
+        ATAN "LG_ATAN"
+        SINH "LG_SINH"
+        COSH "LG_COSH"
+        LOG2 "LG_LOG2"
+        LOG10 "LG_LOG10"
         UNARY_COUNT "LG_UNARY_COUNT"
 
     ctypedef enum BinaryOp "lg_binary_op":
@@ -63,6 +75,12 @@ cdef extern from "array.h" nogil:
         GELU_BACKWARD "LG_GELU_BACKWARD"
         GELU_TANH_BACKWARD "LG_GELU_TANH_BACKWARD"
         LEAKY_RELU "LG_LEAKY_RELU"
+        ELU "LG_ELU"
+        ELU_SLOPE "LG_ELU_SLOPE"
+        ATAN2 "LG_ATAN2"
+        LOGADDEXP "LG_LOGADDEXP"
+        REMAINDER "LG_REMAINDER"
+        FLOOR_DIVIDE "LG_FLOOR_DIVIDE"
         EQ "LG_EQ"
         NE "LG_NE"
         LT "LG_LT"
@@ -70,6 +88,11 @@ cdef extern from "array.h" nogil:
         GT "LG_GT"
         GE "LG_GE"
         BINARY_COUNT "LG_BINARY_COUNT"
+
+    ctypedef enum TernaryOp "lg_ternary_op":
+        CLAMP "LG_CLAMP"
+        ADD_PRODUCT "LG_ADD_PRODUCT"
+        TERNARY_COUNT "LG_TERNARY_COUNT"
 
     ctypedef enum ReduceOp "lg_reduce_op":
         SUM "LG_SUM"

@@ -172,7 +172,7 @@ def install(functions):
     # Built whole, so that a kernel that is added to the table and not here does not compile.
     CUDA.kernels[0] = Kernels(
         fill=fill, upload=upload, download=download,
-        copy=copy, unary=unary, binary=binary, where=where, reduce=reduce, gemm=gemm, rope=rope,
+        copy=copy, unary=unary, binary=binary, ternary=NULL, where=where, reduce=reduce, gemm=gemm, rope=rope,
         attention=attention, attention_backward=attention_backward,
         rms_norm=rms_norm, rms_norm_backward=rms_norm_backward,
         swiglu=swiglu, swiglu_backward=swiglu_backward,

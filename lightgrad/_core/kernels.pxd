@@ -9,7 +9,7 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.array cimport Array, BinaryOp, DType, ReduceOp, UnaryOp
+from lightgrad._core.array cimport Array, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
 
 
 cdef struct Rotation:
@@ -78,6 +78,8 @@ cdef struct Kernels:
     int (*copy)(const Array* out, const Array* x) except -1
     int (*unary)(UnaryOp op, DType compute, const Array* out, const Array* x) except -1
     int (*binary)(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1
+    # `out` is float32 or float64, and the inputs are converted to that. NULL if the device has none.
+    int (*ternary)(TernaryOp op, const Array* out, const Array* a, const Array* b, const Array* c) except -1
     # `a` and `b` have out's type, and `condition` is bool.
     int (*where)(const Array* out, const Array* condition, const Array* a, const Array* b) except -1
 

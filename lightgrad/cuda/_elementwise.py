@@ -8,7 +8,7 @@ from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, merged_axes, wide
 
 # Codes of the kernel's `Op`. The core numbers the binary ops from ADD.
-ADD, MUL, COPY = 20, 22, 40
+ADD, MUL, COPY = 32, 34, 58
 
 _ONE_BY_ONE: list[Variant] = [(dtype, 1) for dtype in (dtypes.int64, dtypes.float32, dtypes.float64)]
 _map = Kernel("elementwise.cu", "map", WHOLE_PACKS + _ONE_BY_ONE)

@@ -7,12 +7,11 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from lightgrad._core import dtypes
-from lightgrad._core.function import FunctionCtx
 from lightgrad._core.ops import elementwise
 from lightgrad.errors import ArgumentError, DTypeError
 from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
@@ -34,65 +33,24 @@ if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
 
 
-Unary: TypeAlias = "Callable[[Tensor], Tensor]"
-
-
 def evaluate(ufunc: str, dtype: dtypes.dtype, *operands: Tensor) -> Tensor:
     """The array module's function of this name, unrecorded. The operands are on one device."""
     with np.errstate(all="ignore"):
         return from_array(getattr(array_module(operands[0]), ufunc)(*map(to_array, operands)), dtype)
 
 
-def _unary(name: str, doc: str, ufunc: str, slope: Unary | None) -> Unary:
-    """A function from its NumPy name and its slope. Without one it is a step function, and keeps integers."""
-
-    def forward(ctx: FunctionCtx, x: Tensor) -> Tensor:
-        if slope is not None:
-            ctx.save_for_backward(x)
-        return evaluate(ufunc, x.dtype, x)
-
-    def backward(ctx: FunctionCtx, grad: Tensor) -> Tensor:
-        return zeros_like(grad) if slope is None else grad * slope(widened(*ctx.saved_tensors))
-
-    op: Any = type(
-        name.title(), (ArrayOp,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    )
-
-    def function(input: Tensor) -> Tensor:
-        if slope is None and not expect_tensor(name, input).is_floating_point():
-            return input.clone()
-        result: Tensor = op.apply(floating(expect_tensor(name, input)))
-        return result
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
-
-
-tan: Unary = _unary("tan", "The tangent.", "tan", lambda x: 1 + tan(x) ** 2)
-asin: Unary = _unary("asin", "The inverse sine.", "arcsin", lambda x: ((1 - x) * (1 + x)).rsqrt())
-acos: Unary = _unary("acos", "The inverse cosine.", "arccos", lambda x: -((1 - x) * (1 + x)).rsqrt())
-atan: Unary = _unary("atan", "The inverse tangent.", "arctan", lambda x: 1 / (1 + x * x))
-sinh: Unary = _unary("sinh", "The hyperbolic sine.", "sinh", lambda x: x.cosh())
-cosh: Unary = _unary("cosh", "The hyperbolic cosine.", "cosh", lambda x: x.sinh())
-log2: Unary = _unary("log2", "The logarithm to base 2.", "log2", lambda x: 1 / (x * math.log(2)))
-log10: Unary = _unary("log10", "The logarithm to base 10.", "log10", lambda x: 1 / (x * math.log(10)))
-floor: Unary = _unary("floor", "Rounds down.", "floor", None)
-ceil: Unary = _unary("ceil", "Rounds up.", "ceil", None)
-trunc: Unary = _unary("trunc", "Rounds toward zero.", "trunc", None)
-_nearest: Unary = _unary("round", "", "rint", None)
-
-
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, halves to even. A negative count rounds to tens, hundreds and so on."""
     if operator.index(decimals) == 0:
-        return _nearest(input)
+        return elementwise.nearest(input)
     if abs(decimals) > sys.float_info.max_10_exp:
         raise ArgumentError(
             f"round: 10 ** {abs(decimals)}, the scale for these decimals, is not a finite float"
         )
     x, scale = widened(expect_floating("round", input)), 10.0 ** abs(decimals)
-    return (_nearest(x * scale) / scale if decimals > 0 else _nearest(x / scale) * scale).to(input.dtype)
+    if decimals > 0:
+        return (elementwise.nearest(x * scale) / scale).to(input.dtype)
+    return (elementwise.nearest(x / scale) * scale).to(input.dtype)
 
 
 def square(input: Tensor) -> Tensor:
@@ -104,7 +62,7 @@ class Atan2(ArrayOp):
     @staticmethod
     def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
         ctx.save_for_backward(y, x)
-        return evaluate("arctan2", y.dtype, y, x)
+        return elementwise.unrecorded("atan2", y, x)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,8 +76,7 @@ class Logaddexp(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        gap = (widened(a) - widened(b)).abs().masked_fill(a == b, 0)  # equal infinities would give NaN
-        return (elementwise.maximum(a, b) + elementwise.softplus(-gap)).to(a.dtype)
+        return elementwise.unrecorded("logaddexp", a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,7 +100,8 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     start, stop = widened(a), widened(b)
     span = stop - start
     if isinstance(weight, numbers.Real):
-        result = start + weight * span if abs(weight) < 0.5 else stop - (1 - weight) * span
+        origin, share_left = (start, weight) if abs(weight) < 0.5 else (stop, weight - 1)
+        result = elementwise.add(origin, span, alpha=float(share_left))
     else:
         share = widened(expect_tensor("lerp", weight))
         broadcast_shape("lerp", span.shape, share.shape)
@@ -182,10 +140,14 @@ def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Ten
     return a, b
 
 
+def _divided(op: str, a: Tensor, b: Tensor) -> Tensor:
+    return elementwise.unrecorded(op, a, b) if a.is_floating_point() else evaluate(op, a.dtype, a, b)
+
+
 class FloorDivide(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        return evaluate("floor_divide", a.dtype, a, b)
+        return _divided("floor_divide", a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -196,8 +158,8 @@ class Remainder(ArrayOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         if ctx.needs_input_grad[1]:
-            ctx.quotient = evaluate("floor_divide", a.dtype, a, b)
-        return evaluate("remainder", a.dtype, a, b)
+            ctx.quotient = _divided("floor_divide", a, b)
+        return _divided("remainder", a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -224,8 +186,12 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
-        return trunc(a / b)
+        return elementwise.trunc(a / b)
     return evaluate("floor_divide", a.dtype, a - evaluate("fmod", a.dtype, a, b), b)
+
+
+def _is_plain_number(value: object) -> TypeGuard[float]:
+    return type(value) is float or (type(value) is int and value.bit_length() <= sys.float_info.mant_dig)
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
@@ -233,6 +199,11 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     expect_tensor("clamp", input)
     if min is None and max is None:
         raise ArgumentError("clamp: needs min, max or both")
+    lowest, highest = -math.inf if min is None else min, math.inf if max is None else max
+    if _is_plain_number(lowest) and _is_plain_number(highest):
+        clamped = elementwise.clamp_in_one_pass(input, lowest, highest)
+        if clamped is not None:
+            return clamped
     for bound, is_within, limit in (
         (min, elementwise.ge, elementwise.maximum),
         (max, elementwise.le, elementwise.minimum),

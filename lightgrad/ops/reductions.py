@@ -9,7 +9,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import reductions
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
-from lightgrad.ops.arrays import Axes, floating, widened
+from lightgrad.ops.arrays import Axes, expect_tensor, floating, widened
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 def _checked(op: str, x: Tensor, dim: Axes) -> Tensor:
     """`x`, once `dim` is known to fit, so that an error names this op and not one that it is built from."""
-    distinct_axes(op, x, () if dim is None else dim)
-    return x
+    if dim is not None:
+        distinct_axes(op, x, dim)
+    return expect_tensor(op, x)
 
 
 def _deviations(
@@ -110,22 +111,26 @@ def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
     return (_checked("count_nonzero", input, dim) != 0).sum(dim)
 
 
-def _occurs(marks: Tensor, dim: Axes, keepdim: bool) -> Tensor:
-    """Whether a mark is set over `dim`. Here, unlike in `sum`, an empty `dim` means no axis."""
-    return marks if dim in ((), []) else marks.sum(dim, keepdim) != 0
-
-
-def _truth_type(x: Tensor) -> dtypes.dtype:
-    return dtypes.uint8 if x.dtype is dtypes.uint8 else dtypes.bool_  # as in PyTorch
+def _truth(op: str, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
+    """Whether "all" or "any" values over `dim` are non-zero. Unlike in `sum`, an empty `dim` is no axis."""
+    marks = _checked(op, x, dim).bool()
+    if dim in ((), []):
+        truth = marks != 0
+    elif x.numel() == 0:
+        zeros = marks.sum(dim, keepdim)
+        truth = zeros == 0 if op == "all" else zeros != 0
+    else:
+        truth = reductions.amin(marks, dim, keepdim) if op == "all" else reductions.amax(marks, dim, keepdim)
+    return truth.to(dtypes.uint8) if x.dtype is dtypes.uint8 else truth  # as in PyTorch
 
 
 @numpy_spellings
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether every value over `dim` is non-zero."""
-    return _occurs(_checked("all", input, dim) == 0, dim, keepdim).logical_not().to(_truth_type(input))
+    return _truth("all", input, dim, keepdim)
 
 
 @numpy_spellings
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether some value over `dim` is non-zero."""
-    return _occurs(_checked("any", input, dim) != 0, dim, keepdim).to(_truth_type(input))
+    return _truth("any", input, dim, keepdim)

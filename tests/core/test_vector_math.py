@@ -1,4 +1,4 @@
-"""The error bounds that simd/vector_math.h states, against 60-digit decimal arithmetic or wider floats."""
+"""The error bounds of simd/vector_math.h and trigonometry.h, against 60-digit decimals or wider floats."""
 
 import math
 from decimal import Decimal, localcontext
@@ -11,17 +11,16 @@ import lightgrad
 from lightgrad.nn import functional
 from tests.core.harness import tensor
 
-ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "sigmoid": 3, "erf": 2, "sin": 3, "cos": 3, "expm1": 3, "log1p": 2}
+ULPS = {
+    **dict.fromkeys(["exp", "log"], 1.5),
+    **dict.fromkeys(["erf", "log1p", "cosh"], 2),
+    **dict.fromkeys(["tanh", "sigmoid", "sin", "cos", "expm1", "atan", "sinh", "log2", "log10"], 3),
+    **dict.fromkeys(["tan", "asin", "acos"], 4),
+}
 LIBM = {
-    "exp": np.exp,
-    "log": np.log,
-    "tanh": np.tanh,
+    **{name: getattr(np, name) for name in ULPS.keys() - {"sigmoid", "erf"}},
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": np.vectorize(math.erf),
-    "sin": np.sin,
-    "cos": np.cos,
-    "expm1": np.expm1,
-    "log1p": np.log1p,
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -50,6 +49,17 @@ def exact_erf(x):
     return 2 / pi().sqrt() * (-x * x).exp() * series(x, lambda n: 2 * x * x / (2 * n + 1))
 
 
+def exact_atan(x):
+    if abs(x) > 1:
+        return (pi() / 2).copy_sign(x) - exact_atan(1 / x)
+    share = x * x / (1 + x * x)
+    return series(x / (1 + x * x), lambda n: share * 2 * n / (2 * n + 1))
+
+
+def exact_asin(x):
+    return 2 * exact_atan(x / (1 + (1 - x * x).sqrt()))
+
+
 EXACT = {
     "exp": Decimal.exp,
     "log": Decimal.ln,
@@ -60,6 +70,14 @@ EXACT = {
     "cos": lambda x: exact_sin(x + pi() / 2),
     "expm1": lambda x: x.exp() - 1,
     "log1p": lambda x: (1 + x).ln(),
+    "tan": lambda x: exact_sin(x) / exact_sin(x + pi() / 2),
+    "atan": exact_atan,
+    "asin": exact_asin,
+    "acos": lambda x: pi() / 2 - exact_asin(x),
+    "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "log2": lambda x: x.ln() / Decimal(2).ln(),
+    "log10": Decimal.log10,
 }
 
 
@@ -90,13 +108,17 @@ def float32_samples(name):
 def float64_samples(name):
     rng = np.random.default_rng(0)
     parts = [rng.uniform(-1.5, 1.5, 400), rng.uniform(-7, 7, 300), 10 ** rng.uniform(-20, 0, 100)]
-    if name == "log":
+    if name in ("log", "log2", "log10"):
         parts = [*map(np.abs, parts), 10 ** rng.uniform(-323, 308, 200)]
     elif name == "log1p":
         parts = [*map(np.abs, parts), 10 ** rng.uniform(0, 308, 100), 10 ** rng.uniform(-15, 0, 300) - 1]
     elif name == "expm1":
         parts += [rng.uniform(-45, 45, 300), rng.uniform(-745, 709, 100)]
-    elif name in ("sin", "cos"):
+    elif name in ("asin", "acos"):
+        parts = [rng.uniform(-1, 1, 600), parts[-1], 1 - 10 ** rng.uniform(-16, 0, 200)]
+    elif name in ("sinh", "cosh"):
+        parts += [rng.uniform(-710.4, 710.4, 200), np.array([710.4, -710.4])]
+    elif name in ("sin", "cos", "tan"):
         parts.append(rng.integers(1, 10**6, 200) * (np.pi / 2))
     elif name != "erf":
         parts.append(rng.uniform(-745, 709, 200))
@@ -139,6 +161,60 @@ def test_special_values(isa, name, dtype):
     x = np.concatenate([x, -x])
     libm_ulps = 1 if dtype == np.float64 else 0
     assert ulp_errors(apply(name, x), LIBM[name](x.astype(np.float64))).max() < ULPS[name] + libm_ulps
+
+
+@pytest.mark.parametrize(("dtype", "tens"), [(np.float32, 37), (np.float64, 307)])
+def test_logarithms_are_exact_at_the_powers_of_their_bases(isa, dtype, tens):
+    limits = np.finfo(dtype)
+    exponents = np.arange(limits.minexp - limits.nmant, limits.maxexp)
+    np.testing.assert_array_equal(apply("log2", np.ldexp(dtype(1), exponents)), exponents)
+    exponents = range(-tens, tens + 2)
+    np.testing.assert_array_equal(apply("log10", np.array([f"1e{n}" for n in exponents], dtype)), exponents)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_usual_angles_are_rounded_correctly(isa, dtype):
+    x = np.array([-1, 0, 1], dtype)
+    for name, half_turns in {"asin": [-0.5, 0, 0.5], "acos": [1, 0.5, 0], "atan": [-0.25, 0, 0.25]}.items():
+        np.testing.assert_array_equal(apply(name, x), (np.pi * np.array(half_turns)).astype(dtype))
+
+
+def pairs_of_every_kind(rng, dtype):
+    limits = np.finfo(dtype)
+    sizes = [0, limits.smallest_subnormal, limits.tiny, 0.1, 0.3, 1, 3, 1e10, limits.max, np.inf, np.nan]
+    special = np.array([*sizes, *np.negative(sizes)], dtype)
+    any_bits = np.frombuffer(rng.bytes(2 * 4000 * limits.bits // 8), dtype).reshape(2, -1)
+    ordinary = rng.standard_normal((2, 8000)) * 10 ** rng.uniform(-4, 4, (2, 8000))
+    divisors = ordinary[1].astype(dtype)
+    nearly_multiples = [divisors * rng.integers(-999, 999, len(divisors)), divisors]
+    grid = np.reshape(np.meshgrid(special, special), (2, -1))
+    return np.concatenate([grid, any_bits, ordinary.astype(dtype), np.array(nearly_multiples, dtype)], axis=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_atan2_error_bound(isa, dtype, rng):
+    y, x = pairs_of_every_kind(rng, dtype)
+    libm_ulps = 1 if dtype == np.float64 else 0
+    actual = lightgrad.atan2(tensor(y), tensor(x)).numpy()
+    assert ulp_errors(actual, np.array(list(map(math.atan2, y.tolist(), x.tolist())))).max() < 3 + libm_ulps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["remainder", "floor_divide"])
+def test_floored_division_is_numpys(isa, name, dtype, rng):
+    a, b = pairs_of_every_kind(rng, dtype)
+    actual = getattr(lightgrad, name)(tensor(a), tensor(b)).numpy()
+    assert np.nanmax(ulp_errors(actual, getattr(np, name)(a, b))) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "round"])
+def test_rounding_is_numpys(isa, name, dtype, rng):
+    powers = 2.0 ** np.arange(20, 56)
+    halves = np.concatenate([np.arange(9) / 2, powers + 0.5, powers - 0.5]).astype(dtype)
+    near = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)])
+    x = np.concatenate([near, -near, pairs_of_every_kind(rng, dtype)[0]])
+    assert np.nanmax(ulp_errors(apply(name, x), getattr(np, name)(x))) == 0
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -7,8 +7,9 @@ loop cannot take as it is through a block of scratch memory.
 from libc.stdint cimport INT32_MAX, INT32_MIN, UINT8_MAX, int64_t
 
 from lightgrad._core.array cimport (
-    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, GELU_TANH_BACKWARD, INT32, INT64,
-    POW, SILU_BACKWARD, UINT8, UNARY_COUNT, Array, BinaryOp, DType, UnaryOp, element_count, item_size,
+    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT32, INT64, LEAKY_RELU, POW,
+    SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, Array, BinaryOp, DType, TernaryOp, UnaryOp,
+    element_count, item_size,
 )
 from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, stream, streamed_part
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
@@ -32,6 +33,7 @@ cdef extern from "simd/elementwise.h" nogil:
         Loop unary[<int>DTYPE_COUNT][<int>UNARY_COUNT]
         Loop binary[<int>DTYPE_COUNT][<int>BINARY_COUNT]
         RunLoop arithmetic[<int>DTYPE_COUNT][<int>DIV + 1]
+        Loop ternary[<int>DTYPE_COUNT][<int>TERNARY_COUNT]
         Loop where[<int>DTYPE_COUNT]
 
     const Table* table_for "lg_elementwise_for"(int isa)
@@ -417,7 +419,7 @@ cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a
     cdef Loop loop = table_for(current_isa()).binary[<int>compute][<int>op]
     if loop == NULL:
         raise DTypeError(f"binary kernel {<int>op} needs a floating type")
-    cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op <= GELU_TANH_BACKWARD else CHEAP
+    cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op < EQ and op != LEAKY_RELU else CHEAP
     cdef DType result = BOOL if op >= EQ else compute
 
     cdef Plane planes[3]
@@ -451,16 +453,34 @@ cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, co
     return 0
 
 
-cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+cdef int run_ternary(Loop loop, const Array* out, const Array* a, DType a_dtype, const Array* b,
+                     const Array* c) except -1:
+    cdef Plane planes[4]
+    cdef double scalars[3]
+    cdef int64_t length = short_output(&planes[0], out, out.dtype, CHEAP)
+    if (length and matching_input(&planes[1], a, a_dtype, length, &scalars[0])
+            and matching_input(&planes[2], b, out.dtype, length, &scalars[1])
+            and matching_input(&planes[3], c, out.dtype, length, &scalars[2])):
+        loop(planes, 1, length)
+        return 0
     cdef Task task
-    start_task(&task, table_for(current_isa()).where[<int>out.dtype], CHEAP, out, out.dtype)
-    add_operand(&task, condition, BOOL)
-    add_operand(&task, a, out.dtype)
+    start_task(&task, loop, CHEAP, out, out.dtype)
+    add_operand(&task, a, a_dtype)
     add_operand(&task, b, out.dtype)
+    add_operand(&task, c, out.dtype)
     return run_planned(&task)
+
+
+cdef int ternary(TernaryOp op, const Array* out, const Array* a, const Array* b, const Array* c) except -1:
+    return run_ternary(table_for(current_isa()).ternary[<int>out.dtype][<int>op], out, a, out.dtype, b, c)
+
+
+cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+    return run_ternary(table_for(current_isa()).where[<int>out.dtype], out, condition, BOOL, a, b)
 
 
 CPU.kernels.copy = copy
 CPU.kernels.unary = unary
 CPU.kernels.binary = binary
+CPU.kernels.ternary = ternary
 CPU.kernels.where = where

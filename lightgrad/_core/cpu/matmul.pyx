@@ -43,7 +43,7 @@ from lightgrad._core.pool cimport NEW_HELPER, OWNER, Role, share_loop, thread_sc
 
 cdef enum:
     ROW_SPAN = 1 << 15  # columns of one row, whose sums stay in the second-level cache
-    # The rows for a block of b are offered to other threads, unless it is so small that a claim would be felt,
+    # The rows for a block of b are offered to other threads, unless it is so small that claims would be felt,
     # or the product is over before a helper has started.
     SHARED_BLOCK = 1 << 12
     SHARED_WORK = 1 << 22

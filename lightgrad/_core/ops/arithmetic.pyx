@@ -21,7 +21,8 @@ from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_like, new_ten
 cdef tuple NAMES = (
     "Add", "Sub", "Mul", "Div", "Pow", "Maximum", "Minimum",
     "ReluBackward", "TanhBackward", "SigmoidBackward", "SiluBackward", "GeluBackward", "GeluTanhBackward",
-    "LeakyRelu", "Eq", "Ne", "Lt", "Le", "Gt", "Ge",
+    "LeakyRelu", "Elu", "EluSlope", "Atan2", "Logaddexp", "Remainder", "Floor_Divide",
+    "Eq", "Ne", "Lt", "Le", "Gt", "Ge",
 )
 cdef tuple FUNCTION_NAMES = tuple([name.lower() for name in NAMES])
 

@@ -5,18 +5,22 @@ from numpy import ndarray
 from lightgrad.errors import ArgumentError, DTypeError
 
 from lightgrad._core.array cimport (
-    ABS, ADD, BFLOAT16, BOOL, COS, DIV, EQ, ERF, EXP, EXPM1, FLOAT32, GE, GELU, GELU_TANH, GT, LE, LOG, LOG1P,
-    LT, MAXIMUM, MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, RSQRT, SIGMOID, SIGN, SILU, SIN, SOFTPLUS,
-    SQRT, SUB, TANH, BinaryOp, is_floating,
+    ABS, ACOS, ADD, ADD_PRODUCT, ASIN, ATAN, ATAN2, BFLOAT16, BOOL, CEIL, COS, COSH, DIV, EQ, ERF, EXP, EXPM1,
+    FLOAT32, FLOOR, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOG, LOG1P, LOG2, LOG10, LOGADDEXP, LT,
+    MAXIMUM, MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, REMAINDER, ROUND, RSQRT, SIGMOID, SIGN, SILU, SIN,
+    SINH, SOFTPLUS, SQRT, SUB, TAN, TANH, TRUNC, BinaryOp, is_floating,
 )
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.interop cimport expect_operand
-from lightgrad._core.ops.arithmetic cimport binary, promoted, selected, times
-from lightgrad._core.ops.functions cimport any_binary, leaky, unary
+from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.arithmetic cimport binary, binary_name, number, promoted, raw_binary, selected, times
+from lightgrad._core.ops.functions cimport any_binary, clamped, exponential_linear, leaky, unary
 from lightgrad._core.ops.fused cimport expect_floating
 from lightgrad._core.ops.views cimport cast
-from lightgrad._core.ops.writes cimport update
-from lightgrad._core.tensor cimport PYTHON_NUMBER, TensorBase, expect_tensor
+from lightgrad._core.ops.writes cimport add_scaled_in_place, update
+from lightgrad._core.recording cimport recording
+from lightgrad._core.shapes cimport same_shape
+from lightgrad._core.tensor cimport PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like
 
 
 cdef tuple operand_pair(str name, object first, object second):
@@ -47,16 +51,58 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
     return times(cast(b, FLOAT32 if dtype == BFLOAT16 else dtype), factor)
 
 
+cdef inline bint has_ternary_kernel(TensorBase x) noexcept:
+    return x.array.dtype >= FLOAT32 and kernels_of(x).ternary != NULL
+
+
+cdef TensorBase one_pass_factor(BinaryOp op, TensorBase a, TensorBase b, object alpha):
+    """The f with which one kernel can compute a + b * f, for a + alpha * b or a - alpha * b; or None."""
+    if type(alpha) is not float and (type(alpha) is not int or alpha == 1 or alpha.bit_length() > 24):
+        return None
+    if not (has_ternary_kernel(a) and a.array.dtype == b.array.dtype and a.buffer.device is b.buffer.device):
+        return None
+    if a.array.ndim == 0 or not same_shape(&a.array, &b.array):
+        return None
+    return number(<double>alpha if op == ADD else -<double>alpha, a)
+
+
 cdef TensorBase add_weighted(str name, BinaryOp op, object first, object second, object alpha):
     cdef TensorBase a, b
     a, b = operand_pair(name, first, second)
-    return cast(binary(op, a, weighted(name, a, b, alpha)), promoted(a, b))
+    cdef TensorBase factor = one_pass_factor(op, a, b, alpha)
+    if factor is None or recording(a, b, None):
+        return cast(binary(op, a, weighted(name, a, b, alpha)), promoted(a, b))
+    cdef double started = op_started()
+    cdef TensorBase out = new_like(a)
+    kernels_of(a).ternary(ADD_PRODUCT, &out.array, &a.array, &b.array, &factor.array)
+    op_finished(started, binary_name(op), out, a, b, None)
+    return out
 
 
 cdef TensorBase modify(str name, BinaryOp op, object input, object other, object alpha):
     cdef TensorBase target = expect_tensor(name, input)
-    update(op, target, weighted(name, target, expect_operand(name, other, target.array.dtype), alpha))
+    cdef TensorBase operand = expect_operand(name, other, target.array.dtype)
+    cdef TensorBase factor = one_pass_factor(op, target, operand, alpha)
+    if factor is None or not add_scaled_in_place(op, target, operand, factor):
+        update(op, target, weighted(name, target, operand, alpha))
     return target
+
+
+cdef dict KERNELS = {
+    "atan2": ATAN2, "logaddexp": LOGADDEXP, "remainder": REMAINDER, "floor_divide": FLOOR_DIVIDE,
+}
+
+
+def unrecorded(str name not None, input, other):
+    """The kernel of an op whose derivative is written in Python, for floating tensors."""
+    a, b = expect_floating(name, "the input", input), expect_floating(name, "the other operand", other)
+    return raw_binary(KERNELS[name], a, b)
+
+
+def clamp_in_one_pass(input, double lowest, double highest):
+    """`clamp`, or None if no kernel serves this tensor and these bounds."""
+    cdef TensorBase x = expect_tensor("clamp", input)
+    return clamped(x, lowest, highest) if has_ternary_kernel(x) and lowest <= highest else None
 
 
 def result_type(tensor1, tensor2):
@@ -211,6 +257,11 @@ def leaky_relu(input, double negative_slope):
     return leaky(expect_floating("leaky_relu", "the input", input), negative_slope)
 
 
+def elu(input, double alpha):
+    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
+    return exponential_linear(expect_floating("elu", "the input", input), alpha)
+
+
 def sqrt(input):
     """The square root."""
     return unary(SQRT, expect_tensor("sqrt", input))
@@ -234,6 +285,66 @@ def sin(input):
 def cos(input):
     """The cosine."""
     return unary(COS, expect_tensor("cos", input))
+
+
+def tan(input):
+    """The tangent."""
+    return unary(TAN, expect_tensor("tan", input))
+
+
+def asin(input):
+    """The inverse sine."""
+    return unary(ASIN, expect_tensor("asin", input))
+
+
+def acos(input):
+    """The inverse cosine."""
+    return unary(ACOS, expect_tensor("acos", input))
+
+
+def atan(input):
+    """The inverse tangent."""
+    return unary(ATAN, expect_tensor("atan", input))
+
+
+def sinh(input):
+    """The hyperbolic sine."""
+    return unary(SINH, expect_tensor("sinh", input))
+
+
+def cosh(input):
+    """The hyperbolic cosine."""
+    return unary(COSH, expect_tensor("cosh", input))
+
+
+def log2(input):
+    """The logarithm to base 2."""
+    return unary(LOG2, expect_tensor("log2", input))
+
+
+def log10(input):
+    """The logarithm to base 10."""
+    return unary(LOG10, expect_tensor("log10", input))
+
+
+def floor(input):
+    """Rounds down."""
+    return unary(FLOOR, expect_tensor("floor", input))
+
+
+def ceil(input):
+    """Rounds up."""
+    return unary(CEIL, expect_tensor("ceil", input))
+
+
+def trunc(input):
+    """Rounds toward zero."""
+    return unary(TRUNC, expect_tensor("trunc", input))
+
+
+def nearest(input):
+    """Rounds to an integer, halves to even."""
+    return unary(ROUND, expect_tensor("round", input))
 
 
 def tanh(input):

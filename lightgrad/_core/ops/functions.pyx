@@ -1,33 +1,39 @@
 """The elementwise functions of one operand, and powers, whose derivatives need them."""
 
 cimport cython
-from libc.math cimport M_PI, sqrt
+from libc.math cimport M_LN2, M_LN10, M_PI, sqrt
 
 from lightgrad.errors import ArgumentError, DTypeError
 
 from lightgrad._core cimport dtypes
 from lightgrad._core.actions cimport Op
 from lightgrad._core.array cimport (
-    ABS, BOOL, COS, EQ, ERF, EXP, EXPM1, GE, GELU, GELU_BACKWARD, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG,
-    LOG1P, MUL, NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU,
-    SILU_BACKWARD, SIN, SOFTPLUS, SQRT, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
+    ABS, ASIN, ATAN, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR, GE, GELU,
+    GELU_BACKWARD, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW, RECIPROCAL,
+    RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN, SINH,
+    SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
 )
 from lightgrad._core.interop cimport read_item
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport (
     binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
 )
-from lightgrad._core.ops.views cimport cast
+from lightgrad._core.ops.views cimport cast, copied
 from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
-from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_filled, new_tensor
+from lightgrad._core.tensor cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor
 from lightgrad._core.threads cimport grad_enabled
 
 # In the order of UnaryOp.
 cdef tuple NAMES = (
-    "Neg", "Abs", "Sign", "Relu", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sin", "Cos", "Tanh", "Erf",
-    "Sigmoid", "Silu", "Gelu", "GeluTanh", "Expm1", "Log1P", "Softplus",
+    "Neg", "Abs", "Sign", "Relu", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Sqrt", "Rsqrt",
+    "Reciprocal", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Silu", "Gelu", "GeluTanh", "Expm1", "Log1P",
+    "Softplus", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Log2", "Log10",
 )
+
+
+cdef inline bint rounds(UnaryOp op) noexcept:
+    return FLOOR <= op <= ROUND
 
 
 cdef inline bint derives_from_result(UnaryOp op) noexcept:
@@ -44,7 +50,7 @@ cdef class Unary(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         if self.op == NEG:
             return unary(NEG, grad)
-        if self.op == SIGN:
+        if self.op == SIGN or rounds(self.op):
             return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
         if derives_from_result(self.op):
             return derivative_from_result(self.op, grad, load(self, 0))
@@ -85,6 +91,8 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(EXP, widened(x)))
     if op == LOG1P:
         return over(grad, plus(widened(x), number(1, x)))
+    if op >= TAN:
+        return times(grad, slope_of(op, widened(x)))
     if op == SOFTPLUS and grad_enabled():  # unlike the sigmoid's, this form's slope is accurate at both ends
         return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
     if op == SOFTPLUS:
@@ -94,6 +102,19 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
     if op == SILU:
         return raw_binary(SILU_BACKWARD, grad, x)
     return raw_binary(GELU_BACKWARD if op == GELU else GELU_TANH_BACKWARD, grad, x)
+
+
+cdef TensorBase slope_of(UnaryOp op, TensorBase x):
+    if op == TAN:
+        return plus(power(unary(TAN, x), number(2, x)), number(1, x))
+    if op == ATAN:
+        return unary(RECIPROCAL, plus(times(x, x), number(1, x)))
+    if op == SINH or op == COSH:
+        return unary(COSH if op == SINH else SINH, x)
+    if op == LOG2 or op == LOG10:
+        return unary(RECIPROCAL, scaled(x, M_LN2 if op == LOG2 else M_LN10))
+    slope = unary(RSQRT, times(one_minus(x), plus(x, number(1, x))))
+    return slope if op == ASIN else unary(NEG, slope)
 
 
 cdef TensorBase gated_slope(UnaryOp op, TensorBase x):
@@ -122,6 +143,8 @@ cdef inline TensorBase one_minus(TensorBase x):
 
 
 cdef TensorBase unary(UnaryOp op, TensorBase x):
+    if rounds(op) and not is_floating(x.array.dtype):
+        return copied(x, x.array.dtype)
     cdef double started = op_started()
     cdef DType dtype = x.array.dtype
     if op >= EXP and not is_floating(dtype):
@@ -135,7 +158,7 @@ cdef TensorBase unary(UnaryOp op, TensorBase x):
         action = Unary.__new__(Unary)
         action.op = op
         record(action, out, x, None, None)
-        if op != NEG and op != SIGN:
+        if op != NEG and op != SIGN and not rounds(op):
             save(action, 0, out if derives_from_result(op) else x)
     op_finished(started, <str>NAMES[<int>op], out, x, None, None)
     return out
@@ -161,6 +184,55 @@ cdef TensorBase leaky(TensorBase x, double slope):
         record(action, out, x, None, None)
         save(action, 0, positive)
     op_finished(started, "LeakyRelu", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Elu(Op):
+    cdef double alpha
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase x = widened(load(self, 0))
+        if not grad_enabled():
+            return times(grad, raw_binary(ELU_SLOPE, x, number(self.alpha, x)))
+        saturating = compared(LE, x, 0)
+        slope = scaled(unary(EXP, selected(saturating, x, number(0, x))), self.alpha)
+        return times(grad, selected(saturating, slope, number(1, x)))
+
+
+cdef TensorBase exponential_linear(TensorBase x, double alpha):
+    """For a floating `x`."""
+    if recording(x, None, None):
+        x = copied(x, x.array.dtype)  # so that both the input and the result may be overwritten
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(ELU, x, number(alpha, x))
+    cdef Elu action
+    if recording(x, None, None):
+        action = Elu.__new__(Elu)
+        action.alpha = alpha
+        record(action, out, x, None, None)
+        save(action, 0, x)
+    op_finished(started, "Elu", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Clamp(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return selected(load(self, 0), grad, number(0, grad))
+
+
+cdef TensorBase clamped(TensorBase x, double lowest, double highest):
+    """For bounds that are in order, and an `x` that has a ternary kernel."""
+    cdef double started = op_started()
+    cdef TensorBase out = new_like(x), low = number(lowest, x), high = number(highest, x)
+    kernels_of(x).ternary(CLAMP, &out.array, &x.array, &low.array, &high.array)
+    if recording(x, None, None):
+        unchanged = raw_binary(EQ, out, x)
+        action = Clamp.__new__(Clamp)
+        record(action, out, x, None, None)
+        save(action, 0, unchanged)
+    op_finished(started, "Clamp", out, x, None, None)
     return out
 
 

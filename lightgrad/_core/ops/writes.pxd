@@ -5,3 +5,4 @@ from lightgrad._core.tensor cimport TensorBase
 cdef int write(str op, TensorBase target, TensorBase source) except -1
 cpdef copy_(input, src, bint non_blocking=*)
 cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1
+cdef bint add_scaled_in_place(BinaryOp op, TensorBase target, TensorBase other, TensorBase factor) except -1

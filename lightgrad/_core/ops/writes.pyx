@@ -10,7 +10,7 @@ from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, TapeAction
 from lightgrad._core.array cimport (
-    ADD, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
+    ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
 )
 from lightgrad._core.dtypes cimport category, dtype_of
 from lightgrad._core.interop cimport check_number_fits, expect_operand
@@ -147,6 +147,18 @@ cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1:
     target.buffer.version += 1
     kernels_of(target).binary(op, compute_dtype(dtype), &target.array, &target.array, &values.array)
     return op_finished(started, binary_name(op), target, other, None, None)
+
+
+cdef bint add_scaled_in_place(BinaryOp op, TensorBase target, TensorBase other, TensorBase factor) except -1:
+    """target += other * factor in one pass, for like tensors, unless that would have to be recorded."""
+    if is_recorded_write(<str>IN_PLACE_NAMES[<int>op], target, other):
+        return False
+    cdef double started = op_started()
+    cdef TensorBase values = apart_from(target, other)
+    target.buffer.version += 1
+    kernels_of(target).ternary(ADD_PRODUCT, &target.array, &target.array, &values.array, &factor.array)
+    op_finished(started, binary_name(op), target, other, None, None)
+    return True
 
 
 cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase other) except -1:

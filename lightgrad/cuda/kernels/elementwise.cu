@@ -3,12 +3,12 @@
 
 // The unary and then the binary codes of lightgrad/_core/array.h, and one more.
 enum Op {
-    NEG, ABS, SIGN, RELU,
+    NEG, ABS, SIGN, RELU, FLOOR, CEIL, TRUNC, ROUND,
     EXP, LOG, SQRT, RSQRT, RECIPROCAL, SIN, COS, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,
-    EXPM1, LOG1P, SOFTPLUS,
+    EXPM1, LOG1P, SOFTPLUS, TAN, ASIN, ACOS, ATAN, SINH, COSH, LOG2, LOG10,
     ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM,
     RELU_BACKWARD, TANH_BACKWARD, SIGMOID_BACKWARD, SILU_BACKWARD, GELU_BACKWARD, GELU_TANH_BACKWARD,
-    LEAKY_RELU,
+    LEAKY_RELU, ELU, ELU_SLOPE, ATAN2, LOGADDEXP, REMAINDER, FLOOR_DIVIDE,
     EQ, NE, LT, LE, GT, GE,
     COPY
 };
@@ -51,6 +51,23 @@ DEVICE int64 power(int64 base, int64 exponent) {
     for (uint64 square = base; exponent != 0; exponent >>= 1, square *= square)
         if (exponent & 1) result *= square;
     return result;
+}
+
+// Whether fmod's result does not have the divisor's sign, as Python's has.
+template <class Real> DEVICE bool against(Real rest, Real b) {
+    return (rest < 0 && b > 0) || (rest > 0 && b < 0);
+}
+
+template <class Real> DEVICE Real floored_remainder(Real a, Real b) {
+    const Real rest = fmod(a, b);
+    return against(rest, b) ? rest + b : copysign(rest, b);
+}
+
+template <class Real> DEVICE Real floored_quotient(Real a, Real b) {
+    if (b == 0) return a / b;
+    const Real rest = fmod(a, b), quotient = (a - rest) / b - against(rest, b), below = floor(quotient);
+    if (quotient == 0) return copysign(quotient, a / b);
+    return quotient - below > Real(0.5) ? below + 1 : below;
 }
 
 #define CASE(code, expression)                                        \
@@ -101,6 +118,24 @@ template <class C, int N> DEVICE Pack<C, N> apply(int64 op, Pack<C, N> left, con
             CASE(EXPM1, expm1(a));
             CASE(LOG1P, log1p(a));
             CASE(SOFTPLUS, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))));
+            CASE(TAN, tan(a));
+            CASE(ASIN, asin(a));
+            CASE(ACOS, acos(a));
+            CASE(ATAN, atan(a));
+            CASE(SINH, sinh(a));
+            CASE(COSH, cosh(a));
+            CASE(LOG2, log2(a));
+            CASE(LOG10, log10(a));
+            CASE(FLOOR, floor(a));
+            CASE(CEIL, ceil(a));
+            CASE(TRUNC, trunc(a));
+            CASE(ROUND, rint(a));
+            CASE(ELU, a <= 0 ? b * expm1(a) : a);
+            CASE(ELU_SLOPE, a <= 0 ? b * exp(a) : 1);
+            CASE(ATAN2, atan2(a, b));
+            CASE(LOGADDEXP, Maximum()(a, b) + log1p(exp(a == b ? C(0) : -fabs(a - b))));
+            CASE(REMAINDER, floored_remainder(a, b));
+            CASE(FLOOR_DIVIDE, floored_quotient(a, b));
             CASE(LEAKY_RELU, a > 0 ? a : a * b);
             CASE(DIV, a / b);
             CASE(RELU_BACKWARD, b <= 0 ? 0 : a);

@@ -36,6 +36,8 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
     if inplace:
         return apply_in_place("elu", input, lambda x: elu(x, alpha))
+    if isinstance(alpha, int | float):
+        return elementwise.elu(input, alpha)
     x = widened(expect_floating("elu", input))
     saturating = x <= 0
     return where(saturating, alpha * where(saturating, x, 0).expm1(), x).to(input.dtype)

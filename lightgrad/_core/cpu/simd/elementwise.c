@@ -2,9 +2,14 @@
 #include "elementwise.h"
 
 #include "rows.h"
+#include "trigonometry.h"
 
-/* What an op costs for each vector. The quickest loops are unrolled, and the slow ones prefetch. */
-typedef enum { ONE_INSTRUCTION, QUICK, SLOW } Cost;
+/* What an op costs for each vector. The quickest loops are unrolled, and the slow ones prefetch. A slow op
+ * that is rare gives up a few percent to be half the size: its last vector has no code of its own. */
+typedef enum { ONE_INSTRUCTION, QUICK, SLOW, RARE } Cost;
+
+#define LG_TEMPLATE "rounding_body.h"
+#include "template.h"
 
 #define LG_TEMPLATE "elementwise_body.h"
 #include "template.h"
@@ -114,7 +119,10 @@ DEFINE_WHERE(where_8, uint64_t)
     [LG_RECIPROCAL] = reciprocal_##s, [LG_SIN] = sin_##s, [LG_COS] = cos_##s, [LG_TANH] = tanh_##s,     \
     [LG_ERF] = erf_##s, [LG_SIGMOID] = sigmoid_##s, [LG_SILU] = silu_##s, [LG_GELU] = gelu_##s,         \
     [LG_GELU_TANH] = gelu_tanh_##s, [LG_EXPM1] = expm1_##s, [LG_LOG1P] = log1p_##s,                     \
-    [LG_SOFTPLUS] = softplus_##s
+    [LG_SOFTPLUS] = softplus_##s, [LG_TAN] = tan_##s, [LG_ASIN] = asin_##s, [LG_ACOS] = acos_##s,       \
+    [LG_ATAN] = atan_##s, [LG_SINH] = sinh_##s, [LG_COSH] = cosh_##s, [LG_LOG2] = log2_##s,             \
+    [LG_LOG10] = log10_##s, [LG_FLOOR] = floor_##s, [LG_CEIL] = ceil_##s, [LG_TRUNC] = trunc_##s,       \
+    [LG_ROUND] = round_##s
 
 #define BINARY(s)                                                                                       \
     [LG_ADD] = add_##s, [LG_SUB] = sub_##s, [LG_MUL] = mul_##s, [LG_POW] = pow_##s,                     \
@@ -125,10 +133,15 @@ DEFINE_WHERE(where_8, uint64_t)
     BINARY(s), [LG_DIV] = div_##s, [LG_RELU_BACKWARD] = relu_backward_##s,                              \
     [LG_TANH_BACKWARD] = tanh_backward_##s, [LG_SIGMOID_BACKWARD] = sigmoid_backward_##s,               \
     [LG_SILU_BACKWARD] = silu_backward_##s, [LG_GELU_BACKWARD] = gelu_backward_##s,                     \
-    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s, [LG_LEAKY_RELU] = leaky_relu_##s
+    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s, [LG_LEAKY_RELU] = leaky_relu_##s,                 \
+    [LG_ELU] = elu_##s, [LG_ELU_SLOPE] = elu_slope_##s, [LG_ATAN2] = atan2_##s,                         \
+    [LG_LOGADDEXP] = logaddexp_##s, [LG_REMAINDER] = remainder_##s,                                     \
+    [LG_FLOOR_DIVIDE] = floor_divide_##s
 
 #define ARITHMETIC(s) \
     [LG_ADD] = add_run_##s, [LG_SUB] = sub_run_##s, [LG_MUL] = mul_run_##s, [LG_DIV] = div_run_##s
+
+#define TERNARY(s) [LG_CLAMP] = clamp_##s, [LG_ADD_PRODUCT] = add_product_##s
 
 const lg_elementwise_table LG_TABLE(lg_elementwise) = {
     .unary = {[LG_UINT8] = {UNARY(u8)}, [LG_INT32] = {UNARY(i32)}, [LG_INT64] = {UNARY(i64)},
@@ -136,6 +149,7 @@ const lg_elementwise_table LG_TABLE(lg_elementwise) = {
     .binary = {[LG_UINT8] = {BINARY(u8)}, [LG_INT32] = {BINARY(i32)}, [LG_INT64] = {BINARY(i64)},
                [LG_FLOAT32] = {FLOATING_BINARY(f32)}, [LG_FLOAT64] = {FLOATING_BINARY(f64)}},
     .arithmetic = {[LG_FLOAT32] = {ARITHMETIC(f32)}, [LG_FLOAT64] = {ARITHMETIC(f64)}},
+    .ternary = {[LG_FLOAT32] = {TERNARY(f32)}, [LG_FLOAT64] = {TERNARY(f64)}},
     .where = {[LG_BOOL] = where_1, [LG_UINT8] = where_1, [LG_BFLOAT16] = where_2, [LG_INT32] = where_4,
               [LG_FLOAT32] = where_4, [LG_INT64] = where_8, [LG_FLOAT64] = where_8},
 };

@@ -12,6 +12,7 @@ typedef struct {
     lg_loop unary[LG_DTYPE_COUNT][LG_UNARY_COUNT];
     lg_loop binary[LG_DTYPE_COUNT][LG_BINARY_COUNT];
     lg_run_loop arithmetic[LG_DTYPE_COUNT][LG_DIV + 1]; /* floating point only */
+    lg_loop ternary[LG_DTYPE_COUNT][LG_TERNARY_COUNT];  /* likewise */
     lg_loop where[LG_DTYPE_COUNT];
 } lg_elementwise_table;
 

@@ -5,6 +5,17 @@ INLINE vreal NAME(read)(const char *row, int varies, int64_t i, int64_t n) {
     return varies ? vload_partial((const real *)row + i, n) : vsplat(*(const real *)row);
 }
 
+INLINE void NAME(map_vector)(char *out, const char *a, int a_varies, const char *b, int b_varies, int64_t i,
+                             int64_t n, Cost cost, vreal (*function)(vreal, vreal)) {
+    if (cost >= SLOW) {
+        prefetch_after((real *)out + i);
+        prefetch_after((const real *)a + i * a_varies);
+        if (b != a) prefetch_after((const real *)b + i * b_varies);
+    }
+    vreal result = function(NAME(read)(a, a_varies, i, n), NAME(read)(b, b_varies, i, n));
+    vstore_partial((real *)out + i, result, n);
+}
+
 /* The compiler moves the tests out of the loop where `function` is cheap enough to feel them. */
 INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b, int b_varies,
                           int64_t columns, Cost cost, vreal (*function)(vreal, vreal)) {
@@ -17,15 +28,12 @@ INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b,
             }
         }
     }
-    FOR_VECTORS(i, n, done, columns, {
-        if (cost == SLOW) {
-            prefetch_after((real *)out + i);
-            prefetch_after((const real *)a + i * a_varies);
-            if (b != a) prefetch_after((const real *)b + i * b_varies);
-        }
-        vreal result = function(NAME(read)(a, a_varies, i, n), NAME(read)(b, b_varies, i, n));
-        vstore_partial((real *)out + i, result, n);
-    });
+    if (cost == RARE) {
+        for (; done < columns; done += LANES)
+            NAME(map_vector)(out, a, a_varies, b, b_varies, done, columns - done, cost, function);
+        return;
+    }
+    FOR_VECTORS(i, n, done, columns, NAME(map_vector)(out, a, a_varies, b, b_varies, i, n, cost, function););
 }
 
 INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int inputs, Cost cost,
@@ -42,6 +50,25 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
     }
 }
 
+INLINE void NAME(map_three)(const lg_plane *planes, int64_t rows, int64_t columns,
+                            vreal (*function)(vreal, vreal, vreal)) {
+    const lg_plane a = planes[1], b = planes[2], c = planes[3];
+    for (int64_t row = 0; row < rows; row++) {
+        real *out = lg_row(&planes[0], row);
+        FOR_VECTORS(i, n, 0, columns, {
+            vreal result = function(NAME(read)(lg_row(&a, row), a.stride != 0, i, n),
+                                    NAME(read)(lg_row(&b, row), b.stride != 0, i, n),
+                                    NAME(read)(lg_row(&c, row), c.stride != 0, i, n));
+            vstore_partial(out + i, result, n);
+        });
+    }
+}
+
+#define TERNARY(name, first, second, third, expression)                                         \
+    INLINE vreal NAME(name##_of)(vreal first, vreal second, vreal third) { return expression; } \
+    static void NAME(name)(const lg_plane *planes, int64_t rows, int64_t columns) {             \
+        NAME(map_three)(planes, rows, columns, NAME(name##_of));                                \
+    }
 #define DEFINE_MAP(name, inputs, cost, first, second, expression)                   \
     INLINE vreal NAME(name##_of)(vreal first, vreal second) { return expression; }  \
     static void NAME(name)(const lg_plane *planes, int64_t rows, int64_t columns) { \
@@ -49,8 +76,10 @@ INLINE void NAME(map)(const lg_plane *planes, int64_t rows, int64_t columns, int
     }
 #define UNARY(name, expression) DEFINE_MAP(name, 1, QUICK, x, unused, expression)
 #define SLOW_UNARY(name, expression) DEFINE_MAP(name, 1, SLOW, x, unused, expression)
+#define RARE_UNARY(name, expression) DEFINE_MAP(name, 1, RARE, x, unused, expression)
 #define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, QUICK, first, second, expression)
 #define SLOW_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, SLOW, first, second, expression)
+#define RARE_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, RARE, first, second, expression)
 #define ARITHMETIC(name, expression)                                                                     \
     DEFINE_MAP(name, 2, ONE_INSTRUCTION, a, b, expression)                                               \
     static void NAME(name##_run)(void *out, const void *a, const void *b, int64_t count, int b_varies) { \
@@ -85,10 +114,25 @@ INLINE vreal NAME(silu_slope)(vreal x) {
     return gate * (1 + x * (1 - gate));
 }
 
+INLINE vreal NAME(vsoftplus_tail)(vreal x) { return vlog1p(vexp(-vabs(x))); }
+
+/* Unlike a * b, this cannot be fused into a later addition. */
+INLINE vreal NAME(rounded_product)(vreal a, vreal b) {
+#ifdef HAS_FMA
+    return vfma(a, b, vconst(-0.0));
+#else
+    return a * b;
+#endif
+}
+
 UNARY(neg, -x)
 UNARY(abs, vabs(x))
 UNARY(sign, vkeep(x > 0, vconst(1)) - vkeep(x < 0, vconst(1)))
 UNARY(relu, vmax(vconst(0), x))
+UNARY(floor, NAME(vfloor)(x))
+UNARY(ceil, NAME(vceil)(x))
+UNARY(trunc, NAME(vtrunc)(x))
+UNARY(round, NAME(vround)(x))
 SLOW_UNARY(exp, vexp(x))
 SLOW_UNARY(log, vlog(x))
 UNARY(sqrt, vsqrt(x))
@@ -102,9 +146,17 @@ SLOW_UNARY(sigmoid, vsigmoid(x))
 SLOW_UNARY(silu, x * vsigmoid(x))
 SLOW_UNARY(gelu, NAME(gelu_value)(x))
 SLOW_UNARY(gelu_tanh, x * vsigmoid(NAME(gelu_tanh_logit)(x)))
-SLOW_UNARY(expm1, vexpm1(x))
-SLOW_UNARY(log1p, vlog1p(x))
-SLOW_UNARY(softplus, vmax(vconst(0), x) + vlog1p(vexp(-vabs(x))))
+RARE_UNARY(expm1, vexpm1(x))
+RARE_UNARY(log1p, vlog1p(x))
+RARE_UNARY(softplus, vmax(vconst(0), x) + NAME(vsoftplus_tail)(x))
+RARE_UNARY(tan, vtan(x))
+RARE_UNARY(asin, vasin(x))
+RARE_UNARY(acos, vacos(x))
+RARE_UNARY(atan, vatan(x))
+RARE_UNARY(sinh, vsinh(x))
+RARE_UNARY(cosh, vcosh(x))
+RARE_UNARY(log2, vlog2(x))
+RARE_UNARY(log10, vlog10(x))
 
 ARITHMETIC(add, a + b)
 ARITHMETIC(sub, a - b)
@@ -119,12 +171,21 @@ BINARY(sigmoid_backward, grad, y, grad * (1 - y) * y)
 SLOW_BINARY(silu_backward, grad, x, grad * NAME(silu_slope)(x))
 SLOW_BINARY(gelu_backward, grad, x, grad * NAME(gelu_slope)(x))
 SLOW_BINARY(gelu_tanh_backward, grad, x, grad * NAME(gelu_tanh_slope)(x))
+RARE_BINARY(elu, x, alpha, vselect(x <= 0, alpha * vexpm1(vkeep(x <= 0, x)), x))
+RARE_BINARY(elu_slope, x, alpha, vselect(x <= 0, alpha * vexp(x), vconst(1)))
+RARE_BINARY(atan2, y, x, vatan2(y, x))
+RARE_BINARY(logaddexp, a, b, vmaximum(a, b) + NAME(vsoftplus_tail)(vkeep(a != b, a - b)))
+RARE_BINARY(remainder, a, b, NAME(vremainder)(a, b))
+RARE_BINARY(floor_divide, a, b, NAME(vfloor_divide)(a, b))
+
+TERNARY(clamp, x, lowest, highest, vmin(highest, vmax(lowest, x)))
+TERNARY(add_product, a, b, c, a + NAME(rounded_product)(b, c))
 
 UNARY(identity, x)
 UNARY(square, x * x)
 UNARY(cube, x * x * x)
 UNARY(inverse_square, 1 / (x * x))
-SLOW_BINARY(any_power, a, b, vpow(a, b))
+RARE_BINARY(any_power, a, b, vpow(a, b))
 
 static lg_loop NAME(loop_for_exponent)(real exponent) {
     if (exponent == 2) return NAME(square);
@@ -145,10 +206,13 @@ static void NAME(pow)(const lg_plane *planes, int64_t rows, int64_t columns) {
 }
 
 #undef DEFINE_MAP
+#undef TERNARY
 #undef UNARY
 #undef SLOW_UNARY
+#undef RARE_UNARY
 #undef BINARY
 #undef SLOW_BINARY
+#undef RARE_BINARY
 #undef ARITHMETIC
 #undef LINEAR
 #undef CUBIC

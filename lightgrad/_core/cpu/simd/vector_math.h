@@ -1,8 +1,9 @@
 /* Elementary functions of vectors. They treat NaN, infinities, signed zeros and denormals as libm does.
  *
  * The error in float32 and float64, with or without FMA, is below:
- *     1.5 ulp for vexp and vlog, 2 ulp for verf, vpow and vlog1p,
- *     3 ulp for vexpm1, vtanh, vsigmoid, vsin and vcos.
+ *     1.5 ulp for vexp and vlog, 2 ulp for verf, vpow, vlog1p and vcosh,
+ *     3 ulp for vexpm1, vlog2, vlog10, vsinh, vtanh and vsigmoid.
+ * vlog2 and vlog10 are exact at the powers of their bases.
  * vnormal_cdf is within 2 epsilons, not relative to its value.
  */
 #ifndef LG_VECTOR_MATH_H
@@ -18,13 +19,15 @@
 #define vexpm1(v) BY_VECTOR(vexpm1, v)(v)
 #define vlog(v) BY_VECTOR(vlog, v)(v)
 #define vlog1p(v) BY_VECTOR(vlog1p, v)(v)
+#define vlog2(v) BY_VECTOR(vlog2, v)(v)
+#define vlog10(v) BY_VECTOR(vlog10, v)(v)
 #define vpow(a, b) BY_VECTOR(vpow, a)(a, b)
+#define vsinh(v) BY_VECTOR(vsinh, v)(v)
+#define vcosh(v) BY_VECTOR(vcosh, v)(v)
 #define vtanh(v) BY_VECTOR(vtanh, v)(v)
 #define vsigmoid(v) BY_VECTOR(vsigmoid, v)(v)
 #define verf(v) BY_VECTOR(verf, v)(v)
 #define vnormal_cdf(v, density) BY_VECTOR(vnormal_cdf, v)(v, density)
-#define vsin(v) BY_VECTOR(vsin, v)(v)
-#define vcos(v) BY_VECTOR(vcos, v)(v)
 
 /* Polynomials, constant term first: each is the Chebyshev approximation of the function named. */
 
@@ -76,24 +79,23 @@ static const double normal_tail_terms_f64[] = {
     -3.771917635603984e-07, -9.199493674760419e-08, 5.868586722386399e-08, 4.4618940102164526e-08,
     2.225367479129558e-09, -7.275320078542818e-09, -2.1107826287178543e-09};
 
-/* (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4 */
-static const float sin_terms_f32[] = {-0.16666664f, 0.008332743f, -0.00019586882f};
-static const double sin_terms_f64[] = {
-    -0.16666666666666666,   0.008333333333330901,   -0.00019841269836686008,
-    2.7557316064986773e-06, -2.505112403138208e-08, 1.59175674789068e-10};
-static const float cos_terms_f32[] = {-0.5f, 0.04166665f, -0.0013887578f, 2.4462444e-05f};
-static const double cos_terms_f64[] = {
-    -0.5, 0.04166666666666664, -0.0013888888888880613, 2.4801587293566486e-05,
-    -2.755731552232423e-07, 2.087587977508042e-09, -1.1367589022546392e-11};
-
-/* Constants as sums of parts. Those of log(2) and pi / 2 are short, so that small multiples are exact. */
+/* Constants as sums of parts. The logarithms' first parts are short, so that their multiples are exact. */
 static const float log2_parts_f32[] = {0x1.62e4p-1f, 0x1.7f7d1cp-20f};
 static const double log2_parts_f64[] = {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
+static const float log10_of_2_parts_f32[] = {0x1.344p-2f, 0x1.3509f8p-18f};
+static const double log10_of_2_parts_f64[] = {0x1.34413509f7p-2, 0x1.3fde623e2566bp-43};
 static const float two_thirds_parts_f32[] = {0x1.555556p-1f, -0x1.555556p-26f};
 static const double two_thirds_parts_f64[] = {0x1.5555555555555p-1, 0x1.5555555555555p-55};
-static const float half_pi_parts_f32[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
-static const double half_pi_parts_f64[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
-                                           0x1.b839a252049c1p-104};
+
+/* For the bodies of templates. */
+#define BY_PRECISION(for_float, for_double) ((real)(REAL_BITS == 32 ? (for_float) : (for_double)))
+#define LIBM(function) _Generic((real)0, float: function##f, double: function)
+#define FRACTION_BITS (REAL_BITS == 32 ? 23 : 52)
+#define EXPONENT_BIAS (REAL_BITS == 32 ? 127 : 1023)
+/* Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum. */
+#define ROUNDER BY_PRECISION(0x1.8p23, 0x1.8p52)
+#define NORMAL_EXP_RANGE BY_PRECISION(87, 708)
+#define POLYNOMIAL(terms, x) NAME(vhorner)(NAME(terms), sizeof NAME(terms) / sizeof(real), x)
 
 #define LG_TEMPLATE "vector_math_body.h"
 #include "template.h"

@@ -1,13 +1,5 @@
 /* The functions of vector_math.h, for one floating type. */
 
-#define BY_PRECISION(for_float, for_double) ((real)(REAL_BITS == 32 ? (for_float) : (for_double)))
-#define FRACTION_BITS (REAL_BITS == 32 ? 23 : 52)
-#define EXPONENT_BIAS (REAL_BITS == 32 ? 127 : 1023)
-/* Adding this rounds a small number to an integer, and leaves that integer in the low bits of the sum. */
-#define ROUNDER BY_PRECISION(0x1.8p23, 0x1.8p52)
-#define NORMAL_EXP_RANGE BY_PRECISION(87, 708)
-#define POLYNOMIAL(terms, x) NAME(vhorner)(NAME(terms), sizeof NAME(terms) / sizeof(real), x)
-
 /* Horner's rule in x^2, on pairs of terms: as many operations as in x, but half as many in a row. */
 INLINE vreal NAME(vhorner)(const real *terms, int count, vreal x) {
     int power = (count - 1) & ~1;
@@ -74,6 +66,26 @@ INLINE vreal NAME(vsigmoid)(vreal x) {
     return vselect(x < 0, small, vconst(1)) / (1 + small);
 }
 
+/* exp(|x|) / 2, which overflows later than exp does. Also gives the parts of exp(|x|). */
+INLINE vreal NAME(vhalf_exp)(vreal x, vreal *n, vreal *q) {
+    *q = NAME(vexp_split)(vmin(vconst(BY_PRECISION(90, 711)), vabs(x)), n);
+    return NAME(vscale)(1 + *q, *n - 1);
+}
+
+INLINE vreal NAME(vcosh)(vreal x) {
+    vreal n, q, half = NAME(vhalf_exp)(x, &n, &q);
+    return half + (real)0.25 / half;
+}
+
+/* Near zero, (e - 1 / e) / 2 would cancel. With m = e - 1 it is (m + m / (m + 1)) / 2. */
+INLINE vreal NAME(vsinh)(vreal x) {
+    vreal n, q, half = NAME(vhalf_exp)(x, &n, &q);
+    vreal scale = NAME(vpower_of_two)(n), m = scale * q + (scale - 1);
+    vmask small = n < 3;
+    vreal quotient = vselect(small, m, vconst(-0.25)) / vselect(small, m + 1, half);
+    return vcopysign(vselect(small, (m + quotient) * (real)0.5, half + quotient), x);
+}
+
 INLINE vreal NAME(vtanh)(vreal x) {
     vreal bounded = vmin(vconst(BY_PRECISION(10, 20)), vabs(x));
     vreal n, q = NAME(vexp_split)(2 * bounded, &n);
@@ -91,26 +103,35 @@ INLINE vreal NAME(vlog_split)(vreal x, vreal *n) {
     return (vreal)((vbits)x - (exponent << FRACTION_BITS) + one) - 1;
 }
 
-/* log(x * 2^shift), for a positive normal x. */
-INLINE vreal NAME(vlog_normal)(vreal x, vreal shift) {
+/* The logarithm of x * 2^shift, for a positive normal x. The base is 2 or 10, or 0 for e. */
+INLINE vreal NAME(vlog_normal)(vreal x, vreal shift, int base) {
     vreal n, f = NAME(vlog_split)(x, &n);
     n += shift;
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f */
     vreal s = f / (2 + f);
     vreal correction = s * (f - s * s * POLYNOMIAL(log_terms, s * s));
+    if (base == 2) return n + (f - correction) * (real)1.4426950408889634;
+    if (base == 10) {
+        vreal rest = (f - correction) * (real)0.4342944819032518 + n * NAME(log10_of_2_parts)[1];
+        return n * NAME(log10_of_2_parts)[0] + rest;
+    }
     return n * NAME(log2_parts)[0] + (f - (correction - n * NAME(log2_parts)[1]));
 }
 
-INLINE vreal NAME(vlog)(vreal x) {
+INLINE vreal NAME(vlog_to_base)(vreal x, int base) {
     vmask small = x < BY_PRECISION(FLT_MIN, DBL_MIN);
     vmask finite = x < (real)INFINITY;
-    if (LIKELY(!vany(small | ~finite))) return NAME(vlog_normal)(x, vconst(-0.0));
+    if (LIKELY(!vany(small | ~finite))) return NAME(vlog_normal)(x, vconst(-0.0), base);
 
-    vreal result = NAME(vlog_normal)(vselect(small, x * (real)0x1p64, x), vkeep(small, vconst(-64)));
+    vreal result = NAME(vlog_normal)(vselect(small, x * (real)0x1p64, x), vkeep(small, vconst(-64)), base);
     result = vselect(x == 0, vconst(-INFINITY), result);
     return vselect(x < 0, vconst(NAN), vselect(finite, result, x));
 }
+
+INLINE vreal NAME(vlog)(vreal x) { return NAME(vlog_to_base)(x, 0); }
+INLINE vreal NAME(vlog2)(vreal x) { return NAME(vlog_to_base)(x, 2); }
+INLINE vreal NAME(vlog10)(vreal x) { return NAME(vlog_to_base)(x, 10); }
 
 /* What the rounding of 1 + x loses is put back, times the logarithm's slope. */
 INLINE vreal NAME(vlog1p)(vreal x) {
@@ -119,10 +140,11 @@ INLINE vreal NAME(vlog1p)(vreal x) {
     return vselect(x == 0, x, NAME(vlog)(sum) + correction);
 }
 
-static __attribute__((noinline, unused)) vreal NAME(vpow_by_libm)(vreal a, vreal b, vmask lanes,
-                                                                  vreal result) {
+/* `result`, but function(a, b) in some lanes: the rare cases that are left to libm. */
+static __attribute__((noinline, unused)) vreal NAME(vby_libm)(real (*function)(real, real), vreal a, vreal b,
+                                                              vmask lanes, vreal result) {
     for (int lane = 0; lane < LANES; lane++)
-        if (lanes[lane]) result[lane] = REAL_BITS == 32 ? powf(a[lane], b[lane]) : pow(a[lane], b[lane]);
+        if (lanes[lane]) result[lane] = function(a[lane], b[lane]);
     return result;
 }
 
@@ -180,12 +202,12 @@ INLINE vreal NAME(vpow)(vreal a, vreal b) {
     vmask zero = ((vbits)a == 0) & (b > 0);
     vmask unusual = ~(zero | (in_range & (integral | (a > 0))));
     result = vkeep(~zero, result);
-    return vany(unusual) ? NAME(vpow_by_libm)(a, b, unusual, result) : result;
+    return vany(unusual) ? NAME(vby_libm)(LIBM(pow), a, b, unusual, result) : result;
 }
 
 #else
 
-INLINE vreal NAME(vpow)(vreal a, vreal b) { return NAME(vpow_by_libm)(a, b, ~(vmask){0}, a); }
+INLINE vreal NAME(vpow)(vreal a, vreal b) { return NAME(vby_libm)(LIBM(pow), a, b, ~(vmask){0}, a); }
 
 #endif
 
@@ -208,41 +230,3 @@ INLINE vreal NAME(vnormal_cdf)(vreal x, vreal *density) {
     *density = bell * (real)0.3989422804014327;
     return vselect(x < 0, tail, 1 - tail);
 }
-
-static __attribute__((noinline, cold, unused)) vreal NAME(vsine_by_libm)(vreal x, vmask lanes, int quarters,
-                                                                         vreal result) {
-    for (int lane = 0; lane < LANES; lane++)
-        if (lanes[lane]) result[lane] = quarters ? cos(x[lane]) : sin(x[lane]);
-    return result;
-}
-
-/* sin(x + quarters * pi / 2), for x >= 0 and quarters 0 or 1. */
-INLINE vreal NAME(vsine)(vreal x, int quarters) {
-    vreal rounded = x * (real)0.6366197723675814 + ROUNDER;
-    vreal n = rounded - ROUNDER, r = x;
-    for (int part = 0; part < 4; part++) r -= n * NAME(half_pi_parts)[part];
-
-    vreal square = r * r;
-    vreal sine = r * square * POLYNOMIAL(sin_terms, square) + r;
-    vreal cosine = square * POLYNOMIAL(cos_terms, square) + 1;
-    vbits quadrant = (vbits)rounded + quarters;
-    vreal result = vselect((quadrant & 1) == 0, sine, cosine);
-    result = (vreal)((vbits)result ^ (quadrant >> 1 << (REAL_BITS - 1)));
-
-    vmask huge = x > BY_PRECISION(6e3, 1e6); /* beyond this, the multiples of the parts are not exact */
-    return UNLIKELY(vany(huge)) ? NAME(vsine_by_libm)(x, huge, quarters, result) : result;
-}
-
-INLINE vreal NAME(vsin)(vreal x) {
-    vbits sign = (vbits)x & (vbits)vconst(-0.0);
-    return (vreal)((vbits)NAME(vsine)(vabs(x), 0) ^ sign);
-}
-
-INLINE vreal NAME(vcos)(vreal x) { return NAME(vsine)(vabs(x), 1); }
-
-#undef BY_PRECISION
-#undef FRACTION_BITS
-#undef EXPONENT_BIAS
-#undef ROUNDER
-#undef NORMAL_EXP_RANGE
-#undef POLYNOMIAL
