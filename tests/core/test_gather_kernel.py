@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import lightgrad
-from lightgrad.errors import OutOfRangeError
+from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint
 from tests.core.harness import FLOATS, LAYOUTS, as_array, at_any_thread_count, small_integers, tensor
 
@@ -62,12 +62,21 @@ def test_the_index_and_the_result_may_be_overwritten():
     assert x.grad.tolist() == [2, 0, 4]
 
 
-def test_a_checkpoint_cannot_bring_back_an_index_out_of_range():
-    sizes = iter([2, 1000])
+def test_an_index_that_changes_after_a_checkpoint_gives_no_wrong_gradient():
+    x, index = lightgrad.tensor([1.0, 2.0, 3.0], requires_grad=True), lightgrad.tensor([0, 0])
+    picked = checkpoint(lambda x: x.gather(0, index), x)
+    squared = checkpoint(lambda x: x.gather(0, index) ** 2, x)
+    index.fill_(2)
+    picked.sum().backward()
+    assert x.grad.tolist() == [2, 0, 0]
+    with pytest.raises(AutogradError):
+        squared.sum().backward()
 
-    def last_of_some(x):
-        size = next(sizes)
-        return x.expand(size).gather(0, lightgrad.tensor([size - 1]))
 
-    with pytest.raises(OutOfRangeError, match="has changed"):
-        checkpoint(last_of_some, lightgrad.ones(1, requires_grad=True)).backward()
+def test_a_maximum_needs_no_values_for_backward():
+    x = lightgrad.tensor([[1.0, 3.0, 2.0]], requires_grad=True)
+    hidden = x * 1
+    largest = checkpoint(lambda values: values.max(1).values, hidden)
+    hidden.mul_(-1)
+    largest.sum().backward()
+    assert x.grad.tolist() == [[0, 1, 0]]

@@ -3,8 +3,6 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from lightgrad.errors import OutOfRangeError
-
 from lightgrad._core.actions cimport Op, read_operand_shape
 from lightgrad._core.array cimport (
     FLOAT32, FLOAT64, INT32, INT64, Array, DType, compute_dtype, element_count, item_size,
@@ -12,9 +10,9 @@ from lightgrad._core.array cimport (
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.observers cimport op_finished, op_started
+from lightgrad._core.ops.views cimport copied
 from lightgrad._core.recording cimport record, recording
-from lightgrad._core.saving cimport load, save
-from lightgrad._core.tensor cimport TensorBase, new_filled, new_tensor, raw_copy, raw_row_major
+from lightgrad._core.tensor cimport TensorBase, new_filled, new_tensor, raw_row_major
 
 
 cdef enum:
@@ -127,30 +125,27 @@ cdef bint fits(const Array* index, const Array* table, int axis) noexcept:
     return True
 
 
-cdef TensorBase saved_index(Op action, const Array* table, int axis):
-    """Checked again, because a checkpoint computes it anew."""
-    cdef TensorBase index = raw_row_major(load(action, 0), INT64)
-    if not is_within(index, table.shape[axis]):
-        raise OutOfRangeError("gather: the index that was saved for backward has changed")
-    return index
-
+# The index is a checked, private copy. It is not a saved tensor, because a checkpoint would compute that
+# again, perhaps from an original that has changed.
 
 @cython.final
 cdef class Gather(Op):
     cdef int axis
+    cdef TensorBase index
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef Array table
         read_operand_shape(self, 0, &table)
-        return spread(grad, self.axis, saved_index(self, &table, self.axis), &table)
+        return spread(grad, self.axis, self.index, &table)
 
 
 @cython.final
 cdef class GatherGradient(Op):
     cdef int axis
+    cdef TensorBase index
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
-        return gathered(grad, self.axis, saved_index(self, &grad.array, self.axis))
+        return gathered(grad, self.axis, self.index)
 
 
 cdef TensorBase gathered(TensorBase x, int axis, TensorBase index):
@@ -160,10 +155,9 @@ cdef TensorBase gathered(TensorBase x, int axis, TensorBase index):
     cdef Gather action
     if recording(x, None, None):
         action = Gather.__new__(Gather)
-        action.axis = axis
+        action.axis, action.index = axis, index
         record(action, out, x, None, None)
-        save(action, 0, index)
-    op_finished(started, "Gather", out, x, index, None)
+    op_finished(started, "Gather", out, x, None, None)
     return out
 
 
@@ -176,10 +170,9 @@ cdef TensorBase spread(TensorBase picked, int axis, TensorBase index, const Arra
     cdef GatherGradient action
     if recording(picked, None, None):
         action = GatherGradient.__new__(GatherGradient)
-        action.axis = axis
+        action.axis, action.index = axis, index
         record(action, out, picked, None, None)
-        save(action, 0, index)
-    op_finished(started, "GatherGradient", out, picked, index, None)
+    op_finished(started, "GatherGradient", out, picked, None, None)
     return out
 
 
@@ -195,5 +188,5 @@ def plain_gather(input, dim, index):
     cdef int axis = dim % x.array.ndim
     if not fits(&picks.array, &x.array, axis):
         return None
-    picks = raw_copy(picks, INT64)  # the caller may change the original, even from another thread
+    picks = copied(picks, INT64)  # the caller may change the original, even from another thread
     return gathered(x, axis, picks) if is_within(picks, x.array.shape[axis]) else None
