@@ -259,10 +259,9 @@ static void start_workers(int threads) {
 static void stop_workers(void) {
     stopping = true;
     for (int index = 1; index < live_threads; index++) wake(&lanes[index]);
-    for (int index = 1; index < live_threads; index++) {
-        pthread_join(lanes[index].thread, NULL);
-        destroy_lane(&lanes[index]);
-    }
+    for (int index = 1; index < live_threads; index++) pthread_join(lanes[index].thread, NULL);
+    /* Only now, because a late helper may still have been waking another worker. */
+    for (int index = 1; index < live_threads; index++) destroy_lane(&lanes[index]);
     live_threads = 1;
     stopping = false;
 }
