@@ -100,7 +100,8 @@ def float32_samples(name):
     every_scale = rng.integers(0, 2**32, 20000, dtype=np.uint32).view(np.float32)
     near_zeros_of_sines = np.arange(4200) * (np.pi / 2)
     ranges = [rng.uniform(-limit, limit, 20000) for limit in (1.5, 8, 110)]
-    x = np.concatenate([every_scale, near_zeros_of_sines, *ranges]).astype(np.float32)
+    hard_for_tan = [1986.27099609375, 2207.755615234375]
+    x = np.concatenate([every_scale, near_zeros_of_sines, hard_for_tan, *ranges]).astype(np.float32)
     return x, LIBM[name](x.astype(np.float64))
 
 

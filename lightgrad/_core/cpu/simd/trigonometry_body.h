@@ -14,11 +14,17 @@ INLINE vreal NAME(vunless_huge)(double (*function)(double), vreal size, vreal re
     return UNLIKELY(vany(huge)) ? NAME(vhuge_by_libm)(function, size, huge, result) : result;
 }
 
-/* Finds size = n pi / 2 + r with |r| <= pi / 4. Gives r's sine and cosine, and returns n in the low bits. */
-INLINE vbits NAME(vquadrant)(vreal size, vreal *sine, vreal *cosine) {
+/* Finds size = n pi / 2 + r with |r| <= pi / 4. Gives r's sine and cosine, and returns n in the low bits.
+ * With `careful`, r is rounded only once. */
+INLINE vbits NAME(vquadrant)(vreal size, int careful, vreal *sine, vreal *cosine) {
     vreal rounded = size * (real)0.6366197723675814 + ROUNDER;
-    vreal n = rounded - ROUNDER, r = size;
-    for (int part = 0; part < 4; part++) r -= n * NAME(half_pi_parts)[part];
+    vreal n = rounded - ROUNDER, r = size, lost = -n * NAME(half_pi_parts)[3];
+    for (int part = 0; part < 3; part++) {
+        vreal multiple = n * NAME(half_pi_parts)[part], rest = r - multiple;
+        if (careful && part > 0) lost += (r - rest) - multiple;
+        r = rest;
+    }
+    r += lost;
     vreal square = r * r;
     *sine = r * square * POLYNOMIAL(sin_terms, square) + r;
     *cosine = square * POLYNOMIAL(cos_terms, square) + 1;
@@ -28,7 +34,7 @@ INLINE vbits NAME(vquadrant)(vreal size, vreal *sine, vreal *cosine) {
 /* sin(size + quarters * pi / 2) */
 INLINE vreal NAME(vsine)(vreal size, int quarters) {
     vreal sine, cosine;
-    vbits quadrant = NAME(vquadrant)(size, &sine, &cosine) + quarters;
+    vbits quadrant = NAME(vquadrant)(size, 0, &sine, &cosine) + quarters;
     vreal result = vselect((quadrant & 1) == 0, sine, cosine);
     return (vreal)((vbits)result ^ (quadrant >> 1 << (REAL_BITS - 1)));
 }
@@ -46,7 +52,7 @@ INLINE vreal NAME(vcos)(vreal x) { return NAME(vunless_huge)(cos, vabs(x), NAME(
 
 INLINE vreal NAME(vtan)(vreal x) {
     vreal sine, cosine;
-    vmask even = (NAME(vquadrant)(vabs(x), &sine, &cosine) & 1) == 0;
+    vmask even = (NAME(vquadrant)(vabs(x), 1, &sine, &cosine) & 1) == 0;
     vreal result = vselect(even, sine, -cosine) / vselect(even, cosine, sine);
     return NAME(vodd)(NAME(vunless_huge)(tan, vabs(x), result), x);
 }
