@@ -43,6 +43,7 @@ cdef enum:
     STAGED_ROWS = 64 * STRIP_ROWS
     SMALL_COLUMNS = 128  # a block this wide fits the scratch memory, should it turn out to need packing
     FEW_PANELS = 4
+    ENOUGH_PANELS = 6  # these repay fetching a strip of a, so the block may leave more cache to the next one
     WIDE_PANEL_BYTES = 256
     THIN = 4  # so few columns would leave most lanes idle
     # With this many rows and this much depth, a third of the lanes repays writing c transposed.
@@ -60,10 +61,15 @@ cdef enum:
     PIECES_PER_THREAD = 4
     READ_A_WORK = 4  # for each element
     READ_B_WORK = 8
-    PACK_B_WORK = 24  # on top of that; each piece packs its columns anew
+    PACK_WORK = 24  # on top of that; each piece packs its columns of b anew, and perhaps its rows of a
     CALL_WORK = 2048
 
-# Half of the cache is for a block of b. Its width changes no result.
+# A way to cut each c into pieces of one size.
+cdef struct Grid:
+    int64_t rows, columns, tasks
+    double cost
+
+# Up to half of the cache is for a block of b. Its width changes no result.
 cdef int64_t right_block_bytes = min(max(second_cache_bytes // 2, 256 << 10), RIGHT_BYTES)
 
 
@@ -181,6 +187,7 @@ cdef void plan_blocks(Job* job) noexcept nogil:
     cdef int64_t limit = MAX_BLOCK_COLUMNS
     if job.access == PACKED:
         limit = min(limit, right_block_bytes // (size * max(1, min(job.block_depth, job.slice_depth))))
+        limit = min(limit, max(limit // 2, ENOUGH_PANELS * panel))
     if job.staged:
         limit = min(limit, STAGE_BYTES // (size * min(first.c.rows, STAGED_ROWS)))
     job.block_columns = job.span_columns = limit & -max(panel, WIDEST_VECTOR)
@@ -196,37 +203,51 @@ cdef inline double work_of(const Job* job, int64_t rows, int64_t columns) noexce
     return step * (job.slice_depth + 1) * (item_size(job.wide) // 4) + CALL_WORK
 
 
+cdef Grid best_grid(const Job* job, int64_t threads, int64_t wanted) noexcept nogil:
+    """Of the grids with about `wanted` pieces, the one whose busiest thread has the least to do."""
+    cdef int64_t rows = job.first.c.rows, columns = job.first.c.columns
+    cdef int64_t products = job.batch_size * job.slices, across
+    cdef int64_t panel = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
+    cdef int64_t pieces = 1 if products >= PIECES_PER_THREAD * threads else wanted
+    cdef double packing = 0, copying = 0
+    if job.access == PACKED:
+        packing = <double>PACK_WORK * job.slice_depth * (item_size(job.wide) // 4)
+        copying = 0 if job.wide == INT64 or job.a_in_place else packing
+    cdef Grid grid, best = Grid(rows, columns, products, -1)
+    for across in range(1, pieces + 1):
+        grid.rows, grid.columns = rows, min(columns, round_up(ceil_div(columns, across), panel))
+        if job.access == PACKED or rows > DOT_ROWS:
+            grid.rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, grid.columns) * products))
+            grid.rows = min(rows, max(grid.rows, STRIP_ROWS))
+        grid.tasks = products * ceil_div(rows, grid.rows) * ceil_div(columns, grid.columns)
+        grid.cost = work_of(job, grid.rows, grid.columns) + copying * grid.rows + packing * grid.columns
+        grid.cost *= ceil_div(grid.tasks, threads)
+        if best.cost < 0 or grid.cost < best.cost or (
+            grid.tasks > best.tasks and best.tasks < wanted and grid.cost < 1.02 * best.cost
+        ):
+            best = grid
+    return best
+
+
 cdef void plan_pieces(Job* job) noexcept nogil:
     cdef int64_t rows = job.first.c.rows, columns = job.first.c.columns
-    cdef int64_t products = job.batch_size * job.slices
-    job.work = products * work_of(job, rows, columns)
+    job.tasks, job.chunks = job.batch_size * job.slices, 1
+    job.work = job.tasks * work_of(job, rows, columns)
     job.piece_rows, job.piece_columns, job.row_pieces, job.column_pieces = rows, columns, 1, 1
-    job.tasks, job.chunks = products, 1
     cdef int64_t threads = threads_for(job.work)
     if threads == 1:
         return
     cdef int64_t rounds = <int64_t>min(1 + job.work / threads / WORK_PER_PIECE, PIECES_PER_THREAD)
-    cdef int64_t wanted = threads * rounds
-
-    # Of the grids with about that many pieces, takes the one whose busiest thread has the least to do.
-    cdef int64_t panel = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
-    cdef int64_t pieces = 1 if products >= PIECES_PER_THREAD * threads else wanted
-    cdef int64_t across, piece_rows, piece_columns, tasks
-    cdef double best = -1, cost, packing = 0
-    if job.access == PACKED:
-        packing = <double>PACK_B_WORK * job.slice_depth * (item_size(job.wide) // 4)
-    for across in range(1, pieces + 1):
-        piece_columns = min(columns, round_up(ceil_div(columns, across), panel))
-        piece_rows = rows
-        if job.access == PACKED or rows > DOT_ROWS:
-            piece_rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, piece_columns) * products))
-            piece_rows = min(rows, max(piece_rows, STRIP_ROWS))
-        tasks = products * ceil_div(rows, piece_rows) * ceil_div(columns, piece_columns)
-        cost = ceil_div(tasks, threads) * (work_of(job, piece_rows, piece_columns) + packing * piece_columns)
-        if best < 0 or cost < best or tasks > job.tasks and job.tasks < wanted and cost < 1.02 * best:
-            best = cost
-            job.piece_rows, job.piece_columns, job.tasks = piece_rows, piece_columns, tasks
-    job.row_pieces, job.column_pieces = ceil_div(rows, job.piece_rows), ceil_div(columns, job.piece_columns)
+    cdef Grid grid = best_grid(job, threads, threads * rounds)
+    cdef double coarse_cost
+    if rounds > 1 and job.access == PACKED and job.wide != INT64:
+        # Threads can share these pieces' rows too, so finer ones are not worth much repeated packing.
+        coarse_cost = best_grid(job, threads, threads).cost
+        while grid.cost > 1.02 * coarse_cost:
+            rounds -= 1
+            grid = best_grid(job, threads, threads * rounds)
+    job.piece_rows, job.piece_columns, job.tasks = grid.rows, grid.columns, grid.tasks
+    job.row_pieces, job.column_pieces = ceil_div(rows, grid.rows), ceil_div(columns, grid.columns)
     job.chunks = min(job.tasks, threads * PIECES_PER_THREAD)
 
 
