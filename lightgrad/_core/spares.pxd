@@ -3,6 +3,8 @@
 
 from cpython.object cimport PyObject
 
+from lightgrad._core.prefetch cimport prefetch
+
 
 cdef extern from "Python.h":
     ctypedef struct TypeSlots "PyTypeObject":
@@ -34,4 +36,8 @@ cdef inline bint keep_spare(Spares* spares, PyObject* dead) noexcept:
 cdef inline PyObject* take_spare(Spares* spares) noexcept:
     """An object with no references, which a cast brings back to life. There must be one."""
     spares.count -= 1
+    cdef size_t line
+    if spares.count > 0:  # the next one may have left the cache since it died
+        for line in range(3):
+            prefetch(<char*>spares.objects[spares.count - 1] + 64 * line)
     return spares.objects[spares.count]
