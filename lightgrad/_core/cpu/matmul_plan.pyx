@@ -35,6 +35,7 @@ cdef enum:
     BY_COLUMNS_DEPTH = 2048
     SHORT_ROW_BYTES = 512  # rows this close together are prefetched as one run
     PAGE_BYTES = 4 << 10
+    CROWDING_BYTES = 512
     FIRST_CACHE_BYTES = 32 << 10
     LAST_CACHE_BYTES = 16 << 20
 
@@ -150,11 +151,14 @@ cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
     if a.dtype != job.wide or a.column_stride == 1 or job.access == BY_COLUMNS:
         return a.dtype == job.wide and a.column_stride == 1
     cdef int64_t step = a.column_stride * item_size(a.dtype), span = min(a.columns, job.block_depth) * step
-    if 0 <= span <= FIRST_CACHE_BYTES or job.first.c.columns <= FEW_PANELS * panel:
+    if 0 <= span <= FIRST_CACHE_BYTES or job.first.c.columns <= panel:
         return True
-    # Each step along the depth is a cache miss, for every panel anew. A wide panel's arithmetic hides it,
-    # unless the steps all fall into the same few sets of the second-level cache too.
-    return panel * item_size(a.dtype) >= WIDE_PANEL_BYTES and step % PAGE_BYTES != 0
+    # Each step along the depth is a cache miss, for every panel anew. That is worse if the steps all fall
+    # into the same few sets of the second-level cache too. A wide panel's arithmetic hides most of it.
+    cdef bint few_panels = job.first.c.columns <= FEW_PANELS * panel
+    if panel * item_size(a.dtype) >= WIDE_PANEL_BYTES:
+        return few_panels or step % PAGE_BYTES != 0
+    return few_panels and (step <= CROWDING_BYTES or step % CROWDING_BYTES != 0)
 
 
 cdef inline RowKernel choose_row_kernel(const Job* job) noexcept nogil:
