@@ -57,7 +57,7 @@ def other_op(library: str, op: str) -> Callable[[], Any]:
 
 def sweep(name: str, title: str, cases: list[Case], contenders: dict[str, Any]) -> Row:
     peers = tuple(contender for contender in contenders if contender != OURS)
-    return Row(name, title, cases, contenders, [Target(peers, 1, "mean"), Target(peers, 0.9)], rounds=3)
+    return Row(name, title, cases, contenders, [Target(peers, 1, "mean"), Target(peers, 0.9)], rounds=7)
 
 
 ROWS = [
