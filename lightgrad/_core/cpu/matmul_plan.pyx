@@ -199,7 +199,7 @@ cdef void plan_blocks(Job* job) noexcept nogil:
         return
     job.span_columns *= SPAN_BLOCKS
     if not job.a_in_place:
-        job.span_rows = LEFT_BYTES // (size * LEFT_ROWS * job.block_depth) * LEFT_ROWS
+        job.span_rows = LEFT_BYTES // (size * STRIP_ROWS * job.block_depth) * STRIP_ROWS
 
 
 cdef inline double work_of(const Job* job, int64_t rows, int64_t columns) noexcept nogil:
