@@ -62,7 +62,7 @@ cdef enum:
     PIECES_PER_THREAD = 4
     READ_A_WORK = 4  # for each element
     READ_B_WORK = 8
-    PACK_WORK = 24  # on top of that; each piece packs its columns of b anew, and perhaps its rows of a
+    PACK_WORK = 24  # on top of that; each span of rows packs its columns of b anew, and perhaps copies a
     CALL_WORK = 2048
 
 # A way to cut each c into pieces of one size.
@@ -224,7 +224,8 @@ cdef Grid best_grid(const Job* job, int64_t threads, int64_t wanted) noexcept no
             grid.rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, grid.columns) * products))
             grid.rows = min(rows, max(grid.rows, STRIP_ROWS))
         grid.tasks = products * ceil_div(rows, grid.rows) * ceil_div(columns, grid.columns)
-        grid.cost = work_of(job, grid.rows, grid.columns) + copying * grid.rows + packing * grid.columns
+        grid.cost = work_of(job, grid.rows, grid.columns) + copying * grid.rows
+        grid.cost += packing * grid.columns * (ceil_div(grid.rows, job.span_rows) if copying else 1)
         grid.cost *= ceil_div(grid.tasks, threads)
         if best.cost < 0 or grid.cost < best.cost or (
             grid.tasks > best.tasks and best.tasks < wanted and grid.cost < 1.02 * best.cost
