@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lightgrad._core.actions import TapeAction
 from lightgrad._core.factories import empty
+from lightgrad._core.interop import numpy_view
 from lightgrad._core.observers import add_observer, remove_observer
 from lightgrad._core.storage import Buffer
 from lightgrad.errors import AutogradError
@@ -27,11 +28,25 @@ class _Sighting:
         return f"{self.tensor.id}, of shape {tuple(self.tensor.shape)}"
 
 
+def _digest(tensor: Tensor) -> int:
+    return hash(numpy_view(tensor.data.cpu()).tobytes())
+
+
+def _modified_and_used(seen: _Sighting) -> AutogradError:
+    return AutogradError(
+        f"checkpoint: the function both modifies {seen}, in place and computes activations from it, so it "
+        f"cannot be run again; modify a clone()"
+    )
+
+
 class OutsideTensors:
     """Watches a function's ops for memory that is older than the call: arguments, parameters and buffers.
 
     What the function only reads must stay as it is until backward. What it updates itself, such as running
     statistics, may change, but only if no saved tensor is computed from it.
+
+    Values that leave the tape, as an index or a number, cannot be followed. If they came from something that
+    the function updates, the tensors saved from then on are compared between the two runs.
     """
 
     def __init__(self) -> None:
@@ -44,6 +59,9 @@ class OutsideTensors:
         self._bits: dict[Buffer, int] = {}
         self._sources: dict[int, int] = {}  # a buffer's serial -> the outside buffers that went into it
         self._sources_of_saved = 0
+        self._sources_of_read = 0
+        self._saved_after_read: dict[int, Tensor] = {}  # by number, until the function returns
+        self._digests: dict[int, int] = {}
 
     @contextmanager
     def watching(self, arguments: Iterable[Tensor]) -> Iterator[None]:
@@ -55,10 +73,15 @@ class OutsideTensors:
         finally:
             remove_observer(self._observe)
             self._sources.clear()
+            suspects, self._saved_after_read = self._saved_after_read, {}
         self._updated |= {seen.buffer for seen in self._seen.values() if seen.buffer.version != seen.version}
+        if self._updated_among(self._sources_of_read):
+            self._digests = {number: _digest(tensor) for number, tensor in suspects.items()}
 
-    def note_saved(self, tensor: Tensor) -> None:
+    def note_saved(self, number: int, tensor: Tensor) -> None:
         self._sources_of_saved |= self._sources_of(tensor)
+        if self._sources_of_read:
+            self._saved_after_read[number] = tensor
 
     def forget(self, tensors: Iterable[Tensor]) -> None:
         """Lets go of tensors that something else watches."""
@@ -70,10 +93,7 @@ class OutsideTensors:
         for seen in self._seen.values():
             if seen.buffer in self._updated:
                 if self._bits[seen.buffer] & self._sources_of_saved:
-                    raise AutogradError(
-                        f"checkpoint: the function both modifies {seen}, in place and computes activations "
-                        f"from it, so it cannot be run again; modify a clone()"
-                    )
+                    raise _modified_and_used(seen)
             elif seen.tensor._buffer is not seen.buffer or seen.buffer.version != seen.version:
                 raise AutogradError(
                     f"checkpoint: backward needs the old values of {seen}, which the function read, but it "
@@ -81,6 +101,10 @@ class OutsideTensors:
                 )
             elif seen.tensor.requires_grad != seen.requires_grad:
                 raise AutogradError(f"checkpoint: requires_grad of {seen}, changed after the forward pass")
+
+    def check_saved_again(self, saved: Sequence[Tensor]) -> None:
+        if any(_digest(saved[number]) != digest for number, digest in self._digests.items()):
+            raise _modified_and_used(self._updated_among(self._sources_of_read)[0])
 
     @contextmanager
     def expecting_the_same(self) -> Iterator[None]:
@@ -117,6 +141,10 @@ class OutsideTensors:
             for x, values in before:
                 x.copy_(values)
 
+    def _updated_among(self, sources: int) -> list[_Sighting]:
+        updated = [seen for seen in self._seen.values() if seen.buffer in self._updated]
+        return [seen for seen in updated if self._bits[seen.buffer] & sources]
+
     def _sources_of(self, tensor: Tensor) -> int:
         buffer = tensor._buffer
         sources = self._sources.get(buffer.serial, 0)
@@ -139,6 +167,8 @@ class OutsideTensors:
         for operand in operands:
             sources |= self._sources_of(operand)
             self._used.add(operand._buffer.serial)
+        if op == "Read":
+            self._sources_of_read |= sources
         for result in results:
             buffer = result._buffer
             self._sources[buffer.serial] = sources | self._sources_of(result)

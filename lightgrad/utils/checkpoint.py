@@ -143,7 +143,7 @@ class _Segment:
         return result
 
     def pack(self, tensor: Tensor) -> _Placeholder:
-        self.outside.note_saved(tensor)
+        self.outside.note_saved(len(self.placeholders), tensor)
         placeholder = _Placeholder(self, len(self.placeholders), self.outside.op_count)
         self.placeholders.append(weakref.ref(placeholder))
         return placeholder
@@ -158,6 +158,7 @@ class _Segment:
                 f"checkpoint: the function saved {expected} tensors for backward, but {len(saved)} when it "
                 f"ran again; it must do the same each time"
             )
+        self.outside.check_saved_again([recomputed.tensor for recomputed in saved])
         for reference, recomputed in zip(self.placeholders, saved, strict=False):
             if placeholder := reference():
                 placeholder.recomputed = recomputed

@@ -9,6 +9,7 @@ from lightgrad._core.actions cimport GradientSlots, Op
 from lightgrad._core.array cimport BOOL, Array, compute_dtype, is_floating
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.kernels cimport AttentionProblem
+from lightgrad._core.interop cimport note_read
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.fused cimport (
     check_matches, expect_floating, propagate_composed, with_dense_last_axis,
@@ -115,6 +116,7 @@ def attention(query, key, value, attn_mask, double scale, bint causal):
         mask = prepared_mask(expect_tensor(op, attn_mask), q, k)
         if recording(mask, None, None):  # a learned bias: its gradient is as large as the scores anyway
             return cast(composed.attention(q, k, v, mask, scale, causal), q.array.dtype)
+        note_read(mask)
 
     cdef double started = op_started()
     cdef Array shaped

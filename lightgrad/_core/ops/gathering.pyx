@@ -9,6 +9,7 @@ from lightgrad._core.array cimport (
 )
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.devices cimport CPU
+from lightgrad._core.interop cimport note_read
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.views cimport copied
 from lightgrad._core.recording cimport record, recording
@@ -189,4 +190,5 @@ def plain_gather(input, dim, index):
     if not fits(&picks.array, &x.array, axis):
         return None
     picks = copied(picks, INT64)  # the caller may change the original, even from another thread
+    note_read(picks)
     return gathered(x, axis, picks) if is_within(picks, x.array.shape[axis]) else None
