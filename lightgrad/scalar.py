@@ -1,9 +1,5 @@
-"""Automatic differentiation of float64 scalars, on an explicit graph whose nodes are named by integers."""
+"""Automatic differentiation of float64 scalars, on an explicit graph whose nodes are named by ids."""
 
-from typing import TypeAlias
-
-from lightgrad._core.scalar_graph import AutogradGraph, AutogradNode
+from lightgrad._core.scalar_graph import AutogradGraph, AutogradNode, NodeId
 
 __all__ = ["AutogradGraph", "AutogradNode", "NodeId"]
-
-NodeId: TypeAlias = int

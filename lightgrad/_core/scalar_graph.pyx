@@ -1,7 +1,7 @@
 # cython: binding=False
 """Reverse-mode differentiation of float64 scalars, on one flat array of nodes.
 
-A node's id is its index. Operands exist before their results, so the array is in topological order.
+A node's id holds its index. Operands exist before their results, so the array is in topological order.
 Methods are plain method descriptors (binding=False), which the interpreter calls fastest.
 """
 
@@ -10,14 +10,11 @@ from collections.abc import Mapping
 
 from lightgrad.errors import ArgumentError, OutOfRangeError
 
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport Py_EQ, Py_NE, PyObject_RichCompare
 from libc cimport math
-from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t
-
-
-cdef extern from "Python.h":
-    Py_ssize_t clamped_index "PyNumber_AsSsize_t"(object number, void* overflow_error) except? -1
-    long long_or_minus_one "PyLong_AsLongAndOverflow"(object integer, int* overflow)
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t, uint64_t
 
 
 cdef enum Op:
@@ -167,6 +164,52 @@ cdef Py_ssize_t propagate(Node* nodes, int32_t output, int32_t* queue) noexcept 
     return end - queue
 
 
+cdef uint64_t last_graph = 0
+
+
+@cython.final
+@cython.freelist(64)
+cdef class NodeId:
+    """Names a node of one graph. `int(id)` is its position there, but an id is never taken for a number."""
+
+    cdef uint64_t graph
+    cdef int32_t index
+
+    def __init__(self):
+        raise TypeError("NodeId: ids come from a graph's methods, and from its `nodes`")
+
+    def __index__(self):
+        return self.index
+
+    def __float__(self):
+        raise TypeError(f"expected a number, got {self!r}; graph.value(id) is a node's value")
+
+    def __hash__(self):
+        return self.index
+
+    def __richcmp__(self, other, int comparison):
+        if not isinstance(other, NodeId):
+            return NotImplemented
+        if self.graph != (<NodeId>other).graph:
+            return comparison == Py_NE if comparison in (Py_EQ, Py_NE) else NotImplemented
+        return PyObject_RichCompare(self.index, (<NodeId>other).index, comparison)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def __repr__(self):
+        return f"NodeId({self.index})"
+
+
+cdef inline NodeId id_of(AutogradGraph graph, Py_ssize_t index):
+    cdef NodeId id = NodeId.__new__(NodeId)
+    id.graph, id.index = graph.number, <int32_t>index
+    return id
+
+
 cdef class AutogradGraph:
     """A graph of float64 scalars. Each op computes its value at once and returns the new node's id.
 
@@ -178,6 +221,7 @@ cdef class AutogradGraph:
     (9.0, 6.0)
     """
 
+    cdef uint64_t number  # never reused
     cdef Node* array
     cdef Py_ssize_t size, capacity
     cdef int32_t* visited  # the interior nodes of the latest backward pass; as long as `array`
@@ -185,7 +229,9 @@ cdef class AutogradGraph:
     cdef Py_ssize_t first_changed  # the lowest leaf that was set since the last forward pass
 
     def __cinit__(self):
-        self.first_changed = INT32_MAX
+        global last_graph
+        last_graph += 1
+        self.number, self.first_changed = last_graph, INT32_MAX
 
     def __init__(self):
         pass  # refuses arguments, which __cinit__ would ignore
@@ -266,13 +312,13 @@ cdef class AutogradGraph:
         return add_unary(self, COS, a, 0.0)
 
     def value(self, id):
-        """value(id): the node's value, or None for an unknown id."""
-        cdef int32_t index = find(self, id)
+        """value(id): the node's value, or None for another graph's id."""
+        cdef int32_t index = find(self, id, "value")
         return None if index == NO_NODE else self.array[index].value
 
     def grad(self, id):
-        """grad(id): the node's gradient, or None for an unknown id or a node that depends on no input."""
-        cdef int32_t index = find(self, id)
+        """grad(id): the node's gradient, or None for another graph's id or a node that needs none."""
+        cdef int32_t index = find(self, id, "grad")
         return self.array[index].grad if takes_gradient(self.array, index) else None
 
     def set_value(self, id, double value):
@@ -313,21 +359,20 @@ cdef class AutogradGraph:
         self.visited_count = 0
 
 
-cdef inline int32_t find(AutogradGraph graph, id) except -2:
-    cdef Py_ssize_t index = clamped_index(id, NULL)
-    return <int32_t>index if 0 <= index < graph.size else NO_NODE
+cdef inline int32_t find(AutogradGraph graph, id, str caller) except -2:
+    if type(id) is not NodeId:
+        refuse_operand(id, caller)
+    return (<NodeId>id).index if (<NodeId>id).graph == graph.number else NO_NODE
+
+
+cdef int refuse_operand(id, str caller) except -1:
+    raise TypeError(f"{caller}: expected a NodeId, got {id!r}; for a number, use graph.constant(number)")
 
 
 cdef inline int32_t require(AutogradGraph graph, id, str caller) except -1:
-    cdef int overflow
-    cdef long plain = long_or_minus_one(id, &overflow) if type(id) is int else -1
-    return <int32_t>plain if 0 <= plain < graph.size else require_unusual(graph, id, caller)
-
-
-cdef int32_t require_unusual(AutogradGraph graph, id, str caller) except -1:
-    cdef int32_t index = find(graph, id)
+    cdef int32_t index = find(graph, id, caller)
     if index == NO_NODE:
-        raise OutOfRangeError(f"{caller}: unknown node id {id} in a graph of {graph.size} nodes")
+        raise OutOfRangeError(f"{caller}: {id!r} belongs to another graph")
     return index
 
 
@@ -362,24 +407,24 @@ cdef inline Node* append(AutogradGraph graph, Op op, int32_t lhs, int32_t rhs) e
     return node
 
 
-cdef inline Py_ssize_t add_leaf(AutogradGraph graph, Op op, double value) except -1:
+cdef inline NodeId add_leaf(AutogradGraph graph, Op op, double value):
     cdef Node* node = append(graph, op, NO_NODE, NO_NODE)
     node.value = value
-    return graph.size - 1
+    return id_of(graph, graph.size - 1)
 
 
-cdef inline Py_ssize_t add_unary(AutogradGraph graph, Op op, a, double exponent) except -1:
+cdef inline NodeId add_unary(AutogradGraph graph, Op op, a, double exponent):
     cdef Node* node = append(graph, op, require(graph, a, <str>OP_NAMES[<int>op]), NO_NODE)
     node.exponent = exponent
     compute(node, graph.array)
-    return graph.size - 1
+    return id_of(graph, graph.size - 1)
 
 
-cdef inline Py_ssize_t add_binary(AutogradGraph graph, Op op, a, b) except -1:
+cdef inline NodeId add_binary(AutogradGraph graph, Op op, a, b):
     cdef str name = <str>OP_NAMES[<int>op]
     cdef Node* node = append(graph, op, require(graph, a, name), require(graph, b, name))
     compute(node, graph.array)
-    return graph.size - 1
+    return id_of(graph, graph.size - 1)
 
 
 cdef void refresh(AutogradGraph graph) noexcept:
@@ -408,16 +453,16 @@ cdef class NodeReader:
         return self.graph.size
 
     def __iter__(self):
-        return iter(range(self.graph.size))
+        return (id_of(self.graph, index) for index in range(self.graph.size))
 
     def __getitem__(self, id):
-        cdef int32_t index = find(self.graph, id) if hasattr(id, "__index__") else NO_NODE
+        cdef int32_t index = find(self.graph, id, "nodes") if type(id) is NodeId else NO_NODE
         if index == NO_NODE:
             raise KeyError(id)
         cdef Node node = self.graph.array[index]
         return AutogradNode(
             op=OP_NAMES[node.op],
-            inputs=tuple([operand for operand in (node.lhs, node.rhs) if operand != NO_NODE]),
+            inputs=tuple([id_of(self.graph, source) for source in (node.lhs, node.rhs) if source != NO_NODE]),
             value=node.value,
             grad=node.grad if node.requires_grad else None,
             requires_grad=node.requires_grad != 0,

@@ -8,7 +8,7 @@ from typing import Any
 from lightgrad._core.actions import TapeAction, describe
 from lightgrad._core.graph import ComputationGraph
 from lightgrad._core.ids import TensorId
-from lightgrad._core.scalar_graph import AutogradGraph
+from lightgrad._core.scalar_graph import AutogradGraph, NodeId
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
 
@@ -126,13 +126,13 @@ def _draw_tensors(drawing: _Drawing, tensors: list[Tensor], labels: dict[TensorI
             drawing.edge(keys[id(action)], f"result{number}", _output_label(action, index))
 
 
-def _draw_scalars(drawing: _Drawing, graph: AutogradGraph, labels: dict[int, str]) -> None:
+def _draw_scalars(drawing: _Drawing, graph: AutogradGraph, labels: dict[NodeId, str]) -> None:
     for node_id, node in graph.nodes.items():
         op = node.op if node.exponent is None else f"{node.op} {node.exponent:g}"
-        lines = [f"{labels.get(node_id, node_id)}: {op}", f"value {node.value:.6g}"]
+        lines = [f"{labels.get(node_id, int(node_id))}: {op}", f"value {node.value:.6g}"]
         if node.grad is not None:
             lines.append(f"grad {node.grad:.6g}")
         style = _OP if node.inputs else _LEAF if node.requires_grad else _OUTSIDE
-        drawing.node(f"node{node_id}", lines, style)
+        drawing.node(f"node{int(node_id)}", lines, style)
         for source in node.inputs:
-            drawing.edge(f"node{source}", f"node{node_id}")
+            drawing.edge(f"node{int(source)}", f"node{int(node_id)}")

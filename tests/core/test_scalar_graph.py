@@ -150,29 +150,50 @@ def test_backward_after_set_value_uses_the_new_values():
         graph.set_value(y, 0.0)
 
 
-@pytest.mark.parametrize("unknown", [1, -1, 2**32, 10**30, -(10**30)])
-def test_unknown_ids(unknown):
+def calls_with(wrong, x):
+    calls = [(op, [wrong]) for op in (*UNARY, "backward")]
+    calls += [(op, args) for op in BINARY for args in ([x, wrong], [wrong, x])]
+    return [*calls, ("pow", [wrong, 2.0]), ("set_value", [wrong, 2.0])]
+
+
+def test_another_graphs_id_is_unknown():
     graph = AutogradGraph()
-    x = graph.input(1.0)
-    assert graph.value(unknown) is None
-    assert graph.grad(unknown) is None
-    assert unknown not in graph.nodes
-    calls = [(op, [unknown]) for op in (*UNARY, "backward")]
-    calls += [(op, args) for op in BINARY for args in ([x, unknown], [unknown, x])]
-    calls += [("pow", [unknown, 2.0]), ("set_value", [unknown, 2.0])]
-    for op, args in calls:
-        with pytest.raises(OutOfRangeError, match=f"{op}: unknown node id {unknown} "):
+    x, foreign = graph.input(1.0), AutogradGraph().input(1.0)
+    assert int(x) == int(foreign) == 0 and x != foreign
+    assert graph.value(foreign) is None
+    assert graph.grad(foreign) is None
+    assert foreign not in graph.nodes
+    for op, args in calls_with(foreign, x):
+        with pytest.raises(OutOfRangeError, match=f"{op}: .* belongs to another graph"):
             getattr(graph, op)(*args)
     assert len(graph) == 1
 
 
+@pytest.mark.parametrize("number", [0, 1, -1, True, 0.0, np.int64(0), 10**30])
+def test_a_number_is_never_taken_for_a_node(number):
+    graph = AutogradGraph()
+    x, _ = graph.input(1.0), graph.input(2.0)
+    assert number not in graph.nodes
+    for op, args in [*calls_with(number, x), ("value", [number]), ("grad", [number])]:
+        with pytest.raises(TypeError, match=f"{op}: expected a NodeId"):
+            getattr(graph, op)(*args)
+    assert len(graph) == 2
+
+
+def test_a_node_is_never_taken_for_a_number():
+    graph = AutogradGraph()
+    x = graph.input(1.0)
+    for op, args in [("pow", [x, x]), ("constant", [x]), ("input", [x]), ("set_value", [x, x])]:
+        with pytest.raises(TypeError, match=r"expected a number, got NodeId\(0\)"):
+            getattr(graph, op)(*args)
+
+
 def test_argument_forms():
     graph = AutogradGraph()
-    assert graph.value(0) is None
     x = graph.input(value=3)
-    assert graph.value(graph.pow(base=np.int64(x), exponent=np.float32(2))) == 9.0
-    with pytest.raises(TypeError):
-        graph.add(x, 1.0)  # a number where an id belongs
+    square = graph.pow(base=x, exponent=np.float32(2))
+    assert graph.value(square) == 9.0
+    assert sorted([square, x]) == list(graph.nodes) and ["first", "second"][square] == "second"
     with pytest.raises(TypeError):
         graph.input("3")
     with pytest.raises(TypeError):
