@@ -6,9 +6,12 @@ they are freed, and faulting their pages back in costs more than most ops that f
 
 from libc.stdlib cimport free
 
+import gc
+
 from lightgrad._core.prefetch cimport prefetch
 from lightgrad._core.segments cimport (
-    HUGE_PAGE, UNIT_BYTES, Segments, add_segment, carve, drop_empty_segments, put_back, system_block,
+    HUGE_PAGE, UNIT_BYTES, Segments, add_segment, carve, discard_gaps, drop_empty_segments, put_back,
+    system_block,
 )
 
 
@@ -27,12 +30,18 @@ cdef extern from *:
     int leading_zeros "__builtin_clzll"(unsigned long long value)
 
 
+cdef extern from "pages.h":
+    void trim_heap "lg_trim_heap"()
+    size_t address_limit "lg_address_limit"()
+
+
 cdef enum:
     ALIGNMENT = 64
     LINEAR_CLASSES = 8  # up to here a size class is a multiple of ALIGNMENT; then eight per doubling
     CLASS_COUNT = 8 * 64
 
-cdef size_t CACHE_ALLOWANCE = 64 << 20, CACHE_LIMIT = 1 << 30
+cdef size_t CACHE_ALLOWANCE = 64 << 20, LARGEST_CACHE = 1 << 30
+cdef size_t FREED_BY_COLLECTION = 16 << 20  # if more bytes than this are idle
 
 cdef struct FreeBlock:
     FreeBlock* next
@@ -44,6 +53,12 @@ cdef struct SizeClass:
 cdef SizeClass classes[CLASS_COUNT]
 cdef Segments segments
 cdef size_t used_bytes = 0, cached_bytes = 0, peak_bytes = 0, allocations = 0
+# Others cannot use what is cached. So the limit falls to nothing when memory runs out, and then grows back.
+cdef size_t cache_limit = largest_cache()
+
+
+cdef size_t largest_cache() noexcept:
+    return min(LARGEST_CACHE, address_limit() // 16)
 
 
 cdef inline int class_of(size_t size) noexcept:
@@ -131,6 +146,7 @@ cdef void* take_from_system(size_t size) noexcept:
 
 
 cdef void* allocate_fresh(size_t size) except NULL:
+    global cache_limit
     cdef size_t allowance
     cdef void* memory = carve_from_cache(size) if is_carved(size) else NULL
     if memory == NULL:
@@ -142,7 +158,10 @@ cdef void* allocate_fresh(size_t size) except NULL:
         shrink_cache(0)
         memory = take_from_system(size)
     if memory == NULL:
+        cache_limit = 0
         raise MemoryError(f"cannot allocate {size:,} bytes")
+    # Asking for the limit is a system call, which a small block is not worth.
+    cache_limit = min(cache_limit + size, largest_cache() if size >= UNIT_BYTES else LARGEST_CACHE)
     return memory
 
 
@@ -172,15 +191,27 @@ cdef void release(void* memory, size_t size) noexcept:
     (<FreeBlock*>memory).next = classes[index].blocks
     classes[index].blocks = <FreeBlock*>memory
     cached_bytes += class_size(index)
-    if cached_bytes > CACHE_LIMIT:
-        shrink_cache(CACHE_LIMIT)
+    if cached_bytes > cache_limit:
+        shrink_cache(cache_limit)
 
 
 def empty_cache():
     """Returns all cached blocks to the system, and starts the peak afresh."""
     global peak_bytes
     shrink_cache(0)
+    discard_gaps(&segments)
+    trim_heap()
     peak_bytes = used_bytes
+
+
+def empty_after_collection(phase, info):
+    """As Python does with its own free lists, so that `gc.collect()` gives memory back."""
+    cdef size_t idle = cached_bytes + segments.free_bytes
+    if phase == "stop" and info["generation"] == 2 and idle > FREED_BY_COLLECTION:
+        empty_cache()
+
+
+gc.callbacks.append(empty_after_collection)
 
 
 def statistics():

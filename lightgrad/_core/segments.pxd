@@ -10,6 +10,7 @@ cdef extern from "pages.h":
         HUGE_PAGE "LG_HUGE_PAGE"
 
     void* system_block "lg_system_block"(size_t size, size_t alignment)
+    void discard_pages "lg_discard_pages"(void* memory, size_t size)
 
 
 cdef enum:
@@ -58,6 +59,20 @@ cdef inline void drop_empty_segments(Segments* segments) noexcept:
         free(segment.memory)
         free(segment)
         segments.free_bytes -= SEGMENT_BYTES
+
+
+cdef inline void discard_gaps(Segments* segments) noexcept:
+    """Gives back the pages between the blocks, since one small block keeps its whole segment alive."""
+    cdef Segment* segment = segments.first
+    cdef size_t unit, start
+    while segment != NULL:
+        start = 0
+        for unit in range(<size_t>SEGMENT_UNITS + 1):
+            if unit == SEGMENT_UNITS or segment.taken[unit]:
+                if unit > start:
+                    discard_pages(segment.memory + start * UNIT_BYTES, (unit - start) * UNIT_BYTES)
+                start = unit + 1
+        segment = segment.next
 
 
 cdef inline char* carve_from(Segment* segment, size_t units) noexcept:

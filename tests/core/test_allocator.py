@@ -1,4 +1,7 @@
 import gc
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,3 +112,49 @@ def test_a_foreign_buffer_spans_a_negative_stride_and_keeps_its_owner():
 
 def test_buffers_are_numbered_in_order():
     assert lg.empty(1)._buffer.serial < lg.empty(1)._buffer.serial
+
+
+def run_alone(code):
+    done = subprocess.run([sys.executable, "-c", PRELUDE + code], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
+PRELUDE = """
+import gc, os, resource, numpy, lightgrad
+def megabytes(field):
+    return int(open("/proc/self/statm").read().split()[field]) * os.sysconf("SC_PAGESIZE") >> 20
+"""
+measures_the_process = pytest.mark.skipif(
+    sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="reads Linux's figures for a process that uses its allocator directly",
+)
+
+
+@measures_the_process
+@pytest.mark.parametrize("kilobytes", [40, 1024, 5000])
+def test_a_collection_gives_back_what_lies_between_live_tensors(kilobytes):
+    run_alone(f"""
+before = megabytes(1)
+kept = [lightgrad.ones({kilobytes} << 8) for _ in range(300_000 // {kilobytes})][::30]
+gc.collect()
+assert megabytes(1) - before < 30, megabytes(1) - before  # 10 are alive
+assert all(x.min() == x.max() == 1 for x in kept)
+""")
+
+
+@measures_the_process
+@pytest.mark.parametrize("megabytes", [1, 20])
+def test_memory_that_is_freed_after_running_out_serves_numpy(megabytes):
+    run_alone(f"""
+resource.setrlimit(resource.RLIMIT_AS, (megabytes(0) + 500 << 20, -1))
+held = []
+try:
+    while True:
+        held.append(lightgrad.empty({megabytes} << 18))
+except MemoryError:
+    held.clear()
+numpy.empty(450 << 20, "uint8")
+for _ in range(3):
+    lightgrad.empty(1 << 18)
+assert lightgrad._core.allocator.statistics()["cached"] > 0  # and the cache is back
+""")
