@@ -123,6 +123,10 @@ cdef int default_thread_count() except -1:
         if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
             raise ArgumentError(f"LIGHTGRAD_NUM_THREADS: expected 1 to {MAX_THREADS}, got {setting!r}")
         return int(setting)
+    # The usual way to limit every numerical library at once. Its first number is for the outermost loops.
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return min(int(setting), MAX_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cgroup_quota() or cores, MAX_THREADS)
 

@@ -48,6 +48,17 @@ def test_the_environment_sets_the_size():
     )
 
 
+@pytest.mark.parametrize(
+    ("openmp", "own", "expected"),
+    [("5", "", 5), ("5,2", "", 5), ("5", "3", 3), ("many", "", None), ("0", "", None)],
+)
+def test_openmps_variable_serves_where_ours_is_unset(openmp, own, expected):
+    def size(**variables):
+        return int(run_python(PRINT_THREADS, **variables).stdout)
+
+    assert size(OMP_NUM_THREADS=openmp, LIGHTGRAD_NUM_THREADS=own) == (expected or size(OMP_NUM_THREADS=""))
+
+
 @linux_only
 def test_the_default_size_respects_affinity():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
