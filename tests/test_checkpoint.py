@@ -208,11 +208,11 @@ def test_random_draws_repeat_and_the_stream_goes_on():
     assert_same_with_and_without(scenario)
 
 
-def test_without_preserve_rng_state_the_draws_differ():
+def test_without_preserve_rng_state_other_draws_raise():
     x = lightgrad.ones(50, requires_grad=True)
     y = checkpoint(lambda x: x * lightgrad.rand(50), x, preserve_rng_state=False)
-    y.sum().backward()
-    assert not x.grad.equal(y)
+    with pytest.raises(AutogradError, match="preserve_rng_state"):
+        y.sum().backward()
 
 
 CHANGES = {
@@ -260,7 +260,7 @@ def test_a_lambda_that_sees_another_block_the_second_time_raises():
     hidden = lightgrad.randn(1, 2)
     for block in (nn.Linear(2, 2), nn.Linear(2, 2)):
         hidden = checkpoint(lambda h: block(h).tanh(), hidden)  # noqa: B023
-    with pytest.raises(AutogradError, match="but not when it ran again"):
+    with pytest.raises(AutogradError, match="other activations"):
         hidden.sum().backward()
 
 
@@ -268,7 +268,7 @@ def test_replaced_parameter_raises():
     layer = nn.Linear(2, 2)
     loss = checkpoint(layer, lightgrad.ones(1, 2, requires_grad=True)).sum()
     layer.weight = nn.Parameter(lightgrad.zeros(2, 2))
-    with pytest.raises(AutogradError, match="but not when it ran again"):
+    with pytest.raises(AutogradError, match="other activations"):
         loss.backward()
 
 

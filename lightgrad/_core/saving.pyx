@@ -12,7 +12,7 @@ from lightgrad._core.lifetime cimport may_join_cycle
 from lightgrad._core.shapes cimport copy_layout, same_shape, shape_of
 from lightgrad._core.spares cimport Spares, TypeSlots, keep_spare, take_spare
 from lightgrad._core.tensor cimport BARE_NDARRAY, alias_of, empty_out, expect_tensor, raw_copy
-from lightgrad._core.threads cimport grad_enabled, this_thread
+from lightgrad._core.threads cimport ThreadState, grad_enabled, this_thread
 
 
 @cython.final
@@ -53,13 +53,18 @@ cdef SavedTensor snapshot(TapeAction action, TensorBase x):
         saved.entry = x.entry
         may_join_cycle(saved, &saved.collector_link)
     copy_layout(&saved.array, &values.array)
-    packer = this_thread().packer
+    cdef ThreadState state = this_thread()
+    packer = state.packer
     if packer is None:
         saved.buffer = values.buffer
         saved.version = values.buffer.version
     else:
         saved.place = values.buffer.device
-        saved.restore = packer(alias_of(values))
+        state.muted += 1  # a packer's own ops are no part of the program
+        try:
+            saved.restore = packer(alias_of(values))
+        finally:
+            state.muted -= 1
         may_join_cycle(saved, &saved.collector_link)
     return saved
 

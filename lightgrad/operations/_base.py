@@ -71,6 +71,7 @@ class Operation(ABC):
         self._device, self._dtype = probe.device, probe.dtype
         self._context: BuildContext | None = None
         self._mode = TrainingMode.NORMAL
+        self._recorded_state = -1, 0  # the number and the marker of the latest call on the tape
         self._state_number = 0  # rises whenever the kept activations may have been replaced
         self.weight: Tensor | None = None
         self.bias: Tensor | None = None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lightgrad._core import dtypes, factories
+from lightgrad._core import factories
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.function import Function, once_differentiable
 from lightgrad.errors import AutogradError
@@ -57,9 +57,11 @@ class _Entry(Function):
         if not op.keeps_activations:
             ctx.save_for_backward(None, weight, bias)
             return tuple(outputs)
-        # The number is saved as a tensor so that a checkpoint, which runs forward again, renews it.
+        # The call is known by a saved tensor, so that a checkpoint, which runs forward again, renews it.
+        marker = factories.empty(0)
+        op._recorded_state = op._state_number, marker._buffer.serial
         # The operation may have kept its inputs, which are thus watched, or its outputs, which are copied.
-        ctx.save_for_backward(factories.full((), op._state_number, dtype=dtypes.int64), weight, bias, *inputs)
+        ctx.save_for_backward(marker, weight, bias, *inputs)
         return tuple(output.clone() for output in outputs)
 
     @staticmethod
@@ -91,15 +93,15 @@ def _is_grad_of(total: Tensor, parameter: Tensor) -> bool:
 
 
 def _check_state(ctx: Any, op: Operation) -> None:
-    state_number, *saved = ctx.saved_tensors[:3]
+    marker, *saved = ctx.saved_tensors[:3]
     for now, then, values in zip((op.weight, op.bias), ctx.parameters, saved, strict=True):
         if now is not then or (now is not None and now.data_ptr() != values.data_ptr()):
             raise AutogradError(f"backward: {op.name} was given other parameters after this call")
-    if state_number is None:
+    if marker is None:
         return
     if ctx.ran_in_eval_mode:
         cause = "ran in EVAL mode, in which it need not keep its activations"
-    elif state_number.item() != op._state_number:
+    elif op._recorded_state != (op._state_number, marker._buffer.serial):
         cause = "has run or been built again since this call, so its activations are gone; use one per call"
     else:
         return

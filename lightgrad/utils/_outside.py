@@ -1,14 +1,13 @@
-"""Whether a checkpointed function would compute the same again, judged by the tensors that it uses."""
+"""The tensors that a checkpointed function uses, but did not make."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lightgrad._core.actions import TapeAction
 from lightgrad._core.factories import empty
-from lightgrad._core.interop import numpy_view
 from lightgrad._core.observers import add_observer, remove_observer
 from lightgrad._core.storage import Buffer
 from lightgrad.errors import AutogradError
@@ -28,25 +27,11 @@ class _Sighting:
         return f"{self.tensor.id}, of shape {tuple(self.tensor.shape)}"
 
 
-def _digest(tensor: Tensor) -> int:
-    return hash(numpy_view(tensor.data.cpu()).tobytes())
-
-
-def _modified_and_used(seen: _Sighting) -> AutogradError:
-    return AutogradError(
-        f"checkpoint: the function both modifies {seen}, in place and computes activations from it, so it "
-        f"cannot be run again; modify a clone()"
-    )
-
-
 class OutsideTensors:
     """Watches a function's ops for memory that is older than the call: arguments, parameters and buffers.
 
     What the function only reads must stay as it is until backward. What it updates itself, such as running
-    statistics, may change, but only if no saved tensor is computed from it.
-
-    Values that leave the tape, as an index or a number, cannot be followed. If they came from something that
-    the function updates, the tensors saved from then on are compared between the two runs.
+    statistics, may change, and is put back after a second run.
     """
 
     def __init__(self) -> None:
@@ -54,80 +39,40 @@ class OutsideTensors:
         self._first_inside = empty(0)._buffer.serial
         self._seen: dict[int, _Sighting] = {}  # by the tensor's id(); it is kept alive
         self._updated: set[Buffer] = set()
-        self._used: set[int] = set()  # the serials of the operands' buffers
-        # A set of outside buffers is an integer with a bit for each.
-        self._bits: dict[Buffer, int] = {}
-        self._sources: dict[int, int] = {}  # a buffer's serial -> the outside buffers that went into it
-        self._sources_of_saved = 0
-        self._sources_of_read = 0
-        self._saved_after_read: dict[int, Tensor] = {}  # by number, until the function returns
-        self._digests: dict[int, int] = {}
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor._buffer.serial < self._first_inside
 
     @contextmanager
     def watching(self, arguments: Iterable[Tensor]) -> Iterator[None]:
         for argument in arguments:
-            self._sources_of(argument)
+            self._note(argument)
         add_observer(self._observe)
         try:
             yield
         finally:
             remove_observer(self._observe)
-            self._sources.clear()
-            suspects, self._saved_after_read = self._saved_after_read, {}
         self._updated |= {seen.buffer for seen in self._seen.values() if seen.buffer.version != seen.version}
-        if self._updated_among(self._sources_of_read):
-            self._digests = {number: _digest(tensor) for number, tensor in suspects.items()}
-
-    def note_saved(self, number: int, tensor: Tensor) -> None:
-        self._sources_of_saved |= self._sources_of(tensor)
-        if self._sources_of_read:
-            self._saved_after_read[number] = tensor
 
     def forget(self, tensors: Iterable[Tensor]) -> None:
         """Lets go of tensors that something else watches."""
-        for buffer in {x._buffer for x in tensors} - self._updated:
-            self._bits.pop(buffer, None)
-        self._seen = {key: seen for key, seen in self._seen.items() if seen.buffer in self._bits}
+        buffers = {x._buffer for x in tensors} - self._updated
+        self._seen = {key: seen for key, seen in self._seen.items() if seen.buffer not in buffers}
 
     def check_unchanged(self) -> None:
         for seen in self._seen.values():
             if seen.buffer in self._updated:
-                if self._bits[seen.buffer] & self._sources_of_saved:
-                    raise _modified_and_used(seen)
-            elif seen.tensor._buffer is not seen.buffer or seen.buffer.version != seen.version:
+                continue
+            if seen.tensor._buffer is not seen.buffer or seen.buffer.version != seen.version:
                 raise AutogradError(
                     f"checkpoint: backward needs the old values of {seen}, which the function read, but it "
                     f"was modified in place after the forward pass"
                 )
-            elif seen.tensor.requires_grad != seen.requires_grad:
+            if seen.tensor.requires_grad != seen.requires_grad:
                 raise AutogradError(f"checkpoint: requires_grad of {seen}, changed after the forward pass")
 
-    def check_saved_again(self, saved: Sequence[Tensor]) -> None:
-        if any(_digest(saved[number]) != digest for number, digest in self._digests.items()):
-            raise _modified_and_used(self._updated_among(self._sources_of_read)[0])
-
-    @contextmanager
-    def expecting_the_same(self) -> Iterator[None]:
-        """Refuses a second run that leaves out a tensor with a gradient, since it then has used another."""
-        used: set[int] = set()
-
-        def observe(op: str, action: TapeAction | None, seconds: float, *groups: tuple[Tensor, ...]) -> None:
-            used.update([x._buffer.serial for tensors in groups for x in tensors])
-
-        add_observer(observe)
-        try:
-            yield
-        finally:
-            remove_observer(observe)
-        if not used:  # observers hear nothing from inside an op that is itself being observed
-            return
-        left_out = self._used - used
-        for seen in self._seen.values():
-            if seen.requires_grad and seen.buffer.serial in left_out:
-                raise AutogradError(
-                    f"checkpoint: the function used {seen}, but not when it ran again; it must do the same "
-                    f"each time. In a loop, a lambda sees the last values of the loop's variables"
-                )
+    def first_updated(self) -> _Sighting | None:
+        return next((seen for seen in self._seen.values() if seen.buffer in self._updated), None)
 
     @contextmanager
     def undoing_updates(self) -> Iterator[None]:
@@ -141,18 +86,10 @@ class OutsideTensors:
             for x, values in before:
                 x.copy_(values)
 
-    def _updated_among(self, sources: int) -> list[_Sighting]:
-        updated = [seen for seen in self._seen.values() if seen.buffer in self._updated]
-        return [seen for seen in updated if self._bits[seen.buffer] & sources]
-
-    def _sources_of(self, tensor: Tensor) -> int:
-        buffer = tensor._buffer
-        sources = self._sources.get(buffer.serial, 0)
-        if buffer.serial > self._first_inside:
-            return sources
-        if id(tensor) not in self._seen:
+    def _note(self, tensor: Tensor) -> None:
+        if tensor in self and id(tensor) not in self._seen:
+            buffer = tensor._buffer
             self._seen[id(tensor)] = _Sighting(tensor, buffer, buffer.version, tensor.requires_grad)
-        return sources | self._bits.setdefault(buffer, 1 << len(self._bits))
 
     def _observe(
         self,
@@ -163,16 +100,9 @@ class OutsideTensors:
         operands: tuple[Tensor, ...],
     ) -> None:
         self.op_count += 1
-        sources = 0
-        for operand in operands:
-            sources |= self._sources_of(operand)
-            self._used.add(operand._buffer.serial)
-        if op == "Read":
-            self._sources_of_read |= sources
-        for result in results:
-            buffer = result._buffer
-            self._sources[buffer.serial] = sources | self._sources_of(result)
+        for tensor in (*operands, *results):
+            self._note(tensor)
+        for buffer in [result._buffer for result in results if result in self]:
             # An op that only takes a view lists the same memory among its operands.
-            written = action is None and buffer.version and all(x._buffer is not buffer for x in operands)
-            if written and buffer in self._bits:
+            if action is None and buffer.version and all(x._buffer is not buffer for x in operands):
                 self._updated.add(buffer)

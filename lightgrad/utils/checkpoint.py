@@ -18,6 +18,7 @@ from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import AutogradError
 from lightgrad.ops.random import Generator, default_generator
 from lightgrad.tensor import Tensor
+from lightgrad.utils._fingerprints import Comparison, Fingerprints
 from lightgrad.utils._outside import OutsideTensors
 
 __all__ = ["checkpoint"]
@@ -36,7 +37,7 @@ def checkpoint(
     """`function(*args, **kwargs)`, whose activations are not kept: backward runs it again.
 
     It must do the same both times. With `preserve_rng_state`, the default generator and any Generator among
-    the arguments repeat their draws. Backward raises if a tensor that the function read has been changed.
+    the arguments repeat their draws. Backward raises if the second run gives other activations.
     Both values of `use_reentrant` give the behaviour of PyTorch's False.
 
         hidden = checkpoint(block, hidden)
@@ -115,6 +116,8 @@ class _Segment:
         self.function, self.preserve_rng_state = function, preserve_rng_state
         self.risk = CycleRisk()
         self.outside = OutsideTensors()
+        self.fingerprints = Fingerprints()
+        self.borrowed: set[int] = set()  # the serials of arguments' buffers that an outer checkpoint drops
         self.arguments: list[Any] = []  # the positional ones, then the values of `keywords`
         self.keywords: list[str] = []
         self.random_states: dict[Generator, Tensor] = {}
@@ -132,6 +135,7 @@ class _Segment:
             if outer_packer is not None:
                 packed = {key: _PackedArgument(x, outer_packer) for key, x in tensors.items()}
                 self.arguments = [packed.get(id(x), x) for x in self.arguments]
+                self.borrowed = {x._buffer.serial for x in tensors.values()}
             result = self.function(*args, **kwargs)
         if outer_packer is not None:
             self.outside.forget(tensors.values())
@@ -143,7 +147,8 @@ class _Segment:
         return result
 
     def pack(self, tensor: Tensor) -> _Placeholder:
-        self.outside.note_saved(len(self.placeholders), tensor)
+        outlives = tensor in self.outside and tensor._buffer.serial not in self.borrowed
+        self.fingerprints.add(tensor, outlives=outlives)
         placeholder = _Placeholder(self, len(self.placeholders), self.outside.op_count)
         self.placeholders.append(weakref.ref(placeholder))
         return placeholder
@@ -151,24 +156,36 @@ class _Segment:
     def recompute(self) -> list[_Recomputed]:
         """Runs the function again, and hands what it saves to the placeholders that are still in use."""
         self.outside.check_unchanged()
-        saved = self.saved_by_second_run()
+        comparison = Comparison(self.fingerprints)
+        saved = self.saved_by_second_run(comparison)
         expected = len(self.placeholders)  # still growing, if the function itself runs a backward pass
         if len(saved) < expected or (self.finished and len(saved) > expected):
             raise AutogradError(
                 f"checkpoint: the function saved {expected} tensors for backward, but {len(saved)} when it "
                 f"ran again; it must do the same each time"
             )
-        self.outside.check_saved_again([recomputed.tensor for recomputed in saved])
+        if not comparison.agrees():
+            raise AutogradError(self.why_it_differs())
         for reference, recomputed in zip(self.placeholders, saved, strict=False):
             if placeholder := reference():
                 placeholder.recomputed = recomputed
         self.filled_count = expected
         return saved
 
-    def saved_by_second_run(self) -> list[_Recomputed]:
+    def why_it_differs(self) -> str:
+        complaint = "checkpoint: the function must do the same each time, but it gave other activations"
+        if updated := self.outside.first_updated():
+            return f"{complaint}. If it both modifies {updated}, and computes from it, modify a clone()"
+        return (
+            f"{complaint}. In a loop, a lambda sees the last values of the loop's variables, so pass them as "
+            f"arguments; and a random draw repeats only as preserve_rng_state says"
+        )
+
+    def saved_by_second_run(self, comparison: Comparison) -> list[_Recomputed]:
         saved: list[_Recomputed] = []
 
         def collect(tensor: Tensor) -> _Recomputed:
+            comparison.add(tensor)
             saved.append(_Recomputed(tensor))
             return saved[-1]
 
@@ -181,8 +198,6 @@ class _Segment:
             for generator, state in self.random_states.items():
                 undo.callback(generator.set_state, generator.get_state())
                 generator.set_state(state)
-            if self.finished:
-                undo.enter_context(self.outside.expecting_the_same())
             with self.outside.undoing_updates(), ComputationGraph(), enable_grad(), _packing(collect):
                 self.function(*arguments[:positional], **kwargs)
         return saved

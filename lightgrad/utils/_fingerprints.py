@@ -1,0 +1,84 @@
+"""Telling whether a checkpoint's second run saved the same values, without keeping those of the first."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Hashable
+
+import numpy as np
+
+from lightgrad._core.interop import numpy_view
+from lightgrad._core.ops.slicing import cat
+from lightgrad.tensor import Tensor
+
+_SAMPLES = 1024
+_TOLERANCE = 1e-2  # above a last bit of bfloat16
+
+
+def _state_of(x: Tensor) -> Hashable:
+    """Equal only for the same elements of the same memory, with no write in between."""
+    return x._buffer.serial, x._buffer.version, x.data_ptr(), x.shape, x.stride()
+
+
+def _checksum(x: Tensor) -> int:
+    values, order = numpy_view(x), b""
+    if not x.is_contiguous():  # in the memory's order and without repeats, which usually needs no copy
+        values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+        axes = np.argsort(values.strides, stable=True)[::-1]
+        values, order = values.transpose(axes), axes.tobytes()
+    return zlib.crc32(values.ravel().view(np.uint8).data, zlib.crc32(order))
+
+
+def _sketch(x: Tensor) -> Tensor:
+    """Some elements, and the norm. A GPU's sums at indices differ in their last bits from run to run."""
+    flat = x.flatten()
+    values = flat if x.is_floating_point() else flat.float()
+    return cat([values[:: len(flat) // _SAMPLES | 1], values.norm()[None]]).float()
+
+
+def _summary(x: Tensor, known: dict[Hashable, int | Tensor]) -> int | Tensor:
+    if (state := _state_of(x)) not in known:
+        known[state] = _sketch(x) if x.is_cuda else _checksum(x)
+    return known[state]
+
+
+class Fingerprints:
+    """Of the tensors that the first run saved, in order."""
+
+    def __init__(self) -> None:
+        # A tensor that outlives the run anyway, such as a weight, stands for itself and is seldom read.
+        self.taken: list[tuple[Hashable, Tensor | None]] = []
+        self.summaries: dict[Hashable, int | Tensor] = {}
+
+    def add(self, x: Tensor, *, outlives: bool) -> None:
+        self.taken.append((_state_of(x), x if outlives else None))
+        if not outlives:
+            _summary(x, self.summaries)
+
+
+class Comparison:
+    """Of a later run with the first. It sees each tensor as it is saved, before anything can overwrite it."""
+
+    def __init__(self, first: Fingerprints) -> None:
+        self._first, self._pending = first, iter(first.taken)
+        self._summaries: dict[Hashable, int | Tensor] = {}
+        self._differs = False
+        self._closeness: list[Tensor] = []
+
+    def add(self, x: Tensor) -> None:
+        state, kept = next(self._pending, (None, None))
+        if state is None or state == _state_of(x):
+            return
+        if kept is not None and _state_of(kept) != state:
+            self._differs = True
+            return
+        before = self._first.summaries[state] if kept is None else _summary(kept, self._summaries)
+        now = _summary(x, self._summaries)
+        if isinstance(before, Tensor) and isinstance(now, Tensor) and before.shape == now.shape:
+            self._closeness.append(now.isclose(before, _TOLERANCE, 1e-6, equal_nan=True))
+        elif not (isinstance(before, int) and isinstance(now, int) and before == now):
+            self._differs = True
+
+    def agrees(self) -> bool:
+        """On a GPU this waits, once."""
+        return not self._differs and (not self._closeness or bool(cat(self._closeness).all()))
