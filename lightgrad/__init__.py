@@ -20,6 +20,7 @@ from lightgrad._core.dtypes import (
 )
 from lightgrad._core.dtypes import bool_ as bool
 from lightgrad._core.factories import empty, full, ones, zeros
+from lightgrad._core.formats import memory_format
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.ops.elementwise import (
     abs,
@@ -125,6 +126,8 @@ from lightgrad.ops.products import addmm, bmm, dot, mm, mv, outer
 from lightgrad.ops.random import (
     Generator,
     bernoulli,
+    get_rng_state,
+    initial_seed,
     manual_seed,
     multinomial,
     normal,
@@ -134,6 +137,8 @@ from lightgrad.ops.random import (
     randn,
     randn_like,
     randperm,
+    seed,
+    set_rng_state,
 )
 from lightgrad.ops.reductions import all, any, count_nonzero, logsumexp, norm, std, var
 from lightgrad.ops.rope import rope
@@ -185,6 +190,8 @@ float, double, int, long = float32, float64, int32, int64
 clip = clamp
 concat = concatenate = cat
 
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+
 __all__ = [
     "BoolTensor",
     "DoubleTensor",
@@ -222,6 +229,8 @@ __all__ = [
     "broadcast_to",
     "cat",
     "ceil",
+    "channels_last",
+    "channels_last_3d",
     "chunk",
     "clamp",
     "clamp_max",
@@ -230,6 +239,7 @@ __all__ = [
     "clone",
     "concat",
     "concatenate",
+    "contiguous_format",
     "cos",
     "cosh",
     "count_nonzero",
@@ -275,6 +285,7 @@ __all__ = [
     "ge",
     "get_default_dtype",
     "get_num_threads",
+    "get_rng_state",
     "gt",
     "hstack",
     "iinfo",
@@ -282,6 +293,7 @@ __all__ = [
     "index_select",
     "inf",
     "inference_mode",
+    "initial_seed",
     "int",
     "int32",
     "int64",
@@ -318,6 +330,7 @@ __all__ = [
     "maximum",
     "mean",
     "median",
+    "memory_format",
     "meshgrid",
     "min",
     "minimum",
@@ -346,6 +359,7 @@ __all__ = [
     "permute",
     "pi",
     "pow",
+    "preserve_format",
     "prod",
     "profile",
     "rand",
@@ -368,10 +382,12 @@ __all__ = [
     "scalar",
     "scatter",
     "scatter_add",
+    "seed",
     "select",
     "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "sigmoid",
     "sign",
     "sin",
@@ -425,13 +441,17 @@ _SUBPACKAGES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def _imported_late(name: str) -> Any:
     """Imports the larger parts on first use, which keeps `import lightgrad` quick."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"lightgrad.{name}")
     if name in ("save", "load"):
         return getattr(importlib.import_module("lightgrad.serialization"), name)
     raise AttributeError(f"module 'lightgrad' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _imported_late
 
 
 def __dir__() -> list[str]:

@@ -13,13 +13,13 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lightgrad._core.actions import describe
 from lightgrad._core.ids import TensorId
+from lightgrad._core.recording import running_transforms
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd import _trees as trees
 from lightgrad.autograd import passes
@@ -33,9 +33,6 @@ __all__ = ["grad", "hessian", "jacrev", "jvp", "value_and_grad", "vjp"]
 
 _Function: TypeAlias = Callable[..., Any]
 _Argnums: TypeAlias = int | tuple[int, ...]
-
-# For each transform whose function is running: the leaves that it and the transforms inside it have made.
-_private_leaves: ContextVar[tuple[set[TensorId], ...]] = ContextVar("private_leaves", default=())
 
 
 def grad(func: _Function, argnums: _Argnums = 0, has_aux: bool = False) -> _Function:
@@ -141,12 +138,12 @@ class _Trace:
         self.op = op
         positions = _positions(op, argnums, len(args))
         chosen = tuple(args[position] for position in positions)
-        enclosing = _private_leaves.get()
+        enclosing = running_transforms.get()
         # Inside another transform, an array would hide what the answer depends on.
         self.wants_numpy = not enclosing and not any(isinstance(x, Tensor) for x in trees.leaves(chosen))
         recording = is_grad_enabled() and not self.wants_numpy
-        private: set[TensorId] = set()
-        token = _private_leaves.set((*enclosing, private))
+        private: set[TensorId] = set()  # the leaves that this transform and those inside it make
+        token = running_transforms.set((*enclosing, private))
         try:
             with enable_grad():
                 primals = trees.mapped(lambda x: self._source(x, recording), chosen)
@@ -155,7 +152,7 @@ class _Trace:
                 arguments = [copies[i] if i in copies else _as_tensors(x) for i, x in enumerate(args)]
                 returned = func(*arguments, **kwargs)
         finally:
-            _private_leaves.reset(token)
+            running_transforms.reset(token)
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise TypeError(f"{op}: with has_aux=True the function must return a pair (value, aux)")
         self.result = returned[0] if has_aux else returned
@@ -249,7 +246,7 @@ def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
 
 def _private_leaf(x: Tensor) -> Tensor:
     leaf = x.detach().requires_grad_()
-    for leaves in _private_leaves.get():
+    for leaves in running_transforms.get():
         leaves.add(leaf.id)
     return leaf
 

@@ -18,6 +18,7 @@ from lightgrad.ops.arguments import (
     check_alike,
     distinct_axes,
     expect_floating,
+    limited_count,
     numpy_spellings,
 )
 from lightgrad.ops.arrays import Axes, expect_tensor, widened
@@ -63,6 +64,8 @@ class SingularSystem(NamedTuple):
 def _matrices(op: str, x: Tensor) -> Tensor:
     if expect_floating(op, x).ndim < 2:
         raise ShapeError(f"{op}: needs a matrix or a batch of matrices, got shape {tuple(x.shape)}")
+    if x.numel() == 0:  # LAPACK is called for each matrix, however empty
+        limited_count(op, "empty matrices", math.prod(x.shape[:-2]))
     return x.double()
 
 
@@ -80,7 +83,7 @@ def inv(A: Tensor) -> Tensor:
 
 def det(A: Tensor) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices too."""
-    return Det.apply(_square_matrices("linalg.det", A)).to(A.dtype)
+    return Det.apply(_square_matrices("linalg.det", A)).to(A.dtype, copy=True)  # backward keeps the original
 
 
 def slogdet(A: Tensor) -> SignAndLog:

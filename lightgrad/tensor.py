@@ -6,12 +6,13 @@ import builtins
 import copy
 import functools
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Self
 
 from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
+from lightgrad._core.formats import memory_format as MemoryFormat
 from lightgrad._core.interop import numpy_view
 from lightgrad._core.operators import TensorOperators
 from lightgrad._core.ops import elementwise, rowwise, slicing, views, writes
@@ -34,6 +35,7 @@ from lightgrad.ops import (
     scans,
     scattering,
     shapes,
+    sharing,
     sorting,
     special,
 )
@@ -64,9 +66,13 @@ def _numpy_dispatch() -> ModuleType:
     return importlib.import_module("lightgrad.ops.numpy_dispatch")  # on first use, for a quick import
 
 
-def _conversion(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor) -> Tensor:
-        return views.convert(self, dtype)
+def _conversion(dtype: dtypes.dtype) -> Callable[..., Tensor]:
+    def method(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        return (
+            views.convert(self, dtype)
+            if memory_format is None
+            else self.to(dtype, memory_format=memory_format)
+        )
 
     method.__doc__ = f"`to({dtype})`."
     return method
@@ -124,11 +130,20 @@ class Tensor(TensorOperators):
         state = getattr(self, "__dict__", None)
         return _rebuild, (type(self), values, self.requires_grad, self.grad, self.device), state
 
+    def __copy__(self) -> Self:
+        """A new leaf on the same memory."""
+        copied = type(self).__new__(type(self))
+        copied.data, copied.requires_grad = self, self.requires_grad
+        if hasattr(self, "__dict__"):
+            vars(copied).update(vars(self))
+        return copied
+
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
         if not self.is_leaf:
             raise AutogradError("deepcopy: only a leaf can be copied, since its graph cannot; use detach()")
-        grad = copy.deepcopy(self.grad, memo)
-        copied = memo[id(self)] = _rebuild(type(self), self, self.requires_grad, grad, self.device)
+        copied = memo[id(self)] = type(self).__new__(type(self))
+        sharing.copy_values(self, copied, memo)
+        copied.requires_grad, copied.grad = self.requires_grad, copy.deepcopy(self.grad, memo)
         if hasattr(self, "__dict__"):
             vars(copied).update(copy.deepcopy(vars(self), memo))
         return copied
@@ -171,6 +186,7 @@ class Tensor(TensorOperators):
         device: Device | str | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """The tensor with a dtype, on a device, or like another tensor. It is copied only if it must be."""
         for target in targets:
@@ -181,13 +197,20 @@ class Tensor(TensorOperators):
             elif target is not None:
                 dtype = target
         converted = views.convert(self, dtype, device)
-        return views.clone(self) if copy and converted is self else converted
+        if memory_format is not None and memory_format is not MemoryFormat.preserve_format:
+            converted = views.contiguous(converted, memory_format=memory_format)
+        return views.clone(self, memory_format=memory_format) if copy and converted is self else converted
 
-    def cpu(self) -> Tensor:
-        return self.to("cpu")
+    def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:
+        return self.to("cpu", memory_format=memory_format)
 
-    def cuda(self, device: builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
-        return self.to(Device("cuda", device))
+    def cuda(
+        self,
+        device: builtins.int | None = None,
+        non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        return self.to(Device("cuda", device), memory_format=memory_format)
 
     @property
     def is_cuda(self) -> builtins.bool:
@@ -226,6 +249,12 @@ class Tensor(TensorOperators):
 
     def expand_as(self, other: Tensor) -> Tensor:
         return views.expand(self, expect_tensor("expand_as", other).shape)
+
+    def split(
+        self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
+    ) -> tuple[Tensor, ...]:
+        """Views of consecutive pieces along `dim`: of one size, or of those given."""
+        return shapes.split(self, split_size, dim)
 
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where `condition` is true, and `other` elsewhere."""
@@ -390,7 +419,6 @@ class Tensor(TensorOperators):
     movedim = shapes.movedim
     repeat_interleave = shapes.repeat_interleave
     roll = shapes.roll
-    split = shapes.split
     t = shapes.t
     tile = shapes.tile
     unbind = shapes.unbind
@@ -458,7 +486,7 @@ class Tensor(TensorOperators):
 
 
 def _rebuild(
-    cls: type[Tensor], values: Array | Tensor, requires_grad: bool, grad: Tensor | None, device: Device
+    cls: type[Tensor], values: Array, requires_grad: bool, grad: Tensor | None, device: Device
 ) -> Tensor:
     rebuilt = cls.__new__(cls)
     rebuilt.data = creation.tensor(values, device=device)

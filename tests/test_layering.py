@@ -12,14 +12,14 @@ LAYERS = [
     "errors _extras _core.array _core.kernels _core.ring _core.spares _core.segments _core.prefetch"
     " _core.allocator _core.pool _core.devices _core.scalar_graph",
     "_core.cpu",
-    "_core.ids _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor",
+    "_core.ids _core.formats _core.dtypes _core.shapes _core.storage _core.lifetime _core.tensor",
     "_core cuda",
     "_core.ops _core.function _core.graph _core.operators",
     "ops linalg",
     "tensor",
-    "autograd scalar func operations utils _files serialization",
+    "autograd scalar func operations utils _files",
     "nn optim",
-    "distributed",
+    "serialization distributed",
     "models",
     "cli __main__",
 ]

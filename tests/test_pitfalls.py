@@ -239,7 +239,7 @@ def test_unusual_arrays_act_as_their_copies(kind, rng):
     for kernel in KERNELS:
         results = []
         for source in (array, np.array(array, np.float64, order="C")):
-            x = lightgrad.from_numpy(source).requires_grad_()
+            x = lightgrad.as_tensor(source).requires_grad_()
             out = kernel(x)
             out.square().sum().backward()
             results.append(np.append(out.tolist(), x.grad.tolist()))

@@ -93,10 +93,11 @@ def test_python_floats_reach_float64_whole():
 
 def test_tensor_makes_a_new_leaf():
     result = lightgrad.ones(2, requires_grad=True) * 2
-    made = tensor(result)
+    with pytest.warns(UserWarning, match="drops its gradient"):
+        made, listed = tensor(result), tensor([result[0], result[1]])
     made += 1
     assert not made.requires_grad and result.tolist() == [2, 2]
-    assert tensor([result[0], result[1]]).tolist() == [2, 2]
+    assert listed.tolist() == [2, 2]
 
 
 def test_calling_the_class():

@@ -88,6 +88,8 @@ cdef class GradientHolder(TapeAction):
     cdef CycleRisk grad_risk
     cdef bint switched_off  # requires_grad was set to False after ops had read the leaf
     cdef uint64_t tape_token  # the last tape told about this leaf
+    cdef uint64_t pass_token  # the last backward pass that added to a retained gradient
+    cdef object leaf_views  # None, or weak: id -> a view of the tensor that was made a leaf
     cdef object __weakref__
 
     cdef int set_grad(self, TensorBase grad) except -1

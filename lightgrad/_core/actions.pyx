@@ -265,6 +265,8 @@ cdef class GradientHolder(TapeAction):
         )
         self.grad_risk = CycleRisk() if risky else None
         self.grad = grad
+        if grad is not None:
+            grad.is_gradient = True
         return 0
 
 

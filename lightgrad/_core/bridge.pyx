@@ -96,15 +96,16 @@ cdef int attention_backward(const Array* grad_query, const Array* grad_key, cons
     )
 
 
-cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                  const Array* bias, double eps) except -1:
-    backend.rms_norm(view(out), view(inv_rms), view(x), view(weight), view(bias), eps)
+cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
+                  const Array* weight, const Array* bias, double eps) except -1:
+    backend.rms_norm(view(out), view(inv_rms), view(means), view(x), view(weight), view(bias), eps)
 
 
 cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                           const Array* x, const Array* weight, const Array* inv_rms) except -1:
+                           const Array* x, const Array* weight, const Array* inv_rms,
+                           const Array* means) except -1:
     backend.rms_norm_backward(
-        view(grad_x), view(grad_weight), view(grad_out), view(x), view(weight), view(inv_rms)
+        view(grad_x), view(grad_weight), view(grad_out), view(x), view(weight), view(inv_rms), view(means)
     )
 
 

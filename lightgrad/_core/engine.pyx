@@ -52,13 +52,14 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
         for (action, index), seed in zip(roots, seeds):
             grads.send(action, index, checked_seed(&action.outputs[index], seed), None)
         if targets is None:
-            return run_queue(grads, None, retain_graph)
+            return run_queue(grads, None, retain_graph, True)
         arrived = {(id(action), index): None for action, index in targets}
-        run_queue(grads, arrived, retain_graph)
+        run_queue(grads, arrived, retain_graph, accumulate)
         if accumulate:
             for x, (action, index) in zip(inputs, targets):
                 grad = arrived.pop((id(action), index), None)
-                if grad is not None:
+                # run_hooks has filled in a gradient that is retained.
+                if grad is not None and (action.extras is None or index not in action.extras.retained):
                     accumulate_into(holder_of(expect_tensor("backward", x)), <TensorBase>grad, True)
             return None
         return [arrived[id(action), index] for action, index in targets]
@@ -171,7 +172,7 @@ cdef void look_ahead(TapeAction action) noexcept:
             prefetch((<TensorBase>saved).array.data)
 
 
-cdef object run_queue(Gradients grads, dict arrived, bint retain_graph):
+cdef object run_queue(Gradients grads, dict arrived, bint retain_graph, bint fill_retained):
     cdef TapeAction action
     cdef Py_ssize_t first, steps = 0
     cdef int output
@@ -181,7 +182,7 @@ cdef object run_queue(Gradients grads, dict arrived, bint retain_graph):
         if steps > LONG_PASS:
             look_ahead(action)
         if action.extras is not None:
-            run_hooks(grads, action, first, arrived is None)
+            run_hooks(grads, action, first, fill_retained)
         if arrived is not None:
             for output in range(action.output_count):
                 if (id(action), output) in arrived:
@@ -266,6 +267,7 @@ cdef inline int retire(TapeAction action) except -1:
 cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fill_retained) except -1:
     cdef Py_ssize_t slot
     cdef int output
+    cdef GradientHolder holder
     extras = action.extras
     for output in range(action.output_count):
         slot = first + output
@@ -277,7 +279,10 @@ cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fi
                 grads.put(slot, checked_replacement(&action.outputs[output], replacement))
                 replacement = None
         if fill_retained and output in extras.retained:
-            add_to_grad(grads, extras.retained[output], first, output)
+            holder = extras.retained[output]
+            if holder.pass_token != grads.token:  # of a view's values, only the latest that the pass reaches
+                holder.pass_token = grads.token
+                add_to_grad(grads, holder, first, output)
     return 0
 
 

@@ -2,6 +2,7 @@ from typing import Any
 
 from lightgrad._core.devices import device as Device
 from lightgrad._core.dtypes import dtype as DType
+from lightgrad._core.formats import memory_format as MemoryFormat
 from lightgrad.ops.arrays import Operand
 from lightgrad.tensor import Tensor
 
@@ -12,6 +13,7 @@ def empty(
     device: Device | str | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor: ...
 def zeros(
     *sizes: Any,
@@ -20,6 +22,7 @@ def zeros(
     device: Device | str | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor: ...
 def ones(
     *sizes: Any,
@@ -28,6 +31,7 @@ def ones(
     device: Device | str | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor: ...
 def full(
     size: Any,
@@ -37,4 +41,5 @@ def full(
     device: Device | str | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor: ...

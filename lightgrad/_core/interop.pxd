@@ -5,7 +5,7 @@ from lightgrad._core.tensor cimport TensorBase
 cdef TensorBase wrap_float(double value, DType partner)
 cdef TensorBase wrap_operand(object value, DType partner)
 cdef TensorBase expect_operand(str op, object value, DType partner)
-cdef int check_number_fits(str op, TensorBase x, DType dtype) except -1
+cdef TensorBase expect_filler(str op, object value, DType dtype)
 cpdef int note_read(TensorBase x) except -1
 cdef object read_item(str op, TensorBase x)
 cpdef object numpy_view(object tensor)

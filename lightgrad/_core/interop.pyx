@@ -17,7 +17,7 @@ from lightgrad._core.devices cimport CPU, device, parse_device
 from lightgrad._core.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.shapes cimport (
-    check_ndim, checked_count, find_extent, parse_ints, parse_shape, set_row_major, shape_of,
+    check_ndim, checked_count, find_extent, int_tuple, parse_ints, parse_shape, set_row_major, shape_of,
 )
 from lightgrad._core.storage cimport foreign_buffer
 from lightgrad._core.tensor cimport (
@@ -47,13 +47,17 @@ cdef TensorBase wrap_float(double value, DType partner):
     return number
 
 
+cdef inline bint fits_int64(object number) except -1:
+    return -(2**63) <= number < 2**63
+
+
 cdef TensorBase wrap_integer(object value, DType partner):
     if is_floating(partner):
         return wrap_float(value, partner)
     cdef TensorBase number = new_number(BOOL if isinstance(value, bool) else INT64)
     if number.array.dtype == BOOL:
         (<uint8_t*>number.array.data)[0] = value
-    elif -(2**63) <= value < 2**63:
+    elif fits_int64(value):
         (<int64_t*>number.array.data)[0] = value
     else:
         raise ArgumentError(f"the integer {value} does not fit in 64 bits")
@@ -70,7 +74,7 @@ cdef TensorBase wrap_operand(object value, DType partner):
         return wrap_integer(value, partner)
     cdef TensorBase wrapped
     if isinstance(value, ndarray_type):
-        wrapped = from_numpy(value)
+        wrapped = from_numpy(shareable(value))
         wrapped.origin = BARE_NDARRAY
         return wrapped
     if isinstance(value, np.generic):
@@ -86,14 +90,24 @@ cdef TensorBase expect_operand(str op, object value, DType partner):
     return operand
 
 
-cdef int check_number_fits(str op, TensorBase x, DType dtype) except -1:
-    """Refuses a Python int that `dtype` cannot hold. As in PyTorch, small negative ones wrap to uint8."""
-    if x.origin != PYTHON_NUMBER or x.array.dtype != INT64 or dtype not in (UINT8, INT32):
-        return 0
-    value = (<int64_t*>x.array.data)[0]
-    if not (-255 <= value <= 255 if dtype == UINT8 else INT32_MIN <= value <= INT32_MAX):
-        raise ArgumentError(f"{op}: {value} does not fit in {dtype_of(dtype)}")
-    return 0
+cdef TensorBase expect_filler(str op, object value, DType dtype):
+    """An operand that is to be stored as `dtype`. A number is not rounded on the way, and must fit."""
+    cdef TensorBase x = expect_operand(op, value, dtype)
+    if x.origin != PYTHON_NUMBER or is_floating(dtype):
+        return x
+    cdef bint is_real = is_floating(x.array.dtype)
+    if is_real:
+        x = expect_operand(op, value, FLOAT64)
+    elif dtype == INT64:
+        return x
+    number = read_item(op, x)
+    if dtype == UINT8:  # as in PyTorch, small negative integers wrap
+        fits = (0 if is_real else -255) <= number <= 255
+    else:
+        fits = dtype == BOOL or (INT32_MIN <= number <= INT32_MAX if dtype == INT32 else fits_int64(number))
+    if not fits:
+        raise ArgumentError(f"{op}: {number} does not fit in {dtype_of(dtype)}")
+    return x
 
 
 cpdef int note_read(TensorBase x) except -1:
@@ -137,11 +151,18 @@ cpdef object numpy_view(object tensor):
     )
 
 
+cpdef object shareable(object ndarray):
+    """The array itself if a tensor can lie on its memory, else a copy on which one can."""
+    if ndarray.dtype.isnative and ndarray.flags.aligned:
+        return ndarray
+    return ndarray.astype(ndarray.dtype.newbyteorder("="))
+
+
 cpdef TensorBase from_numpy(object ndarray):
     """A tensor that shares the array's memory; a read-only array gives a read-only tensor.
 
     Writes through the array are not detected, so do not change it between a forward pass and its backward
-    pass. Byte-swapped and misaligned arrays cannot be shared and are copied, as is float16, to float32.
+    pass. A float16 array is copied, to float32.
     """
     if not isinstance(ndarray, ndarray_type):
         raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(ndarray).__name__}")
@@ -150,7 +171,8 @@ cpdef TensorBase from_numpy(object ndarray):
             raise TypeError("from_numpy: a masked array would lose its mask; pass array.filled(value)")
         ndarray = np.asarray(ndarray)
     if not (ndarray.dtype.isnative and ndarray.flags.aligned):
-        ndarray = ndarray.astype(ndarray.dtype.newbyteorder("="))
+        fault = "misaligned" if ndarray.dtype.isnative else "byte-swapped"
+        raise ArgumentError(f"from_numpy: cannot share a {fault} array; lightgrad.tensor(array) copies it")
     if ndarray.dtype.char == "e":
         ndarray = ndarray.astype(np.float32)
     cdef int code = code_of_numpy(ndarray.dtype)
@@ -192,3 +214,24 @@ def from_memory(size_t address, shape, strides, dtype, place, owner, bint readon
     if address % item_size(array.dtype):
         raise ArgumentError(f"from_memory: the address {address:#x} is not aligned for {dtype}")
     return wrap_memory(&array, parse_device(place), owner, readonly)
+
+
+def strided_alias(tensor, shape, strides, int64_t offset):
+    """A tensor, off the tape, on `tensor`'s buffer. Strides and the offset in the buffer count elements."""
+    cdef Array array
+    parse_shape("strided_alias", shape, &array)
+    if parse_ints("strided_alias", "a stride", strides, array.strides) != array.ndim:
+        raise ShapeError(f"strided_alias: strides {strides} do not fit shape {shape}")
+    cdef TensorBase x = expect_tensor("strided_alias", tensor)
+    array.dtype, array.data = x.array.dtype, x.buffer.data
+    if checked_count(&array) == 0:
+        set_row_major(&array)
+        return tensor_over(x.buffer, &array)
+    # In Python's integers, which cannot overflow.
+    steps = int_tuple(array.ndim, array.strides)
+    reaches = [(size - 1) * step for size, step in zip(shape_of(&array), steps)]
+    lowest, highest = [sum([pick(reach, 0) for reach in reaches], offset) for pick in (min, max)]
+    if lowest < 0 or highest >= x.buffer.nbytes // item_size(array.dtype):
+        raise ShapeError(f"strided_alias: shape {shape}, strides {strides} from {offset} leave the buffer")
+    array.data += offset * item_size(array.dtype)
+    return tensor_over(x.buffer, &array)

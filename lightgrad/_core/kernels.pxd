@@ -107,11 +107,13 @@ cdef struct Kernels:
                               const AttentionProblem* problem) except -1
 
     # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
-    # row-major. Either gradient may be NULL.
-    int (*rms_norm)(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                    const Array* bias, double eps) except -1
+    # row-major. Either gradient may be NULL. Unless `means` is NULL, each row is centred first, which makes
+    # it LayerNorm. `means` is wide (rows, 2), row-major: the mean, and the mean of what subtracting it left.
+    int (*rms_norm)(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
+                    const Array* weight, const Array* bias, double eps) except -1
     int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                             const Array* x, const Array* weight, const Array* inv_rms) except -1
+                             const Array* x, const Array* weight, const Array* inv_rms,
+                             const Array* means) except -1
 
     # Rows of one floating type: silu(gate) * up.
     int (*swiglu)(const Array* out, const Array* gate, const Array* up) except -1

@@ -16,7 +16,7 @@ from lightgrad.errors import AutogradError, DTypeError, ShapeError
 from lightgrad._core.actions cimport Extras, GradientHolder, TapeAction
 from lightgrad._core.array cimport (
     ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, Array, BinaryOp, element_count,
-    is_floating, is_row_major, item_size,
+    is_floating, item_size,
 )
 from lightgrad._core.dtypes cimport dtype_of
 from lightgrad._core.engine cimport run_backward
@@ -30,10 +30,10 @@ from lightgrad._core.ops.slicing cimport basic_index
 from lightgrad._core.ops.views cimport matrix_transposed
 from lightgrad._core.ops.writes cimport copy_, update
 from lightgrad._core.recording cimport (
-    holder_of, is_leaf_entry, needs_grad, replace_data, retain_grad, set_requires_grad,
+    holder_of, is_leaf_entry, needs_grad, note_conversion, replace_data, retain_grad, set_requires_grad,
 )
 from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of, size_of
-from lightgrad._core.tensor cimport TensorBase, alias_of, check_same_device, expect_tensor
+from lightgrad._core.tensor cimport TensorBase, alias_of, check_same_device, expect_tensor, is_in_format
 from lightgrad._core.threads cimport grad_enabled
 
 
@@ -192,7 +192,9 @@ cdef class CompiledOperators(TensorBase):
         return bool(read_item("bool", self))
 
     def __float__(self):
-        return float(read_item("float", self))
+        value = read_item("float", self)
+        note_conversion("float", self)
+        return float(value)
 
     def __int__(self):
         return int(read_item("int", self))
@@ -259,8 +261,8 @@ cdef class CompiledOperators(TensorBase):
     def numel(self):
         return element_count(&self.array)
 
-    def is_contiguous(self):
-        return is_row_major(&self.array)
+    def is_contiguous(self, *, memory_format=None):
+        return is_in_format("is_contiguous", &self.array, memory_format)
 
     def is_floating_point(self):
         return is_floating(self.array.dtype)

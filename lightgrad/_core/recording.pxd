@@ -21,6 +21,7 @@ cdef int add_edge(TapeAction action, TapeAction producer, int output_index) exce
 cdef int add_output(TapeAction action, TensorBase result, bint differentiable) except -1
 cdef int attach(TensorBase x, TapeAction action, int output_index) except -1
 cdef GradientHolder holder_of(TensorBase x)
+cpdef int note_conversion(str op, object value) except -1
 cpdef int set_requires_grad(TensorBase x, bint required) except -1
 cdef void forget_entry(TensorBase x) noexcept
 cdef int retain_grad(TensorBase x) except -1

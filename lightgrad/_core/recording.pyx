@@ -3,12 +3,17 @@
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint64_t
 
+import sys
+import warnings
+from contextvars import ContextVar
+from weakref import WeakValueDictionary
+
 from lightgrad.errors import AutogradError, DTypeError
 
 from lightgrad._core.actions cimport RESHAPED, Edge
 from lightgrad._core.array cimport is_floating
 from lightgrad._core.dtypes cimport dtype_of
-from lightgrad._core.lifetime cimport may_join_cycle
+from lightgrad._core.lifetime cimport CycleRisk, may_join_cycle
 from lightgrad._core.pool cimport wait_for_kernels
 from lightgrad._core.ring cimport append_link
 from lightgrad._core.shapes cimport copy_layout, same_shape, same_strides, shape_of
@@ -16,6 +21,9 @@ from lightgrad._core.tensor cimport raw_copy, raw_moved
 from lightgrad._core.threads cimport Tape, this_thread
 
 cdef uint64_t last_sequence = 0
+
+# An item for each transform of `lightgrad.func` whose function is running.
+running_transforms = ContextVar("running_transforms", default=())
 
 
 cdef int record(TapeAction action, TensorBase result, TensorBase a, TensorBase b, TensorBase c) except -1:
@@ -100,9 +108,14 @@ cdef int attach(TensorBase x, TapeAction action, int output_index) except -1:
     x.output_index = output_index
     x.entry = action
     may_join_cycle(x, &x.collector_link)
+    if x.is_gradient:  # a gradient that gets a graph, as by `w.grad.add_(w)`, can lead back to itself
+        action.need_extras().risk = CycleRisk()
     # retain_grad() follows the tensor through an in-place write; hooks stay with the old value.
     if before is not None and before.extras is not None and index_before in before.extras.retained:
-        action.need_extras().retained[output_index] = before.extras.retained.pop(index_before)
+        action.need_extras().retained[output_index] = before.extras.retained[index_before]
+        # A view gets its new entry when it is next looked at, and a mere look must change no gradient.
+        if x.base is None:
+            del before.extras.retained[index_before]
     return 0
 
 
@@ -121,6 +134,34 @@ cdef GradientHolder holder_of(TensorBase x):
     return holder
 
 
+cdef int note_leaf_view(GradientHolder of_base, TensorBase view) except -1:
+    if of_base.leaf_views is None:
+        of_base.leaf_views = WeakValueDictionary()
+    of_base.leaf_views[view.uid] = view
+    return 0
+
+
+cpdef int note_conversion(str op, object value) except -1:
+    """Objects if `value` is a tensor whose gradient is about to be dropped, though nobody asked for that."""
+    if not (isinstance(value, TensorBase) and recording(<TensorBase>value, None, None)):
+        return 0
+    complaint = f"{op}: converting a tensor with requires_grad=True drops its gradient"
+    advice = "use lightgrad's ops, such as exp and stack, or call detach() or item() if that is meant"
+    if running_transforms.get():
+        raise AutogradError(f"{complaint}, so the derivative would be wrong; {advice}")
+    warnings.warn(f"{complaint}; {advice}", stacklevel=users_stack_level())
+    return 0
+
+
+cdef int users_stack_level() except -1:
+    """Python shows a warning once for each line, so the line must be the caller's and not the library's."""
+    cdef int level = 1
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("lightgrad."):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 cpdef int set_requires_grad(TensorBase x, bint required) except -1:
     if x is None:
         raise TypeError("requires_grad: expected a Tensor, got None")
@@ -132,6 +173,8 @@ cpdef int set_requires_grad(TensorBase x, bint required) except -1:
                 f"requires_grad: only floating-point tensors have gradients, not {dtype_of(x.array.dtype)}"
             )
         # A leaf's history starts here, even if it was made as a view.
+        if x.base is not None:
+            note_leaf_view(holder_of(x.base), x)
         x.base, x.cut_off = None, False
         holder_of(x).switched_off = False
         return attach(x, holder_of(x), 0)

@@ -30,6 +30,7 @@ cdef class TensorBase:
     cdef uint64_t recorded_writes
     cdef unsigned int generation  # how often `.data` was replaced
     cdef bint cut_off  # a view, taken under no_grad, of a tensor that needs a gradient
+    cdef bint is_gradient  # has been some tensor's `.grad`
 
     cdef Link collector_link
     cdef object __weakref__
@@ -39,6 +40,8 @@ cdef class TensorBase:
 cdef TensorBase expect_tensor(str op, object value)
 cdef TensorBase new_tensor(const Array* shaped, DType dtype, device place)
 cdef TensorBase new_strided(const Array* layout, DType dtype, device place)
+cdef TensorBase new_in_format(str op, const Array* shaped, DType dtype, device place, object memory_format)
+cdef bint is_in_format(str op, const Array* array, object memory_format) except -1
 cdef TensorBase new_filled(const Array* shaped, DType dtype, device place, double value)
 cdef TensorBase tensor_over(Buffer buffer, const Array* layout)
 cdef TensorBase raw_copy(TensorBase x, DType dtype)

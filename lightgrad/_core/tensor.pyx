@@ -3,6 +3,7 @@
 cimport cython
 from cpython.ref cimport Py_XDECREF
 
+from lightgrad._core import formats
 from lightgrad.errors import ArgumentError, DeviceError
 
 from lightgrad._core cimport ids
@@ -68,6 +69,7 @@ cdef inline void clear_fields(TensorBase x) noexcept:
     if x.entry is not None or x.holder is not None or x.base is not None:
         x.entry = x.holder = x.base = None
     x.origin, x.output_index, x.recorded_writes, x.generation, x.cut_off = ORDINARY, 0, 0, 0, False
+    x.is_gradient = False
 
 
 def set_result_class(type cls not None):
@@ -124,6 +126,30 @@ cdef TensorBase new_strided(const Array* layout, DType dtype, device place):
     cdef Buffer buffer = new_buffer(end - first, place)
     placed.data = buffer.data - first
     return tensor_over(buffer, &placed)
+
+
+cdef TensorBase new_in_format(str op, const Array* shaped, DType dtype, device place, object memory_format):
+    """An uninitialised tensor with the shape of `shaped`. A format of None means row-major."""
+    cdef TensorBase made = new_tensor(shaped, dtype, place)
+    cdef int64_t stride = 1
+    cdef int axis
+    if memory_format is not None:
+        for axis in formats.axis_order(op, memory_format, made.array.ndim)[::-1]:
+            made.array.strides[axis] = stride
+            stride *= max(made.array.shape[axis], 1)
+    return made
+
+
+cdef bint is_in_format(str op, const Array* array, object memory_format) except -1:
+    if memory_format is None:
+        return is_row_major(array)
+    cdef Array own = array[0], ordered = array[0]
+    cdef int place, axis
+    if not formats.fits(op, memory_format, own.ndim):
+        return False
+    for place, axis in enumerate(formats.axis_order(op, memory_format, own.ndim)):
+        ordered.shape[place], ordered.strides[place] = own.shape[axis], own.strides[axis]
+    return is_row_major(&ordered)
 
 
 cdef TensorBase new_filled(const Array* shaped, DType dtype, device place, double value):

@@ -1,4 +1,4 @@
-"""Launches the kernels for RMSNorm, SwiGLU and softmax."""
+"""Launches the kernels for RMSNorm, LayerNorm, SwiGLU and softmax."""
 
 from __future__ import annotations
 
@@ -19,22 +19,30 @@ _softmax = Kernel("softmax.cu", "softmax", PACKS_OR_ELEMENTS)
 _softmax_backward = Kernel("softmax.cu", "softmax_backward", PACKS_OR_ELEMENTS)
 
 
-def rms_norm(out: View, inv_rms: View, x: View, weight: View | None, bias: View | None, eps: float) -> None:
+def rms_norm(
+    out: View, inv_rms: View, means: View | None, x: View, weight: View | None, bias: View | None, eps: float
+) -> None:
     rows, columns = x.shape
     lanes = pack_lanes(x.dtype, columns, out, x, weight, bias)
     grid = block_each(rows, columns // lanes)
-    _rms_norm[x.dtype, lanes](grid, out, inv_rms, x, weight, bias, rows, columns, eps)
+    _rms_norm[x.dtype, lanes](grid, out, inv_rms, means, x, weight, bias, rows, columns, eps)
 
 
 def rms_norm_backward(
-    grad_x: View | None, grad_weight: View | None, grad_out: View, x: View, weight: View | None, inv_rms: View
+    grad_x: View | None,
+    grad_weight: View | None,
+    grad_out: View,
+    x: View,
+    weight: View | None,
+    inv_rms: View,
+    means: View | None,
 ) -> None:
     rows, columns = x.shape
     lanes = pack_lanes(x.dtype, columns, grad_x, grad_out, x, weight)
     blocks = rows if grad_weight is None else min(rows, WEIGHT_SUMS)
     sums = None if grad_weight is None else empty((blocks, columns), wide(x.dtype))
     grid = block_each(blocks, columns // lanes)
-    _rms_norm_backward[x.dtype, lanes](grid, grad_x, sums, grad_out, x, weight, inv_rms, rows, columns)
+    _rms_norm_backward[x.dtype, lanes](grid, grad_x, sums, grad_out, x, weight, inv_rms, means, rows, columns)
     if grad_weight is not None and sums is not None:
         reduce(SUM, grad_weight.reshaped(1, columns), sums)
 

@@ -8,7 +8,7 @@ import lightgrad
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.arrays import array_module, expect_tensor, from_array, to_array
-from lightgrad.ops.random import Generator
+from lightgrad.ops.random import Generator, held_within
 from lightgrad.tensor import Tensor
 
 __all__ = [
@@ -110,7 +110,7 @@ def trunc_normal_(
             rejected = uniform_(lightgrad.empty_like(scores), generator=generator) >= density
         scores, pending = draws.where(pending, scores), pending & rejected
     with no_grad():
-        return tensor.copy_(scores * std + mean)
+        return tensor.copy_(held_within(scores * std + mean, tensor.dtype, a, b, closed=True))
 
 
 def _fans(op: str, tensor: Tensor) -> tuple[int, int]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _Operand = TensorBase | numbers.Real | np.ndarray | np.generic
+_MOST_STEPS = 2**24
 _CPU = Device("cpu")
 _PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -41,6 +42,13 @@ def numpy_spellings(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def limited_count(op: str, what: str, count: int) -> int:
+    """A count of steps that Python must take one by one. An empty or expanded axis can be any length."""
+    if count > _MOST_STEPS:
+        raise ShapeError(f"{op}: {count:,} {what} are more than the limit of {_MOST_STEPS:,}")
+    return count
 
 
 def existing_axis(op: str, x: Tensor, dim: int) -> int:
@@ -92,6 +100,15 @@ def check_alike(op: str, first: Tensor, second: Tensor) -> None:
         raise DeviceError(f"{op}: the operands must be on one device, got {first.device} and {second.device}")
 
 
+def in_common_dtype(tensors: list[Tensor]) -> list[Tensor]:
+    """The tensors in the dtype that they promote to, in which one without axes counts like any other."""
+    if all(x.dtype is tensors[0].dtype for x in tensors):
+        return tensors
+    models = [factories.empty(0, dtype=x.dtype) for x in tensors]
+    common = functools.reduce(elementwise.mul, models).dtype
+    return [x.to(common) for x in tensors]
+
+
 def broadcast_shape(op: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
     if len(set(shapes) - {()}) <= 1:  # the usual case, for which NumPy is slow
         return max(shapes)
@@ -112,8 +129,12 @@ def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> 
     return x.to(device)
 
 
-def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
-    """Both operands as tensors of their common type and device, checked to broadcast."""
+def promoted_pair(op: str, first: Operand, second: Operand, *, wide: bool = False) -> tuple[Tensor, Tensor]:
+    """Both operands as tensors of their common type and device, checked to broadcast.
+
+    With `wide`, a number or a 0-d tensor is not rounded to bfloat16, nor a 0-d tensor wrapped to a narrow
+    integer. The caller then converts its result to `result_type(first, second)`.
+    """
     if (
         is_tensor(first)
         and is_tensor(second)
@@ -125,6 +146,14 @@ def promoted_pair(op: str, first: Operand, second: Operand) -> tuple[Tensor, Ten
         if not isinstance(value, _Operand):
             raise TypeError(f"{op}: expected a Tensor or a real number, got {type(value).__name__}")
     dtype = elementwise.result_type(first, second)
+    if wide and dtype is dtypes.bfloat16:
+        dtype = dtypes.float32
+    elif (
+        wide
+        and dtype in (dtypes.uint8, dtypes.int32)
+        and not any(isinstance(x, int) for x in (first, second))
+    ):
+        dtype = dtypes.int64
     devices = [getattr(value, "device", None) for value in (first, second)]
     device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), _CPU)
     a, b = operand_on(op, first, dtype, device), operand_on(op, second, dtype, device)

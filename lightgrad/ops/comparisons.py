@@ -34,7 +34,7 @@ def isfinite(input: Tensor) -> Tensor:
 def _closeness(op: str, first: Tensor, second: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     if not (rtol >= 0 and atol >= 0):
         raise ArgumentError(f"{op}: rtol and atol must not be negative, got {rtol} and {atol}")
-    pair = promoted_pair(op, expect_tensor(op, first).detach(), expect_tensor(op, second).detach())
+    pair = promoted_pair(op, expect_tensor(op, first).detach(), expect_tensor(op, second).detach(), wide=True)
     a, b = (widened(x) if x.is_floating_point() else x.double() for x in pair)
     gap = (a - b).abs()
     close = (a == b) | (isfinite(gap) & (gap <= atol + rtol * b.abs()))

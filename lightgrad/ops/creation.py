@@ -10,10 +10,11 @@ import numpy as np
 from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
 from lightgrad._core.dtypes import dtype as DType
-from lightgrad._core.interop import from_numpy, numpy_view
+from lightgrad._core.interop import from_numpy, numpy_view, shareable
+from lightgrad._core.recording import note_conversion
 from lightgrad._core.shapes import Size
 from lightgrad._core.tensor import TensorBase
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from lightgrad.ops.arrays import Array, Number, array_module, expect_tensor, from_array
 from lightgrad.ops.exchange import from_cuda_array_interface
 
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
 
 DeviceLike: TypeAlias = "Device | str | None"
+
+_DEEPEST, _MOST_LISTED = 12, 2**32
+_TOO_DEEP = f"tensor: the data holds itself, or has more than {_DEEPEST} dimensions"
 
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:
@@ -38,21 +42,34 @@ def _shared_if_on_gpu(data: Any) -> Any:
     return from_cuda_array_interface(data) if is_foreign else data
 
 
-def _first_leaf(data: Any) -> Any:
+def first_leaf(data: Any) -> Any:
+    """Also refuses nesting that NumPy would follow for ever, as in a list that holds itself."""
+    sizes: list[int] = []
     while isinstance(data, list | tuple) and data:
+        if len(sizes) == _DEEPEST:
+            raise ShapeError(_TOO_DEEP)
+        sizes.append(len(data))
         data = data[0]
+    if math.prod(sizes) > _MOST_LISTED:
+        raise ShapeError(f"tensor: nested sequences may hold {_MOST_LISTED:,} items, but these have {sizes}")
     return data
 
 
-def _without_tensors(data: Any) -> Any:
+def _without_tensors(data: Any, levels: int = _DEEPEST) -> Any:
     if isinstance(data, list | tuple):
-        return [_without_tensors(item) for item in data]
+        if levels == 0:
+            raise ShapeError(_TOO_DEEP)
+        return [_without_tensors(item, levels - 1) for item in data]
+    note_conversion("tensor", data)
     return numpy_view(data.detach().cpu()) if is_tensor(data) else data
 
 
 def _as_supported_array(data: Any, dtype: DType | None) -> Array:
+    plain = _without_tensors(data) if is_tensor(first_leaf(data)) else data
     try:
-        values = np.asarray(_without_tensors(data) if is_tensor(_first_leaf(data)) else data)
+        values = shareable(np.asarray(plain))
+    except AutogradError:  # a later item is a tensor that requires a gradient
+        return _as_supported_array(_without_tensors(data), dtype)
     except ValueError as error:
         raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
     if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
@@ -77,12 +94,18 @@ def tensor(
     """
     data = _shared_if_on_gpu(data)
     if is_tensor(data):
+        note_conversion("tensor", data)
         return _copied(data, dtype, device, requires_grad)
     source = from_numpy(data if isinstance(data, np.ma.MaskedArray) else _as_supported_array(data, dtype))
-    has_own_type = isinstance(_first_leaf(data), np.ndarray | np.generic | TensorBase)
+    has_own_type = isinstance(first_leaf(data), np.ndarray | np.generic | TensorBase)
     if dtype is None and source.is_floating_point() and not has_own_type:
         dtype = dtypes.get_default_dtype()
-    if dtype in (dtypes.uint8, dtypes.int32) and not has_own_type and source.numel():
+    if (
+        dtype in (dtypes.uint8, dtypes.int32, dtypes.int64)
+        and dtype is not source.dtype
+        and not has_own_type
+        and source.numel()
+    ):
         for extreme in (source.amin(), source.amax()):
             factories.full((), extreme.item(), dtype=dtype)  # refuses a number that does not fit
     return _copied(source, dtype, device, requires_grad)
@@ -91,7 +114,7 @@ def tensor(
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares a tensor's or an ndarray's memory if it can, and keeps a tensor's graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
-        data = from_numpy(data)
+        data = from_numpy(shareable(data))
     data = _shared_if_on_gpu(data)
     if is_tensor(data):
         return expect_tensor("as_tensor", data).to(device=device, dtype=dtype)
@@ -131,6 +154,7 @@ def full_like(input: Tensor, fill_value: Number, **options: Any) -> Tensor:
 
 
 def _as_number(value: Any) -> Any:
+    note_conversion("arange", value)
     return value.item() if isinstance(value, TensorBase | np.generic) else value  # type: ignore[union-attr]
 
 
@@ -142,6 +166,7 @@ def arange(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """start, start + step, ... up to but without `end`. `arange(n)` counts from 0."""
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
@@ -164,6 +189,7 @@ def linspace(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     if steps < 0:
@@ -179,6 +205,7 @@ def eye(
     dtype: DType | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """An (n, m) matrix with ones on the diagonal."""
     made = factories.zeros(n, n if m is None else m, dtype=dtype, device=device)

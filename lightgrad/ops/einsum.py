@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arguments import check_alike, distinct_axes, expect_tensors
+from lightgrad.ops.arguments import check_alike, distinct_axes, expect_tensors, in_common_dtype
+from lightgrad.ops.arrays import widened
 from lightgrad.ops.creation import is_tensor
 
 if TYPE_CHECKING:
@@ -30,11 +31,14 @@ class Term(NamedTuple):
 
 
 def _summed_except(term: Term, needed: set[str]) -> Term:
+    """A sum stays wide: in int64 for integers and bools, and in float32 for bfloat16."""
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     if not axes:
         return term
     kept = [label for label in term.labels if label in needed]
-    return Term(term.tensor.sum(axes).to(term.tensor.dtype), kept)
+    if all(term.tensor.shape[axis] == 1 for axis in axes):
+        return Term(term.tensor.squeeze(axes), kept)
+    return Term(widened(term.tensor).sum(axes), kept)
 
 
 def _contracted(left: Term, right: Term, needed: set[str]) -> Term:
@@ -51,7 +55,7 @@ def _contracted(left: Term, right: Term, needed: set[str]) -> Term:
         merged = [math.prod(term.sizes(group)) for group in groups]
         return term.ordered([label for group in groups for label in group]).reshape(merged)
 
-    a, b = matrices(left, batch, rows, inner), matrices(right, batch, inner, columns)
+    a, b = in_common_dtype([matrices(left, batch, rows, inner), matrices(right, batch, inner, columns)])
     product = a @ b if inner else a * b
     return Term(product.reshape(left.sizes(batch + rows) + right.sizes(columns)), batch + rows + columns)
 
@@ -130,7 +134,7 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     given: Any = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
     if not isinstance(equation, str):
         equation, given = _from_sublists((equation, *operands))
-    tensors = expect_tensors("einsum", given)
+    tensors = in_common_dtype(expect_tensors("einsum", given))
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(tensors):
         raise ArgumentError(f"einsum: {equation!r} does not have subscripts for {len(tensors)} operands")
@@ -140,7 +144,8 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     while rest:
         term = rest.pop(0)
         result = _contracted(result, term, set(wanted).union(*(later.labels for later in rest)))
-    return _summed_except(result, set(wanted)).ordered(wanted)
+    total = _summed_except(result, set(wanted)).ordered(wanted)
+    return total.to(tensors[0].dtype) if total.is_floating_point() else total
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
@@ -166,4 +171,4 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     for i, j in pairs:
         right[j] = left[i]
     first, second = _without_broadcast_axes([Term(a, left), Term(b, right)])
-    return _contracted(first, second, set(left) ^ set(right)).tensor
+    return _contracted(first, second, set(left) ^ set(right)).tensor.to(a.dtype)

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightgrad._core import dtypes
+from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import from_numpy
-from lightgrad.errors import DeviceError
+from lightgrad.errors import ArgumentError, DeviceError
 from lightgrad.ops.arrays import array_view, cupy_arrays
 
 if TYPE_CHECKING:
@@ -117,8 +118,20 @@ class _WithoutBfloat16:
         return capsule
 
 
-def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor on the memory of any array that supports DLPack, on the CPU or the GPU."""
+def from_dlpack(ext_tensor: Any, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of any array that supports DLPack, on the CPU or the GPU.
+
+    With `copy` True it has memory of its own. With False, a `device` that needs a copy raises.
+    """
+    shared = _shared_by_dlpack(ext_tensor)
+    if copy is False and device is not None and Device(device) != shared.device:
+        raise ArgumentError(
+            f"from_dlpack: moving from {shared.device} to {device} takes a copy, but copy=False"
+        )
+    return shared.to(device=device, copy=bool(copy))
+
+
+def _shared_by_dlpack(ext_tensor: Any) -> Tensor:
     if not hasattr(ext_tensor, "__dlpack_device__"):
         raise TypeError(f"from_dlpack: {type(ext_tensor).__name__} does not support DLPack")
     kind, _ = ext_tensor.__dlpack_device__()

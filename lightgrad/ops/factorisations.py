@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightgrad._core.ops.slicing import cat
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, LightgradError
 from lightgrad.ops.arrays import ArrayOp, array_module, cupy_arrays, from_array, to_array
@@ -43,9 +44,21 @@ def _identity_like(matrices: Tensor) -> Tensor:
     return eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
 
 
-def _over_gaps(numerators: Tensor, values: Tensor) -> Tensor:
-    """numerators[i, j] / (values[j] - values[i]) off the diagonal, and numerators[i, i] on it."""
-    return numerators / (values.unsqueeze(-2) - values.unsqueeze(-1) + _identity_like(numerators))
+def _unused(count: int, grad_values: Tensor | None, *grad_vectors: Tensor | None) -> Tensor:
+    """For each of the leading `count` values, whether no gradient reaches it or its column of any vectors."""
+    parts = [grad[..., :count] for grad in grad_vectors if grad is not None]
+    if grad_values is not None:
+        parts.append(grad_values.unsqueeze(-2))
+    return ~cat([part.detach() != 0 for part in parts], -2).any(-2)
+
+
+def _over_gaps(numerators: Tensor, values: Tensor, unused: Tensor) -> Tensor:
+    """numerators[i, j] / (values[j] - values[i]) off the diagonal, and numerators[i, i] on it.
+
+    Equal values give 0 / 0. That is 0 if neither is used; otherwise this form cannot tell, and it stays NaN.
+    """
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + _identity_like(numerators)
+    return numerators / gaps.masked_fill((gaps == 0) & unused.unsqueeze(-2) & unused.unsqueeze(-1), 1)
 
 
 def _skew(matrices: Tensor) -> Tensor:
@@ -167,7 +180,8 @@ class Eigh(ArrayOp):
         if grad_values is not None:
             inner = inner + grad_values.diag_embed()
         if grad_vectors is not None:
-            inner = inner + _over_gaps(_skew(vectors.mT @ grad_vectors) / 2, values)
+            unused = _unused(values.shape[-1], grad_values, grad_vectors)
+            inner = inner + _over_gaps(_skew(vectors.mT @ grad_vectors) / 2, values, unused)
         return vectors @ inner @ vectors.mT, None
 
 
@@ -180,13 +194,13 @@ def _leading_columns(grad: Tensor, count: int) -> Tensor:
     return grad[..., :count]
 
 
-def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
+def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor, unused: Tensor) -> Tensor:
     """The part of the gradient of a = u @ diag(s) @ vh that comes through u."""
     grad_u, within = _leading_columns(grad_u, s.shape[-1]), s.unsqueeze(-2)
     overlap = u.mT @ grad_u
-    total = u @ (_over_gaps(_skew(overlap), s * s) * within)
+    total = u @ (_over_gaps(_skew(overlap), s * s, unused) * within)
     if u.shape[-2] > u.shape[-1]:  # u can also turn out of its own span
-        total = total + (grad_u - u @ overlap) / within
+        total = total + (grad_u - u @ overlap) / within.masked_fill((within == 0) & unused.unsqueeze(-2), 1)
     return total @ vh
 
 
@@ -211,8 +225,11 @@ class Svd(ArrayOp):
         total = u.new_zeros(*u.shape[:-1], vh.shape[-1])
         if grad_s is not None:
             total = total + (u * grad_s.unsqueeze(-2)) @ vh
+        if grad_u is None and grad_vh is None:
+            return total, None
+        unused = _unused(s.shape[-1], grad_s, grad_u, None if grad_vh is None else grad_vh.mT)
         if grad_u is not None:
-            total = total + _through_left_vectors(grad_u, u, s, vh)
+            total = total + _through_left_vectors(grad_u, u, s, vh, unused)
         if grad_vh is not None:
-            total = total + _through_left_vectors(grad_vh.mT, vh.mT, s, u.mT).mT
+            total = total + _through_left_vectors(grad_vh.mT, vh.mT, s, u.mT, unused).mT
         return total, None

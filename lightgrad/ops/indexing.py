@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightgrad._core import dtypes
-from lightgrad._core.interop import from_numpy, numpy_view
+from lightgrad._core.interop import from_numpy, numpy_view, shareable
 from lightgrad._core.ops import writes
 from lightgrad.errors import OutOfRangeError, ShapeError
 from lightgrad.ops.arguments import broadcast_shape, is_mask, operand_on
 from lightgrad.ops.arrays import Array, array_module, array_view, check_indices, to_array
-from lightgrad.ops.creation import as_tensor, is_tensor
+from lightgrad.ops.creation import as_tensor, first_leaf, is_tensor
 from lightgrad.ops.selections import Put, Selection, Take, index_for
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
+
+_SHORTEST_ARRAY = 32  # PyTorch takes a list of this many items for an array, whatever they are
 
 
 def _not_an_index(item: Any, dtype: Any) -> OutOfRangeError:
@@ -32,7 +34,8 @@ def _parsed(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
     if not is_tensor(item):
-        values = np.asarray(item)
+        first_leaf(item)
+        values = shareable(np.asarray(item))
         if values.dtype.kind not in "biu" and not (isinstance(item, list | tuple) and values.size == 0):
             raise _not_an_index(item, values.dtype)
         item = from_numpy(values if values.dtype == bool else values.astype(np.int64, copy=False))
@@ -62,8 +65,19 @@ def _picks(view: Tensor, axis: int, item: Tensor) -> tuple[Array, ...]:
     return tuple(array_module(view).nonzero(on_device))
 
 
+def _reads_two_ways(index: Any) -> bool:
+    if not isinstance(index, list) or len(index) >= _SHORTEST_ARRAY:
+        return False
+    return any(is_tensor(item) or isinstance(item, list | tuple | range | np.ndarray) for item in index)
+
+
 def _split_index(x: Tensor, index: Any) -> tuple[Tensor, Selection]:
     """Applies the basic part of an index, first as PyTorch does, and returns what is left to select."""
+    if _reads_two_ways(index):
+        raise OutOfRangeError(
+            "index: a list of sequences is one array to NumPy, but an index for each axis to PyTorch; "
+            "write x[tuple(index)] for the latter, or x[tensor(index)] for the former"
+        )
     items = [_parsed(item) for item in (index if isinstance(index, tuple) else (index,))]
     basic: list[Any] = []
     for item in items:

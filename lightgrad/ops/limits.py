@@ -1,14 +1,13 @@
-"""The ranges and precisions of the dtypes."""
+"""The ranges and precisions of the dtypes, as Python numbers."""
 
 from __future__ import annotations
+
+from importlib import import_module
 
 import numpy as np
 
 from lightgrad._core import dtypes
 from lightgrad.errors import DTypeError
-
-# Bits of fraction, largest exponent and whole decimal digits.
-_FORMATS = {dtypes.bfloat16: (7, 127, 2), dtypes.float32: (23, 127, 6), dtypes.float64: (52, 1023, 15)}
 
 
 class finfo:
@@ -16,16 +15,14 @@ class finfo:
 
     def __init__(self, type: dtypes.dtype | None = None) -> None:
         dtype = dtypes.get_default_dtype() if type is None else type
-        if dtype not in _FORMATS:
+        if not (isinstance(dtype, dtypes.dtype) and dtype.is_floating_point):
             raise DTypeError(f"finfo: needs a floating-point dtype, got {dtype!r}; use iinfo for integers")
-        fraction_bits, largest_exponent, digits = _FORMATS[dtype]
         self.dtype = str(dtype).rpartition(".")[2]
-        self.bits = 8 * dtype.itemsize
-        self.eps = 2.0**-fraction_bits
-        self.max = (2 - self.eps) * 2.0**largest_exponent
-        self.min = -self.max
-        self.tiny = self.smallest_normal = 2.0 ** (1 - largest_exponent)
-        self.resolution = 10.0**-digits
+        limits = (import_module("ml_dtypes") if dtype is dtypes.bfloat16 else np).finfo(self.dtype)
+        self.bits, self.eps = int(limits.bits), float(limits.eps)
+        self.min, self.max = float(limits.min), float(limits.max)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution = 10.0 ** -int(limits.precision)
 
     def __repr__(self) -> str:
         return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, dtype={self.dtype})"

@@ -7,20 +7,28 @@ tensors' memory, unless that would lose a gradient.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightgrad._core import dtypes
 from lightgrad._core.interop import numpy_view
+from lightgrad._core.ops.elementwise import result_type
 from lightgrad._core.ops.writes import begin_raw_write
 from lightgrad._core.tensor import TensorBase
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.ops.creation import is_tensor
-from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, loose_operand
+from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, loose_operand, operand
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
 
 # They write to their first argument.
 _WRITERS: set[Any] = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
+# Rounding an operand changes their results by no more than rounding.
+_INSENSITIVE: set[Any] = {np.multiply, np.divide, np.matmul, np.maximum, np.minimum}
+_COMPARISONS: set[Any] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
 def _replace_tensors(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -69,6 +77,28 @@ def array_function(function: Any, types: Collection[type], args: Any, kwargs: di
     return _in_numpy(function.__name__, function, args, kwargs, written, reason)
 
 
+def _is_wide(value: Any) -> bool:
+    """Whether NumPy would compute with this operand in float64, once a float is involved."""
+    return str(getattr(value, "dtype", "")).rpartition(".")[2] in ("int32", "int64", "float64")
+
+
+def _as_precisely_as_numpy(ufunc: np.ufunc, operands: list[Any]) -> Tensor:
+    """The result has PyTorch's dtype, but what NumPy keeps in float64 is not rounded to it first."""
+    function = UFUNCS[ufunc]
+    if ufunc in _INSENSITIVE or not any(map(_is_wide, operands)):
+        return function(*operands)
+    # One operand has no other to promote with, so the op itself is asked, with no elements.
+    dtype = result_type(*operands) if len(operands) == 2 else function(operands[0].new_empty(0)).dtype
+    has_integers = any(is_tensor(x) and not x.is_floating_point() for x in operands)
+    # A floating tensor is compared with the nearest number of its own type, whichever side that is on.
+    if dtype not in (dtypes.float32, dtypes.bfloat16) or (ufunc in _COMPARISONS and not has_integers):
+        return function(*operands)
+    result = function(
+        *[operand(x).double() if is_tensor(x) or isinstance(x, np.ndarray) else x for x in operands]
+    )
+    return result.to(dtype) if result.is_floating_point() else result
+
+
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     if any(hasattr(x, "__array_ufunc__") and not isinstance(x, TensorBase | np.ndarray) for x in inputs):
         return NotImplemented
@@ -78,7 +108,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
         try:
             if kwargs:
                 raise UnsupportedError(", ".join(kwargs))
-            return UFUNCS[ufunc](*map(loose_operand, inputs))
+            return _as_precisely_as_numpy(ufunc, [loose_operand(value) for value in inputs])
         except (TypeError, UnsupportedError) as error:
             reason = f"lightgrad does not support these arguments ({error})"
     written = kwargs.get("out"), inputs[:1] if method == "at" else ()

@@ -18,9 +18,9 @@ from lightgrad._core.ops import elementwise, slicing
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import DTypeError, ShapeError, UnsupportedError
 from lightgrad.ops import comparisons, diagonals, einsum, pointwise, products, scans, scattering, shapes
-from lightgrad.ops.arguments import as_tuple, at_least_vector, distinct_axes
+from lightgrad.ops.arguments import as_tuple, at_least_vector, distinct_axes, in_common_dtype
 from lightgrad.ops.arrays import Axes
-from lightgrad.ops.creation import as_tensor, is_tensor
+from lightgrad.ops.creation import as_tensor, first_leaf, is_tensor
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -28,18 +28,14 @@ if TYPE_CHECKING:
 
 def _tensors(*operands: Any) -> list[Tensor]:
     """Operands as tensors of their common dtype, which NumPy's products and joins convert to."""
-    tensors = [operand(value) for value in operands]
-    model = tensors[0]
-    for x in tensors[1:]:
-        if elementwise.result_type(model, x) is not model.dtype:
-            model = x.new_empty(1, dtype=elementwise.result_type(model, x))
-    return [x.to(model.dtype) for x in tensors]
+    return in_common_dtype([operand(value) for value in operands])
 
 
 def operand(value: Any) -> Tensor:
     """A tensor as it is, nested sequences that hold tensors stacked, and anything else copied."""
     if is_tensor(value):
         return as_tensor(value)
+    first_leaf(value)
     if isinstance(value, list | tuple) and any(
         is_tensor(item) or isinstance(item, list | tuple) for item in value
     ):
@@ -228,7 +224,8 @@ def _matmul(a: Any, b: Any) -> Tensor:
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Tensor:
     if not isinstance(subscripts, str):
         raise UnsupportedError("the subscripts must be a string")
-    return einsum.einsum(subscripts, _tensors(*operands))
+    tensors = _tensors(*operands)
+    return einsum.einsum(subscripts, tensors).to(tensors[0].dtype)
 
 
 def _solve(a: Any, b: Any) -> Tensor:

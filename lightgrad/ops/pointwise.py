@@ -84,19 +84,27 @@ class Logaddexp(ArrayOp):
         return grad * (a - b).sigmoid(), grad * (b - a).sigmoid()
 
 
+def _rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:
+    """The result of a wide `promoted_pair`, in the operands' own type unless that is of another kind."""
+    dtype = elementwise.result_type(first, second)
+    return result.to(dtype) if dtype.is_floating_point == result.is_floating_point() else result
+
+
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (other, input), from -pi to pi."""
-    return Atan2.apply(*map(floating, promoted_pair("atan2", input, other)))
+    pair = promoted_pair("atan2", input, other, wide=True)
+    return _rounded_once(Atan2.apply(*map(floating, pair)), input, other)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without the overflow."""
-    return Logaddexp.apply(*map(floating, promoted_pair("logaddexp", input, other)))
+    pair = promoted_pair("logaddexp", input, other, wide=True)
+    return _rounded_once(Logaddexp.apply(*map(floating, pair)), input, other)
 
 
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """input + weight * (end - input), exact at the weights 0 and 1."""
-    a, b = promoted_pair("lerp", expect_floating("lerp", input), expect_tensor("lerp", end))
+    a, b = promoted_pair("lerp", expect_floating("lerp", input), expect_tensor("lerp", end), wide=True)
     start, stop = widened(a), widened(b)
     span = stop - start
     if isinstance(weight, numbers.Real):
@@ -106,7 +114,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
         share = widened(expect_tensor("lerp", weight))
         broadcast_shape("lerp", span.shape, share.shape)
         result = elementwise.where(share.abs() < 0.5, start + share * span, stop - (1 - share) * span)
-    return result.to(a.dtype)
+    return _rounded_once(result, input, end)
 
 
 def _add_combined(
@@ -132,7 +140,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 
 
 def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
-    a, b = promoted_pair(op, first, second)
+    a, b = promoted_pair(op, first, second, wide=True)
     if a.dtype is dtypes.bool_:
         raise DTypeError(f"{op}: not defined for bool tensors; convert them first")
     if not b.is_floating_point() and (second == 0 if isinstance(second, int) else not b.all()):
@@ -168,12 +176,14 @@ class Remainder(ArrayOp):
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """input // other, rounded down as in Python."""
-    return FloorDivide.apply(*_dividend_and_divisor("floor_divide", input, other))
+    return _rounded_once(
+        FloorDivide.apply(*_dividend_and_divisor("floor_divide", input, other)), input, other
+    )
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
     """input % other, with the sign of `other` as in Python."""
-    return Remainder.apply(*_dividend_and_divisor("remainder", input, other))
+    return _rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -186,8 +196,9 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
-        return elementwise.trunc(a / b)
-    return evaluate("floor_divide", a.dtype, a - evaluate("fmod", a.dtype, a, b), b)
+        return _rounded_once(elementwise.trunc(widened(a) / b), input, other)
+    whole = a - evaluate("fmod", a.dtype, a, b)
+    return _rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
 
 
 def _is_plain_number(value: object) -> TypeGuard[float]:

@@ -39,8 +39,13 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return input @ mat2
 
 
+def _ignored(x: Tensor) -> Tensor:
+    """Zeros, which give `x` a gradient of zeros."""
+    return x.masked_fill(x.new_ones((), dtype=bool), 0)
+
+
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    """beta * input + alpha * (mat1 @ mat2). With a `beta` of 0, even NaN in the input has no effect."""
+    """beta * input + alpha * (mat1 @ mat2). A term whose factor is 0 has no effect, even if it holds NaN."""
     _check_dimensions("addmm", mat1, mat2, (2, 2))
     check_alike("addmm", input, mat1)
     check_alike("addmm", input, mat2)
@@ -48,7 +53,9 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     if broadcast_shape("addmm", input.shape, product.shape) != product.shape:
         raise ShapeError(f"addmm: input {tuple(input.shape)} does not broadcast to {tuple(product.shape)}")
     if beta != 1:
-        addend = addend * beta if beta else addend.masked_fill(addend.new_ones((), dtype=bool), 0)
+        addend = addend * beta if beta else _ignored(addend)
+    if alpha == 0:
+        product = _ignored(widened(mat1)) @ _ignored(widened(mat2))
     return elementwise.add(addend, product, alpha=alpha).to(input.dtype)
 
 

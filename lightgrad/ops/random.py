@@ -5,6 +5,7 @@ They are drawn on the host for every device, so a seed gives the same tensors on
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -15,10 +16,20 @@ import numpy as np
 from lightgrad._core import dtypes, factories
 from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import numpy_view
+from lightgrad._core.ops.elementwise import result_type
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import expect_floating, promoted_pair
-from lightgrad.ops.arrays import Array, array_module, expect_tensor, from_array, to_array, uniform_draws
+from lightgrad.ops.arrays import (
+    Array,
+    array_module,
+    expect_tensor,
+    from_array,
+    to_array,
+    uniform_draws,
+    widened,
+)
 from lightgrad.ops.creation import is_tensor, options_like
+from lightgrad.ops.limits import finfo
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -26,6 +37,8 @@ if TYPE_CHECKING:
 
 class Generator:
     """A stream of random numbers. It starts from the system's entropy until it is seeded."""
+
+    _process = 0  # the one that made the stream
 
     def __init__(self, device: Device | str = "cpu") -> None:
         self.device = Device(device)
@@ -55,7 +68,7 @@ class Generator:
 
         stream = np.random.PCG64()
         try:
-            state = json.loads(numpy_view(new_state).tobytes())
+            state = json.loads(numpy_view(expect_tensor("set_state", new_state).cpu()).tobytes())
             stream.state = state["stream"]
             self.manual_seed(state["seed"])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
@@ -64,8 +77,11 @@ class Generator:
         return self
 
     def _stream(self) -> np.random.Generator:
-        if self._started is None:
-            self._started = np.random.Generator(np.random.PCG64(self._seed))
+        if self._started is None or self._process != os.getpid():
+            stream = np.random.PCG64(self._seed)
+            if self._started is not None:  # forked, perhaps while another thread held the old stream's lock
+                stream.state = self._started.bit_generator.state  # type: ignore[assignment]
+            self._started, self._process = np.random.Generator(stream), os.getpid()
         return self._started
 
 
@@ -75,6 +91,26 @@ default_generator = Generator()
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator, which all threads share."""
     return default_generator.manual_seed(seed)
+
+
+def seed() -> int:
+    """Seeds the default generator from the system's entropy, and returns the seed."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The default generator's last seed."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The default generator's position, as a uint8 tensor that `save` can store. It serves every device."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Takes the default generator back to where `get_rng_state` found it."""
+    default_generator.set_state(new_state)
 
 
 def _stream_of(generator: Generator | None) -> np.random.Generator:
@@ -94,18 +130,36 @@ def _draw(op: str, like: Tensor, sample: Callable[..., Array]) -> Tensor:
     return from_array(sample(like.shape, dtype=dtype))
 
 
-def _unit_uniform(op: str, like: Tensor, generator: Generator | None) -> Tensor:
+def held_within(values: Tensor, dtype: dtypes.dtype, a: float, b: float, *, closed: bool) -> Tensor:
+    """`values`, moved just enough that rounding to `dtype` leaves them in [a, b), or [a, b] if `closed`."""
+    number = numpy_view(factories.empty((), dtype=dtype)).dtype.type
+    with np.errstate(over="ignore"):
+        lowest, highest = number(a), number(b)
+    if float(lowest) < a:
+        lowest = np.nextafter(lowest, number(math.inf))
+    if float(highest) > b or (float(highest) == b and not closed):
+        highest = np.nextafter(highest, number(-math.inf))
+    return values.clamp(float(lowest), float(highest)) if lowest <= highest else values
+
+
+def _uniform(op: str, like: Tensor, a: float, b: float, generator: Generator | None) -> Tensor:
+    """Draws for a tensor like this one, in the wide type."""
     values = uniform_draws(_stream_of(generator), like, _drawn_dtype(op, like))
-    if like.dtype is dtypes.bfloat16:  # rounding to nearest could reach 1
-        return from_array(np.floor(to_array(values) * 256) / 256)
-    return values
+    if (a, b) != (0, 1):
+        values.mul_(b - a).add_(a)
+    elif values.dtype is like.dtype:
+        return values
+    return held_within(values, like.dtype, a, b, closed=False)
 
 
-def uniform_(input: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fills the tensor with draws from the uniform distribution on [a, b)."""
+def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with draws from the uniform distribution on [from_, to)."""
+    a, b = float(from_), float(to)
     if not a <= b:
         raise ArgumentError(f"uniform_: the range from {a} to {b} is empty")
-    return input.copy_(_unit_uniform("uniform_", input, generator).mul_(b - a).add_(a))
+    if not max(-a, b, b - a) <= finfo(_drawn_dtype("uniform_", input)).max:
+        raise ArgumentError(f"uniform_: the range from {a} to {b} is too wide for {input.dtype}")
+    return input.copy_(_uniform("uniform_", input, a, b, generator))
 
 
 def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
@@ -149,10 +203,11 @@ def normal(
         return made.requires_grad_(requires_grad)
     if size is not None or requires_grad or options:
         raise TypeError("normal: with a tensor as mean or std, the only option is generator")
-    centre, spread = (x.detach() for x in promoted_pair("normal", mean, std))
+    centre, spread = (x.detach() for x in promoted_pair("normal", mean, std, wide=True))
     if not (spread >= 0).all():
         raise ArgumentError(f"normal: std must not be negative, got {std}")
-    return centre + spread * randn_like(centre + spread, generator=generator)
+    scores = randn_like(widened(centre) + spread, generator=generator)
+    return (centre + spread * scores).to(result_type(mean, std))
 
 
 def rand(
@@ -160,7 +215,7 @@ def rand(
 ) -> Tensor:
     """Uniform draws from [0, 1). The size and the options are those of `empty`."""
     made = factories.empty(*sizes, **options)
-    return made.copy_(_unit_uniform("rand", made, generator)).requires_grad_(requires_grad)
+    return made.copy_(_uniform("rand", made, 0, 1, generator)).requires_grad_(requires_grad)
 
 
 def randn(

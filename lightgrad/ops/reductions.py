@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from lightgrad._core import dtypes
-from lightgrad._core.ops import reductions
+from lightgrad._core.ops import composed, reductions
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
 from lightgrad.ops.arrays import Axes, expect_tensor, floating, widened
@@ -32,9 +32,8 @@ def _deviations(
         raise ArgumentError(f"{op}: give unbiased or correction, not both")
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
-    wide = widened(expect_floating(op, _checked(op, x, dim)))
-    mean = wide.mean(dim, keepdim=True)
-    return wide - mean, dim, max(x.numel() // max(mean.numel(), 1) - correction, 0)
+    centred, mean = composed.deviations(widened(expect_floating(op, _checked(op, x, dim))), dim)
+    return centred, dim, max(x.numel() // max(mean.numel(), 1) - correction, 0)
 
 
 @numpy_spellings

@@ -171,6 +171,8 @@ def diff(
     parts = [expect_tensor("diff", part) for part in (prepend, input, append) if part is not None]
     x = slicing.cat(parts, axis) if len(parts) > 1 and n else input
     steps = min(n, x.shape[axis])
+    if x.numel() == 0:
+        return x.narrow(axis, 0, x.shape[axis] - steps).clone()
     for _ in range(steps):
         later, earlier = (x.narrow(axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later != earlier if x.dtype is dtypes.bool_ else later - earlier

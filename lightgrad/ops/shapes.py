@@ -19,6 +19,7 @@ from lightgrad.ops.arguments import (
     distinct_axes,
     existing_axis,
     expect_tensors,
+    limited_count,
     numpy_spellings,
 )
 from lightgrad.ops.arrays import array_module, expect_tensor
@@ -114,7 +115,10 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     if isinstance(split_size_or_sections, Sequence):
         sizes = list(split_size_or_sections)
     elif (size := operator.index(split_size_or_sections)) > 0 and length:
-        sizes = [min(size, length - start) for start in range(0, length, size)]
+        sizes = [
+            min(size, length - size * piece)
+            for piece in range(limited_count("split", "pieces", -(-length // size)))
+        ]
     else:
         sizes = [min(size, 0)]
     if sum(sizes) != length or any(size < 0 for size in sizes):
@@ -130,14 +134,19 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     length = input.shape[axis]
     if chunks < 1:
         raise ArgumentError(f"chunk: chunks must be at least 1, got {chunks}")
-    return split(input, -(-length // chunks) if length else [0] * chunks, dim)
+    return split(
+        input, -(-length // chunks) if length else [0] * limited_count("chunk", "pieces", chunks), dim
+    )
 
 
 @numpy_spellings
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each index along `dim`."""
     axis = existing_axis("unbind", input, dim)
-    return tuple(slicing.select(input, axis, index) for index in range(input.shape[axis]))
+    return tuple(
+        slicing.select(input, axis, index)
+        for index in range(limited_count("unbind", "pieces", input.shape[axis]))
+    )
 
 
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:

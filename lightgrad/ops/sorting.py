@@ -163,14 +163,21 @@ def _extreme_of_all(op: str, find: Callable[[Tensor], Tensor], x: Tensor) -> Ten
     return Extreme.apply(x, find) if x.requires_grad else find(x)
 
 
+def _dim_or_other(op: str, dim: Any, other: Tensor | None) -> Any:
+    if other is not None and dim is not None:
+        raise TypeError(f"{op}: give dim or other, not both")
+    return dim if other is None else expect_tensor(op, other)
+
+
 def _check_no_keepdim(op: str, keepdim: bool) -> None:
     if keepdim:
         raise ArgumentError(f"{op}: keepdim needs a dim")
 
 
 @numpy_spellings
-def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest value; with a `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
+    dim = _dim_or_other("max", dim, other)
     if dim is not None and not is_tensor(dim):
         return _extreme_along("max", input, dim, keepdim)
     _check_no_keepdim("max", keepdim)
@@ -178,8 +185,9 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
 
 
 @numpy_spellings
-def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest value; with a `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
+    dim = _dim_or_other("min", dim, other)
     if dim is not None and not is_tensor(dim):
         return _extreme_along("min", input, dim, keepdim)
     _check_no_keepdim("min", keepdim)

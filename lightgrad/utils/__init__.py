@@ -11,10 +11,14 @@ if TYPE_CHECKING:
 __all__ = ["checkpoint", "data"]
 
 
-def __getattr__(name: str) -> Any:
+def _imported_late(name: str) -> Any:
     if name == "data":
         return importlib.import_module("lightgrad.utils.data")
     raise AttributeError(f"module 'lightgrad.utils' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _imported_late
 
 
 def __dir__() -> list[str]:

@@ -67,6 +67,7 @@ def _compare_with_pytorch(op, arrays, context, torch, device, second_order=False
     if gradients is not None:
         if all(x.numel() for x in ours.tensors):
             assert list(ours.tracked()) == list(theirs.tracked()), f"{context}: requires_grad differs"
+        assert set(ours.tracked()) >= set(theirs.tracked()), f"{context}: a result has left the tape"
         assert_same(ours.gradients(), gradients, context)
         expected |= gradients
     if second_order and (second := _attempt(theirs.second_derivatives)) is not None:
@@ -90,6 +91,21 @@ def check_against_pytorch(op, torch, device="cpu"):
     for dtype in others:
         if dtype != "bfloat16":  # PyTorch often rounds it several times, so check_bfloat16 has it
             _compare_with_pytorch(op, sample(op.inputs, dtype), dtype, torch, device)
+
+
+def check_overwritten_results(op, torch, device="cpu"):
+    """Where PyTorch lets a result be written to before backward, so does lightgrad."""
+    if op.peer is None:
+        return
+
+    def gradients(library):
+        run = Run(library, op, sample(op.inputs, op.dtypes[0]))
+        for x in run.tracked().values():
+            x.mul_(2)
+        return run.gradients()
+
+    if (expected := _attempt(gradients, PyTorch(torch))) is not None:
+        assert_same(gradients(Lightgrad(device)), expected, "overwritten")
 
 
 def _resized(inputs, old, new):
@@ -305,7 +321,7 @@ def check_raises(bad, device="cpu"):
     assert bad.says in message, f"{message!r} does not say {bad.says!r}"
 
 
-AGAINST_PYTORCH = (check_against_pytorch, check_other_sizes)
+AGAINST_PYTORCH = (check_against_pytorch, check_other_sizes, check_overwritten_results)
 ON_ITS_OWN = (
     check_against_reference,
     check_finite_differences,

@@ -28,4 +28,8 @@ NOT_OPS = {
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
         Tensor.normal_ Tensor.uniform_
     """,
+    "tests/ops/test_draws.py": "get_rng_state set_rng_state initial_seed seed",
+    "tests/core/test_formats.py": """
+        memory_format contiguous_format preserve_format channels_last channels_last_3d Tensor.__copy__
+    """,
 }

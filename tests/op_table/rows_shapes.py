@@ -79,7 +79,8 @@ PIECES = [
         for dim in (0, 1, -1)
     ),
     *(Op("split", (3, 5), sizes, 1) for sizes in (2, 9, [1, 0, 4])),
-    Op("split", lambda m, x: x.split(2)[1], (5, 3)),
+    Op("Tensor.split", lambda m, x: x.split(2)[1], (5, 3)),
+    Op("Tensor.split", (3, 5), split_size=2, dim=1),
     *(Op("chunk", (3, 5), chunks, -1) for chunks in (1, 2, 4)),
     *(Op("unbind", (3, 2), dim) for dim in (0, -1)),
     Op("Tensor.__iter__", lambda m, x: list(x), (3, 2)),

@@ -1,4 +1,4 @@
-"""RMSNorm over rows."""
+"""RMSNorm and LayerNorm over rows."""
 
 from libc.stdint cimport int64_t
 
@@ -20,6 +20,7 @@ cdef extern from "simd/norms.h" nogil:
         const void* weight
         const void* bias
         void* inv_rms
+        void* means
         int64_t columns
         double eps
 
@@ -27,6 +28,7 @@ cdef extern from "simd/norms.h" nogil:
         Plane grad_x, group_sums, grad_out, x
         const void* weight
         const void* inv_rms
+        const void* means
         int64_t rows, columns
 
     ctypedef struct Table "lg_norms_table":
@@ -36,10 +38,11 @@ cdef extern from "simd/norms.h" nogil:
     const Table* table_for "lg_norms_for"(int isa)
 
 
-cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* x, const Array* weight,
-                  const Array* bias, double eps) except -1:
+cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
+                  const Array* weight, const Array* bias, double eps) except -1:
     cdef Forward arguments = Forward(
-        rows_of(out), rows_of(x), rows_of(weight).data, rows_of(bias).data, inv_rms.data, x.shape[1], eps
+        rows_of(out), rows_of(x), rows_of(weight).data, rows_of(bias).data, inv_rms.data,
+        rows_of(means).data, x.shape[1], eps,
     )
     cdef RangeFunction loop = table_for(current_isa()).forward[<int>x.dtype]
     run_ranges(x.shape[0], row_cost(x.shape[1], 2), loop, &arguments)
@@ -47,19 +50,20 @@ cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* x, const 
 
 
 cdef void run_backward(const Array* grad_x, const Array* group_sums, const Array* grad_out, const Array* x,
-                       const Array* weight, const Array* inv_rms) noexcept:
+                       const Array* weight, const Array* inv_rms, const Array* means) noexcept:
     cdef Backward arguments = Backward(
         rows_of(grad_x), rows_of(group_sums), rows_of(grad_out), rows_of(x), rows_of(weight).data,
-        inv_rms.data, x.shape[0], x.shape[1],
+        inv_rms.data, rows_of(means).data, x.shape[0], x.shape[1],
     )
     cdef RangeFunction loop = table_for(current_isa()).backward[<int>x.dtype]
     run_ranges(ceil_div(x.shape[0], GROUP), GROUP * row_cost(x.shape[1], 3), loop, &arguments)
 
 
 cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                           const Array* x, const Array* weight, const Array* inv_rms) except -1:
+                           const Array* x, const Array* weight, const Array* inv_rms,
+                           const Array* means) except -1:
     if grad_weight == NULL:
-        run_backward(grad_x, NULL, grad_out, x, weight, inv_rms)
+        run_backward(grad_x, NULL, grad_out, x, weight, inv_rms, means)
         return 0
 
     # Each group of rows has its own sums, so it does not matter which thread takes it.
@@ -69,7 +73,7 @@ cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const 
     cdef Array group_sums, total
     describe_matrix(&group_sums, <char*>allocate(size), wide, groups, columns)
     describe_matrix(&total, grad_weight.data, grad_weight.dtype, 1, columns)
-    run_backward(grad_x, &group_sums, grad_out, x, weight, inv_rms)
+    run_backward(grad_x, &group_sums, grad_out, x, weight, inv_rms, means)
     try:
         return CPU.kernels.reduce(SUM, &total, &group_sums, 1)
     finally:

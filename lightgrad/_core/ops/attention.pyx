@@ -3,7 +3,7 @@
 cimport cython
 
 from lightgrad._core.ops import composed
-from lightgrad.errors import DTypeError, ShapeError
+from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op
 from lightgrad._core.array cimport BOOL, Array, compute_dtype, is_floating
@@ -19,7 +19,7 @@ from lightgrad._core.recording cimport record, recording
 from lightgrad._core.saving cimport load, save
 from lightgrad._core.shapes cimport broadcasts_to, copy_layout, shape_of
 from lightgrad._core.tensor cimport (
-    TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_tensor,
+    TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_like, new_tensor,
 )
 from lightgrad._core.threads cimport grad_enabled
 
@@ -48,13 +48,18 @@ cdef class Attention(Op):
         cdef TensorBase query = with_dense_last_axis(load(self, QUERY))
         cdef TensorBase key = with_dense_last_axis(load(self, KEY))
         cdef TensorBase value = with_dense_last_axis(load(self, VALUE))
-        cdef TensorBase out = with_dense_last_axis(load(self, OUT)), log_sum_exp = load(self, LOG_SUM_EXP)
+        cdef TensorBase out, log_sum_exp = load(self, LOG_SUM_EXP)
         cdef TensorBase grad = with_dense_last_axis(grads.incoming(self, 0))
         cdef TensorBase grad_query = new_heads(query, &query.array)
         cdef TensorBase grad_key = new_heads(key, &key.array), grad_value = new_heads(value, &value.array)
         cdef AttentionProblem problem = AttentionProblem(
             &query.array, &key.array, &value.array, array_or_null(mask), self.scale, self.causal, 0
         )
+        try:
+            out = with_dense_last_axis(load(self, OUT))
+        except AutogradError:  # overwritten, as by `y += x`, but the operands are whole
+            out, log_sum_exp = new_heads(query, &grad.array), new_like(log_sum_exp)
+            kernels_of(out).attention(&out.array, &log_sum_exp.array, &problem)
         kernels_of(grad).attention_backward(
             &grad_query.array, &grad_key.array, &grad_value.array, &grad.array, &out.array,
             &log_sum_exp.array, &problem,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lightgrad._core.dtypes import bfloat16, bool_
 
 if TYPE_CHECKING:
+    from lightgrad.ops.arrays import Axes
     from lightgrad.tensor import Tensor
 
 
@@ -15,13 +16,31 @@ def _widened(x: Tensor) -> Tensor:
     return x.float() if x.dtype is bfloat16 else x
 
 
-def rms_norm(x: Tensor, eps: float) -> Tensor:
-    wide = _widened(x)
+def deviations(x: Tensor, dim: Axes) -> tuple[Tensor, Tensor]:
+    """`x` less its mean over `dim`, and that mean with its axes kept.
+
+    A rounded mean is off by half an ulp of the values, which can be more than their spread. So the mean of
+    what the first subtraction leaves is subtracted too.
+    """
+    rough = x.detach().mean(dim, keepdim=True)
+    shifted = x - rough
+    residual = shifted.mean(dim, keepdim=True)
+    # Adding the negated means spares backward a pass that negates the whole gradient.
+    return shifted + -residual, rough + residual
+
+
+def rms_norm(x: Tensor, eps: float, centred: bool) -> Tensor:
+    wide = deviations(_widened(x), -1)[0] if centred else _widened(x)
     return wide * ((wide * wide).mean(-1, keepdim=True) + eps).rsqrt()
 
 
-def weighted_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    return rms_norm(x, eps) * weight
+def weighted_rms_norm(x: Tensor, weight: Tensor, eps: float, centred: bool) -> Tensor:
+    return rms_norm(x, eps, centred) * weight
+
+
+def log_softmax_gradient(grad: Tensor, out: Tensor, total: Tensor) -> Tensor:
+    """grad - exp(out) * total, without losing what a probability lacks of 1."""
+    return (grad - total - out.expm1() * total).where(out > -0.5, grad - out.exp() * total)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:

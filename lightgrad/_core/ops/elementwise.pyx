@@ -44,11 +44,12 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
         return b
     dtype = promoted(a, b)
     cdef TensorBase factor = expect_operand(name, alpha, dtype)
-    if factor.origin != PYTHON_NUMBER or is_floating(factor.array.dtype) > is_floating(dtype):
+    if factor.array.ndim != 0 or is_floating(factor.array.dtype) > is_floating(dtype):
         raise DTypeError(f"{name}: alpha must be a number that fits {dtype_of(dtype)}, got {alpha!r}")
     if dtype == BOOL:
         return times(b, cast(factor, BOOL))
-    return times(cast(b, FLOAT32 if dtype == BFLOAT16 else dtype), factor)
+    dtype = FLOAT32 if dtype == BFLOAT16 else dtype
+    return times(cast(b, dtype), factor if factor.origin == PYTHON_NUMBER else cast(factor, dtype))
 
 
 cdef inline bint has_ternary_kernel(TensorBase x) noexcept:

@@ -241,13 +241,15 @@ cdef class Pow(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase base = load(self, 0), exponent = load(self, 1)
         cdef double constant
+        cdef DType wide
         if exponent.origin == PYTHON_NUMBER:
             constant = read_item("pow", exponent)
             if constant == 0:
                 return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
             lowered = base if constant == 2 else power(base, number(constant - 1, base))
             return times(grad, scaled(lowered, constant))
-        base, exponent = cast(base, grad.array.dtype), cast(exponent, grad.array.dtype)
+        wide = compute_dtype(grad.array.dtype)
+        base, exponent = cast(base, wide), cast(exponent, wide)
         # At 0 ** 0 and its neighbours the formulas give 0 * inf. The gradient there is 0, and the base is
         # swapped for 1 before use, so that higher derivatives see no infinity either.
         at_zero = compared(EQ, base, 0)

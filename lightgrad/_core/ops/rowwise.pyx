@@ -1,4 +1,4 @@
-"""Fused ops along the last axis: softmax, RMSNorm and SwiGLU."""
+"""Fused ops along the last axis: softmax, RMSNorm, LayerNorm and SwiGLU."""
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -7,12 +7,11 @@ from lightgrad._core.ops import composed
 from lightgrad.errors import ShapeError
 
 from lightgrad._core.actions cimport GradientSlots, Op, has_edge
-from lightgrad._core.array cimport EXP, Array, DType, compute_dtype
+from lightgrad._core.array cimport Array, DType, compute_dtype
 from lightgrad._core.devices cimport CPU
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport minus, times
-from lightgrad._core.ops.functions cimport unary
 from lightgrad._core.ops.fused cimport (
     as_rows, check_matches, expect_floating, new_rows, propagate_composed,
 )
@@ -24,7 +23,7 @@ from lightgrad._core.shapes cimport (
     broadcast_shapes, dim_or_axis, parse_axis, parse_int, same_shape, set_row_major, shape_of,
 )
 from lightgrad._core.tensor cimport (
-    TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
+    TensorBase, array_or_null, expect_tensor, kernels_of, new_filled, new_like, new_tensor, raw_row_major,
 )
 from lightgrad._core.threads cimport grad_enabled
 
@@ -67,7 +66,7 @@ cdef class Softmax(Op):
         cdef TensorBase out = load(self, 0)
         cdef int axes = 1 << self.axis if out.array.ndim else 0
         if grad_enabled() and self.log:
-            return minus(grad, times(unary(EXP, out), summed(grad, axes, True, grad.array.dtype)))
+            return composed.log_softmax_gradient(grad, out, summed(grad, axes, True, grad.array.dtype))
         if grad_enabled():
             return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))
         cdef Array result_rows, grad_rows, out_rows
@@ -123,6 +122,10 @@ def log_softmax(input, dim=None, dtype=None, *, axis=None):
 @cython.final
 cdef class RMSNorm(Op):
     cdef double eps
+    cdef bint centred
+
+    cdef str op_name(self):
+        return "LayerNorm" if self.centred else "RMSNorm"
 
     cdef int propagate(self, GradientSlots grads) except -1:
         if grads.wants(self, 2):
@@ -131,9 +134,10 @@ cdef class RMSNorm(Op):
             return 0
         if grad_enabled():
             form = composed.rms_norm if self.input_count == 1 else composed.weighted_rms_norm
-            return propagate_composed(self, grads, form, (self.eps,))
+            return propagate_composed(self, grads, form, (self.eps, self.centred))
         cdef Array x_rows, grad_rows, grad_x_rows
         cdef TensorBase x = as_rows(load(self, 0), &x_rows), weight = load(self, 1), inv_rms = load(self, 3)
+        cdef TensorBase means = load(self, 4)
         cdef TensorBase grad = as_rows(grads.incoming(self, 0), &grad_rows)
         cdef TensorBase grad_x = new_rows(x, &grad_x_rows) if grads.wants(self, 0) else None
         cdef TensorBase grad_weight = new_like(weight) if grads.wants(self, 1) else None
@@ -141,7 +145,7 @@ cdef class RMSNorm(Op):
             weight = raw_row_major(weight, weight.array.dtype)
         kernels_of(grad).rms_norm_backward(
             NULL if grad_x is None else &grad_x_rows, array_or_null(grad_weight), &grad_rows, &x_rows,
-            array_or_null(weight), &inv_rms.array,
+            array_or_null(weight), &inv_rms.array, array_or_null(means),
         )
         if grad_x is not None:
             grads.add(self, 0, grad_x)
@@ -163,13 +167,16 @@ cdef TensorBase per_column(str role, object value, TensorBase x):
     return vector
 
 
-def rms_norm(input, weight, double eps, bias=None):
-    """input / sqrt(mean(input ** 2, -1) + eps) * weight + bias. Those two are (n,) or None."""
+def rms_norm(input, weight, double eps, bias=None, bint centred=False):
+    """input / sqrt(mean(input ** 2, -1) + eps) * weight + bias. Those two are (n,) or None.
+
+    With `centred`, the input's mean is subtracted first.
+    """
     cdef double started = op_started()
     cdef TensorBase x = expect_floating("rms_norm", "the input", input)
     cdef TensorBase scale = per_column("the weight", weight, x), shift = per_column("the bias", bias, x)
     if scale is None and shift is not None:
-        return rms_norm(x, None, eps) + shift
+        scale = new_filled(&shift.array, shift.array.dtype, shift.buffer.device, 1)
     cdef Array x_rows, out_rows, per_row
     cdef TensorBase dense = as_rows(x, &x_rows)
     cdef TensorBase dense_scale = None if scale is None else raw_row_major(scale, scale.array.dtype)
@@ -177,19 +184,23 @@ def rms_norm(input, weight, double eps, bias=None):
     per_row.ndim, per_row.shape[0] = 1, x_rows.shape[0]
     cdef TensorBase out = new_rows(x, &out_rows)
     cdef TensorBase inv_rms = new_tensor(&per_row, compute_dtype(x.array.dtype), x.buffer.device)
+    per_row.ndim, per_row.shape[1] = 2, 2
+    cdef TensorBase means = new_tensor(&per_row, inv_rms.array.dtype, x.buffer.device) if centred else None
     kernels_of(dense).rms_norm(
-        &out_rows, &inv_rms.array, &x_rows, array_or_null(dense_scale), array_or_null(dense_shift), eps
+        &out_rows, &inv_rms.array, array_or_null(means), &x_rows, array_or_null(dense_scale),
+        array_or_null(dense_shift), eps,
     )
     cdef RMSNorm action
     if recording(x, scale, shift):
         action = RMSNorm.__new__(RMSNorm)
-        action.eps = eps
+        action.eps, action.centred = eps, centred
         record(action, out, x, scale, shift)
         if has_edge(action, 0) or has_edge(action, 1):
             save(action, 0, x)
             save(action, 1, scale)
             save(action, 3, inv_rms)
-    op_finished(started, "RMSNorm", out, x, scale, shift)
+            save(action, 4, means)
+    op_finished(started, "LayerNorm" if centred else "RMSNorm", out, x, scale, shift)
     return out
 
 

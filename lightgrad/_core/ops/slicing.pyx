@@ -188,9 +188,11 @@ def diagonal(input, offset=0, dim1=0, dim2=1):
 @cython.final
 cdef class Cat(Op):
     cdef int axis
-    cdef list bounds  # operand i fills [bounds[i], bounds[i + 1]) of the axis
+    cdef list bounds  # operand i fills [bounds[i], bounds[i + 1]) of the axis; empty vectors come last
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
+        if operand + 1 >= len(self.bounds):
+            return narrow(grad, self.axis, 0, 0).flatten()
         return narrow(grad, self.axis, self.bounds[operand], self.bounds[operand + 1] - self.bounds[operand])
 
 
@@ -198,6 +200,10 @@ def cat(tensors, dim=None, *, axis=None):
     """Joins tensors along an existing axis, by default the first."""
     dim = dim_or_axis("cat", dim, axis)
     return joined(tensors, 0 if dim is None else dim)
+
+
+cdef inline bint is_empty_vector(TensorBase x) noexcept:
+    return x.array.ndim == 1 and x.array.shape[0] == 0
 
 
 cdef TensorBase joined(object tensors, object dim):
@@ -212,7 +218,11 @@ cdef TensorBase joined(object tensors, object dim):
     for part in parts:
         dtype = max(dtype, part.array.dtype)
     # PyTorch lets an empty 1-D tensor join anything, and programs start accumulating from one.
-    parts = [part for part in parts if part.array.ndim != 1 or part.array.shape[0] != 0] or parts
+    cdef list bare = [part for part in parts if is_empty_vector(part)]
+    if 0 < len(bare) < len(parts):
+        parts = [part for part in parts if not is_empty_vector(part)]
+    else:
+        bare = []
 
     cdef Array shaped, window
     cdef TensorBase first = parts[0]
@@ -243,6 +253,9 @@ cdef TensorBase joined(object tensors, object dim):
         kernels_of(out).copy(&window, &part.array)
         window.data += window.shape[axis] * window.strides[axis] * item_size(dtype)
 
+    for part in bare:
+        any_needs_grad |= needs_grad(part)
+    parts += bare
     cdef Cat action
     if any_needs_grad and grad_enabled():
         action = Cat.__new__(Cat)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 
 from lightgrad._core.actions cimport Op, read_operand_shape
-from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating, is_row_major
+from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating
 from lightgrad._core.devices cimport parse_device
 from lightgrad._core.dtypes cimport parse_dtype
 from lightgrad._core.observers cimport op_finished, op_started
@@ -15,7 +15,10 @@ from lightgrad._core.shapes cimport (
     append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
     parse_axes, parse_axis, parse_int, parse_ints, positional_or_named, set_row_major, shape_of,
 )
-from lightgrad._core.tensor cimport alias_of, expect_tensor, raw_copy, raw_moved, set_base, tensor_over
+from lightgrad._core.tensor cimport (
+    alias_of, expect_tensor, is_in_format, kernels_of, new_in_format, new_tensor, raw_copy, raw_moved,
+    set_base, tensor_over,
+)
 from lightgrad._core.threads cimport grad_enabled
 
 
@@ -35,9 +38,13 @@ cdef class Copy(Op):
 
 
 cdef TensorBase copied(TensorBase x, DType dtype):
+    return copied_into(x, new_tensor(&x.array, dtype, x.buffer.device))
+
+
+cdef inline TensorBase copied_into(TensorBase x, TensorBase out):
     cdef double started = op_started()
-    cdef TensorBase out = raw_copy(x, dtype)
-    if is_floating(dtype) and recording(x, None, None):
+    kernels_of(x).copy(&out.array, &x.array)
+    if is_floating(out.array.dtype) and recording(x, None, None):
         record(Copy.__new__(Copy), out, x, None, None)
     op_finished(started, "Copy", out, x, None, None)
     return out
@@ -307,15 +314,20 @@ def expand(input, *sizes, size=None):
     return expanded(x, &shaped)
 
 
-def clone(input):
-    """A row-major copy, through which gradients flow."""
-    return clone_for_tape(expect_tensor("clone", input))
+def clone(input, *, memory_format=None):
+    """A copy, through which gradients flow. It is row-major, unless `memory_format` has channels last."""
+    cdef TensorBase x = expect_tensor("clone", input)
+    if memory_format is None:
+        return copied(x, x.array.dtype)
+    return copied_into(x, new_in_format("clone", &x.array, x.array.dtype, x.buffer.device, memory_format))
 
 
-def contiguous(input):
-    """The tensor itself if it is row-major, else a row-major copy."""
+def contiguous(input, *, memory_format=None):
+    """The tensor itself if it is row-major, or has this `memory_format`; else a copy that does."""
     cdef TensorBase x = expect_tensor("contiguous", input)
-    return x if is_row_major(&x.array) else copied(x, x.array.dtype)
+    if is_in_format("contiguous", &x.array, memory_format):
+        return x
+    return clone(x, memory_format=memory_format)
 
 
 def convert(input, dtype, device=None):

@@ -8,12 +8,12 @@ cimport cython
 
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.actions cimport GradientSlots, Op, TapeAction
+from lightgrad._core.actions cimport GradientHolder, GradientSlots, Op, TapeAction
 from lightgrad._core.array cimport (
     ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
 )
 from lightgrad._core.dtypes cimport category, dtype_of
-from lightgrad._core.interop cimport check_number_fits, expect_operand
+from lightgrad._core.interop cimport expect_filler
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport binary_name, operand_type
 from lightgrad._core.ops.functions cimport any_binary
@@ -75,7 +75,21 @@ cdef bint is_recorded_write(str op, TensorBase target, TensorBase source) except
         raise AutogradError(
             f"{op}: this view was taken under no_grad(), so it can only be written to under no_grad()"
         )
+    if recorded and root.holder is not None and (<GradientHolder>root.holder).leaf_views:
+        refuse_leaf_views(op, target, (<GradientHolder>root.holder).leaf_views)
     return recorded
+
+
+cdef int refuse_leaf_views(str op, TensorBase target, object leaves) except -1:
+    """A leaf has no history, so the gradient of what is written would not flow through it."""
+    cdef TensorBase leaf
+    for leaf in list(leaves.values()):
+        if may_overlap(&target.array, &leaf.array):
+            raise AutogradError(
+                f"{op}: cannot write to memory of which a view, of shape {shape_of(&leaf.array)}, was made a "
+                f"leaf by requires_grad_(); clone() the view before that, or write under no_grad()"
+            )
+    return 0
 
 
 cdef inline int check_fits(str op, TensorBase target, TensorBase source) except -1:
@@ -105,6 +119,14 @@ cdef int raw_write(TensorBase target, TensorBase values) except -1:
     return kernels_of(target).copy(&target.array, &values.array)
 
 
+cdef int move_retained(TensorBase view) except -1:
+    """Once a view has itself been written to, retain_grad() means its new value alone."""
+    cdef TapeAction before = <TapeAction>view.entry
+    if needs_grad(view) and before is not None and before is not view.entry and before.extras is not None:
+        before.extras.retained.clear()
+    return 0
+
+
 cdef int write(str op, TensorBase target, TensorBase source) except -1:
     """Copies `source`, broadcast and converted, into `target`."""
     cdef double started = op_started()
@@ -122,6 +144,8 @@ cdef int write(str op, TensorBase target, TensorBase source) except -1:
     if action is not None:
         record(action, root, root, source, None)
         root.recorded_writes += 1
+        if root is not target and target.holder is not None:
+            move_retained(target)
     raw_write(target, values)
     return op_finished(started, "Write", target, source, None, None)
 
@@ -181,8 +205,7 @@ cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase ot
 cpdef copy_(input, src, bint non_blocking=False):
     """Overwrites the tensor with `src`, broadcast and converted."""
     cdef TensorBase target = expect_tensor("copy_", input)
-    cdef TensorBase source = expect_operand("copy_", src, target.array.dtype)
-    check_number_fits("copy_", source, target.array.dtype)
+    cdef TensorBase source = expect_filler("copy_", src, target.array.dtype)
     write("copy_", target, source)
     return target
 

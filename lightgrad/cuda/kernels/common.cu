@@ -163,6 +163,23 @@ template <class Real, int N, class Read> DEVICE Normalizer<Real> normalizer_of(i
     return {overall, block_reduce(sum * exp(maximum - finite_or_zero(overall)), Sum())};
 }
 
+// log(normalizer.sum). Where the maximum's own 1 has rounded the others away, they are summed again alone.
+template <class Real, int N, class Read>
+DEVICE Real log_sum_of(Normalizer<Real> normalizer, int64 columns, Read read) {
+    if (!(normalizer.sum >= 1 && normalizer.sum < Real(1.0078125))) return log(normalizer.sum);
+    Real others = 0;
+    FOR_PACKS(column, columns) {
+        const Pack<Real, N> x = read(column);
+        FOR_LANES(lane) others += x[lane] == normalizer.maximum ? 0 : exp(x[lane] - normalizer.maximum);
+    }
+    return log1p(block_reduce(others, Sum()));
+}
+
+// grad - exp(y) total, for a log-probability y, without losing what the probability lacks of 1.
+template <class Real> DEVICE Real log_softmax_gradient(Real grad, Real y, Real total) {
+    return y > Real(-0.5) ? (grad - total) - expm1(y) * total : grad - exp(y) * total;
+}
+
 // Bad indices
 
 // The first bad index since the host last looked.

@@ -1,4 +1,4 @@
-// Cross-entropy from logits. Each direction reads the logits once, and no probabilities are stored.
+// Cross-entropy from logits. No probabilities are stored.
 
 struct Targets {
     const int64* classes;
@@ -15,8 +15,8 @@ KERNEL cross_entropy(Wide<T>* losses, Rows<Wide<T>> stats, Rows<const T> logits,
         const bool ignored = target == targets.ignore_index;
         const auto read = [&](int64 column) { return load<N>(logits[row] + column); };
         const Normalizer<Real> normalizer = normalizer_of<Real, N>(ignored ? 0 : columns, read);
+        const Real log_sum = log_sum_of<Real, N>(normalizer, columns, read);
         if (threadIdx.x != 0) continue;
-        const Real log_sum = log(normalizer.sum);
         stats[row][0] = normalizer.maximum;
         stats[row][1] = log_sum;
         if (ignored)
@@ -61,8 +61,10 @@ KERNEL cross_entropy_backward(Rows<T> grad_logits, Rows<const T> grad_loss, cons
         const Real scale = Real(*grad_loss[row]) / (count ? Real(*count) : 1);
         FOR_PACKS(column, columns) {
             auto values = load<N>(logits[row] + column);
-            FOR_LANES(lane)
-                values[lane] = (exp(values[lane] - maximum - log_sum) - (column + lane == target)) * scale;
+            FOR_LANES(lane) {
+                const Real y = values[lane] - maximum - log_sum;
+                values[lane] = (column + lane == target ? expm1(y) : exp(y)) * scale;
+            }
             store(grad_logits[row] + column, values);
         }
     }

@@ -6,7 +6,8 @@ KERNEL softmax(Rows<T> out, Rows<const T> x, int64 rows, int64 columns, bool log
     FOR_BLOCKS(row, rows) {
         const auto read = [&](int64 column) { return load<N>(x[row] + column); };
         const Normalizer<Real> normalizer = normalizer_of<Real, N>(columns, read);
-        const Real log_sum = log(normalizer.sum), inverse_sum = 1 / normalizer.sum;
+        const Real log_sum = logarithm ? log_sum_of<Real, N>(normalizer, columns, read) : 0;
+        const Real inverse_sum = 1 / normalizer.sum;
         FOR_PACKS(column, columns) {
             auto values = read(column);
             FOR_LANES(lane) {
@@ -32,7 +33,8 @@ KERNEL softmax_backward(Rows<T> grad_x, Rows<const T> grad_out, Rows<const T> ou
             auto grad = load<N>(grad_out[row] + column);
             const auto y = load<N>(out[row] + column);
             FOR_LANES(lane)
-                grad[lane] = logarithm ? grad[lane] - exp(y[lane]) * total : y[lane] * (grad[lane] - total);
+                grad[lane] = logarithm ? log_softmax_gradient(grad[lane], y[lane], total)
+                                       : y[lane] * (grad[lane] - total);
             store(grad_x[row] + column, grad);
         }
     }

@@ -17,7 +17,7 @@ from lightgrad.nn.functional._windows import (
     per_axis,
     plan_windows,
 )
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.arrays import expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 # The most elements of columns that are made at once. On the CPU they are to stay in the last-level cache.
@@ -84,14 +84,15 @@ def _convolve(
     before, after = zip(*padding_pairs(op, padding, kernel, strides, dilations), strict=True)
     windows = plan_windows(op, tuple(map(Slide, x.shape[2:], kernel, strides, dilations, before, after)))
 
+    x, weight, bias = widened(x), widened(weight), None if bias is None else widened(bias)
     filters = weight.flatten(1) if groups == 1 else weight.flatten(1).unflatten(0, (groups, -1))
     per_sample = x.shape[1] * windows.tap_count * math.prod(windows.positions)
     samples = max((_CPU_COLUMNS if x.device.type == "cpu" else _GPU_COLUMNS) // max(per_sample, 1), 1)
-    if len(x) <= samples:
+    if len(x) <= samples or per_sample == 0:
         out = _correlate(x, filters, bias, windows)
     else:
         out = cat([_correlate(part, filters, bias, windows) for part in x.split(samples)])
-    return out if x is input else out.squeeze(0)
+    return (out if out.ndim == input.ndim else out.squeeze(0)).to(input.dtype)
 
 
 def conv1d(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from lightgrad._core.ops.elementwise import result_type, where
+from lightgrad._core import dtypes
+from lightgrad._core.ops.elementwise import result_type, softplus, where
 from lightgrad.errors import ArgumentError
-from lightgrad.nn.functional._activations import logsigmoid
 from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
 from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
@@ -28,7 +28,8 @@ def _reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Ten
 
 
 def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
-    difference = widened(expect_tensor(op, input)) - expect_tensor(op, target)
+    x = widened(expect_tensor(op, input))
+    difference = (x.long() if x.dtype is dtypes.uint8 else x) - expect_tensor(op, target)  # bytes would wrap
     if input.shape != target.shape:
         warnings.warn(
             f"{op}: input {tuple(input.shape)} and target {tuple(target.shape)} differ in shape and are "
@@ -150,9 +151,12 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
     logits, positive = _binary_operands(op, input, target)
-    negative = 1 - positive
-    log_yes = logsigmoid(logits)
-    losses = negative * (logits - log_yes) - _scaled(op, "pos_weight", positive, pos_weight) * log_yes
+    negative, positive = 1 - positive, _scaled(op, "pos_weight", positive, pos_weight)
+    # In terms of the side that the logit is on, no value or slope is a difference of two large ones.
+    says_yes = logits > 0
+    confidence = where(says_yes, logits, -logits)
+    doubt = softplus(-confidence) if pos_weight is None else (negative + positive) * softplus(-confidence)
+    losses = where(says_yes, negative, positive) * confidence + doubt
     return _reduced(op, _scaled(op, "weight", losses, weight), reduction, input, target)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from lightgrad._core import dtypes
 from lightgrad._core.ops import elementwise, rowwise
+from lightgrad._core.ops.composed import deviations
+from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import expect_shape
@@ -43,12 +45,12 @@ def rms_norm(
 
 
 def _standardized_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    """The standard deviation is the root mean square of the centred values, so RMSNorm's kernel serves."""
-    wide = widened(x)
-    scale = None if weight is None else weight.flatten().to(wide.dtype)
-    shift = None if bias is None else bias.to(wide.dtype)
-    # Adding the negated means spares backward a pass that negates the whole gradient.
-    return rowwise.rms_norm(wide + -wide.mean(-1, keepdim=True), scale, eps, shift)
+    if any(vector is not None and vector.dtype is not x.dtype for vector in (weight, bias)):
+        x = widened(x)
+    if is_grad_enabled() and (x.requires_grad or (weight is not None and weight.requires_grad)):
+        x = x.clone()  # backward keeps this, so the input may be overwritten, as by `x += block(norm(x))`
+    scale, shift = (None if vector is None else vector.flatten().to(x.dtype) for vector in (weight, bias))
+    return rowwise.rms_norm(x, scale, eps, shift, centred=True)
 
 
 def layer_norm(
@@ -65,8 +67,8 @@ def layer_norm(
     expect_shape(op, "bias", bias, normalized_shape)
     if axes == 1:
         return _standardized_rows(input, weight, bias, eps).to(input.dtype)
-    out = _standardized_rows(input.flatten(-axes), weight, None, eps).reshape(input.shape)
-    return (out if bias is None else out + bias).to(input.dtype)
+    rows = _standardized_rows(input.flatten(-axes), weight, bias, eps)
+    return rows.reshape(input.shape).to(input.dtype, copy=True)  # a computed result is no view
 
 
 def _by_channel(op: str, x: Tensor, **per_channel: Tensor | None) -> Tensor:
@@ -128,11 +130,11 @@ def batch_norm(
             raise ArgumentError(f"{op}: needs running_mean and running_var unless training")
         centred, variance = x - running_mean.unsqueeze(1), widened(running_var)
     else:
-        mean = x.sum((0, 2)) / max(count, 1)
-        centred = x - mean.unsqueeze(1)
+        centred, mean = deviations(x, (0, 2))
         variance = (centred**2).sum((0, 2)) / max(count, 1)
         with no_grad():
-            for running, current in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+            unbiased = variance * (count / (count - 1))
+            for running, current in ((running_mean, mean.flatten()), (running_var, unbiased)):
                 if running is not None and count:
                     running.copy_((1 - momentum) * widened(running) + momentum * current)
     scale = (variance + eps).rsqrt()

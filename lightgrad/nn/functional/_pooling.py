@@ -147,6 +147,8 @@ def _avg_pool(
     if divisor == 0:
         raise ArgumentError(f"{op}: divisor_override must not be 0")
     sums = batch_first(Im2Col.apply(widened(x), plan_windows(op, slides), 0).sum(1))
+    if sums.numel() == 0:  # no lengths to list, however many windows there are
+        return (sums if x is input else sums.squeeze(0)).to(x.dtype)
     lengths = np.ix_(*(_window_lengths(slide, count_padding) for slide in slides))
     means = sums / (divisor or tensor(math.prod(lengths), sums.dtype, device=x.device))
     return (means if x is input else means.squeeze(0)).to(x.dtype)

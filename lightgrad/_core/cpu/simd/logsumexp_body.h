@@ -1,6 +1,8 @@
 /* What softmax and cross-entropy need to know of a row, for one type. */
 
 #define BATCH_ELEMENTS (8192 / (int64_t)sizeof(real)) /* the most in a batch of several rows */
+/* A probability within this of 1 has lost too many digits of what it lacks. A short series gives them. */
+#define NEARLY_CERTAIN ((real)(REAL_BITS == 32 ? 0x1p-7 : 0x1p-10))
 
 /* A NaN may be missed here, but it reaches the sum of exponentials. */
 INLINE real NAME(row_max)(const element *x, int64_t columns) {
@@ -33,12 +35,23 @@ INLINE NAME(Batch) NAME(start_batch)(const lg_plane *x, int64_t start, int64_t s
 
 /* log(sum(exp(row - maximum))). Callers keep it apart from the maximum, which could round it away. */
 INLINE vreal NAME(log_sums)(NAME(Batch) batch, const lg_plane *x, int64_t start, int64_t columns) {
-    real sums[LANES];
-    vstore(sums, vconst(1));
+    real others[LANES] = {0}; /* the sum without the maximum's own 1 */
     for (int k = 0; k < batch.count; k++) {
         const element *row = lg_row(x, start + k);
         real max = batch.maxima[k];
-        sums[k] = ROW_SUM(i, n, columns, vexp(vload_partial(row + i, n) - max));
+        others[k] = ROW_SUM(i, n, columns, vexp(vload_partial(row + i, n) - max)) - 1;
+        if (others[k] < NEARLY_CERTAIN)
+            others[k] = ROW_SUM(i, n, columns, ({
+                vreal shifted = vload_partial(row + i, n) - max;
+                vkeep(shifted != 0, vexp(shifted));
+            }));
     }
-    return vlog(vload(sums));
+    return vlog1p(vload(others));
+}
+
+/* grad - exp(y) total, for log-probabilities y and the total of their gradients. */
+INLINE vreal NAME(log_softmax_gradient)(vreal grad, vreal y, vreal total) {
+    vmask certain = y > -NEARLY_CERTAIN;
+    vreal less_one = y * (1 + y * ((real)0.5 + y * ((real)(1.0 / 6) + y * (real)(1.0 / 24))));
+    return (grad - vkeep(certain, total)) - vselect(certain, less_one, vexp(y)) * total;
 }

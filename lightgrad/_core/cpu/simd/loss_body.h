@@ -34,9 +34,13 @@ static void NAME(cross_entropy_backward)(void *arguments, int64_t start, int64_t
         FOR_VECTORS(i, n, 0, a.problem.classes, {
             prefetch_after(logits + i);
             prefetch_after(grad + i);
-            vreal error = vexp(vload_partial(logits + i, n) - max - log_sum);
-            if ((uint64_t)(target - i) < LANES)
-                error -= vkeep(vlane_numbers(error) == (int32_t)(target - i), vconst(1));
+            vreal logs = vload_partial(logits + i, n) - max - log_sum, error;
+            if ((uint64_t)(target - i) < LANES) {
+                vreal picked = vkeep(vlane_numbers(logs) == (int32_t)(target - i), vconst(-1));
+                error = NAME(log_softmax_gradient)(picked, logs, vconst(-1));
+            } else {
+                error = vexp(logs);
+            }
             vstore_partial(grad + i, error * scale, n);
         });
     }

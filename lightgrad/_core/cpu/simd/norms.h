@@ -8,7 +8,7 @@ enum { LG_NORM_GROUP = 16 };
 typedef struct {
     lg_plane out, x;
     const void *weight, *bias; /* or NULL */
-    void *inv_rms;
+    void *inv_rms, *means;     /* `means` is NULL unless the rows are centred */
     int64_t columns;
     double eps;
 } lg_rms_norm_arguments;
@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     lg_plane grad_x, group_sums; /* either may have NULL data; group_sums is wide */
     lg_plane grad_out, x;
-    const void *weight, *inv_rms;
+    const void *weight, *inv_rms, *means;
     int64_t rows, columns;
 } lg_rms_norm_backward_arguments;
 

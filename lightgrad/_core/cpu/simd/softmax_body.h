@@ -63,8 +63,8 @@ static void NAME(softmax_backward)(void *arguments, int64_t start, int64_t stop)
         if (a.log) {
             real total = ROW_SUM(i, n, a.columns, vload_partial(grad + i, n));
             FOR_VECTORS(i, n, 0, a.columns, {
-                vreal probability = vexp(vload_partial(y + i, n));
-                vstore_partial(grad_x + i, vload_partial(grad + i, n) - probability * total, n);
+                vreal own = vload_partial(grad + i, n), logs = vload_partial(y + i, n);
+                vstore_partial(grad_x + i, NAME(log_softmax_gradient)(own, logs, vsplat(total)), n);
             });
         } else {
             real mean = ROW_SUM(i, n, a.columns, vload_partial(grad + i, n) * vload_partial(y + i, n));

@@ -56,19 +56,29 @@ static void NAME(column_softmax)(void *arguments, int64_t start, int64_t stop) {
     /* The exponentials wait for their sum in the result, unless that would round them. */
     const int kept = !a.log && sizeof(element) == sizeof(real);
     _Alignas(VECTOR_BYTES) real maxima[LG_SOFTMAX_BAND], sums[LG_SOFTMAX_BAND];
+    /* For a logarithm, the maximum's own 1 stays out of the sum, where it would round the others away. */
+    _Alignas(VECTOR_BYTES) real to_leave_out[LG_SOFTMAX_BAND];
     for (int64_t item = start; item < stop; item++) {
         const NAME(Band) band = NAME(band)(&a, item);
-        for (int64_t i = 0; i < band.width; i += LANES) vstore(maxima + i, vconst(-INFINITY));
+        for (int64_t i = 0; i < band.width; i += LANES) {
+            vstore(maxima + i, vconst(-INFINITY));
+            vstore(to_leave_out + i, vconst(1));
+        }
         FOR_ROWS(0, band.rows, ASK_AHEAD(x); vstore(maxima + i, vmax(vload(maxima + i), READ(x))););
         COLUMN_SUMS(sums, ({
             ASK_AHEAD(x);
             ASK_AHEAD(result);
-            vreal exponentials = vexp(READ(x) - vload(maxima + i));
+            vreal shifted = READ(x) - vload(maxima + i), exponentials = vexp(shifted);
             if (kept) WRITE(exponentials);
+            if (a.log) {
+                vreal own = vkeep(shifted == 0, vload(to_leave_out + i));
+                vstore(to_leave_out + i, vload(to_leave_out + i) - own);
+                exponentials -= own;
+            }
             exponentials;
         }));
         for (int64_t i = 0; i < band.width; i += LANES)
-            vstore(sums + i, a.log ? vlog(vload(sums + i)) : 1 / vload(sums + i));
+            vstore(sums + i, a.log ? vlog1p(vload(sums + i)) : 1 / vload(sums + i));
         if (a.log)
             FOR_ROWS(0, band.rows, WRITE(READ(x) - vload(maxima + i) - vload(sums + i)););
         else if (kept)
@@ -85,7 +95,7 @@ static void NAME(column_softmax_backward)(void *arguments, int64_t start, int64_
         const NAME(Band) band = NAME(band)(&a, item);
         COLUMN_SUMS(sums, a.log ? READ(grad) : READ(grad) * READ(x));
         if (a.log)
-            FOR_ROWS(0, band.rows, WRITE(READ(grad) - vexp(READ(x)) * vload(sums + i)););
+            FOR_ROWS(0, band.rows, WRITE(NAME(log_softmax_gradient)(READ(grad), READ(x), vload(sums + i))););
         else
             FOR_ROWS(0, band.rows, WRITE(READ(x) * (READ(grad) - vload(sums + i))););
     }

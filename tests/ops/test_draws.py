@@ -1,0 +1,115 @@
+"""Draws in narrow dtypes, and the default generator's state."""
+
+import os
+import signal
+import threading
+
+import pytest
+
+import lightgrad as lg
+from lightgrad import nn
+from lightgrad.errors import ArgumentError
+from lightgrad.utils.data import DataLoader, TensorDataset
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [
+        (lg.bfloat16, 0, 1),
+        (lg.bfloat16, 1, 2),
+        (lg.bfloat16, -0.3, 0.3),
+        (lg.bfloat16, -2, -1),
+        (lg.float32, 1e6, 1e6 + 1),
+        (lg.float64, 1e15, 1e15 + 1),
+    ],
+)
+def test_uniform_draws_stay_in_their_range(dtype, low, high):
+    draws = lg.empty(100_000, dtype=dtype).uniform_(low, to=high).double()
+    assert low <= draws.min().item() and draws.max().item() < high
+    assert abs((draws - low).mean().item() / (high - low) - 0.5) < 0.01
+
+
+def test_truncated_draws_stay_in_their_range():
+    draws = nn.init.trunc_normal_(lg.empty(100_000, dtype=lg.bfloat16), a=-0.3, b=0.3).double()
+    assert draws.abs().max() <= 0.3
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: lg.rand(10**6, dtype=lg.bfloat16),
+        lambda: nn.Linear(1024, 1024, dtype=lg.bfloat16).weight.detach(),
+        lambda: nn.init.xavier_uniform_(lg.empty(1024, 1024, dtype=lg.bfloat16)),
+    ],
+)
+def test_bfloat16_draws_use_all_their_digits(draw):
+    assert len(draw().unique()) > 1500
+
+
+def test_normal_draws_about_a_tensor_are_rounded_once():
+    narrow = lg.normal(lg.ones(1000).bfloat16(), 0.3, generator=lg.Generator().manual_seed(1))
+    assert narrow.equal(lg.normal(lg.ones(1000), 0.3, generator=lg.Generator().manual_seed(1)).bfloat16())
+
+
+def test_a_range_that_overflows_is_refused():
+    with pytest.raises(ArgumentError, match="too wide"):
+        lg.empty(3).uniform_(-3e38, 3e38)
+
+
+def test_seeds():
+    chosen = lg.seed()
+    first = lg.rand(4)
+    assert lg.initial_seed() == chosen != lg.seed()
+    lg.manual_seed(chosen)
+    assert lg.rand(4).equal(first)
+
+
+def test_a_resumed_run_repeats_its_dropout_and_shuffling(tmp_path):
+    data = TensorDataset(lg.randn(16, 4))
+
+    def start():
+        model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 1))
+        return model, lg.optim.Adam(model.parameters())
+
+    def finish(model, optimizer):
+        for (x,) in DataLoader(data, batch_size=4, shuffle=True):
+            optimizer.zero_grad()
+            model(x).square().sum().backward()
+            optimizer.step()
+        return [x.tolist() for x in model.parameters()]
+
+    parts = start()
+    finish(*parts)
+    lg.save([[part.state_dict() for part in parts], lg.get_rng_state()], tmp_path / "state")
+    unbroken = finish(*parts)
+    parts, (states, random_state) = start(), lg.load(tmp_path / "state")
+    for part, state in zip(parts, states, strict=True):
+        part.load_state_dict(state)
+    lg.set_rng_state(random_state)
+    assert finish(*parts) == unbroken
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_draws_although_another_thread_was_drawing_at_the_fork():
+    generator = lg.Generator().manual_seed(3)
+    expected = lg.randn(6, generator=lg.Generator().manual_seed(3))[3:]
+    lg.randn(3, generator=generator)
+    holding, done = threading.Event(), threading.Event()
+
+    def draw_slowly():
+        with generator._stream().bit_generator.lock:
+            holding.set()
+            done.wait()
+
+    thread = threading.Thread(target=draw_slowly)
+    thread.start()
+    holding.wait()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(30)
+            os._exit(0 if lg.randn(3, generator=generator).equal(expected) else 1)
+        finally:
+            os._exit(2)
+    done.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
