@@ -2,60 +2,112 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
+import shutil
+import tempfile
+import zlib
 from collections.abc import Hashable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-import lightgrad
-from lightgrad._files import PathLike
+from lightgrad._core.devices import device as Device
+from lightgrad._core.interop import numpy_view
+from lightgrad._files import PathLike, overlaps
 from lightgrad._files.tensors import TensorReader, read_tensors, write_tensors
 from lightgrad.errors import ArgumentError, FileFormatError
+from lightgrad.nn import Parameter
 from lightgrad.tensor import Tensor
 
 __all__ = ["load", "save"]
 
-_FORMAT_VERSION = 1
-_METADATA_KEY = "lightgrad"
+_FORMAT_VERSION = 2
+_METADATA_KEY, _CHECKSUM_KEY = "lightgrad", "lightgrad.crc32"
 _DEEPEST = 100  # well within Python's recursion limit, so that whatever is saved can be loaded
+_MOST_ITEMS = 6_000_000  # more cannot fit in a header, at three bytes each
 _RESERVED_NAME = "__metadata__"  # by safetensors
 
 
-def save(obj: object, f: PathLike) -> None:
-    """Saves tensors, nested in any dicts, lists and tuples with numbers, strings and None, to the file `f`.
+def save(obj: object, f: PathLike | IO[bytes]) -> None:
+    """Saves tensors, nested in any dicts, lists and tuples with numbers, strings and None.
 
-    The file is replaced only once the new one is whole.
+    `f` is a path or an open binary file. A file at the path is replaced only once the new one is whole.
     """
+    if hasattr(f, "write"):
+        with tempfile.TemporaryDirectory() as folder:  # safetensors would hold a second copy in memory
+            save(obj, path := Path(folder, "state"))
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, _binary("save", f))
+        return
     is_flat = isinstance(obj, Mapping) and all(
         isinstance(key, str) and isinstance(value, Tensor) for key, value in obj.items()
     )
     encoder = _Encoder(store_repeats=is_flat)
-    header = json.dumps({"version": _FORMAT_VERSION, "state": encoder.encode(obj, ())}, allow_nan=False)
-    write_tensors(f, encoder.tensors, {_METADATA_KEY: header})
+    state = encoder.encode(obj, ())
+    try:
+        shared = overlaps.find_groups(encoder.distinct())
+    except ValueError as error:
+        raise ArgumentError(
+            f"save: {error}; clone() them, or save the tensor that they came from too"
+        ) from None
+    header = json.dumps({"version": _FORMAT_VERSION, "state": state, "shared": shared}, allow_nan=False)
+    tensors = {name: x.detach().cpu().contiguous() for name, x in encoder.tensors.items()}
+    write_tensors(f, tensors, {_METADATA_KEY: header, _CHECKSUM_KEY: _checksum(header, tensors)})
 
 
 def load(
-    f: PathLike, map_location: lightgrad.device | str | None = None, *, weights_only: bool | None = None
+    f: PathLike | IO[bytes], map_location: Device | str | None = None, *, weights_only: bool | None = None
 ) -> Any:
     """Loads what `save` wrote, or any other safetensors file as a dict. Never runs code from the file.
 
-    Tensors need no gradient, and are on the CPU unless `map_location` names another device.
+    `f` is a path or an open binary file. Tensors are on the CPU unless `map_location` names another device.
     """
-    device = lightgrad.device("cpu" if map_location is None else map_location)
-    with read_tensors(f) as reader:
-        decoder = _Decoder(reader, device)
-        if _METADATA_KEY not in reader.metadata:
-            return {name: decoder.tensor(name) for name in reader.names}
+    device = Device("cpu" if map_location is None else map_location)
+    if not hasattr(f, "read"):
+        return _load(f, device)
+    with tempfile.NamedTemporaryFile() as copy:  # safetensors reads metadata only from a path
+        shutil.copyfileobj(_binary("load", f), copy)
+        copy.flush()
         try:
-            return decoder.decode_header(json.loads(reader.metadata[_METADATA_KEY]))
+            return _load(copy.name, device)
+        except FileFormatError as error:
+            name = str(getattr(f, "name", "the open file"))
+            raise FileFormatError(str(error).replace(copy.name, name)) from None
+
+
+def _binary(op: str, file: Any) -> Any:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"{op}: the file is open for text; open it with 'b' in the mode")
+    return file
+
+
+def _load(path: PathLike, device: Device) -> Any:
+    with read_tensors(path) as reader:
+        if not reader.metadata.keys() & {_METADATA_KEY, _CHECKSUM_KEY}:
+            return {name: reader.read(name).to(device) for name in reader.names}
+        try:
+            return _Decoder(reader, device).decode_file()
         except FileFormatError:
             raise
         except RecursionError:
             raise FileFormatError(f"{reader.path} has damaged metadata: it is nested too deeply") from None
-        except (ValueError, TypeError) as error:
+        except KeyError as error:
+            raise FileFormatError(f"{reader.path} has damaged metadata: {error} is missing") from error
+        except (ValueError, TypeError, OverflowError) as error:
             raise FileFormatError(f"{reader.path} has damaged metadata: {error}") from error
+
+
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    """Of row-major tensors on the CPU."""
+    crc = zlib.crc32(header.encode())
+    for name, x in sorted(tensors.items()):
+        values = numpy_view(x)
+        crc = zlib.crc32(f"{values.dtype.name}{list(values.shape)}{name}".encode(), crc)
+        crc = zlib.crc32(values.reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -69,15 +121,20 @@ class _Encoder:
     def __init__(self, store_repeats: bool) -> None:
         self.tensors: dict[str, Tensor] = {}
         self._first_names: dict[Hashable, str] = {}
+        self._objects: dict[Hashable, int] = {}
+        self._item_count = 0
         # Other readers know nothing of ties, and expect every key of a flat state dict in the file.
         self._store_repeats = store_repeats
 
     def encode(self, value: object, path: tuple[object, ...]) -> Any:
         if len(path) > _DEEPEST:
             raise ArgumentError(f"save: the state contains itself, or is nested over {_DEEPEST} levels deep")
+        self._item_count += len(value) if isinstance(value, list | tuple | Mapping) else 0
+        if self._item_count > _MOST_ITEMS:
+            raise ArgumentError(f"save: the state has over {_MOST_ITEMS:,} items; keep long lists in tensors")
         match value:
             case Tensor():
-                return {"tensor": self._store(value, path)}
+                return {"tensor": self._store(value, path), **self._traits(value, path)}
             case np.bool_() | np.integer():
                 return value.item()
             case float() | np.floating():
@@ -98,6 +155,19 @@ class _Encoder:
             f"save: state{place} has the type {type(value).__name__}, which cannot be saved{advice}"
         )
 
+    def distinct(self) -> dict[str, Tensor]:
+        """The tensors under the names that the nodes use."""
+        return {name: self.tensors[name] for name in self._first_names.values()}
+
+    def _traits(self, tensor: Tensor, path: tuple[object, ...]) -> dict[str, Any]:
+        """What is not in the values. A tensor with any of it is one object, however many share its memory."""
+        traits: dict[str, Any] = {}
+        if tensor.requires_grad:
+            traits["requires_grad"] = True
+        if isinstance(tensor, Parameter):
+            traits["attributes"] = self.encode(vars(tensor), (*path, "__dict__"))
+        return {"object": self._objects.setdefault(tensor.id, len(self._objects)), **traits} if traits else {}
+
     def _store(self, tensor: Tensor, path: tuple[object, ...]) -> str:
         name = ".".join(map(str, path)).encode(errors="backslashreplace").decode() if path else "tensor"
         while name in self.tensors or name == _RESERVED_NAME:
@@ -109,26 +179,44 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, reader: TensorReader, device: lightgrad.device) -> None:
+    def __init__(self, reader: TensorReader, device: Device) -> None:
         self._reader = reader
         self._device = device
         self._tensors: dict[str, Tensor] = {}
+        self._objects: dict[int, Tensor] = {}
 
-    def tensor(self, name: str) -> Tensor:
-        if name not in self._tensors:
-            self._tensors[name] = self._reader.read(name).to(self._device)
-        return self._tensors[name]
-
-    def decode_header(self, header: Any) -> Any:
-        match header:
+    def decode_file(self) -> Any:
+        reader, text = self._reader, self._reader.metadata[_METADATA_KEY]
+        match json.loads(text):
             case {"version": int(version)} if version > _FORMAT_VERSION:
                 raise FileFormatError(
-                    f"{self._reader.path} has format version {version}, and this lightgrad reads up to "
+                    f"{reader.path} has format version {version}, and this lightgrad reads up to "
                     f"version {_FORMAT_VERSION}: upgrade lightgrad"
                 )
-            case {"version": 1, "state": state}:
+            case {"version": 1, "state": state} if _CHECKSUM_KEY not in reader.metadata:
+                return self.decode(state)
+            case {"version": 2, "state": state, "shared": list(groups)}:
+                self._tensors = {name: reader.read(name) for name in reader.names}
+                if _checksum(text, self._tensors) != reader.metadata[_CHECKSUM_KEY]:
+                    raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
+                for group in groups:
+                    self._tensors |= overlaps.shared_again(dict(group), self._tensors, self._device)
                 return self.decode(state)
         raise ValueError("it lacks a version or a state")
+
+    def _values(self, name: str) -> Tensor:
+        found = self._tensors[name] if name in self._tensors else self._reader.read(name)
+        self._tensors[name] = found.to(self._device)
+        return self._tensors[name]
+
+    def _object(self, number: int, name: str, node: dict[str, Any]) -> Tensor:
+        if number not in self._objects:
+            is_parameter = "attributes" in node
+            made = Parameter(self._values(name), False) if is_parameter else self._values(name).detach()
+            if is_parameter:
+                vars(made).update(self.decode(node["attributes"]))
+            self._objects[number] = made.requires_grad_(node.get("requires_grad", False))
+        return self._objects[number]
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -136,8 +224,10 @@ class _Decoder:
                 return node
             case list():
                 return [self.decode(item) for item in node]
+            case {"tensor": str(name), "object": int(number)}:
+                return self._object(number, name, node)
             case {"tensor": str(name)}:
-                return self.tensor(name)
+                return self._values(name)
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"tuple": list(items)}:

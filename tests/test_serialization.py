@@ -1,8 +1,12 @@
+import copy
+import io
+import itertools
 import json
 import math
 import os
 import re
 import stat
+import zlib
 
 import numpy as np
 import pytest
@@ -54,10 +58,123 @@ def test_tensors_of_every_dtype_and_layout(dtype, path):
         assert (loaded.dtype, loaded.shape, loaded.tolist()) == (view.dtype, view.shape, view.tolist())
 
 
-def test_a_lone_parameter_loads_as_a_writable_tensor(path):
-    loaded = round_trip(lg.nn.Parameter(lg.ones(2)), path)
-    assert not loaded.requires_grad
-    assert loaded.add_(1).tolist() == [2, 2]
+def test_what_required_a_gradient_goes_on_learning(path):
+    weight, frozen = lg.nn.Parameter(lg.ones(2)), lg.nn.Parameter(lg.ones(2), requires_grad=False)
+    weight.no_decay = True
+    plain = lg.ones(2, requires_grad=True)
+    state = round_trip([weight, frozen, plain, plain * 2, weight.detach(), plain], path)
+    assert [x.requires_grad for x in state] == [True, False, True, True, False, True]
+    assert [isinstance(x, lg.nn.Parameter) for x in state] == [True, True, False, False, False, False]
+    assert state[0].no_decay is True and state[2] is state[5]
+    sum(state).sum().backward()
+    lg.optim.SGD(state[:4], lr=1).step()
+    assert [x[0].item() for x in state] == [0, 1, -1, 1, 0, -1]
+
+
+def test_two_leaves_on_one_memory_keep_their_own_gradients(path):
+    x = lg.ones(2)
+    first, second = round_trip([x.detach().requires_grad_(), x.detach().requires_grad_()], path)
+    (first + 2 * second).sum().backward()
+    assert (first.grad.tolist(), second.grad.tolist()) == ([1, 1], [2, 2])
+    assert first.data_ptr() == second.data_ptr()
+
+
+VIEWS = [
+    lambda x: x,
+    lambda x: x[1],
+    lambda x: x.T,
+    lambda x: x[:, 2],
+    lambda x: x[::-1, 1::2],
+    lambda x: x[2, 1],
+    lambda x: x[0].reshape(2, 2)[None],
+]
+
+
+@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16, lg.int64])
+@pytest.mark.parametrize("route", ["list", "flat dict", "deepcopy"])
+def test_a_write_reaches_the_same_elements_as_it_would_in_the_originals(route, dtype, path):
+    for chosen in itertools.permutations(VIEWS, 3):
+        if VIEWS.index(chosen[1]) > VIEWS.index(chosen[2]):
+            continue
+        whole, model = lg.arange(12).reshape(3, 4).to(dtype), np.arange(12).reshape(3, 4)
+        views = [view(whole) for view in chosen]
+        if route == "deepcopy":
+            copies = copy.deepcopy(views)
+        else:
+            with io.BytesIO() as file:
+                lg.save(views if route == "list" else dict(zip("abc", views, strict=True)), file)
+                loaded = lg.load(io.BytesIO(file.getvalue()))
+            copies = loaded if route == "list" else list(loaded.values())
+        copies[0].add_(20)
+        model += 20 * np.isin(model, chosen[0](model))
+        assert [x.tolist() for x in copies] == [view(model).tolist() for view in chosen]
+        assert whole.flatten().tolist() == list(range(12))
+
+
+def test_loaded_views_share_a_version_counter(path):
+    x = lg.ones(3)
+    whole, part = round_trip([x, x[:2]], path)
+    loss = (part * lg.ones(2, requires_grad=True)).sum()
+    whole.zero_()
+    with pytest.raises(lg.errors.AutogradError, match="modified in place"):
+        loss.backward()
+
+
+def test_views_bring_nothing_of_their_base_with_them(path):
+    table = lg.full((1000, 100), 7.0)
+    inputs, targets = round_trip([table[:, :2], table[:, 2]], path)
+    assert inputs.is_contiguous() and targets.is_contiguous()
+    round_trip([table[0], table[:, 0]], path)
+    assert path.stat().st_size < 6000
+    assert copy.deepcopy(table[0])._buffer.nbytes == 400
+
+
+def test_views_that_span_far_more_than_they_hold_are_refused(path):
+    table = lg.empty(10_000, 10_000, dtype=lg.uint8)
+    with pytest.raises(ArgumentError, match="clone"):
+        lg.save([table[0], table[:, 0]], path)
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        {"a": [0, [2**40]]},
+        {"a": [0, [2**70]]},
+        {"a": [-1, [1]]},
+        {"a": [0, [1, 1]]},
+        {"a": [0, [0.5]]},
+        {"a": [0, [1]], "b": [0, [1]]},
+        {"gone": [0, [1]]},
+        {},
+        3,
+    ],
+)
+def test_an_impossible_group_of_views_is_named(group, path):
+    header = json.dumps({"version": 2, "state": {"tensor": "a"}, "shared": [group]})
+    write_by_the_manual({"a": np.ones(2, np.float32), "b": np.ones(2)}, header, path)
+    with pytest.raises(FileFormatError, match="damaged metadata"):
+        lg.load(path)
+
+
+def test_every_changed_byte_is_noticed(path):
+    x = lg.arange(4.0)
+    lg.save({"x": x, "part": x[1:], "w": lg.ones(1, 2, dtype=lg.int32), "batch": 16}, path)
+    whole = path.read_bytes()
+    for place, bit in itertools.product(range(len(whole)), (1, 2)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        with pytest.raises(FileFormatError):
+            lg.load(path)
+
+
+def test_open_files(path):
+    with path.open("wb") as file:
+        lg.save({"x": lg.ones(2)}, file)
+    with path.open("rb") as file:
+        assert lg.load(file)["x"].tolist() == lg.load(path)["x"].tolist() == [1, 1]
+    with pytest.raises(TypeError, match="open for text"):
+        lg.save(1, io.StringIO())
+    with pytest.raises(FileFormatError, match=r"^the open file is damaged"):
+        lg.load(io.BytesIO(b"not a file of tensors"))
 
 
 def test_a_flat_state_dict_is_a_plain_safetensors_file(path):
@@ -85,7 +202,17 @@ def test_keys_that_spell_the_same_name_stay_apart(path):
     assert [loaded["a"]["b"].item(), *(loaded[key].item() for key in keys)] == list(range(-1, len(keys)))
 
 
-def test_version_1_is_written_and_read_as_documented(path):
+def write_by_the_manual(arrays, header, path):
+    parts = [f"{x.dtype}{list(x.shape)}{name}".encode() + x.tobytes() for name, x in sorted(arrays.items())]
+    metadata = {
+        "lightgrad": header,
+        "lightgrad.crc32": f"{zlib.crc32(b''.join([header.encode(), *parts])):08x}",
+    }
+    safetensors.numpy.save_file(arrays, path, metadata)
+    return metadata
+
+
+def test_version_1_is_read_as_documented(path):
     header = {
         "version": 1,
         "state": {"dict": [["w", [{"tensor": "w.0"}]], [3, {"tuple": [{"float": "-inf"}, None]}]]},
@@ -93,9 +220,22 @@ def test_version_1_is_written_and_read_as_documented(path):
     safetensors.numpy.save_file({"w.0": np.array([7])}, path, {"lightgrad": json.dumps(header)})
     state = lg.load(path)
     assert (state["w"][0].tolist(), state[3]) == ([7], (-math.inf, None))
+
+
+def test_version_2_is_written_and_read_as_documented(path):
+    parameter = {"tensor": "0", "object": 0, "requires_grad": True, "attributes": {"dict": []}}
+    header = {
+        "version": 2,
+        "state": [parameter, {"tensor": "1"}],
+        "shared": [{"0": [0, [1]], "1": [2, [-1]]}],
+    }
+    arrays = {"0": np.array([1.0, 2, 3]), "1": np.array([3.0, 2])}
+    metadata = write_by_the_manual(arrays, json.dumps(header), path)
+    whole, part = state = lg.load(path)
+    assert (type(whole), whole.requires_grad, part.data_ptr()) == (lg.nn.Parameter, True, whole[2].data_ptr())
     lg.save(state, path)
     with safetensors.safe_open(path, "np") as file:
-        assert json.loads(file.metadata()["lightgrad"]) == header
+        assert file.metadata() == metadata
 
 
 def test_pytorchs_safetensors_files_load(path):
@@ -187,7 +327,7 @@ def test_a_truncated_file_is_named(length, path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ('{"version": 2}', "format version 2.*upgrade lightgrad"),
+        ('{"version": 3}', "format version 3.*upgrade lightgrad"),
         ('{"version": 1}', "damaged"),
         ("{", "damaged"),
         ('{"version": 1, "state": {"tensor": "gone"}}', "damaged.*gone"),
