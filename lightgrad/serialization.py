@@ -25,7 +25,8 @@ from lightgrad.tensor import Tensor
 __all__ = ["load", "save"]
 
 _FORMAT_VERSION = 2
-_METADATA_KEY, _CHECKSUM_KEY = "lightgrad", "lightgrad.crc32"
+_METADATA_KEY = "lightgrad"  # the only one, since safetensors writes several in a random order
+_CHECKSUM_FIELD = ', "crc32": '
 _DEEPEST = 100  # well within Python's recursion limit, so that whatever is saved can be loaded
 _MOST_ITEMS = 6_000_000  # more cannot fit in a header, at three bytes each
 _RESERVED_NAME = "__metadata__"  # by safetensors
@@ -53,9 +54,9 @@ def save(obj: object, f: PathLike | IO[bytes]) -> None:
         raise ArgumentError(
             f"save: {error}; clone() them, or save the tensor that they came from too"
         ) from None
-    header = json.dumps({"version": _FORMAT_VERSION, "state": state, "shared": shared}, allow_nan=False)
+    fields = json.dumps({"version": _FORMAT_VERSION, "state": state, "shared": shared}, allow_nan=False)[:-1]
     tensors = {name: x.detach().cpu().contiguous() for name, x in encoder.tensors.items()}
-    write_tensors(f, tensors, {_METADATA_KEY: header, _CHECKSUM_KEY: _checksum(header, tensors)})
+    write_tensors(f, tensors, {_METADATA_KEY: f"{fields}{_CHECKSUM_FIELD}{_checksum(fields, tensors)}}}"})
 
 
 def load(
@@ -86,7 +87,7 @@ def _binary(op: str, file: Any) -> Any:
 
 def _load(path: PathLike, device: Device) -> Any:
     with read_tensors(path) as reader:
-        if not reader.metadata.keys() & {_METADATA_KEY, _CHECKSUM_KEY}:
+        if _METADATA_KEY not in reader.metadata:
             return {name: reader.read(name).to(device) for name in reader.names}
         try:
             return _Decoder(reader, device).decode_file()
@@ -100,14 +101,14 @@ def _load(path: PathLike, device: Device) -> Any:
             raise FileFormatError(f"{reader.path} has damaged metadata: {error}") from error
 
 
-def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+def _checksum(fields: str, tensors: Mapping[str, Tensor]) -> int:
     """Of row-major tensors on the CPU."""
-    crc = zlib.crc32(header.encode())
+    crc = zlib.crc32(fields.encode())
     for name, x in sorted(tensors.items()):
         values = numpy_view(x)
         crc = zlib.crc32(f"{values.dtype.name}{list(values.shape)}{name}".encode(), crc)
         crc = zlib.crc32(values.reshape(-1).view(np.uint8).data, crc)
-    return f"{crc:08x}"
+    return crc
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -193,16 +194,16 @@ class _Decoder:
                     f"{reader.path} has format version {version}, and this lightgrad reads up to "
                     f"version {_FORMAT_VERSION}: upgrade lightgrad"
                 )
-            case {"version": 1, "state": state} if _CHECKSUM_KEY not in reader.metadata:
+            case {"version": 1, "state": state, **others} if "crc32" not in others:
                 return self.decode(state)
-            case {"version": 2, "state": state, "shared": list(groups)}:
+            case {"version": 2, "state": state, "shared": list(groups), "crc32": crc}:
                 self._tensors = {name: reader.read(name) for name in reader.names}
-                if _checksum(text, self._tensors) != reader.metadata[_CHECKSUM_KEY]:
+                if _checksum(text.rpartition(_CHECKSUM_FIELD)[0], self._tensors) != crc:
                     raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
                 for group in groups:
                     self._tensors |= overlaps.shared_again(dict(group), self._tensors, self._device)
                 return self.decode(state)
-        raise ValueError("it lacks a version or a state")
+        raise ValueError("it lacks a field that its version has")
 
     def _values(self, name: str) -> Tensor:
         found = self._tensors[name] if name in self._tensors else self._reader.read(name)
