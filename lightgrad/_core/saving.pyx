@@ -1,8 +1,10 @@
 """The tensors that an entry keeps for its derivative."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
+from libc.string cimport memcpy, memset
 
 from lightgrad.errors import AutogradError
 
@@ -122,3 +124,35 @@ cdef TensorBase load(TapeAction action, int key):
         return None
     saved = <SavedTensor>action.saved[key]
     return revived(action, saved) if grad_enabled() else checked(action, saved)
+
+
+cdef enum:
+    CHAINS = 8  # of multiplications, which the processor overlaps
+
+
+cdef inline void absorb(uint64_t* chains, const char* block) noexcept nogil:
+    cdef uint64_t word
+    cdef int chain
+    for chain in range(CHAINS):
+        memcpy(&word, block + 8 * chain, 8)
+        word = (chains[chain] ^ word) * 0x9E3779B97F4A7C15ULL
+        chains[chain] = word << 29 | word >> 35  # or changes of sign alone would cancel in pairs
+
+
+def checksum(data):
+    """Of contiguous bytes, at memory's speed: zlib's would add a seventh to a checkpointed step."""
+    cdef uint64_t chains[CHAINS]
+    cdef char tail[8 * CHAINS]
+    cdef Py_buffer view
+    cdef Py_ssize_t done = 0
+    memset(chains, 1, sizeof(chains))
+    memset(tail, 0, sizeof(tail))
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    while view.len - done >= 8 * CHAINS:
+        absorb(chains, <const char*>view.buf + done)
+        done += 8 * CHAINS
+    if done < view.len:
+        memcpy(tail, <const char*>view.buf + done, view.len - done)
+    PyBuffer_Release(&view)
+    absorb(chains, tail)
+    return (<char*>chains)[:sizeof(chains)]

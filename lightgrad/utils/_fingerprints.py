@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Hashable
 
 import numpy as np
 
 from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.slicing import cat
+from lightgrad._core.saving import checksum
 from lightgrad.tensor import Tensor
 
 _SAMPLES = 1024
@@ -20,13 +20,13 @@ def _state_of(x: Tensor) -> Hashable:
     return x._buffer.serial, x._buffer.version, x.data_ptr(), x.shape, x.stride()
 
 
-def _checksum(x: Tensor) -> int:
+def _checksum(x: Tensor) -> bytes:
     values, order = numpy_view(x), b""
     if not x.is_contiguous():  # in the memory's order and without repeats, which usually needs no copy
         values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
         axes = np.argsort(values.strides, stable=True)[::-1]
         values, order = values.transpose(axes), axes.tobytes()
-    return zlib.crc32(values.ravel().view(np.uint8).data, zlib.crc32(order))
+    return checksum(values.ravel().view(np.uint8).data) + order
 
 
 def _sketch(x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def _sketch(x: Tensor) -> Tensor:
     return cat([values[:: len(flat) // _SAMPLES | 1], values.norm()[None]]).float()
 
 
-def _summary(x: Tensor, known: dict[Hashable, int | Tensor]) -> int | Tensor:
+def _summary(x: Tensor, known: dict[Hashable, bytes | Tensor]) -> bytes | Tensor:
     if (state := _state_of(x)) not in known:
         known[state] = _sketch(x) if x.is_cuda else _checksum(x)
     return known[state]
@@ -48,7 +48,7 @@ class Fingerprints:
     def __init__(self) -> None:
         # A tensor that outlives the run anyway, such as a weight, stands for itself and is seldom read.
         self.taken: list[tuple[Hashable, Tensor | None]] = []
-        self.summaries: dict[Hashable, int | Tensor] = {}
+        self.summaries: dict[Hashable, bytes | Tensor] = {}
 
     def add(self, x: Tensor, *, outlives: bool) -> None:
         self.taken.append((_state_of(x), x if outlives else None))
@@ -61,7 +61,7 @@ class Comparison:
 
     def __init__(self, first: Fingerprints) -> None:
         self._first, self._pending = first, iter(first.taken)
-        self._summaries: dict[Hashable, int | Tensor] = {}
+        self._summaries: dict[Hashable, bytes | Tensor] = {}
         self._differs = False
         self._closeness: list[Tensor] = []
 
@@ -76,7 +76,7 @@ class Comparison:
         now = _summary(x, self._summaries)
         if isinstance(before, Tensor) and isinstance(now, Tensor) and before.shape == now.shape:
             self._closeness.append(now.isclose(before, _TOLERANCE, 1e-6, equal_nan=True))
-        elif not (isinstance(before, int) and isinstance(now, int) and before == now):
+        elif not (isinstance(before, bytes) and isinstance(now, bytes) and before == now):
             self._differs = True
 
     def agrees(self) -> bool:

@@ -1,5 +1,6 @@
 """A checkpoint's second run gives the first one's activations, or backward raises."""
 
+import itertools
 import random
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import lightgrad as lg
 import lightgrad.nn.functional as F
+from lightgrad._core.saving import checksum
 from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint
 
@@ -58,3 +60,11 @@ def test_nan_equals_itself():
     h = lg.tensor([float("nan"), 0.0], requires_grad=True)
     checkpoint(lambda h: (h + 0).sin(), h).sum().backward()
     assert h.grad.isnan().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_checksum_tells_signs_and_places_apart(dtype):
+    rows = [np.ones(131, dtype) for _ in range(131 * 130 // 2 + 1)]
+    for row, pair in zip(rows, itertools.combinations(range(131), 2), strict=False):
+        row[list(pair)] = -1
+    assert len({checksum(row.data) for row in rows}) == len(rows)
