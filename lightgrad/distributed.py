@@ -15,11 +15,12 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import stat
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -44,28 +45,83 @@ __all__ = [
     "init_process_group",
 ]
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and its relatives; Open MPI
-_LAUNCHER_VARIABLES = (*_SIZE_VARIABLES, "PMIX_RANK")
+_MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")  # MPICH's kin; Open MPI; MVAPICH
+_MPI_VARIABLES = (*_MPI_SIZES, "PMIX_RANK", "PMI_RANK", "PALS_RANKID")
+_OTHER_SIZES = ("WORLD_SIZE", "HOROVOD_SIZE")  # torchrun, and with it accelerate and DeepSpeed; horovodrun
+_SWITCH = "LIGHTGRAD_DISTRIBUTED"
+_OR_ALONE = f", or set {_SWITCH}=0 to run each process on its own"
 _LONGEST_MESSAGE = 1 << 27  # elements; MPI before version 4 counts in 32 bits
 _BUCKET_MB = 25
 _CALL_LENGTH = 96  # bytes
 _EXIT = "exit"
 
 
+class _Started(NamedTuple):
+    variable: str
+    processes: int
+
+    def __str__(self) -> str:
+        return f"{self.processes} processes were started ({self.variable})"
+
+
+def _started(variables: Sequence[str]) -> _Started | None:
+    """How many processes there are, by the first of the variables that is set."""
+    values = ((variable, os.environ.get(variable, "")) for variable in variables)
+    return next((_Started(variable, int(value)) for variable, value in values if value.isdecimal()), None)
+
+
+def _scheduled() -> _Started | None:
+    """The tasks of srun or jsrun, where MPI may work. A lone batch script has SLURM_NTASKS too."""
+    is_later_task = os.environ.get("SLURM_PROCID", "0") != "0"
+    return _started(["SLURM_STEP_NUM_TASKS", "JSM_NAMESPACE_SIZE", *["SLURM_NTASKS"] * is_later_task])
+
+
+def _is_launched() -> bool:
+    scheduled = _scheduled()
+    return any(map(os.environ.get, _MPI_VARIABLES)) or bool(scheduled and scheduled.processes > 1)
+
+
+def _refuse_other_launchers(size: int) -> None:
+    """Each of their processes would be rank 0, and train on everything by itself."""
+    if (started := _started(_OTHER_SIZES)) and started.processes > size:
+        raise UnsupportedError(
+            f"{started} by a launcher such as torchrun, which does not connect them through MPI: "
+            f"use mpiexec -n {started.processes}{_OR_ALONE}"
+        )
+
+
+def _check_connected() -> None:
+    """A rank's child has its variables, but not its socket. MPICH would end the process on finding that."""
+    if "PMI_FD" in os.environ and "mpi4py.MPI" not in sys.modules:
+        with contextlib.suppress(OSError, ValueError):
+            if stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode):
+                return
+        raise ArgumentError(
+            "this process was started by an MPI rank, and cannot join the ranks: "
+            f"start it with mpiexec itself{_OR_ALONE}"
+        )
+
+
 class _World:
     """All the ranks, on a communicator of our own, which keeps our messages apart from the user's."""
 
     def __init__(self) -> None:
-        self.mpi = require("mpi4py.MPI", "mpi", "running under mpiexec")
+        _check_connected()
+        started = _started(_MPI_SIZES) or _scheduled()
+        self.mpi = require("mpi4py.MPI", "mpi", "running as one of several processes")
+        with contextlib.suppress(KeyError, OSError, ValueError):
+            os.set_inheritable(
+                int(os.environ["PMI_FD"]), False
+            )  # a child that spoke on it would hang the ranks
         self.comm = self.mpi.COMM_WORLD.Dup()
         self.rank: int = self.comm.Get_rank()
         self.size: int = self.comm.Get_size()
-        for variable in _SIZE_VARIABLES:
-            if self.size == 1 and os.environ.get(variable, "1") != "1":
-                raise ArgumentError(
-                    f"{os.environ[variable]} ranks were started, but MPI sees one: "
-                    "use the mpiexec of the MPI library that mpi4py loads"
-                )
+        if started and started.processes > self.size == 1:
+            raise ArgumentError(
+                f"{started}, but MPI sees one: use the mpiexec of the MPI library that mpi4py loads, "
+                f"or srun with its --mpi option{_OR_ALONE}"
+            )
+        _refuse_other_launchers(self.size)
         if self.size > 1:
             self._share_cores()
             self._abort_on_uncaught_errors()
@@ -125,13 +181,17 @@ def init_process_group(backend: str | None = None) -> None:
     """Joins the other ranks. The first call of any function here does so too.
 
     From then on the ranks of a host share its cores, and an error on one rank ends all. The backend "mpi"
-    starts MPI even where no launcher is recognised.
+    starts MPI even where no launcher is recognised. A launcher that MPI cannot work under is refused.
     """
     global _world
     if backend not in (None, "mpi"):
         raise UnsupportedError(f"init_process_group: the only backend is 'mpi', got {backend!r}")
-    if _world is None and (backend or any(variable in os.environ for variable in _LAUNCHER_VARIABLES)):
+    if _world or (backend is None and os.environ.get(_SWITCH) == "0"):
+        return
+    if backend or _is_launched():
         _world = _World()
+    else:
+        _refuse_other_launchers(1)
 
 
 def _others() -> _World | None:
