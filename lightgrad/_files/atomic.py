@@ -23,8 +23,11 @@ def _flush(path: Path) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a temporary file to write, then flushes it and renames it to `path`."""
-    target = Path(os.path.realpath(path))  # a symbolic link stays, and its target changes
+    """Yields a temporary file to write, then flushes it and renames it to `path`.
+
+    A link is replaced, and what it leads to stays: in the hub's cache, other snapshots share that file.
+    """
+    target = Path(path)
     if target.exists() and not target.is_file():
         raise ArgumentError(f"cannot save to {os.fspath(path)}: it exists and is not a regular file")
     # A folder, because safetensors makes a temporary file of its own beside the one that it writes.

@@ -1,15 +1,14 @@
 """`lightgrad generate`: continues a prompt, and prints the text as it comes."""
 
 import argparse
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import lightgrad
 from lightgrad.cli._numbers import number, seed
 from lightgrad.cli._terminal import CommandError, show
 from lightgrad.cli._text import check_known
 from lightgrad.models import Llama
-from lightgrad.models._config import as_list
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
 from lightgrad.models._training import DTYPES
@@ -26,16 +25,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--max-new-tokens",
         type=number(int, 0),
-        default=DEFAULT_LENGTH,
         metavar="N",
-        help="tokens to add, unless the model stops first (default: %(default)s)",
+        help=f"tokens to add, unless the model stops first (default: the model's, or {DEFAULT_LENGTH})",
     )
     add(
         "--temperature",
         type=number(float, 0),
-        default=DEFAULT_TEMPERATURE,
         metavar="T",
-        help="0 always takes the likeliest token (default: %(default)s)",
+        help=f"0 always takes the likeliest token (default: the model's, or {DEFAULT_TEMPERATURE})",
     )
     add("--top-k", type=number(int, 0), metavar="K", help="sample from the K likeliest tokens")
     add("--top-p", type=number(float, 0, 1), metavar="P", help="sample from the likeliest that add up to P")
@@ -51,10 +48,9 @@ def run(options: argparse.Namespace) -> int:
     weight_dtype: lightgrad.dtype | Literal["auto"] = "auto" if as_stored else dtype
     model = Llama.from_pretrained(options.model, weight_dtype, device=options.device)
     model.compute_dtype = dtype
-    sampler = Sampler(options.temperature, options.top_k, options.top_p, options.seed)
-    show_continuation(
-        model, tokenizer_of(model, options.model), options.prompt, options.max_new_tokens, sampler
-    )
+    given = {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p")}
+    tokenizer = tokenizer_of(model, options.model)
+    show_continuation(model, tokenizer, options.prompt, options.seed, given, model.generation_settings)
     return 0
 
 
@@ -69,33 +65,43 @@ def tokenizer_of(model: Llama, source: str) -> Tokenizer:
     return model.tokenizer
 
 
-def show_continuation(model: Llama, tokenizer: Tokenizer, prompt: str, length: int, sampler: Sampler) -> None:
-    ids = tokenizer.encode(prompt) or as_list(model.config.bos_token_id) or tokenizer.encode("\n")
+def show_continuation(
+    model: Llama,
+    tokenizer: Tokenizer,
+    prompt: str,
+    seed: int,
+    given: Mapping[str, Any],
+    settings: Mapping[str, Any],
+) -> None:
+    ids = tokenizer.encode(prompt) or model._special("bos") or tokenizer.encode("\n")
     if not ids:
         raise CommandError("the prompt has no tokens, and the model has none to start from")
     check_known(max(ids), model.config.vocab_size)
+    defaults = {"max_new_tokens": DEFAULT_LENGTH, "temperature": DEFAULT_TEMPERATURE}
+    sampler = Sampler([ids], model._special("eos"), seed, given=given, settings=settings, defaults=defaults)
+    start = tokenizer._start or [token for token in ids[:1] if token in model._special("bos")]
     show(prompt, end="")
     try:
-        for text in tokenizer._decode_stream(ids, _continuation(model, ids, length, sampler)):
+        for text in tokenizer._decode_stream(ids, _continuation(model, ids, len(start), sampler)):
             show(text, end="")
     finally:
         show("")
 
 
-def _continuation(model: Llama, prompt: list[int], length: int, sampler: Sampler) -> Iterator[int]:
-    """Up to `length` tokens, without the stop token."""
-    context = model.config.max_position_embeddings
-    stops = as_list(model.config.eos_token_id)
+def _continuation(model: Llama, prompt: list[int], start_length: int, sampler: Sampler) -> Iterator[int]:
+    """The new tokens, without the stop token. The prompt begins with `start_length` start tokens."""
+    context, length = model.config.max_position_embeddings, sampler.max_new_tokens
+    kept = max(1, context - max(1, context // 4))
+    start = prompt[: min(start_length, kept - 1)]
     recent = list(prompt)
     while length > 0:
-        # A model knows no distance beyond its context. When that is full, it forgets the first quarter.
+        # A model knows no distance beyond its context. When that is full, it forgets the first quarter,
+        # apart from the start token, on which much of its attention rests.
         if len(recent) >= context:
-            recent = recent[-max(1, context - max(1, context // 4)) :]
+            recent = start + recent[len(start) - kept :]
         count = min(length, max(1, context - len(recent)))
-        for (token,) in model._new_tokens(
-            lightgrad.tensor([recent], device=model.device), count, sampler, []
-        ):
-            if token in stops:
+        for (token,) in model._new_tokens(lightgrad.tensor([recent], device=model.device), count, sampler):
+            if token in sampler.stops:
                 return
             recent.append(token)
             yield token

@@ -3,7 +3,10 @@
 import contextlib
 import fcntl
 import json
-from collections.abc import Sequence
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,69 +14,150 @@ from lightgrad._files.atomic import remove_leftovers, replacing
 from lightgrad.cli._terminal import CommandError
 from lightgrad.models._checkpoints import Checkpoint, Fingerprints, write_checkpoint
 from lightgrad.models._pretrained import MODEL_FILES
-from lightgrad.models._training import Step, Trainer
+from lightgrad.models._training import DivergenceError, Step, Trainer
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
+CHECKPOINT_FILE = "checkpoint.lightgrad"  # some loaders take every *.safetensors for a shard of the model
 LOG_FILE = "log.jsonl"
 CURVE_FILE = "loss.png"
+_VERSION_1_FILE = "checkpoint.safetensors"
+_LOCK_FILE = ".lightgrad-lock"
+_PENDING = ".lightgrad-run-"  # and a number: where a run works until it can replace the folder's
+
+
+def _run_files(folder: Path) -> list[str]:
+    names = (CHECKPOINT_FILE, _VERSION_1_FILE, *MODEL_FILES, LOG_FILE, CURVE_FILE)
+    found = [name for name in names if os.path.lexists(folder / name)]
+    return found + [path.name for path in _pending(folder).values()]
+
+
+def _pending(folder: Path) -> dict[int, Path]:
+    """By number, the oldest first."""
+    numbers = {path.name.removeprefix(_PENDING): path for path in folder.glob(f"{_PENDING}*")}
+    return dict(sorted((int(number), path) for number, path in numbers.items() if number.isdecimal()))
+
+
+def _newest_checkpoint(folder: Path) -> Path | None:
+    places = [*reversed(_pending(folder).values()), folder]
+    paths = [*(place / CHECKPOINT_FILE for place in places), folder / _VERSION_1_FILE]
+    return next(filter(Path.is_file, paths), None)
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise CommandError(f"--out needs a folder, but {folder} is a file")
-    found = [
-        name for name in (CHECKPOINT_FILE, *MODEL_FILES, LOG_FILE, CURVE_FILE) if (folder / name).exists()
-    ]
-    if found and not overwrite:
-        resume = "--resume or " if CHECKPOINT_FILE in found else ""
+    if not overwrite and (found := _run_files(folder)):
+        resume = "--resume or " if _newest_checkpoint(folder) else ""
         raise CommandError(
             f"{folder} already holds a run ({found[0]}): choose another --out, or pass {resume}--overwrite"
         )
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    if not (folder / CHECKPOINT_FILE).is_file():
+    if not (path := _newest_checkpoint(folder)):
         raise CommandError(f"there is no run to resume in {folder}: it has no {CHECKPOINT_FILE}")
-    return Checkpoint(folder / CHECKPOINT_FILE)
+    return Checkpoint(path)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes this process the only writer in the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _LOCK_FILE).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.fstat(lock.fileno()).st_nlink:  # its holder has just removed it
+                raise BlockingIOError
+        except BlockingIOError:
+            raise CommandError(f"another run is writing to {folder}") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        try:
+            yield
+        finally:
+            (folder / _LOCK_FILE).unlink(missing_ok=True)
 
 
 class RunFolder:
-    """The only writer in a folder, from its construction to `close`."""
+    """A run's checkpoint, log, curve and export, in a folder that is `locked`.
+
+    If the folder holds another run, this one works in a subfolder, and touches nothing else until `finish`.
+    """
 
     def __init__(
-        self, path: Path, trainer: Trainer, fingerprints: Fingerprints, options: dict[str, Any]
+        self,
+        path: Path,
+        resumed: Checkpoint | None,
+        trainer: Trainer,
+        fingerprints: Fingerprints,
+        options: dict[str, Any],
     ) -> None:
-        self.path = path
+        self.path = self.workplace = path
         self._trainer = trainer
         self._fingerprints = fingerprints
         self._options = options
-        path.mkdir(parents=True, exist_ok=True)
-        self._log = (path / LOG_FILE).open("a", buffering=1)
-        try:
-            fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._log.close()
-            raise CommandError(f"another run is writing to {path}") from None
-        except OSError:
-            pass  # some network file systems have no locks
-        remove_leftovers(path)
+        self._holds_progress = resumed is not None
+        if resumed:
+            if not resumed.is_current():
+                raise CommandError(f"another run has written to {path} since this one read its checkpoint")
+            self.workplace = resumed.path.parent
+            if resumed.path.name == _VERSION_1_FILE:
+                resumed.path.rename(path / CHECKPOINT_FILE)
+        elif _run_files(path):
+            self.workplace = path / f"{_PENDING}{max(_pending(path), default=0) + 1}"
 
-    def start(self) -> None:
-        """Makes the folder agree with the trainer. A killed run's log is ahead of its checkpoint."""
-        if not self._trainer.history:
-            self.save_checkpoint()  # from now on the run can be resumed, and an overwritten one cannot
-        (self.path / CURVE_FILE).unlink(missing_ok=True)
-        self._log.truncate(0)
-        self.log(self._trainer.history)
-
-    def log(self, steps: Sequence[Step]) -> None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Makes the workplace agree with the trainer. A killed run's log is ahead of its checkpoint."""
         try:
-            self._log.write("".join(json.dumps(step._asdict()) + "\n" for step in steps))
+            self.workplace.mkdir(exist_ok=True)
+            for folder in {self.path, self.workplace}:
+                remove_leftovers(folder)
+            if not self._trainer.history:
+                self.save_checkpoint()  # from now on the run can be resumed
+            (self.workplace / CURVE_FILE).unlink(missing_ok=True)
+            self._write_log()
+            yield
+        except Exception as error:
+            # If this run cannot go on, --resume should find the one before it again.
+            if self.workplace != self.path and not self._holds_progress:
+                shutil.rmtree(self.workplace, ignore_errors=True)
+            elif self.workplace != self.path and isinstance(error, DivergenceError):
+                self.workplace.rename(tempfile.mkdtemp(prefix="diverged-", dir=self.path))
+            raise
+
+    def _write_log(self) -> None:
+        with replacing(self.workplace / LOG_FILE) as temporary:
+            temporary.write_text(_lines(self._trainer.history))
+
+    def log(self, step: Step) -> None:
+        path = self.workplace / LOG_FILE
+        try:
+            with path.open("a") as file:
+                file.write(_lines([step]))
         except OSError as error:
-            raise OSError(error.errno, error.strerror, self._log.name) from None
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
     def save_checkpoint(self) -> None:
-        write_checkpoint(self.path / CHECKPOINT_FILE, self._trainer, self._fingerprints, self._options)
+        write_checkpoint(self.workplace / CHECKPOINT_FILE, self._trainer, self._fingerprints, self._options)
+        self._holds_progress = bool(self._trainer.history)
+
+    def finish(self, unit: str, held_out_loss: float) -> Path | None:
+        """Exports the model, and replaces an earlier run. Returns where files in the way were put, if any."""
+        self._trainer.optimizer.state.clear()  # room for the export
+        set_aside = self._trainer.model._save(self.path, set_aside=True)
+        # Until the checkpoint says that the run has finished, --resume does all of this again.
+        has_replaced, self.workplace = self.workplace != self.path, self.path
+        self._write_log()
+        (self.path / CURVE_FILE).unlink(missing_ok=True)
+        self.draw_curve(unit, held_out_loss)
+        write_checkpoint(
+            self.path / CHECKPOINT_FILE, self._trainer, self._fingerprints, self._options, finished=True
+        )
+        if has_replaced:
+            (self.path / _VERSION_1_FILE).unlink(missing_ok=True)
+        for pending in _pending(self.path).values():
+            shutil.rmtree(pending)
+        return set_aside
 
     def draw_curve(self, unit: str, held_out_loss: float | None = None) -> None:
         """Does nothing without the plot extra."""
@@ -89,9 +173,9 @@ class RunFolder:
             axes.plot(len(history), held_out_loss, "o", label="held out")
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         axes.legend()
-        with replacing(self.path / CURVE_FILE) as temporary:
+        with replacing(self.workplace / CURVE_FILE) as temporary:
             figure.savefig(temporary, format="png", dpi=120)
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # a line that could not be written has been reported
-            self._log.close()
+
+def _lines(steps: Sequence[Step]) -> str:
+    return "".join(json.dumps(step._asdict()) + "\n" for step in steps)

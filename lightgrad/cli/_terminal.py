@@ -23,9 +23,14 @@ def _escaped(text: str, encoding: str | None) -> str:
 
 
 def show(text: str, end: str = "\n") -> None:
-    """Prints text on rank 0, with escapes for whatever the terminal would obey or could not show."""
+    """Prints text, with escapes for whatever the terminal would obey or could not show."""
+    print(_escaped(text, sys.stdout.encoding), end=end, flush=True)
+
+
+def announce(text: str) -> None:
+    """Shows what all ranks have in common, once."""
     if distributed.get_rank() == 0:
-        print(_escaped(text, sys.stdout.encoding), end=end, flush=True)
+        show(text)
 
 
 def progress_bar(**options: Any) -> Any:

@@ -2,26 +2,22 @@
 
 import array
 import codecs
+import contextlib
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import puremagic
+from charset_normalizer.utils import identify_sig_or_bom
 
 from lightgrad.cli._terminal import CommandError, progress_bar
 from lightgrad.models._tokenizer import BYTE_VALUES, Tokenizer
 from lightgrad.ops.arrays import Array
 
-_BLOCK_BYTES = 1 << 20
-
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32-LE",
-    codecs.BOM_UTF32_BE: "UTF-32-BE",
-    codecs.BOM_UTF16_LE: "UTF-16-LE",
-    codecs.BOM_UTF16_BE: "UTF-16-BE",
-    codecs.BOM_UTF8: "UTF-8",
-}
+_BLOCK_LENGTH = 1 << 20  # characters
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")  # "surrogateescape" turns an undecodable byte into a surrogate
 
 
 def read_tokens(paths: Sequence[Path], encoding: str | None, tokenizer: Tokenizer, vocab_size: int) -> Array:
@@ -57,57 +53,86 @@ def _python_manual() -> str:
     return "\n".join(topics.values())
 
 
-def read_text(path: Path, encoding: str | None) -> Iterator[str]:
-    """A file's text in blocks, with one newline convention and a newline at its end."""
-    is_blank, last = True, ""
-    for block in _decode(path, encoding):
-        if "\0" in block:
+def check_files(paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.stat()
+        if path.is_dir():
+            raise CommandError(f"{path} is a folder: name the text files in it, such as {path / '*.txt'}")
+
+
+def check_encoding(paths: Sequence[Path], encoding: str) -> None:
+    """Refuses an --encoding that would garble one of the files, as cp1252 does to UTF-8 without an error."""
+    if _codec(encoding) in ("utf-8", "utf-8-sig"):
+        return
+    for path in paths:
+        if path.is_file() and _is_unmarked_utf_8(path):  # a pipe can be read only once
             raise CommandError(
-                f"{path} holds NUL bytes, so it is not plain text; if it is UTF-16 without a byte-order "
-                "mark, pass --encoding utf-16-le or --encoding utf-16-be"
+                f"{path} is UTF-8, which --encoding {encoding} would garble: "
+                "convert the other files to UTF-8, and leave the option out"
             )
-        # Files that were joined have byte-order marks in the middle too.
-        if block := block.replace("\ufeff", ""):
-            is_blank, last = is_blank and block.isspace(), block[-1]
-            yield block
+
+
+def _is_unmarked_utf_8(path: Path) -> bool:
+    """False for plain ASCII too."""
+    with path.open("rb") as file:
+        if identify_sig_or_bom(file.peek())[0]:
+            return False
+    try:
+        return sum(not block.isascii() for block in read_text(path, None)) > 0
+    except CommandError:
+        return False
+
+
+def read_text(path: Path, encoding: str | None) -> Iterator[str]:
+    """A file's text in blocks, with one newline convention and a newline at its end.
+
+    A byte-order mark outranks `encoding`, and the default is UTF-8.
+    """
+    is_blank, last, line = True, "", 1
+    with path.open("rb") as raw:
+        start = raw.peek()
+        marked, _ = identify_sig_or_bom(start)
+        codec = _codec(marked or encoding or "utf-8")
+        file = io.TextIOWrapper(raw, codec, "surrogateescape")
+        try:
+            while block := file.read(_BLOCK_LENGTH):
+                if ("\0" in block or not block.isascii()) and (found := _NOT_TEXT.search(block)):
+                    line += block.count("\n", 0, found.start())
+                    raise UnicodeError(f"line {line} has the byte 0x{ord(found[0]) & 0xFF:02x}")
+                line += block.count("\n")
+                # Files that were joined have byte-order marks in the middle too.
+                if block := block.replace("\ufeff", ""):
+                    is_blank, last = is_blank and block.isspace(), block[-1]
+                    yield block
+        except UnicodeError as error:
+            fault = f"{path} is not valid {codec.upper()}: {error}"
+            if marked:
+                raise CommandError(f"{fault}; the file is damaged or cut short") from None
+            raise CommandError(_diagnosis(path, start, fault)) from None
     if is_blank:
         raise CommandError(f"{path} is empty: it holds no text to train on")
     if last != "\n":
         yield "\n"
 
 
-def _decode(path: Path, encoding: str | None) -> Iterator[str]:
-    """A byte-order mark outranks `encoding`, and the default is UTF-8."""
-    with path.open("rb") as file:
-        data = file.read(_BLOCK_BYTES)
-        marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-        encoding = marked or encoding or "UTF-8"
-        decoder = io.IncrementalNewlineDecoder(_decoder_for(encoding), translate=True)
-        line = 1
-        try:
-            while data:
-                block = decoder.decode(data)
-                block.encode()  # a few codecs let half of a surrogate pair through
-                line += block.count("\n")
-                yield block
-                data = file.read(_BLOCK_BYTES)
-            yield decoder.decode(b"", final=True)
-        except UnicodeError as error:
-            cause = str(error)
-            if isinstance(error, UnicodeDecodeError):
-                before = error.object[: error.start].decode(encoding, "replace")
-                line += before.replace("\r\n", "\n").replace("\r", "\n").count("\n")
-                cause = f"line {line} has the byte 0x{error.object[error.start]:02x}"
-            advice = "name its encoding with --encoding, such as cp1252 or utf-16-le"
-            raise CommandError(
-                f"{path} is not valid {encoding}: {cause}; "
-                + ("the file is damaged or cut short" if marked else advice)
-            ) from None
+def _diagnosis(path: Path, start: bytes, fault: str) -> str:
+    """Why a file that begins with `start` is no text, and what to do."""
+    # Some signatures are two letters, which a text may begin with. So only binary data is looked up.
+    if b"\0" in start or start.startswith(b"%PDF"):
+        with contextlib.suppress(puremagic.PureError):
+            for kind in puremagic.magic_string(start, path):
+                if kind.byte_match and kind.extension != ".txt":
+                    return (
+                        f"{path} is not plain text, but {kind.extension} data ({kind.name}): "
+                        "unpack it, or save its text as UTF-8"
+                    )
+        return f"{fault}; if it is UTF-16 without a byte-order mark, convert it to UTF-8"
+    return f"{fault}; convert this file to UTF-8"
 
 
-def _decoder_for(encoding: str) -> codecs.IncrementalDecoder:
+def _codec(encoding: str) -> str:
     try:
         "a".encode(encoding)  # also refuses codecs such as hex, which are not for text
     except (LookupError, ValueError):
         raise CommandError(f"--encoding: {encoding!r} is not a known text encoding") from None
-    return codecs.getincrementaldecoder(encoding)()
+    return codecs.lookup(encoding).name

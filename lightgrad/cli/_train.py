@@ -11,16 +11,16 @@ from pathlib import Path
 import lightgrad
 from lightgrad import distributed
 from lightgrad.cli import _train_options
-from lightgrad.cli._generate import DEFAULT_LENGTH, DEFAULT_TEMPERATURE, show_continuation, tokenizer_of
+from lightgrad.cli._generate import DEFAULT_LENGTH, show_continuation, tokenizer_of
 from lightgrad.cli._interruption import Interruption
-from lightgrad.cli._run_folder import RunFolder, check_free, read_checkpoint
-from lightgrad.cli._terminal import CommandError, progress_bar, show
-from lightgrad.cli._text import read_tokens
-from lightgrad.models import Llama, LlamaConfig
+from lightgrad.cli._run_folder import RunFolder, check_free, locked, read_checkpoint
+from lightgrad.cli._terminal import CommandError, announce, progress_bar, show
+from lightgrad.cli._text import check_encoding, check_files, read_tokens
+from lightgrad.models import Llama, LlamaConfig, _hub
 from lightgrad.models._checkpoints import Checkpoint, Fingerprints, fingerprints_of
-from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
 from lightgrad.models._training import DivergenceError, Trainer
+from lightgrad.models._weights import WEIGHTS_FILE
 
 SAMPLE_PROMPT_LENGTH = 32
 PRETRAINED_SAMPLE_LENGTH = 48
@@ -44,23 +44,28 @@ def run(options: argparse.Namespace) -> int:
     checkpoint = read_checkpoint(options.out) if options.resume else None
     if checkpoint:
         _train_options.fill_in_from(checkpoint, options)
+        if checkpoint.finished and (options.out / WEIGHTS_FILE).exists():
+            announce(f"the run in {options.out} has finished, after step {checkpoint.recipe.steps}")
+            return 0
+        _train_options.find_sources(checkpoint, options)
     else:
         _train_options.fill_in_defaults(options)
     if is_writer:
         _check_paths(options)
 
     trainer, tokenizer, fingerprints = _prepare(options, checkpoint)
-    with contextlib.ExitStack() as cleanup:
-        folder = None
-        if is_writer:
-            _check_paths(options)  # again: loading takes a while
-            folder = RunFolder(options.out, trainer, fingerprints, _train_options.remembered(options))
-            cleanup.callback(folder.close)
-            folder.start()
-        try:
+    try:
+        with contextlib.ExitStack() as cleanup:
+            folder = None
+            if is_writer:
+                cleanup.enter_context(locked(options.out))
+                _check_paths(options)  # again: loading takes a while
+                remembered = _train_options.remembered(options)
+                folder = RunFolder(options.out, checkpoint, trainer, fingerprints, remembered)
+                cleanup.enter_context(folder.running())
             return _train(options, trainer, tokenizer, folder)
-        except DivergenceError as error:
-            raise CommandError(f"{error}; no model was saved; try a lower --lr") from None
+    except DivergenceError as error:
+        raise CommandError(f"{error}; no model was saved; try a lower --lr") from None
 
 
 def _check_paths(options: argparse.Namespace) -> None:
@@ -73,12 +78,12 @@ def _prepare(
     options: argparse.Namespace, checkpoint: Checkpoint | None
 ) -> tuple[Trainer, Tokenizer, Fingerprints]:
     """A trainer at the step that the run starts from, the same on every rank."""
-    for path in options.files:
-        path.stat()  # a mistyped name is reported before the model is downloaded
+    check_files(options.files)  # a mistyped name is reported before the model is downloaded
+    if options.encoding and not checkpoint:
+        check_encoding(options.files, options.encoding)
     lightgrad.manual_seed(options.seed)
     if options.model is not None:
-        dtype = lightgrad.bfloat16 if options.lora else lightgrad.float32
-        model = Llama.from_pretrained(options.model, dtype, device=options.device)
+        model = _pretrained_model(options, checkpoint)
         if checkpoint and model.config != checkpoint.config:
             raise _another_model(options.model, checkpoint, "config")
     else:
@@ -108,6 +113,23 @@ def _prepare(
     return trainer, tokenizer, fingerprints
 
 
+def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None) -> Llama:
+    """Also notes the commit of a model from the hub in the options."""
+    folder = Path(options.model)
+    if options.commit or _hub.is_hub_id(options.model):
+        folder = _hub.download(options.model, options.commit)
+        options.commit = folder.name
+    if checkpoint and checkpoint.recipe.round_frozen:
+        model = Llama.from_pretrained(folder, lightgrad.bfloat16, device=options.device)
+    else:
+        model = Llama.from_pretrained(
+            folder, "auto" if options.lora else lightgrad.float32, device=options.device
+        )
+    if model.tokenizer and checkpoint:
+        model.tokenizer._uses_settings = checkpoint.recipe.tokenizer_settings
+    return model.float() if model.lm_head.weight.dtype is lightgrad.float64 else model
+
+
 def _another_model(name: str, checkpoint: Checkpoint, difference: str) -> CommandError:
     return CommandError(
         f"cannot resume {checkpoint.path}: {name} is not the model that the run started from: "
@@ -133,33 +155,34 @@ def _train(
     """`folder` is None on the ranks that do not write."""
     unit, ranks = _unit(tokenizer), distributed.get_world_size()
     size = sum(weight.numel() for weight in trainer.trained.values())
-    show(
+    announce(
         f"training {size:,} parameters on {len(trainer.training_tokens):,} {unit}s, with "
         f"{len(trainer.held_out_tokens):,} more held out" + (f", on {ranks} ranks" if ranks > 1 else "")
     )
     if options.resume:
-        show(f"resuming after step {len(trainer.history)}")
+        announce(f"resuming after step {len(trainer.history)}")
     elif options.model is not None:
-        show(f"held-out loss before training: {trainer.evaluate():.4f} nats per {unit}")
+        announce(f"held-out loss before training: {trainer.evaluate():.4f} nats per {unit}")
+
+    if folder and folder.workplace != folder.path:
+        show(f"the run before it stays in {folder.path} until it finishes; it works in {folder.workplace}")
 
     if status := _run_steps(trainer, folder, options.save_every):
         command = f"lightgrad train --resume --out {shlex.quote(str(options.out))}"
-        show(f"interrupted, and saved after step {len(trainer.history)}; to go on: {command}")
+        announce(f"interrupted, and saved after step {len(trainer.history)}; to go on: {command}")
         if folder:
             folder.draw_curve(unit)
         return status
 
     loss = trainer.evaluate()
     if folder:
-        trainer.optimizer.state.clear()  # room for the export
-        trainer.model.save_pretrained(options.out)
-        folder.draw_curve(unit, loss)
+        if set_aside := folder.finish(unit, loss):
+            show(f"moved files that would be loaded as part of this model to {set_aside}")
         show(f"held-out loss: {loss:.4f} nats per {unit}")
         show(f"saved the model in {options.out}\nsample:")
         prompt = tokenizer.decode(trainer.held_out_tokens[:SAMPLE_PROMPT_LENGTH].tolist()).strip("\ufffd")
         length = DEFAULT_LENGTH if options.model is None else PRETRAINED_SAMPLE_LENGTH
-        sampler = Sampler(DEFAULT_TEMPERATURE, None, None, options.seed)
-        show_continuation(trainer.model, tokenizer, prompt, length, sampler)
+        show_continuation(trainer.model, tokenizer, prompt, options.seed, {"max_new_tokens": length}, {})
     return 0
 
 
@@ -175,7 +198,7 @@ def _run_steps(trainer: Trainer, folder: RunFolder | None, save_every: int) -> i
             bar.update()
             status = interruption.exit_status()
             if folder:
-                folder.log([step])
+                folder.log(step)
                 if status or step.step % save_every == 0 or step.step == recipe.steps:
                     folder.save_checkpoint()
             if status:

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from lightgrad.cli._terminal import CommandError
 from lightgrad.errors import DeviceError, FileFormatError
 from lightgrad.models import LlamaConfig
 from lightgrad.models._checkpoints import Checkpoint
-from lightgrad.models._hub import is_hub_id
 from lightgrad.models._training import DTYPES, Recipe
 
 WARM_UP_SHARE = 0.1
@@ -52,16 +52,19 @@ _REMEMBERED: dict[str, Callable[[object], bool]] = {
     "files": lambda value: isinstance(value, list) and all(map(_is_argument, value)),
     "encoding": lambda value: value is None or _is_argument(value),
     "model": lambda value: value is None or _is_argument(value),
+    "commit": lambda value: value is None or (isinstance(value, str) and bool(re.fullmatch(r"\w+", value))),
     "device": _is_device,
     "micro_batch_size": lambda value: value is None or _is_count(value),
     "gradient_checkpointing": lambda value: isinstance(value, bool | None),
     "save_every": _is_count,
 }
+_SOURCES = ("files", "model", "commit")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """No default is set here that a checkpoint could supply: None means that an option was not given."""
     parser.description = "Train a small byte-level Llama on text, or fine-tune a pretrained one, and save it."
+    parser.set_defaults(commit=None)  # of a --model on the hub
     add = parser.add_argument
     add("files", nargs="*", type=Path, metavar="TEXT_FILE", help="default: the manual that ships with Python")
     add("--encoding", metavar="NAME", help="of files without a byte-order mark (default: UTF-8)")
@@ -86,7 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="windows a step, over all ranks (default: 8; --model: 4)",
     )
     add("--context", type=count, metavar="N", help="tokens in a window (default: 128; --model: 256)")
-    add("--lora", type=count, metavar="RANK", help="train low-rank updates of frozen bfloat16 weights")
+    add("--lora", type=count, metavar="RANK", help="train low-rank updates of frozen weights")
     add("--lora-alpha", type=number(float, 0), metavar="A", help="scales them by A / RANK (default: RANK)")
     add("--dtype", choices=DTYPES, help="of the activations; trained weights stay float32 (default: float32)")
 
@@ -125,8 +128,27 @@ def fill_in_from(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
             )
     if options.model is not None and saved["model"] is None:
         raise CommandError("--resume cannot add --model to a run that started from a new model")
-    options.files = options.files or [Path(name) for name in saved["files"]]
-    _fill_in(options, recipe | {name: saved[name] for name in _REMEMBERED})
+    if options.model in (None, saved["model"]):
+        options.commit = saved["commit"]
+    _fill_in(options, recipe | {name: saved[name] for name in _REMEMBERED if name not in _SOURCES})
+
+
+def find_sources(checkpoint: Checkpoint, options: argparse.Namespace) -> None:
+    """Fills in the text and the model, unless they were named again."""
+
+    def find(name: str, what: str) -> Path:
+        if not name:
+            raise CommandError(f"the run has finished, and keeps no paths: to export it again, name {what}")
+        path = Path(os.path.normpath(options.out.resolve() / name))
+        if not path.exists():
+            raise CommandError(f"cannot resume {checkpoint.path}: {path} is gone; name {what} again")
+        return path
+
+    saved = checkpoint.options
+    options.files = options.files or [find(name, "its text") for name in saved["files"]]
+    if options.model is None and (model := saved["model"]) is not None:
+        is_folder = not model or model.startswith((".", "/"))
+        options.model = str(find(model, "its --model")) if is_folder else model
 
 
 def _fill_in(options: argparse.Namespace, values: dict[str, Any]) -> None:
@@ -136,11 +158,17 @@ def _fill_in(options: argparse.Namespace, values: dict[str, Any]) -> None:
 
 
 def remembered(options: argparse.Namespace) -> dict[str, Any]:
-    """What `fill_in_from` needs, with paths that hold in any working directory."""
+    """What resuming needs. Paths lead from the run's folder, so they move with it and reveal less."""
+
+    def relative(path: Path) -> str:
+        return os.path.join(
+            ".", os.path.relpath(path.absolute().parent.resolve() / path.name, options.out.resolve())
+        )
+
     saved = {name: getattr(options, name) for name in _REMEMBERED}
-    saved["files"] = [os.path.abspath(path) for path in options.files]
-    if options.model is not None and not is_hub_id(options.model):
-        saved["model"] = os.path.abspath(options.model)
+    saved["files"] = [relative(path) for path in options.files]
+    if options.model is not None and options.commit is None:
+        saved["model"] = relative(Path(options.model))
     return saved
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import json
 import math
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +27,7 @@ from lightgrad.serialization import load, save
 from lightgrad.tensor import Tensor
 
 FORMAT = "lightgrad-checkpoint"
-VERSION = 1
+VERSION = 2
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _HASHED_AT_ONCE = 1 << 20  # tokens
 _LARGEST_NEW_MODEL = 1 << 24  # parameters; at step 0 there are no weights to vouch for the config
@@ -65,27 +67,56 @@ def _sha256(arrays: Iterable[Array]) -> str:
 
 
 def write_checkpoint(
-    path: Path, trainer: Trainer, fingerprints: Fingerprints, options: dict[str, Any]
+    path: Path, trainer: Trainer, fingerprints: Fingerprints, options: dict[str, Any], finished: bool = False
 ) -> None:
-    """`options` is whatever else the caller needs to start the run again."""
+    """`options` is whatever else the caller needs to start the run again.
+
+    A `finished` run has exported its model, and its folder may be shared. So it keeps no path.
+    """
     # Before the first step the weights follow from the seed and the model, so a run starts at little cost.
     trained = trainer.trained if trainer.history else {}
-    states = {name: trainer.optimizer.state[weight] for name, weight in trained.items()}
+    states = {} if finished else {name: trainer.optimizer.state[weight] for name, weight in trained.items()}
+    if finished:
+        options = options | {"files": [""] * len(options["files"])}
+        if options["model"] and not options["commit"]:
+            options["model"] = ""
     log = np.array([step[1:] for step in trainer.history], np.float64).reshape(-1, 3)
     checkpoint = {
         "format": FORMAT,
         "version": VERSION,
         "step": len(trainer.history),
+        "finished": finished,
         "recipe": dataclasses.asdict(trainer.recipe),
         "options": options,
         "config": trainer.model.config.to_dict(),
         "fingerprints": fingerprints._asdict(),
-        "weights": trained,
+        "weights": {name: weight.detach() for name, weight in trained.items()},
         "optimizer": {name: {key: state[key] for key in _MOMENTS} for name, state in states.items()},
         "random": {"batches": trainer.batches.get_state(), "default": default_generator.get_state()},
         "log": lightgrad.from_numpy(log),
     }
-    save(checkpoint, path)
+    save(checkpoint | {"checksum": _checksum(checkpoint)}, path)
+
+
+def _checksum(node: object, crc: int = 0) -> int:
+    """The CRC-32 of every key and value in order: a tensor's bytes, and the JSON of the rest."""
+    if isinstance(node, Tensor):
+        return zlib.crc32(node.detach().cpu().numpy().ravel().view(np.uint8).data, crc)
+    if isinstance(node, dict | list | tuple):
+        for child in node.items() if isinstance(node, dict) else node:
+            crc = _checksum(child, crc)
+        return crc
+    return zlib.crc32(json.dumps(node).encode(), crc)
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Such a run goes on as it began: on rounded frozen weights, and with the ids of tokenizer.json alone."""
+    recipe = _field(saved, "recipe", dict)
+    return saved | {
+        "finished": False,
+        "recipe": recipe | {"round_frozen": bool(recipe["lora"]), "tokenizer_settings": False},
+        "options": _field(saved, "options", dict) | {"commit": None},
+    }
 
 
 class Checkpoint:
@@ -93,6 +124,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._written_at = path.stat().st_mtime_ns
         saved = load(path)
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise FileFormatError(f"{path} is not a checkpoint of `lightgrad train`")
@@ -102,20 +134,31 @@ class Checkpoint:
                 f"version {VERSION}: upgrade lightgrad"
             )
         with self._blaming_the_file():
-            if _field(saved, "version", int) != VERSION:
+            if _field(saved, "version", int) == 1:
+                saved = _from_version_1(saved)
+            elif version != VERSION:
                 raise ValueError(f"its version is {version}")
+            elif saved.pop("checksum") != _checksum(saved):
+                raise ValueError("its contents do not match its checksum")
+            self.finished: bool = _field(saved, "finished", bool)
             self.options: dict[str, Any] = _field(saved, "options", dict)
             self.config = LlamaConfig.from_dict(_field(saved, "config", dict))
             self.recipe = _checked_recipe(_field(saved, "recipe", dict), self.config)
             hashes = _field(saved, "fingerprints", dict)
             self.fingerprints = Fingerprints(*(_field(hashes, name, str) for name in Fingerprints._fields))
             self._history = _checked_history(saved, self.recipe)
+            if self.finished and len(self._history) < self.recipe.steps:
+                raise ValueError(f"it is finished at step {len(self._history)} of {self.recipe.steps}")
             self._random: dict[str, Tensor] = _field(saved, "random", dict)
             for name in ("batches", "default"):
                 _check_generator_state(name, self._random[name])
             self._weights: dict[str, Tensor] = _field(saved, "weights", dict)
             self._moments: dict[str, dict[str, Tensor]] = _field(saved, "optimizer", dict)
             self._check_weights()
+
+    def is_current(self) -> bool:
+        """False once the file has been replaced."""
+        return self.path.exists() and self.path.stat().st_mtime_ns == self._written_at
 
     @contextmanager
     def _blaming_the_file(self) -> Iterator[None]:
@@ -138,7 +181,7 @@ class Checkpoint:
             shapes = {}
         for name, shape in shapes.items():
             _check_tensor(name, self._weights[name], shape, lightgrad.float32)
-            for key in _MOMENTS:
+            for key in () if self.finished else _MOMENTS:
                 _check_tensor(
                     f"{key} of {name}", _field(self._moments, name, dict)[key], shape, lightgrad.float32
                 )
@@ -159,10 +202,10 @@ class Checkpoint:
         trainer.history = self._history
         for name, weight in trainer.trained.items() if self._history else ():
             weight.data.copy_(self._weights.pop(name))
-            moments = self._moments.pop(name)
-            trainer.optimizer.state[weight] = {"step": len(self._history)} | {
-                key: moments[key].to(weight.device) for key in _MOMENTS
-            }
+            if moments := self._moments.pop(name, None):
+                trainer.optimizer.state[weight] = {"step": len(self._history)} | {
+                    key: moments[key].to(weight.device) for key in _MOMENTS
+                }
         trainer.batches.set_state(self._random["batches"])
         default_generator.set_state(self._random["default"])
 
@@ -194,6 +237,8 @@ def _checked_recipe(saved: dict[str, Any], config: LlamaConfig) -> Recipe:
         value = saved[name]
         if name == "dtype":
             is_valid = isinstance(value, str) and value in DTYPES
+        elif kind == "bool":
+            is_valid = isinstance(value, bool)
         else:
             lowest, highest = _RANGES.get(name, (0, sys.float_info.max))
             is_valid = (

@@ -25,12 +25,8 @@ _ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 # Settings that a config.json may hold beside our fields, and the one value of each that Llama computes.
 _FIXED_SETTINGS = {
     "model_type": "llama",
-    "architectures": ["LlamaForCausalLM"],
-    "auto_map": None,
-    "quantization_config": None,
-    "sliding_window": None,
+    "attention_chunk_size": None,
     "partial_rotary_factor": 1.0,
-    "original_max_position_embeddings": None,
     "rope_interleaved": False,
     "is_causal": True,
     "transformers_weights": "model.safetensors",
@@ -95,8 +91,8 @@ class LlamaConfig:
                 raise self._invalid(name, "true, false, an integer or null")
         if self.hidden_act not in ("silu", "swish"):
             raise _unsupported("hidden_act", self.hidden_act)
-        if self.attention_dropout:
-            raise _unsupported("attention_dropout", self.attention_dropout)
+        if not _is_number(dropout := self.attention_dropout or 0) or dropout > 1:
+            raise self._invalid("attention_dropout", "from 0 to 1")
         self._check_token_ids()
         self._check_rope()
 
@@ -163,7 +159,27 @@ class LlamaConfig:
             if settings.get(name) not in (None, supported):
                 raise _unsupported(name, settings[name])
         known = {field.name for field in dataclasses.fields(cls)} | {"rope_parameters"}
-        return cls(**{name: value for name, value in settings.items() if name in known})
+        config = cls(**{name: value for name, value in settings.items() if name in known})
+        for name, is_harmless in config._harmless(settings).items():
+            if settings.get(name) and not is_harmless:
+                raise _unsupported(name, settings[name])
+        return config
+
+    def _harmless(self, settings: Mapping[str, Any]) -> dict[str, bool]:
+        """For each setting that may describe another model, whether it leaves this one as it is."""
+        architectures, layers = (as_list(settings.get(name)) for name in ("architectures", "layer_types"))
+        code, window = settings.get("auto_map"), settings.get("sliding_window")
+        original = "original_max_position_embeddings"
+        return {
+            "architectures": "llamaforcausallm" in (str(name).lower() for name in architectures),
+            "auto_map": isinstance(code, dict) and not {"AutoConfig", "AutoModelForCausalLM"} & set(code),
+            "quantization_config": False,
+            "layer_types": all(str(layer) == "full_attention" for layer in layers),
+            "sliding_window": bool(layers)
+            or settings.get("use_sliding_window") is False
+            or (isinstance(window, int) and not 0 < window < self.max_position_embeddings),
+            original: (self.rope_scaling or {}).get(original) in (None, settings.get(original)),
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of a config.json, in the spelling that transformers 4 and 5 both read."""

@@ -76,6 +76,7 @@ class Attention(nn.Module):
             k.transpose(1, 2),
             v.transpose(1, 2),
             mask,
+            dropout_p=(self.training and config.attention_dropout) or 0.0,
             is_causal=past == 0,
             enable_gqa=True,
         )

@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from lightgrad._extras import require
@@ -20,10 +21,10 @@ def is_hub_id(source: PathLike) -> bool:
 
 
 def download(hub_id: str, revision: str | None) -> Path:
-    """The model's folder in huggingface_hub's cache. Only the files that Llama reads are fetched."""
+    """The model's folder in the hub's cache, named after its commit. Only what Llama reads is fetched."""
     hub = require("huggingface_hub", "hub", f"{hub_id} is not a folder here, and downloading it")
 
-    def fetch(names: list[str], revision: str | None) -> Path:
+    def fetch(names: Sequence[str], revision: str | None) -> Path:
         try:
             patterns = [glob.escape(name) for name in names]
             return Path(hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
@@ -33,7 +34,11 @@ def download(hub_id: str, revision: str | None) -> Path:
                 errno.ENOENT, f"no such model folder, and the download failed: {cause}", hub_id
             ) from error
 
-    small_files = [*_pretrained.SETTINGS_FILES, _weights.INDEX_FILE, *TOKENIZER_FILES]
-    folder = fetch(small_files, revision)
+    # huggingface_hub lists a commit once, keeps the list, and fetches those of the names that are in it.
+    folder = fetch(_pretrained.SETTINGS_FILES, revision)
+    commit = folder.name
     _pretrained.read_config(folder)  # an unsupported model is refused before its weights are fetched
-    return fetch(_weights.file_names(folder), revision=folder.name)  # the folder is named after its commit
+    fetch([*TOKENIZER_FILES, _weights.WEIGHTS_FILE, _weights.INDEX_FILE], commit)
+    if (shards := _weights.file_names(folder)) != [_weights.WEIGHTS_FILE]:
+        fetch(shards, commit)
+    return folder

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Literal, Self
 import lightgrad
 from lightgrad import nn
 from lightgrad._files import PathLike
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from lightgrad.models import _hub, _pretrained
 from lightgrad.models._config import LlamaConfig, as_list
 from lightgrad.models._decoder import Decoder, LayerCache
@@ -25,8 +26,9 @@ class Llama(nn.Module):
     """A decoder-only transformer with RoPE, grouped-query attention, RMSNorm and SwiGLU.
 
     It computes what Hugging Face's LlamaForCausalLM does, and has the same weight names. `tokenizer` is the
-    one that it was loaded with, if any. `compute_dtype` is the dtype of the activations, by default that of
-    the weights: bfloat16 over float32 weights is mixed-precision training.
+    one that it was loaded with, if any, and `generation_settings` is from its generation_config.json.
+    `compute_dtype` is the dtype of the activations, by default that of the weights: bfloat16 over float32
+    weights is mixed-precision training.
 
     >>> config = LlamaConfig(vocab_size=256, hidden_size=64, intermediate_size=128, num_hidden_layers=2)
     >>> ids = lightgrad.tensor([list(b"hello")])
@@ -40,7 +42,7 @@ class Llama(nn.Module):
         self.config = config
         self.tokenizer: Tokenizer | None = None
         self.compute_dtype: lightgrad.dtype | None = None
-        self._generation_settings: dict[str, Any] = {}  # only passed on, by save_pretrained
+        self.generation_settings: dict[str, Any] = {}
         self.model = Decoder(config)
         self.lm_head = Projection(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
@@ -135,8 +137,8 @@ class Llama(nn.Module):
     def generate(
         self,
         input_ids: Tensor,
-        max_new_tokens: int = 20,
-        temperature: float = 0.0,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
         *,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -148,23 +150,51 @@ class Llama(nn.Module):
         Sampling keeps the `top_k` likeliest tokens, and of those the fewest whose chances reach `top_p`. It
         draws from the global generator unless `seed` is given. A row ends with a stop token (`eos_token_id`,
         by default the config's; `[]` for none) and is padded until all rows have ended.
+
+        What is not given comes from `generation_settings`, and without those it adds 20 tokens greedily.
         """
         _check_ids("Llama.generate", "input_ids", input_ids)
         if input_ids.numel() == 0:
             raise ShapeError(f"Llama.generate: the prompt is empty: it has shape {tuple(input_ids.shape)}")
-        if operator.index(max_new_tokens) < 0:
-            raise ArgumentError(f"Llama.generate: max_new_tokens must be at least 0, got {max_new_tokens}")
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        stops = as_list(self.config.eos_token_id if eos_token_id is None else eos_token_id)
-        columns = [
-            _column(tokens, input_ids)
-            for tokens in self._new_tokens(input_ids, max_new_tokens, sampler, stops)
-        ]
-        return lightgrad.cat([input_ids, *columns], dim=1)
+        prompts = input_ids.tolist()
+        self._check_unpadded(prompts)
+        sampler = Sampler(
+            prompts,
+            self._special("eos") if eos_token_id is None else as_list(eos_token_id),
+            seed,
+            given={
+                "max_new_tokens": max_new_tokens,
+                "temperature": temperature,
+                "top_k": top_k,
+                "top_p": top_p,
+            },
+            settings=self.generation_settings,
+            defaults={"max_new_tokens": 20, "temperature": 0},
+        )
+        steps = self._new_tokens(input_ids, sampler.max_new_tokens, sampler)
+        return lightgrad.cat([input_ids, *(_column(tokens, input_ids) for tokens in steps)], dim=1)
 
-    def _new_tokens(self, ids: Tensor, count: int, sampler: Sampler, stops: list[int]) -> Iterator[list[int]]:
+    def _special(self, role: str) -> list[int]:
+        """The ids of the "bos", "eos" or "pad" tokens."""
+        name = f"{role}_token_id"
+        return as_list(self.generation_settings.get(name)) or as_list(getattr(self.config, name))
+
+    def _check_unpadded(self, prompts: list[list[int]]) -> None:
+        """Without a mask, padding would be read as text. A stop token often serves as padding too."""
+        in_text = self._special("eos") + self._special("bos")
+        for token in {*self._special("pad"), *self._special("eos")}:
+            left, right = ({_run_of(token, row[::way]) for row in prompts} for way in (1, -1))
+            # As text, it can begin every prompt alike, or end a turn.
+            if (len(left) > 1 or (len(right) > 1 < max(right))) if token in in_text else any(left | right):
+                raise UnsupportedError(
+                    f"Llama.generate: the prompts are padded with token {token}, and there is no padding "
+                    "mask: pass prompts of different lengths one at a time, without padding"
+                )
+
+    def _new_tokens(self, ids: Tensor, count: int, sampler: Sampler) -> Iterator[list[int]]:
         """The next token of each row, as soon as it is chosen."""
-        padding = as_list(self.config.pad_token_id) + stops
+        stops = sampler.stops
+        padding = self._special("pad") + stops
         cache = self.new_cache()
         ended = [False] * ids.shape[0]
         for _ in range(count):
@@ -181,6 +211,9 @@ class Llama(nn.Module):
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in."""
+        self._save(Path(folder), set_aside=False)
+
+    def _save(self, folder: Path, set_aside: bool) -> Path | None:
         # A tied head is left out, as transformers leaves it out.
         weights: dict[str, Tensor] = {
             name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
@@ -188,8 +221,8 @@ class Llama(nn.Module):
         with lightgrad.no_grad():
             for name, projection in self._projections().items():
                 weights[f"{name}.weight"] = projection.merged_weight().cpu()
-        _pretrained.write_folder(
-            Path(folder), self.config, weights, self._generation_settings, self.tokenizer
+        return _pretrained.write_folder(
+            folder, self.config, weights, self.generation_settings, self.tokenizer, set_aside
         )
 
     @classmethod
@@ -220,7 +253,7 @@ class Llama(nn.Module):
             model = cls(config, _draw_weights=False)
             weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
         model.tokenizer = read_tokenizer(folder)
-        model._generation_settings = _pretrained.read_generation_settings(folder)
+        model.generation_settings = _pretrained.read_generation_settings(folder)
         return model.eval()
 
 
@@ -229,6 +262,11 @@ def _check_ids(caller: str, name: str, ids: Tensor) -> None:
         raise TypeError(f"{caller}: {name} must be a Tensor, got {type(ids).__name__}")
     if ids.ndim != 2:
         raise ShapeError(f"{caller}: {name} must have shape (batch, seq), got {tuple(ids.shape)}")
+
+
+def _run_of(token: int, row: list[int]) -> int:
+    """How many times the row repeats the token at its start."""
+    return sum(1 for _ in itertools.takewhile(lambda other: other == token, row))
 
 
 def _column(tokens: list[int], like: Tensor) -> Tensor:

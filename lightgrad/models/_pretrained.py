@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import json
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,8 +14,9 @@ from lightgrad._files.settings import read_json_object
 from lightgrad._files.tensors import write_tensors
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models._config import LlamaConfig
-from lightgrad.models._tokenizer import TOKENIZER_FILES, Tokenizer
-from lightgrad.models._weights import INDEX_FILE, WEIGHTS_FILE
+from lightgrad.models._sampling import SETTING_NAMES
+from lightgrad.models._tokenizer import COMBINED_FILES, TOKENIZER_FILES, Tokenizer
+from lightgrad.models._weights import INDEX_FILE, WEIGHTS_FILE, remove_shards
 from lightgrad.tensor import Tensor
 
 CONFIG_FILE = "config.json"
@@ -35,15 +37,25 @@ def read_config(folder: Path) -> LlamaConfig:
     try:
         config = LlamaConfig.from_dict(read_json_object(path))
         path = folder / GENERATION_FILE
-        stops = read_generation_settings(folder).get("eos_token_id")
+        stops = read_json_object(path).get("eos_token_id") if path.is_file() else None
         return config if stops is None else dataclasses.replace(config, eos_token_id=stops)
     except (ArgumentError, UnsupportedError) as error:
         raise type(error)(f"{path}: {error!s:.300}") from None
 
 
 def read_generation_settings(folder: Path) -> dict[str, Any]:
-    path = folder / GENERATION_FILE
-    return read_json_object(path) if path.is_file() else {}
+    """All but the stop tokens. Folders from before generation_config.json have them in config.json."""
+    if not (folder / GENERATION_FILE).is_file():
+        settings = read_json_object(folder / CONFIG_FILE)
+        return {name: value for name, value in settings.items() if name in SETTING_NAMES}
+    settings = read_json_object(folder / GENERATION_FILE)
+    settings.pop("eos_token_id", None)
+    for name in ("bos_token_id", "pad_token_id"):
+        if not isinstance(settings.get(name), int | None):
+            raise ArgumentError(
+                f"{folder / GENERATION_FILE}: {name} must be an integer or null, got {settings[name]!r:.100}"
+            )
+    return settings
 
 
 def write_folder(
@@ -52,7 +64,9 @@ def write_folder(
     weights: Mapping[str, Tensor],
     generation_settings: Mapping[str, Any],
     tokenizer: Tokenizer | None,
-) -> None:
+    set_aside: bool,
+) -> Path | None:
+    """Files that would load as part of this model are refused, or `set_aside` in the returned folder."""
     if config.tie_word_embeddings == ("lm_head.weight" in weights):
         raise ArgumentError(
             f"save_pretrained: tie_word_embeddings={config.tie_word_embeddings} does not describe this "
@@ -67,17 +81,28 @@ def write_folder(
     }
     files = {
         CONFIG_FILE: _json({**config.to_dict(), "dtype": str(widest).rpartition(".")[2]}),
-        GENERATION_FILE: _json({**token_ids, **generation_settings, "eos_token_id": config.eos_token_id}),
+        GENERATION_FILE: _json({**token_ids, "eos_token_id": config.eos_token_id, **generation_settings}),
         **(tokenizer._files if tokenizer else {}),
     }
+    combined = (ADAPTER_FILE, *(COMBINED_FILES if tokenizer else ()))
+    foreign = [name for name in combined if name not in files and (folder / name).exists()]
+    if foreign and not set_aside:
+        raise ArgumentError(
+            f"save_pretrained: {folder} holds {' and '.join(foreign)}, which would be loaded as part of "
+            "this model: move that away, or save to another folder"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as pending:  # no file is replaced until all are written
         for name, data in files.items():
             pending.enter_context(replacing(folder / name)).write_bytes(data)
         write_tensors(folder / WEIGHTS_FILE, weights, {"format": "pt"})
-    if tokenizer:  # transformers would mix what is left of another tokenizer into this one
-        for name in set(TOKENIZER_FILES) - set(files):
-            (folder / name).unlink(missing_ok=True)
+    remove_shards(folder)
+    if not foreign:
+        return None
+    aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=folder))
+    for name in foreign:
+        (folder / name).rename(aside / name)
+    return aside
 
 
 def _json(settings: Mapping[str, Any]) -> bytes:

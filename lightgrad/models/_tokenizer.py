@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
 import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,19 +16,16 @@ from typing import Any
 from lightgrad._extras import require
 from lightgrad._files.settings import parse_json_object, read_whole
 from lightgrad.errors import ArgumentError, FileFormatError
+from lightgrad.models import _tokenizer_settings
 
 BYTE_VALUES = 256
 TOKENIZER_FILE = "tokenizer.json"
-TOKENIZER_FILES = (
-    TOKENIZER_FILE,
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-)
+_SETTINGS_FILE = "tokenizer_config.json"
+_SPECIAL_FILE = "special_tokens_map.json"
+_ADDED_FILE = "added_tokens.json"
+# transformers puts a tokenizer together from all of these. It reads the rest only without a tokenizer.json.
+COMBINED_FILES = (TOKENIZER_FILE, _SETTINGS_FILE, _SPECIAL_FILE, _ADDED_FILE, "chat_template.jinja")
+TOKENIZER_FILES = (*COMBINED_FILES, "vocab.json", "merges.txt", "tokenizer.model")
 _LARGEST_FILE_MIB = 64
 
 # `tokenizers` needs over 100 bytes of memory for each character, so a long text goes in pieces.
@@ -47,6 +46,7 @@ class Tokenizer:
     def __init__(self, files: dict[str, bytes], path: Path) -> None:
         self._files = files
         self._path = path
+        self._uses_settings = True  # or tokenizer.json alone; set before the first use
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, with the special tokens that the tokenizer puts round one."""
@@ -55,7 +55,7 @@ class Tokenizer:
         except UnicodeEncodeError as error:
             raise ArgumentError(f"encode: the text is not valid Unicode at character {error.start}") from None
         ids: list[int] = self._backend.encode(text).ids
-        return ids
+        return ids if self._template_start else self._start + ids
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids, special tokens included. Bytes that are no character become U+FFFD."""
@@ -70,20 +70,45 @@ class Tokenizer:
             )
         tokenizers = require("tokenizers", "hub", f"reading {self._path}")
         if not hasattr(tokenizers.Tokenizer, "encode_batch_fast"):  # version 1 has another interface
-            raise ImportError(f"reading {self._path} needs: pip install 'tokenizers>=0.20,<1'")
-        settings = parse_json_object(self._path, self._files[TOKENIZER_FILE])
-        try:
-            backend = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        except Exception as error:  # the only class that the library raises
-            raise FileFormatError(f"{self._path} is not a tokenizer: {error}") from error
+            raise ImportError(f"reading {self._path} needs: pip install 'tokenizers>=0.22,<1'")
+        description = parse_json_object(self._path, self._files[TOKENIZER_FILE])
+        settings, numbered = self._settings, self._beside(_ADDED_FILE)
+        with _blaming(f"{self._path} is not a tokenizer"):
+            description = _tokenizer_settings.with_class_pipeline(description, settings)
+            backend = tokenizers.Tokenizer.from_str(json.dumps(description))
+        with _blaming(f"{self._path.with_name(_SETTINGS_FILE)}, or a list of tokens beside it, is damaged"):
+            added = _tokenizer_settings.added_tokens(description, settings, numbered)
+            backend.add_tokens([tokenizers.AddedToken(**token) for token in added])
+            backend.encode_special_tokens = bool(settings.get("split_special_tokens"))
         backend.no_truncation()
         backend.no_padding()
         return backend
 
+    def _beside(self, name: str) -> dict[str, Any]:
+        is_used = self._uses_settings and name in self._files
+        return parse_json_object(self._path.with_name(name), self._files[name]) if is_used else {}
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        settings = self._beside(_SETTINGS_FILE)
+        return settings if "added_tokens_decoder" in settings else settings | self._beside(_SPECIAL_FILE)
+
+    @cached_property
+    def _template_start(self) -> list[int]:
+        """The ids that tokenizer.json puts before every text."""
+        sample = self._backend.encode("a")
+        return list(sample.ids[: len(list(itertools.takewhile(bool, sample.special_tokens_mask)))])
+
+    @cached_property
+    def _start(self) -> list[int]:
+        """The ids that every text begins with."""
+        if self._template_start or not (token := _tokenizer_settings.start_token(self._settings)):
+            return self._template_start
+        return [self._backend.token_to_id(token)]
+
     def _encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
         """The ids of a text that arrives in blocks of any length, after the start token if there is one."""
-        sample = self._backend.encode("a")
-        yield sample.ids[: len(list(itertools.takewhile(bool, sample.special_tokens_mask)))]
+        yield self._start
 
         # Some tokenizers treat the start of a text specially. So each piece is encoded behind the end of the
         # one before it, whose ids are then dropped.
@@ -102,18 +127,25 @@ class Tokenizer:
 
     def _decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """The text that each id adds to the prompt. A character that spans ids waits for the last of them."""
-        shown = list(prompt)  # a token's text can depend on what precedes it
+        from tokenizers.decoders import DecodeStream
+
+        context = list(prompt)  # a token's text can depend on what precedes it
+        while self.decode(context).endswith(
+            "\ufffd"
+        ):  # the stream would take that for unfinished, and repeat it
+            context.pop()
+        stream = DecodeStream(context, skip_special_tokens=False)
         waiting: list[int] = []
-
-        def addition() -> str:
-            return self.decode(shown + waiting)[len(self.decode(shown)) :]
-
         for token in ids:
             waiting.append(token)
-            if (text := addition()) and not text.endswith("\ufffd"):
+            try:
+                text = stream.step(self._backend, token)
+            except Exception:  # a stray byte has spoiled the bytes before it, which are shown already
+                text, stream = self.decode(waiting), DecodeStream([token], skip_special_tokens=False)
+            if text is not None:
                 yield text
-                shown, waiting = waiting, []
-        yield addition()
+                waiting = []
+        yield self.decode(waiting)
 
 
 class ByteTokenizer(Tokenizer):
@@ -121,6 +153,7 @@ class ByteTokenizer(Tokenizer):
 
     def __init__(self) -> None:
         super().__init__(_byte_tokenizer_files(), Path(TOKENIZER_FILE))
+        self._start = []
 
     def encode(self, text: str) -> list[int]:
         return list(text.encode(errors="surrogateescape"))
@@ -131,11 +164,22 @@ class ByteTokenizer(Tokenizer):
     def _encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
         return (memoryview(block.encode()) for block in blocks)
 
+    def _decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
+        return codecs.iterdecode((bytes([token]) for token in ids), "utf-8", "replace")
+
+
+@contextmanager
+def _blaming(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the only class that the library raises
+        raise FileFormatError(f"{fault}: {error}") from error
+
 
 def read_tokenizer(folder: Path) -> Tokenizer | None:
     paths = [folder / name for name in TOKENIZER_FILES]
     files = {path.name: read_whole(path, _LARGEST_FILE_MIB) for path in paths if path.is_file()}
-    if files == _byte_tokenizer_files():
+    if {name: files[name] for name in COMBINED_FILES if name in files} == _byte_tokenizer_files():
         return ByteTokenizer()
     return Tokenizer(files, folder / TOKENIZER_FILE) if files else None
 
@@ -177,5 +221,5 @@ def _byte_tokenizer_files() -> dict[str, bytes]:
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     return {
         TOKENIZER_FILE: json.dumps(tokenizer).encode(),
-        "tokenizer_config.json": json.dumps(settings).encode(),
+        _SETTINGS_FILE: json.dumps(settings).encode(),
     }

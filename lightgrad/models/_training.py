@@ -41,6 +41,8 @@ class Recipe:
     lora: int = 0  # the rank; 0 trains every weight
     lora_alpha: float = 0.0
     dtype: str = "float32"  # of the activations
+    round_frozen: bool = False  # whether LoRA's base is rounded to bfloat16
+    tokenizer_settings: bool = True  # whether the files beside tokenizer.json count
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
@@ -74,7 +76,7 @@ class Trainer:
     def __init__(
         self, model: Llama, tokens: Array, recipe: Recipe, micro_batch_size: int | None = None
     ) -> None:
-        self.model = model.train()
+        self.model = model
         self.recipe = recipe
         self.training_tokens, self.held_out_tokens = np.split(tokens, [len(tokens) - recipe.held_out])
         self.micro_batch_size = micro_batch_size or recipe.batch_size
@@ -97,6 +99,11 @@ class Trainer:
         recipe, number = self.recipe, len(self.history) + 1
         places = len(self.training_tokens) - recipe.context
         starts = lightgrad.randint(0, places, (recipe.batch_size,), generator=self.batches).numpy()
+        if self.model.config.attention_dropout:
+            # Ranks need different masks, and a checkpoint holds the generator of only one.
+            entropy = np.random.SeedSequence([recipe.seed, number, distributed.get_rank()])
+            lightgrad.manual_seed(int(entropy.generate_state(1)[0]))
+        self.model.train()
         total = lightgrad.zeros((), device=self.model.device)
         for part in self._loss_parts(self.training_tokens, starts):
             part.backward()
@@ -116,6 +123,7 @@ class Trainer:
 
     def evaluate(self) -> float:
         """The mean loss over consecutive windows of the held-out tokens."""
+        self.model.eval()
         context = self.recipe.context
         starts = np.arange(0, len(self.held_out_tokens) - context, context)
         total = lightgrad.zeros((), dtype=lightgrad.float64, device=self.model.device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import lightgrad
@@ -16,6 +16,7 @@ from lightgrad.tensor import Tensor
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_SHARDS = "model-#####-of-#####.safetensors".replace("#", "[0-9]")
 _DERIVED_WEIGHT = ".rotary_emb.inv_freq"  # old checkpoints store it; it follows from the config
 _LONGEST_NAME = 255  # bytes, as file systems allow
 _FLOATING = ("F32", "BF16", "F16", "F64")
@@ -23,9 +24,20 @@ _FLOATING = ("F32", "BF16", "F16", "F64")
 
 def file_names(folder: Path) -> list[str]:
     """The files that hold the weights. As in transformers, a single file outranks an index."""
-    index = folder / INDEX_FILE
-    if (folder / WEIGHTS_FILE).exists() or not index.exists():
-        return [WEIGHTS_FILE]
+    is_single = (folder / WEIGHTS_FILE).exists() or not (folder / INDEX_FILE).exists()
+    return [WEIGHTS_FILE] if is_single else _listed(folder / INDEX_FILE)
+
+
+def remove_shards(folder: Path) -> None:
+    """Removes the sharded weights that a new model.safetensors has replaced."""
+    names = {path.name for path in folder.glob(_SHARDS)}
+    with suppress(FileFormatError):  # no index, or none that says which files are shards
+        names.update(_listed(folder / INDEX_FILE))
+    for name in (*(names - {WEIGHTS_FILE}), INDEX_FILE):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _listed(index: Path) -> list[str]:
     weight_map = read_json_object(index).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise FileFormatError(f"{index} has no weight_map")
@@ -116,7 +128,7 @@ def open_weights(folder: Path) -> Iterator[StoredWeights]:
             raise UnsupportedError(
                 f"{pickles[0]} is a pickle, which can run code: only safetensors weights are supported"
             )
-        cause = "the model's weights are missing" if is_single else f"a shard of {INDEX_FILE} is missing"
+        cause = "the model has no safetensors weights" if is_single else f"a shard of {INDEX_FILE} is missing"
         raise FileNotFoundError(errno.ENOENT, cause, str(folder / missing))
     with ExitStack() as files:
         readers = [files.enter_context(read_tensors(folder / name)) for name in names]

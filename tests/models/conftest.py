@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+import lightgrad as lg
 from lightgrad.cli import _train, main
-from tests.models.helpers import TEXT, tiny
+from lightgrad.models._training import Trainer
+from tests.models.helpers import INDEX, TEXT, tiny
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +37,36 @@ def fails(run):
         return errors.splitlines()[-1]
 
     return fails
+
+
+@pytest.fixture
+def during_step(monkeypatch):
+    """Arranges for a function to run in the middle of a step, once."""
+
+    def arrange(number, function):
+        step, pending = Trainer.step, [function]
+
+        def patched(trainer):
+            if len(trainer.history) + 1 == number and pending:
+                pending.pop()()
+            return step(trainer)
+
+        monkeypatch.setattr(Trainer, "step", patched)
+
+    return arrange
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    folder = tmp_path / "sharded"
+    tiny().save_pretrained(folder)
+    weights = lg.load(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    weight_map = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(weights)}
+    for shard in set(weight_map.values()):
+        lg.save({name: weights[name] for name in weights if weight_map[name] == shard}, folder / shard)
+    (folder / INDEX).write_text(json.dumps({"weight_map": weight_map}))
+    return folder
 
 
 @pytest.fixture

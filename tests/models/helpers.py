@@ -2,12 +2,15 @@
 
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 
 import lightgrad as lg
 from lightgrad.models import Llama, LlamaConfig
 
+CHECKPOINT = "checkpoint.lightgrad"
+INDEX = "model.safetensors.index.json"
 TEXT = "Déjà vu: the “quick” fox pays 5 €.\nAnd then it sleeps.\n" * 30
 
 # Weights larger than the default make attention sharp, so that a wrong position or mask shows.
@@ -48,4 +51,5 @@ def losses_in(folder):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -15,7 +15,7 @@ import pytest
 import lightgrad as lg
 from lightgrad import distributed
 from lightgrad.errors import ArgumentError, UnsupportedError
-from tests.models.helpers import contents, losses_in, read_log
+from tests.models.helpers import CHECKPOINT, contents, losses_in, read_log, tiny
 
 TIMEOUT = 120  # seconds; reached only if ranks hang
 HEADER = "import sys, lightgrad as lg; from lightgrad import distributed; rank = distributed.get_rank()\n"
@@ -58,6 +58,42 @@ def test_one_process_needs_no_mpi():
         distributed.broadcast(lg.ones(1), src=1)
     with pytest.raises(UnsupportedError, match="nccl"):
         distributed.init_process_group("nccl")
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("RANK=1 WORLD_SIZE=2", "2 processes were started (WORLD_SIZE) by a launcher such as torchrun"),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2", "(SLURM_STEP_NUM_TASKS), but MPI sees one"),
+        ("SLURM_PROCID=1 SLURM_NTASKS=2", "(SLURM_NTASKS), but MPI sees one"),
+        ("SLURM_PROCID=0 SLURM_NTASKS=2", "alone"),
+        ("RANK=0 WORLD_SIZE=1", "alone"),
+        ("RANK=1 WORLD_SIZE=2 LIGHTGRAD_DISTRIBUTED=0", "alone"),
+    ],
+)
+def test_processes_of_other_launchers_are_not_all_rank_0(variables, expected):
+    if "MPI" in expected:
+        pytest.importorskip("mpi4py")
+    environment = os.environ | dict(variable.split("=") for variable in variables.split())
+    command = [sys.executable, "-c", HEADER + "sys.exit('alone')"]
+    errors = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT).stderr
+    assert expected in errors.splitlines()[-1]
+
+
+def test_what_a_rank_starts_leaves_the_ranks_alone(launch, base):
+    script = """
+import subprocess
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "lightgrad", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+assert start("generate", sys.argv[1], "--prompt", "And", "--max-new-tokens", "2").stdout.startswith("And")
+assert "started by an MPI rank" in start("train", "--out", sys.argv[1], close_fds=bool(rank)).stderr
+distributed.barrier()
+"""
+    status, _, errors = finish(launch("-c", HEADER + script, base))
+    assert status == 0, errors
 
 
 def test_collectives(launch):
@@ -107,7 +143,7 @@ def test_ctrl_c_on_mpiexec_saves_first(launch, text_file, base, out):
     process.send_signal(signal.SIGINT)
     _, output, _ = finish(process)
     assert f"saved after step {len(read_log(out))};" in output
-    assert lg.load(out / "checkpoint.safetensors")["step"] == len(read_log(out))
+    assert lg.load(out / CHECKPOINT)["step"] == len(read_log(out))
 
 
 def test_a_signal_to_one_rank_saves_and_the_ranks_resume_with_the_same_bits(
@@ -127,7 +163,8 @@ Trainer.step = step
 distributed.barrier()
 assert main(["train", "--resume", "--out", f"{folder}/resumed"]) == 0
 """
-    command = ["train", text_file, "--model", base, "--context", 8, "--steps", 4]
+    tiny(attention_dropout=0.3).save_pretrained(base)  # with uneven shares, so the ranks draw unlike amounts
+    command = ["train", text_file, "--model", base, "--context", 8, "--steps", 4, "--batch-size", 3]
     status, output, errors = finish(launch("-c", HEADER + script, *command, tmp_path))
     assert status == 0 and "resuming after step 1" in output, errors
     assert contents(tmp_path / "resumed") == contents(tmp_path / "unbroken")

@@ -130,11 +130,34 @@ def test_how_a_run_is_computed_changes_only_rounding(run, text_file, base, out):
     assert losses("--micro-batch-size", 2, "--gradient-checkpointing") == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_lora_that_learns_nothing_exports_the_same_model(torch, run, stored, dtype, text_file, base, out):
+    from safetensors.torch import load_file, save_file
+
+    weights = {
+        name: x.to(getattr(torch, stored)) for name, x in load_file(base / "model.safetensors").items()
+    }
+    save_file(weights, base / "model.safetensors")
+    options = ["--lora", 2, "--lr", 0, "--steps", 2, "--context", 8, "--dtype", dtype]
+    assert run("train", text_file, "--model", base, "--out", out, *options)[0] == 0
+    exported = load_file(out / "model.safetensors")
+    assert all(torch.equal(exported[name].double(), weight.double()) for name, weight in weights.items())
+
+
+def test_dropout_is_for_the_steps_and_not_for_the_held_out_loss():
+    tokens = np.random.default_rng(0).integers(50, size=200)
+    recipe = Recipe(steps=1, seed=0, batch_size=2, context=16, held_out=17, lr=0, warm_up=1)
+    plain, dropping = (Trainer(tiny(attention_dropout=rate), tokens, recipe) for rate in (0.0, 0.5))
+    assert plain.evaluate() == dropping.evaluate()
+    assert abs(plain.step().loss - dropping.step().loss) > 1e-3
+
+
 def test_the_command_trains_lora_on_a_frozen_base(run, text_file, base, out):
     _, output, _ = run("train", text_file, "--model", base, "--lora", 4, "--context", 16, "--out", out)
     before, after = (float(line.split()[-4]) for line in output.splitlines() if line.startswith("held-out"))
     assert after < before - 0.1
-    frozen, tuned = Llama.from_pretrained(base, lg.bfloat16).float(), Llama.from_pretrained(out)
+    frozen, tuned = Llama.from_pretrained(base), Llama.from_pretrained(out)
     for name, weight in tuned.state_dict().items():
         update = np.atleast_2d((weight - frozen.state_dict()[name]).numpy())
         assert np.linalg.matrix_rank(update, 1e-5) == (4 if "_proj" in name else 0)

@@ -183,7 +183,15 @@ def test_tied_checkpoints_with_one_copy_or_both(tmp_path):
         ({"model_type": "mistral"}, UnsupportedError, "model_type='mistral'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, UnsupportedError, "architectures"),
         ({"hidden_act": "gelu"}, UnsupportedError, "hidden_act='gelu'"),
-        ({"attention_dropout": 0.1}, UnsupportedError, "attention_dropout"),
+        ({"attention_dropout": 2}, ArgumentError, "attention_dropout must be from 0 to 1"),
+        ({"sliding_window": 8}, UnsupportedError, "sliding_window=8"),
+        ({"layer_types": ["sliding_attention"] * 2}, UnsupportedError, "layer_types"),
+        ({"auto_map": {"AutoModelForCausalLM": "modeling.Mine"}}, UnsupportedError, "auto_map"),
+        (
+            {"original_max_position_embeddings": 8, "rope_scaling": {"rope_type": "llama3", **LLAMA3}},
+            UnsupportedError,
+            "original_max_position_embeddings=8",
+        ),
         ({"quantization_config": {"bits": 4}}, UnsupportedError, "quantization_config"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, UnsupportedError, "rope_type='dynamic'"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, UnsupportedError, "partial_rotary_factor"),
@@ -211,6 +219,36 @@ def test_a_folder_that_would_give_other_results_is_refused(change, error, messag
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(error, match=message):
         Llama.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"attention_dropout": 0.1},
+        {"auto_map": {}},
+        {"auto_map": {"AutoModelForSequenceClassification": "modeling.Mine"}},
+        {"sliding_window": 4, "use_sliding_window": False},
+        {"sliding_window": 64},
+        {"sliding_window": 4, "layer_types": ["full_attention"] * 2},
+        {"architectures": ["LLaMAForCausalLM"]},
+        {"architectures": []},
+        {"original_max_position_embeddings": 8},
+    ],
+    ids=str,
+)
+def test_harmless_settings_load(torch, transformers, change, tmp_path):
+    tiny().save_pretrained(tmp_path)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor(IDS)).logits
+    assert_close(Llama.from_pretrained(tmp_path)(lg.tensor(IDS)), expected)
+
+
+def test_attention_dropout_acts_in_training(torch, transformers, tmp_path):
+    model = tiny(attention_dropout=1.0)  # the one rate whose result is not random
+    model.save_pretrained(tmp_path)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).train()
+    assert_close(model(lg.tensor(IDS)), theirs(torch.tensor(IDS)).logits)
 
 
 def test_bad_input():

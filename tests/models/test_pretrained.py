@@ -1,4 +1,4 @@
-"""Model folders: shards, dtypes, tokenizers, the hub, and files that are damaged."""
+"""Model folders: shards, dtypes, tokenizers, saving over others, and files that are damaged."""
 
 import json
 import re
@@ -12,22 +12,7 @@ import lightgrad as lg
 from lightgrad._core import allocator
 from lightgrad.errors import ArgumentError, FileFormatError, UnsupportedError
 from lightgrad.models import Llama, _pretrained, _tokenizer
-from tests.models.helpers import IDS, TEXT, assert_close, contents, their_tiny, tiny
-
-INDEX = "model.safetensors.index.json"
-
-
-@pytest.fixture
-def sharded(tmp_path):
-    folder = tmp_path / "sharded"
-    tiny().save_pretrained(folder)
-    weights = lg.load(folder / "model.safetensors")
-    (folder / "model.safetensors").unlink()
-    weight_map = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(weights)}
-    for shard in set(weight_map.values()):
-        lg.save({name: weights[name] for name in weights if weight_map[name] == shard}, folder / shard)
-    (folder / INDEX).write_text(json.dumps({"weight_map": weight_map}))
-    return folder
+from tests.models.helpers import IDS, INDEX, TEXT, assert_close, contents, their_tiny, tiny
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "10KB"])
@@ -69,7 +54,7 @@ def test_the_stop_tokens_of_generation_config_count(torch, transformers, tmp_pat
     theirs.save_pretrained(tmp_path / "theirs")
     ours = Llama.from_pretrained(tmp_path / "theirs")
     expected = theirs.generate(prompt, max_new_tokens=12, do_sample=False).tolist()
-    assert ours.generate(lg.tensor(prompt.numpy()), 12).tolist() == expected != [unstopped]
+    assert ours.generate(lg.tensor(prompt.numpy()), 12, 0).tolist() == expected != [unstopped]
     ours.save_pretrained(tmp_path / "ours")
     returned = transformers.GenerationConfig.from_pretrained(tmp_path / "ours")
     assert (returned.eos_token_id, returned.min_p) == ([49, unstopped[8]], 0.1)
@@ -135,8 +120,6 @@ def test_json_files_as_windows_saves_them(base, encoding):
 
 
 def test_the_tokenizer_is_saved_with_the_model(transformers, base, out):
-    out.mkdir(parents=True)
-    (out / "added_tokens.json").write_text('{"fox": 60}')  # from another model
     model = Llama.from_pretrained(base)
     model.save_pretrained(out)
     ids = model.tokenizer.encode(TEXT)
@@ -192,32 +175,28 @@ def test_a_failed_export_leaves_the_old_folder_whole(base, monkeypatch):
     assert contents(base) == before
 
 
-def test_a_hub_id_downloads_only_what_is_needed(sharded, tmp_path, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    snapshot, revisions = tmp_path / "abc123", []
+def test_saving_keeps_the_files_of_others_or_refuses(base, out):
+    out.mkdir(parents=True)
+    mine = dict.fromkeys(("merges.txt", "vocab.json", "tokenizer.model", "extra.safetensors"), b"mine")
+    for name, data in mine.items():
+        (out / name).write_bytes(data)
+    Llama.from_pretrained(base).save_pretrained(out)
+    assert contents(out).items() > mine.items()
+    for name in (
+        "added_tokens.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+        "adapter_config.json",
+    ):
+        (out / name).write_text("{}")
+        before = contents(out)
+        with pytest.raises(ArgumentError, match=f"holds {name}"):
+            Llama.from_pretrained(base, lg.bfloat16).save_pretrained(out)
+        assert contents(out) == before
+        (out / name).unlink()
 
-    def snapshot_download(repo_id, revision, allow_patterns):
-        if repo_id != "owner/name":
-            raise RuntimeError("404:\nnot found")
-        revisions.append(revision)
-        snapshot.mkdir(exist_ok=True)
-        for path in (path for pattern in allow_patterns for path in sharded.glob(pattern)):
-            shutil.copy(path, snapshot)
-        return str(snapshot)
 
-    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
-    needed = contents(sharded)
-    (sharded / "modeling.py").touch()
-    (sharded / "consolidated.safetensors").touch()
-    assert_close(
-        Llama.from_pretrained("owner/name", revision="v1")(lg.tensor(IDS)), tiny()(lg.tensor(IDS)), 0
-    )
-    assert (contents(snapshot), revisions) == (needed, ["v1", "abc123"])
-
-    with pytest.raises(FileNotFoundError, match=r"download failed: 404: not found: 'owner/other'"):
-        Llama.from_pretrained("owner/other")
-    shutil.rmtree(snapshot)
-    (sharded / "config.json").write_text('{"model_type": "gpt2"}')
-    with pytest.raises(UnsupportedError, match="model_type='gpt2'"):
-        Llama.from_pretrained("owner/name")
-    assert not list(snapshot.glob("*.safetensors"))
+def test_saving_over_shards_removes_them(sharded):
+    (sharded / "model-00002-of-00003.safetensors").touch()  # from a save before that one
+    tiny().save_pretrained(sharded)
+    assert sorted(contents(sharded)) == ["config.json", "generation_config.json", "model.safetensors"]

@@ -9,7 +9,7 @@ import pytest
 
 import lightgrad as lg
 from lightgrad.models import Llama, _tokenizer
-from tests.models.helpers import assert_close
+from tests.models.helpers import CHECKPOINT, assert_close
 
 HUB_ID = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "The capital of France is Paris, and the capital of Italy"
@@ -88,7 +88,7 @@ def test_lora_lowers_the_held_out_loss_and_transformers_loads_it(torch, transfor
 
     # The adapters as they were trained, against the merged weights in the export.
     tuned = Llama.from_pretrained(HUB_ID, lg.bfloat16).add_lora(8)
-    assert not tuned.load_state_dict(lg.load(out / "checkpoint.safetensors")["weights"], strict=False)[1]
+    assert not tuned.load_state_dict(lg.load(out / CHECKPOINT)["weights"], strict=False)[1]
     ids = transformers.AutoTokenizer.from_pretrained(out)(
         "Zorblat counted the", return_tensors="pt"
     ).input_ids

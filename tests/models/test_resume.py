@@ -1,6 +1,5 @@
 """Checkpoints of `lightgrad train`, and all that can cut a run short."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -13,12 +12,10 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad.cli import _interruption
+from lightgrad.cli import _interruption, _run_folder
 from lightgrad.models import Llama
-from lightgrad.models._training import Trainer
-from tests.models.helpers import TEXT, contents, read_log, tiny
+from tests.models.helpers import CHECKPOINT, TEXT, contents, read_log, tiny
 
-CHECKPOINT = "checkpoint.safetensors"
 SHORT = ["--steps", "7", "--save-every", "2", "--context", "16", "--batch-size", "3", "--seed", "5"]
 
 # Kills the process halfway through writing the checkpoint of step 6.
@@ -36,23 +33,6 @@ def save_file(arrays, path, metadata, save_file=safetensors.numpy.save_file):
 safetensors.numpy.save_file = save_file
 main(sys.argv[1:])
 """
-
-
-@pytest.fixture
-def during_step(monkeypatch):
-    """Arranges for a function to run in the middle of a step, once."""
-
-    def arrange(number, function):
-        step, pending = Trainer.step, [function]
-
-        def patched(trainer):
-            if len(trainer.history) + 1 == number and pending:
-                pending.pop()()
-            return step(trainer)
-
-        monkeypatch.setattr(Trainer, "step", patched)
-
-    return arrange
 
 
 @pytest.fixture
@@ -133,8 +113,7 @@ def test_resuming_refuses_what_would_be_another_run(run, fails, interrupted, tex
     text_file.write_bytes(TEXT.replace("fox", "the", 1).encode())
     assert "the text or the tokenizer has changed" in fails(*resume)
     text_file.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-16"))
-    with (interrupted / "log.jsonl").open() as log:
-        fcntl.flock(log, fcntl.LOCK_EX)
+    with _run_folder.locked(interrupted):
         assert "another run is writing" in fails(*resume)
     assert contents(interrupted) == before
 
@@ -173,7 +152,7 @@ def test_version_1_is_read_as_documented(run, text_file, out):
         "log": lg.tensor([[5.5, 0.05, 2.0]], dtype=lg.float64),
     }
     out.mkdir(parents=True)
-    lg.save(checkpoint, out / CHECKPOINT)
+    lg.save(checkpoint, out / "checkpoint.safetensors")
     assert run("train", "--resume", "--out", out)[0] == 0
 
     bits = np.random.PCG64()

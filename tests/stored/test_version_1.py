@@ -8,6 +8,7 @@ third step, were computed from these files by transformers and PyTorch's AdamW.
 import json
 import math
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import pytest
 import lightgrad as lg
 from lightgrad.cli import main
 from lightgrad.models import Llama
+from lightgrad.models._training import Trainer
 
 STORED = Path(__file__).with_name("version_1")
 IDS = [list(b"the fox")]
@@ -71,3 +73,21 @@ def test_checkpoints_resume(kind, losses, exported_loss, tmp_path, capsys):
     assert [line["loss"] for line in log] == pytest.approx(losses, abs=2e-5)
     ids = lg.tensor(IDS)
     assert Llama.from_pretrained(tmp_path).loss(ids, ids).item() == pytest.approx(exported_loss, abs=2e-5)
+    assert [path.name for path in tmp_path.glob("*.safetensors")] == ["model.safetensors"]
+
+
+def test_a_migrated_run_resumes_again(tmp_path, monkeypatch):
+    """Its frozen weights stay rounded, and its ids stay those of tokenizer.json alone."""
+    pytest.importorskip("tokenizers")
+    model, out = shutil.copytree(STORED / "model", tmp_path / "model"), tmp_path / "run"
+    (model / "tokenizer_config.json").write_text('{"add_bos_token": true, "bos_token": "a"}')
+    out.mkdir()
+    shutil.copy(STORED / "lora_checkpoint.safetensors", out / "checkpoint.safetensors")
+    resume, step = ["train", "--resume", "--out", str(out)], Trainer.step
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", lambda trainer: signal.raise_signal(signal.SIGINT) or step(trainer))
+        assert main([*resume, str(STORED / "text.txt"), "--model", str(model)]) == 130
+    assert lg.load(out / "checkpoint.lightgrad")["version"] == 2
+    assert main(resume) == 0
+    log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+    assert [line["loss"] for line in log[3:]] == pytest.approx([5.194874, 5.253377, 4.937925], abs=2e-5)
