@@ -133,7 +133,7 @@ class _World:
         host = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
         sharers = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
         host.Free()
-        if not os.environ.get("LIGHTGRAD_NUM_THREADS", "").strip():
+        if not any(os.environ.get(f"{library}_NUM_THREADS", "").strip() for library in ("LIGHTGRAD", "OMP")):
             lightgrad.set_num_threads(max(1, lightgrad.get_num_threads() // sharers))
 
     def _abort_on_uncaught_errors(self) -> None:

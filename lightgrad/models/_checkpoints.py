@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import json
 import math
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,18 +93,7 @@ def write_checkpoint(
         "random": {"batches": trainer.batches.get_state(), "default": default_generator.get_state()},
         "log": lightgrad.from_numpy(log),
     }
-    save(checkpoint | {"checksum": _checksum(checkpoint)}, path)
-
-
-def _checksum(node: object, crc: int = 0) -> int:
-    """The CRC-32 of every key and value in order: a tensor's bytes, and the JSON of the rest."""
-    if isinstance(node, Tensor):
-        return zlib.crc32(node.detach().cpu().numpy().ravel().view(np.uint8).data, crc)
-    if isinstance(node, dict | list | tuple):
-        for child in node.items() if isinstance(node, dict) else node:
-            crc = _checksum(child, crc)
-        return crc
-    return zlib.crc32(json.dumps(node).encode(), crc)
+    save(checkpoint, path)
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
@@ -138,8 +125,6 @@ class Checkpoint:
                 saved = _from_version_1(saved)
             elif version != VERSION:
                 raise ValueError(f"its version is {version}")
-            elif saved.pop("checksum") != _checksum(saved):
-                raise ValueError("its contents do not match its checksum")
             self.finished: bool = _field(saved, "finished", bool)
             self.options: dict[str, Any] = _field(saved, "options", dict)
             self.config = LlamaConfig.from_dict(_field(saved, "config", dict))

@@ -34,11 +34,14 @@ def test_losses_agree_with_the_cpu(options):
 
 
 @each_recipe
-def test_a_step_waits_once(options, activity):
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_step_waits_for_its_loss_and_for_each_checkpoints_comparison(options, checkpointed, activity):
     trainer = new_trainer("cuda", options)
+    if not checkpointed:
+        trainer.model.gradient_checkpointing_disable()
     before = activity.synchronizations
     trainer.step(), trainer.step()
-    assert activity.synchronizations == before + 2
+    assert activity.synchronizations == before + 2 * (1 + checkpointed)
 
 
 def test_an_interrupted_run_resumes_to_the_same_files(tmp_path, monkeypatch):

@@ -230,7 +230,7 @@ AT_STEP_0 = {"step": 0, "log": lg.zeros(0, 3, dtype=lg.float64), "weights": {}, 
     [
         ("full", {"format": MISSING}, "is not a checkpoint"),
         ("full", {"version": 3}, "version 3, and this lightgrad reads up to version 2"),
-        ("full", {"version": 2}, "lacks 'checksum'"),
+        ("full", {"version": 2}, "lacks 'finished'"),
         ("full", {"version": 0}, "its version is 0"),
         ("full", {"step": 10**30}, f"at step {10**30} of 6"),
         ("full", {"step": "3"}, "its step has the type str, not int"),

@@ -109,10 +109,8 @@ def test_overwriting_loses_no_file_that_it_does_not_replace(run, text_file, base
 def test_a_changed_checkpoint_is_noticed(fails, train, during_step, damage, out):
     during_step(2, interrupt)
     train()
-    saved = lg.load(out / CHECKPOINT)
-    if damage == "a tensor":
-        saved["optimizer"]["model.norm.weight"]["exp_avg"][3] += 1e-6
-    else:
-        saved["recipe"]["batch_size"] = 3
-    lg.save(saved, out / CHECKPOINT)
+    whole = (out / CHECKPOINT).read_bytes()
+    field = rb"\"batch_size\", "
+    place = len(whole) - 1000 if damage == "a tensor" else whole.index(field) + len(field)
+    (out / CHECKPOINT).write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
     assert "do not match its checksum" in fails("train", "--resume", "--out", out)
