@@ -27,7 +27,7 @@ def launch():
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if mpiexec is None or find_spec("mpi4py") is None:
         pytest.skip("needs the mpi extra")
-    environment = {name: value for name, value in os.environ.items() if name != "LIGHTGRAD_NUM_THREADS"}
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     started = []
 
     def launch(*arguments):
