@@ -1,19 +1,19 @@
 import operator
+from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, cast, overload
 
-from lightgrad.errors import OutOfRangeError
+from lightgrad.errors import ArgumentError, OutOfRangeError
+from lightgrad.nn._members import check_member
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.tensor import Tensor
 
 
-def _name_at(owner: Module, members: Mapping[str, object], index: int) -> str:
-    if not -len(members) <= operator.index(index) < len(members):
-        raise OutOfRangeError(
-            f"{type(owner).__name__}: index {index} is out of range for length {len(members)}"
-        )
-    return list(members)[index]
+def _position(owner: Module, index: int, length: int) -> int:
+    if not -length <= operator.index(index) < length:
+        raise OutOfRangeError(f"{type(owner).__name__}: index {index} is out of range for length {length}")
+    return operator.index(index) % length
 
 
 class _ModuleSequence(Module):
@@ -26,24 +26,28 @@ class _ModuleSequence(Module):
         return iter(cast("ValuesView[Module]", self._modules.values()))
 
     def _name_at(self, index: int) -> str:
-        return _name_at(self, self._modules, index)
+        return list(self._modules)[_position(self, index, len(self._modules))]
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(self._name_at(index), module)
+        setattr(self, self._name_at(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
-        modules = list(self)
+        modules = list(self._modules.values())
         del modules[index]
         self._renumber(modules)
 
-    def _renumber(self, modules: list[Module]) -> None:
-        for name in list(self._modules):
-            delattr(self, name)
-        self.extend(modules)
+    def _renumber(self, modules: list[Module | None]) -> None:
+        self._modules.clear()
+        self._modules.update((str(number), module) for number, module in enumerate(modules))
+
+    def pop(self, key: int | slice) -> Module:
+        module: Module = self[key]  # type: ignore[index]
+        del self[key]
+        return module
 
     def append(self, module: Module) -> Self:
         if str(len(self)) in self._modules:  # a slice keeps its members' names, so this one may be taken
-            self._renumber(list(self))
+            self._renumber(list(self._modules.values()))
         self.add_module(str(len(self)), module)
         return self
 
@@ -56,9 +60,9 @@ class _ModuleSequence(Module):
         return self.extend(modules)
 
     def insert(self, index: int, module: Module) -> Self:
-        modules = list(self)
+        modules = list(self._modules.values())
         modules.insert(index, module)
-        self.append(module)  # checks its type before anything is moved
+        check_member(self, "_modules", str(index), module, Module)
         self._renumber(modules)
         return self
 
@@ -72,7 +76,8 @@ class Sequential(_ModuleSequence):
             for name, module in modules[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(cast("tuple[Module, ...]", modules))
+            for number, member in enumerate(modules):
+                self.add_module(str(number), cast(Module, member))
 
     @overload
     def __getitem__(self, index: int) -> Module: ...
@@ -80,12 +85,29 @@ class Sequential(_ModuleSequence):
     def __getitem__(self, index: slice) -> "Sequential": ...
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            return Sequential(dict(list(zip(self._modules, self, strict=True))[index]))
+            cls = type(self)
+            if cls.__init__ is not Sequential.__init__ and cls.forward is Sequential.forward:
+                cls = Sequential  # it computes the same, and is sure to take a mapping
+            return cls(cast("OrderedDict[str, Module]", OrderedDict(list(self._modules.items())[index])))
         return cast(Module, self._modules[self._name_at(index)])
 
+    def __add__(self, other: "Sequential") -> "Sequential":
+        return Sequential(*self, *other) if isinstance(other, Sequential) else NotImplemented
+
+    def __mul__(self, other: int) -> "Sequential":
+        """The same modules, `other` times over."""
+        if operator.index(other) < 1:
+            raise ArgumentError(f"Sequential: can only be repeated a positive number of times, got {other}")
+        return Sequential(*list(self) * other)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, other: int) -> Self:
+        return self.extend(list(self * other)[len(self) :])
+
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
-            input = module(input)  # type: ignore[misc]
+        for module in self:
+            input = module(input)
         return input
 
 
@@ -103,108 +125,118 @@ class ModuleList(_ModuleSequence):
     def __getitem__(self, index: slice) -> "ModuleList": ...
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            return ModuleList(list(self)[index])
+            cls = type(self) if type(self).__init__ is ModuleList.__init__ else ModuleList
+            return cls(list(self)[index])
         return cast(Module, self._modules[self._name_at(index)])
+
+    def __add__(self, other: Iterable[Module]) -> "ModuleList":
+        return ModuleList([*self, *other])
 
 
 class ModuleDict(Module):
     """A dict, in insertion order, whose modules are registered."""
+
+    _modules: dict[str, Module]  # type: ignore[assignment]
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
         if modules is not None:
             self.update(modules)
 
-    @property
-    def _members(self) -> dict[str, Module]:
-        return cast("dict[str, Module]", self._modules)
-
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self._modules)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
+        return iter(self._modules)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._members
+        return key in self._modules
 
     def __getitem__(self, key: str) -> Module:
-        return self._members[key]
+        return self._modules[key]
 
     def __setitem__(self, key: str, module: Module) -> None:
         self.add_module(key, module)
 
     def __delitem__(self, key: str) -> None:
-        self.pop(key)
+        del self._modules[key]
 
     def pop(self, key: str) -> Module:
         module = self[key]
-        delattr(self, key)
+        del self[key]
         return module
 
     def clear(self) -> None:
-        for key in list(self):
-            del self[key]
+        self._modules.clear()
 
     def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
         for key, module in dict(modules).items():
             self[key] = module
 
     def keys(self) -> KeysView[str]:
-        return self._members.keys()
+        return self._modules.keys()
 
     def values(self) -> ValuesView[Module]:
-        return self._members.values()
+        return self._modules.values()
 
     def items(self) -> ItemsView[str, Module]:
-        return self._members.items()
+        return self._modules.items()
 
 
-def _as_parameter(value: Tensor) -> Parameter:
-    return value if isinstance(value, Parameter) else Parameter(value)
+def _as_member(value: Any) -> Any:
+    return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
+
+
+def _describe(name: object, value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"({name}): {value.dtype} of shape {tuple(value.shape)}"
+    return f"({name}): {type(value).__name__}"
 
 
 class ParameterList(Module):
     """A list whose parameters are registered. A plain tensor becomes a parameter."""
 
-    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
+        self._size = 0
         if values is not None:
             self.extend(values)
 
     def __len__(self) -> int:
-        return len(self._parameters)
+        size: int = vars(self).get("_size", len(self._parameters))  # pickles of version 0.1 have none
+        return size
 
     def __iter__(self) -> Iterator[Parameter]:
-        return iter(cast("ValuesView[Parameter]", self._parameters.values()))
+        return (self[index] for index in range(len(self)))
 
     @overload
     def __getitem__(self, index: int) -> Parameter: ...
     @overload
     def __getitem__(self, index: slice) -> "ParameterList": ...
-    def __getitem__(self, index: int | slice) -> "Parameter | ParameterList":
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return ParameterList(list(self)[index])
-        return cast(Parameter, self._parameters[_name_at(self, self._parameters, index)])
+            cls = type(self) if type(self).__init__ is ParameterList.__init__ else ParameterList
+            return cls(list(self)[index])
+        return getattr(self, str(_position(self, index, len(self))))
 
-    def __setitem__(self, index: int, value: Tensor) -> None:
-        self.register_parameter(_name_at(self, self._parameters, index), _as_parameter(value))
+    def __setitem__(self, index: int, value: Any) -> None:
+        setattr(self, str(_position(self, index, len(self))), _as_member(value))
 
-    def append(self, value: Tensor) -> Self:
-        self.register_parameter(str(len(self)), _as_parameter(value))
+    def append(self, value: Any) -> Self:
+        size = len(self)
+        setattr(self, str(size), _as_member(value))
+        self._size = size + 1
         return self
 
-    def extend(self, values: Iterable[Tensor]) -> Self:
+    def extend(self, values: Iterable[Any]) -> Self:
         if isinstance(values, Tensor):
             raise TypeError("ParameterList: expected several tensors, got one, which would be cut into rows")
         for value in list(values):
             self.append(value)
         return self
 
-    def __iadd__(self, values: Iterable[Tensor]) -> Self:
+    def __iadd__(self, values: Iterable[Any]) -> Self:
         return self.extend(values)
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"({i}): {value.dtype} of shape {tuple(value.shape)}" for i, value in enumerate(self)
-        )
+        return "\n".join(_describe(index, value) for index, value in enumerate(self))

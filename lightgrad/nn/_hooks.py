@@ -1,52 +1,107 @@
-"""Functions that run before and after a module's `forward`."""
+"""A module's call with hooks, and the classes in which pickles of version 0.1 hold theirs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+import warnings
+import weakref
+from collections.abc import Container
+from typing import TYPE_CHECKING, Any
+
+from lightgrad.errors import UnsupportedError
+from lightgrad.utils import _hooks
 
 if TYPE_CHECKING:
     from lightgrad.nn._module import Module
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-class Hook:
-    """A registered function. `remove()`, or the end of a `with` block, takes it off its module."""
 
-    def __init__(
-        self, stage: list[Hook], function: Callable[..., Any], prepend: bool, with_kwargs: bool
-    ) -> None:
-        if not callable(function):
-            raise TypeError(f"a hook must be callable, got {type(function).__name__}")
-        self._stage, self._function, self._with_kwargs = stage, function, with_kwargs
-        stage.insert(0 if prepend else len(stage), self)
+def _before(hook: _hooks.Hook, with_kwargs: bool, module: Module, arguments: Arguments) -> Arguments:
+    args, kwargs = arguments
+    result = hook(module, args, kwargs) if with_kwargs else hook(module, args)
+    if result is None:
+        return arguments
+    if not with_kwargs:
+        return result if isinstance(result, tuple) else (result,), kwargs
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise TypeError(f"a pre-hook with kwargs must return None or (args, kwargs), got {result!r:.100}")
+    return result
+
+
+def _after(hook: _hooks.Hook, with_kwargs: bool, module: Module, arguments: Arguments, output: Any) -> Any:
+    result = hook(module, *arguments, output) if with_kwargs else hook(module, arguments[0], output)
+    return output if result is None else result
+
+
+def call_with_hooks(module: Module, arguments: Arguments) -> Any:
+    if module._backward_hooks or module._backward_pre_hooks:
+        raise UnsupportedError(
+            f"{module._get_name()}: a module's backward hooks are not supported; use Tensor.register_hook"
+        )
+    output, called = None, set()
+    try:
+        for id, hook in list(module._forward_pre_hooks.items()):  # a copy, since a hook may remove itself
+            arguments = _before(hook, id in module._forward_pre_hooks_with_kwargs, module, arguments)
+        output = module.forward(*arguments[0], **arguments[1])
+        for id, hook, with_kwargs in _forward_hooks(module, module._forward_hooks):
+            called.add(id)
+            output = _after(hook, with_kwargs, module, arguments, output)
+    except Exception:
+        owed = module._forward_hooks_always_called.keys() - called
+        for _, hook, with_kwargs in _forward_hooks(module, owed):
+            try:
+                output = _after(hook, with_kwargs, module, arguments, output)
+            except Exception as error:
+                warnings.warn(f"a forward hook raised {error!r} during another error", stacklevel=2)
+        raise
+    return output
+
+
+def _forward_hooks(module: Module, ids: Container[int]) -> list[tuple[int, _hooks.Hook, bool]]:
+    with_kwargs = module._forward_hooks_with_kwargs
+    return [(id, hook, id in with_kwargs) for id, hook in module._forward_hooks.items() if id in ids]
+
+
+class WithModule:
+    """A hook with its module as the first argument. The link is weak, so the module is freed at once."""
+
+    def __init__(self, hook: _hooks.Hook, module: Module) -> None:
+        self.__setstate__((hook, module))
+
+    def __call__(self, *args: Any) -> Any:
+        return self.hook(self.module(), *args)
+
+    def __getstate__(self) -> tuple[_hooks.Hook, Module | None]:
+        return self.hook, self.module()
+
+    def __setstate__(self, state: tuple[_hooks.Hook, Module]) -> None:
+        self.hook, self.module = state[0], weakref.ref(state[1])
+
+
+class Hook(_hooks.RemovableHandle):
+    """One hook of version 0.1, which was also its handle."""
+
+    _stage: list[Hook]
+    _function: _hooks.Hook
+    _with_kwargs: bool
 
     def remove(self) -> None:
         if self in self._stage:
             self._stage.remove(self)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
 
 class Hooks:
-    """Those of one module."""
+    """Those of one module. They run as two hooks, since their lists may still be empty during unpickling."""
 
-    def __init__(self) -> None:
-        self.before: list[Hook] = []
-        self.after: list[Hook] = []
+    before: list[Hook]
+    after: list[Hook]
 
-    def run(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
-        for hook in list(self.before):  # a copy, since a hook may remove itself
-            if hook._with_kwargs:
-                args, kwargs = hook._function(module, args, kwargs) or (args, kwargs)
-            elif (replaced := hook._function(module, args)) is not None:
-                args = replaced if isinstance(replaced, tuple) else (replaced,)
-        output = module.forward(*args, **kwargs)
+    def run_before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        for hook in list(self.before):
+            args, kwargs = _before(hook._function, hook._with_kwargs, module, (args, kwargs))
+        return args, kwargs
+
+    def run_after(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
         for hook in list(self.after):
-            inputs = (args, kwargs) if hook._with_kwargs else (args,)
-            if (replaced := hook._function(module, *inputs, output)) is not None:
-                output = replaced
+            output = _after(hook._function, hook._with_kwargs, module, (args, kwargs), output)
         return output

@@ -1,209 +1,249 @@
 from __future__ import annotations
 
+import functools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import lightgrad
-from lightgrad._core.calls import ModuleCall
-from lightgrad.errors import ArgumentError, DTypeError
-from lightgrad.nn._hooks import Hook, Hooks
+from lightgrad._core.modules import install_shortcuts, set_module_class
+from lightgrad.errors import ArgumentError
+from lightgrad.nn import _loading, _members
+from lightgrad.nn._conversion import conversion, convert_in_place
+from lightgrad.nn._hooks import WithModule, call_with_hooks
+from lightgrad.nn._loading import EXTRA_STATE, IncompatibleKeys
 from lightgrad.nn._parameter import Parameter
 from lightgrad.tensor import Tensor
-
-T = TypeVar("T")
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not (self.missing_keys or self.unexpected_keys):
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
-
-
-def _dotted(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
-def _present(members: Mapping[str, T | None]) -> Iterator[tuple[str, T]]:
-    return ((name, member) for name, member in members.items() if member is not None)
-
-
-def _first_names(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
-    """Yields each object once, under the first name that it has."""
-    seen = set()
-    for name, member in members:
-        if id(member) not in seen:
-            seen.add(id(member))
-            yield name, member
+from lightgrad.utils._gradients import fill_grads_with_zero
+from lightgrad.utils._hooks import Hook, Hooks, RemovableHandle, add_hook
 
 
 class Module:
     """The base of all layers and models. A subclass sets its parts in `__init__` and defines `forward`.
 
-    Parameters, buffers and submodules are ordinary instance attributes, so reading one runs no Python code.
-    The three registries repeat them in order, and `__setattr__` keeps the two in step.
+    Parameters, buffers and submodules are kept in `_parameters`, `_buffers` and `_modules` alone, where
+    `__getattr__` finds them. Names with one underscore are PyTorch's, and are called where it calls them.
     """
 
     _repr_attributes: ClassVar[tuple[str, ...]] = ()
-    _call_hooks: Hooks | None = None
+    _version: int = 1  # of the layout of the state; `_load_from_state_dict` is told the saved one
+    call_super_init: bool = False  # whether `__init__` goes on to the next base class
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Module | None]
-    _transient_buffers: set[str]
+    _non_persistent_buffers_set: set[str]
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _forward_hooks: Hooks
+    _forward_hooks_with_kwargs: dict[int, bool]
+    _forward_hooks_always_called: dict[int, bool]
+    _forward_pre_hooks: Hooks
+    _forward_pre_hooks_with_kwargs: dict[int, bool]
+    _state_dict_hooks: Hooks
+    _state_dict_pre_hooks: Hooks
+    _load_state_dict_pre_hooks: Hooks
+    _load_state_dict_post_hooks: Hooks
 
-    def __init__(self) -> None:
-        for registry in _MEMBER_TYPES:
-            object.__setattr__(self, registry, {})
-        self._transient_buffers = set()
-        self.training = True
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}: Module.__init__ takes no arguments")
+        vars(self).update(_members.new_attributes())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        install_shortcuts(cls)
+
+    # Calling
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
-
-        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
     else:
 
         def forward(self, *args, **kwargs):
             raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
-        __call__ = ModuleCall()
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_impl(*args, **kwargs)
 
-    # Hooks
-
-    def _own_hooks(self) -> Hooks:
-        if self._call_hooks is None:
-            self._call_hooks = Hooks()
-        return self._call_hooks
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_with_hooks(self, (args, kwargs))
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> Hook:
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
         """Calls `hook(module, args)` before each call. A result other than None replaces the arguments.
 
         With `with_kwargs` it is `hook(module, args, kwargs)`, and may return new `(args, kwargs)`.
         """
-        return Hook(self._own_hooks().before, hook, prepend, with_kwargs)
+        flags = [self._forward_pre_hooks_with_kwargs] if with_kwargs else []
+        return add_hook(self._forward_pre_hooks, hook, prepend, *flags)
 
     def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> Hook:
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
         """Calls `hook(module, args, output)` after each call. A result other than None replaces the output.
 
-        With `with_kwargs` it is `hook(module, args, kwargs, output)`.
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it also follows a
+        call that raises.
         """
-        return Hook(self._own_hooks().after, hook, prepend, with_kwargs)
+        flags = [self._forward_hooks_with_kwargs] if with_kwargs else []
+        flags += [self._forward_hooks_always_called] if always_call else []
+        return add_hook(self._forward_hooks, hook, prepend, *flags)
 
-    # Registration
+    # Members
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("_parameters", name, param)
+        _members.register(self, "_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds state that is not trained. It is part of `state_dict` if `persistent`."""
-        self._register("_buffers", name, tensor)
+        _members.register(self, "_buffers", name, tensor, Tensor)
         if persistent:
-            self._transient_buffers.discard(name)
+            self._non_persistent_buffers_set.discard(name)
         else:
-            self._transient_buffers.add(name)
+            self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register("_modules", name, module)
+        _members.register(self, "_modules", name, module, Module)
 
-    def _register(self, registry_name: str, name: str, member: object) -> None:
-        owner, kind = type(self).__name__, _MEMBER_TYPES[registry_name]
-        registry = getattr(self, registry_name, None)
-        if registry is None:
-            raise AttributeError(f"{owner}: call super().__init__() before setting {name!r}")
-        if member is not None and not isinstance(member, kind):
-            raise TypeError(f"{owner}.{name} must be a {kind.__name__} or None, got {type(member).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"{owner}: a member's name must not be empty or contain a dot, got {name!r}")
-        if name not in registry and hasattr(self, name):
-            raise KeyError(f"{owner} already has an attribute {name!r}")
-        object.__setattr__(self, name, member)
-        registry[name] = member
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)
 
-    def _registry_of(self, name: str) -> str | None:
-        for registry in _MEMBER_TYPES:
-            if name in getattr(self, registry, ()):
-                return registry
-        return None
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt attribute
+
+        def __getattr__(self, name):
+            if registry := _members.registry_of(self, name):
+                return vars(self)[registry][name]
+            if _members.upgrade_stored(self):  # a subclass's own __setstate__ has not done it
+                return getattr(self, name)
+            message = f"{type(self).__name__!r} object has no attribute {name!r}"
+            if name in ("training", *_members.REGISTRIES, *_members.HOOK_TABLES):
+                message += "; call super().__init__() first"
+            raise AttributeError(message, name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        current = self._registry_of(name)
-        registry = current
-        if isinstance(value, Parameter):
-            registry = "_parameters"
-        elif isinstance(value, Module) and current != "_parameters":
-            registry = "_modules"
-        if registry is None:
-            object.__setattr__(self, name, value)
-            return
-        if registry != current and name in vars(self):
-            delattr(self, name)
-        self._register(registry, name, value)
+        current = _members.registry_of(self, name)
+        if isinstance(value, Parameter) or current == "_parameters":
+            _members.make_room(self, "_parameters", name, value, Parameter)
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or current == "_modules":
+            _members.make_room(self, "_modules", name, value, Module)
+            self._modules[name] = value
+        elif current == "_buffers":
+            _members.make_room(self, "_buffers", name, value, Tensor)
+            if name in self._non_persistent_buffers_set:
+                self.register_buffer(name, value, False)
+            else:  # an override may lack the third argument
+                self.register_buffer(name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        object.__delattr__(self, name)
-        if registry := self._registry_of(name):
-            del getattr(self, registry)[name]
-            self._transient_buffers.discard(name)
+        if registry := _members.registry_of(self, name):
+            del vars(self)[registry][name]
+            vars(self).pop(name, None)
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            super().__delattr__(name)
 
-    # Traversal
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
+        return [name for name in names if not name[0].isdigit()]
 
-    def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _first_names(_present(self._modules))
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        return dict(state) if isinstance(state, dict) else state
 
-    def children(self) -> Iterator[Module]:
-        return (child for _, child in self.named_children())
-
-    def named_modules(
-        self, *, prefix: str = "", remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, parents first."""
-        seen = set()
-        pending: list[tuple[str, Module]] = [(prefix, self)]
-        while pending:
-            path, module = pending.pop()
-            if remove_duplicate and id(module) in seen:
-                continue
-            seen.add(id(module))
-            yield path, module
-            pending += reversed([(_dotted(path, name), child) for name, child in _present(module._modules)])
-
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes)
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        _members.upgrade_stored(self)
 
     def get_submodule(self, target: str) -> Module:
         """The module with a dotted name as `named_modules` gives it."""
         module = self
         for name in target.split(".") if target else ():
-            child = module._modules.get(name)
-            if child is None:
-                raise AttributeError(f"get_submodule: {type(module).__name__} has no submodule {name!r}")
+            child = getattr(module, name, None)
+            if not isinstance(child, Module):
+                raise AttributeError(f"get_submodule: {module._get_name()} has no submodule {name!r}")
             module = child
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts `module` at a dotted name. With `strict`, only in the place of another."""
+        if not target or not isinstance(module, Module):
+            raise ArgumentError(
+                f"set_submodule: needs a name and a Module, got {target!r} and {type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if not isinstance(parameter := getattr(owner, name, None), Parameter):
+            raise AttributeError(f"get_parameter: {owner._get_name()} has no parameter {name!r}")
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if name not in owner._buffers:
+            raise AttributeError(f"get_buffer: {owner._get_name()} has no buffer {name!r}")
+        buffer: Tensor = getattr(owner, name)
+        return buffer
+
+    # Traversal
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _first_names(self._modules.items(), set())
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first. Those in `memo` are left out."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in list(self._modules.items()):
+            if child is not None:
+                yield from child.named_modules(memo, _dotted(prefix, name), remove_duplicate)
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        named = self.named_modules() if remove_duplicate else self.named_modules(remove_duplicate=False)
+        return (module for _, module in named)
+
     def _named_members(
-        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
-        owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
-        members: Iterator[tuple[str, Any]] = (
-            (_dotted(path, name), member)
-            for path, owner in (owners if recurse else [(prefix, self)])
-            for name, member in _present(getattr(owner, registry))
-        )
-        return _first_names(members) if remove_duplicate else members
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+        members = ((_dotted(path, name), x) for path, owner in owners for name, x in get_members_fn(owner))
+        return _first_names(members, set() if remove_duplicate else None)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda owner: owner._parameters.items(), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter once, however many modules share it."""
@@ -212,7 +252,7 @@ class Module:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda owner: owner._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
@@ -239,97 +279,144 @@ class Module:
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
-            parameter.requires_grad = requires_grad
+            parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients, or fills them with zeros in place."""
+        if not set_to_none:
+            return fill_grads_with_zero(self.parameters())
         for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else lightgrad.zeros_like(parameter)
+            parameter.grad = None
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Passes every tensor through `fn`. Parameters and gradients keep their identity; buffers do not."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                convert_in_place(parameter, fn)
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                self._buffers[name] = fn(buffer)
+        return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Converts parameters, gradients and buffers in place. Takes the arguments of `Tensor.to`.
 
-        A dtype applies to floating-point tensors only. Parameters keep their identity, and so their ties.
+        A dtype applies to floating-point tensors only. Whatever was tied stays tied.
         """
-
-        def convert(tensor: Tensor) -> Tensor:
-            target = lightgrad.empty(0, dtype=tensor.dtype, device=tensor.device).to(*args, **kwargs)
-            if not tensor.dtype.is_floating_point:
-                return tensor.to(target.device)
-            if not target.dtype.is_floating_point:
-                raise DTypeError(f"Module.to: needs a floating-point dtype, got {target.dtype}")
-            return tensor.to(target.device, target.dtype)
-
-        with lightgrad.no_grad():
-            for parameter in self.parameters():
-                converted = convert(parameter)
-                if (converted.dtype, converted.device) != (parameter.dtype, parameter.device):
-                    grad, parameter.grad = parameter.grad, None
-                    parameter.data = converted
-                    parameter.grad = None if grad is None else convert(grad)
-            converted_buffers = {id(buffer): convert(buffer) for buffer in self.buffers()}
-        for module in self.modules():
-            for name, buffer in list(_present(module._buffers)):
-                module._register("_buffers", name, converted_buffers[id(buffer)])
-        return self
+        return self._apply(conversion(*args, **kwargs))
 
     def float(self) -> Self:
-        return self.to(lightgrad.float32)
+        return self._apply(conversion(lightgrad.float32))
 
     def double(self) -> Self:
-        return self.to(lightgrad.float64)
+        return self._apply(conversion(lightgrad.float64))
 
     def bfloat16(self) -> Self:
-        return self.to(lightgrad.bfloat16)
+        return self._apply(conversion(lightgrad.bfloat16))
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._apply(conversion("cpu"))
 
     def cuda(self, device: int | None = None) -> Self:
-        return self.to(lightgrad.device("cuda", device))
+        return self._apply(conversion(lightgrad.device("cuda", device)))
 
     # State
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """Parameters and persistent buffers under all their names, sharing memory with the module."""
-        state = {}
-        for path, module in self.named_modules(remove_duplicate=False):
-            for name, tensor in _present({**module._parameters, **module._buffers}):
-                if name not in module._transient_buffers:
-                    state[prefix + _dotted(path, name)] = tensor if keep_vars else tensor.detach()
-        return state
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        metadata = {"version": self._version}
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = metadata
+        for hook in list(self._state_dict_pre_hooks.values()):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in list(self._state_dict_hooks.values()):
+            if (replaced := hook(self, state, prefix, metadata)) is not None:
+                state = replaced
+        return cast("dict[str, Any]", state)
 
-    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> IncompatibleKeys:
-        """Copies values into the module's own tensors. If anything does not fit, nothing is changed."""
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a mapping, got {type(state_dict).__name__}")
-        own = self.state_dict(keep_vars=True)
-        keys = IncompatibleKeys(
-            missing_keys=[name for name in own if name not in state_dict],
-            unexpected_keys=[name for name in state_dict if name not in own],
-        )
-        pairs = {name: (tensor, state_dict[name]) for name, tensor in own.items() if name in state_dict}
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Adds this module's own state, without its children's."""
+        for name, tensor in _loading.stored_tensors(self).items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if _loading.overrides(self, "get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
 
-        problems = []
-        if strict and keys.missing_keys:
-            problems.append(f"missing keys {keys.missing_keys}")
-        if strict and keys.unexpected_keys:
-            problems.append(f"unexpected keys {keys.unexpected_keys}")
-        for name, (target, source) in pairs.items():
-            if not isinstance(source, Tensor):
-                problems.append(f"{name} must be a Tensor, got {type(source).__name__}")
-            elif source.shape != target.shape:
-                problems.append(f"{name} must have shape {tuple(target.shape)}, got {tuple(source.shape)}")
-        if problems:
-            raise ArgumentError(f"{type(self).__name__}.load_state_dict: {'; '.join(problems)}")
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to have `state_dict` hold more than tensors."""
+        raise NotImplementedError(f"{type(self).__name__} defines no get_extra_state method")
 
-        with lightgrad.no_grad():
-            for target, source in pairs.values():
-                target.copy_(source)
-        return keys
+    def set_extra_state(self, state: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} defines no set_extra_state method")
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copies values into the module's own tensors, or with `assign` takes the given ones in their place.
+
+        If anything does not fit, no parameter or buffer is changed.
+        """
+        return _loading.load(self, state_dict, strict, assign)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Loads this module's own state, without its children's, and adds what does not fit to the lists."""
+        for hook in list(self._load_state_dict_pre_hooks.values()):
+            hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        keys = IncompatibleKeys(missing_keys, unexpected_keys) if strict else IncompatibleKeys([], [])
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        for name, target, source in _loading.match(self, state_dict, prefix, assign, keys, error_msgs):
+            _loading.put(self, name, target, source, assign)
+        if prefix + EXTRA_STATE in state_dict and _loading.overrides(self, "set_extra_state"):
+            self.set_extra_state(state_dict[prefix + EXTRA_STATE])
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, prefix, keep_vars)` before the module's state is collected."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, local_metadata)`, which may change the dict in place."""
+        return self._register_state_dict_hook(functools.partial(_without_result, hook))
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """Such a hook may also return another dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, ...)` with the arguments of `_load_from_state_dict`, before it loads."""
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
+        return add_hook(self._load_state_dict_pre_hooks, WithModule(hook, self) if with_module else hook)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, incompatible_keys)` once the children are loaded. It may change the lists."""
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets of `repr`."""
@@ -340,10 +427,27 @@ class Module:
         for name, child in self._modules.items():
             lines += f"({name}): {child!r}".splitlines()
         if len(lines) <= 1 and not self._modules:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         body = "".join(f"  {line}\n" for line in lines)
-        return f"{type(self).__name__}(\n{body})"
+        return f"{self._get_name()}(\n{body})"
 
 
-# Each registry's name, and what it holds.
-_MEMBER_TYPES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}
+set_module_class(Module)
+
+
+def _dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _first_names(members: Iterable[tuple[str, Any]], seen: set[int] | None) -> Iterator[tuple[str, Any]]:
+    """Leaves out None, and with `seen` every name of an object but its first."""
+    for name, member in members:
+        if member is not None and (seen is None or id(member) not in seen):
+            if seen is not None:
+                seen.add(id(member))
+            yield name, member
+
+
+def _without_result(hook: Hook, *args: Any) -> None:
+    if hook(*args) is not None:
+        raise TypeError("state_dict: a post-hook returns None, and changes the dict in place")

@@ -119,6 +119,7 @@ class GroupNorm(_Affine):
 
 class _BatchNorm(_Affine):
     _repr_attributes = ("eps", "momentum", "affine")
+    _version = 2  # as PyTorch marks the state that has num_batches_tracked
     _input_axes: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None
     running_var: Tensor | None

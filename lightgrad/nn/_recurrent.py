@@ -13,6 +13,7 @@ from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
 
 State: TypeAlias = Sequence[Tensor]  # the output first
+_MOST_LAYERS = 10_000  # each takes little memory, so a mistaken count would run for hours before it failed
 
 
 class _Cell(NamedTuple):
@@ -48,6 +49,8 @@ class _Recurrent(Module):
                 f"{name}: input_size, hidden_size and num_layers must be positive, got {input_size}, "
                 f"{hidden_size} and {num_layers}"
             )
+        if num_layers > _MOST_LAYERS:
+            raise ArgumentError(f"{name}: num_layers can be at most {_MOST_LAYERS}, got {num_layers}")
         if proj_size and not (isinstance(self, LSTM) and 0 < proj_size < hidden_size):
             raise ArgumentError(f"{name}: only an LSTM has a proj_size, below hidden_size; got {proj_size}")
         expect_probability(name, "dropout", dropout)

@@ -3,17 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lightgrad.utils import checkpoint
-
 if TYPE_CHECKING:
-    from lightgrad.utils import data
+    from lightgrad.utils import checkpoint, data
 
 __all__ = ["checkpoint", "data"]
 
 
 def _imported_late(name: str) -> Any:
-    if name == "data":
-        return importlib.import_module("lightgrad.utils.data")
+    if name in __all__:
+        return importlib.import_module(f"lightgrad.utils.{name}")
     raise AttributeError(f"module 'lightgrad.utils' has no attribute {name!r}")
 
 

@@ -1,0 +1,42 @@
+"""Moving a module's tensors to another dtype or device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import lightgrad
+from lightgrad.errors import DTypeError
+from lightgrad.tensor import Tensor
+
+
+def conversion(*args: Any, **kwargs: Any) -> Callable[[Tensor], Tensor]:
+    """`Tensor.to` with these arguments, except that only floating-point tensors change their dtype."""
+    dtype = lightgrad.empty(0).to(*args, **kwargs).dtype
+    if not dtype.is_floating_point:
+        raise DTypeError(f"Module.to: needs a floating-point dtype, got {dtype}")
+    done: dict[Tensor, Tensor] = {}  # so that a buffer of two modules stays one
+
+    def convert(tensor: Tensor) -> Tensor:
+        target = tensor.new_empty(0).to(*args, **kwargs)
+        wanted = target.device, target.dtype if tensor.is_floating_point() else tensor.dtype
+        if (tensor.device, tensor.dtype) == wanted:
+            return tensor
+        if tensor not in done:
+            done[tensor] = tensor.to(*wanted)
+        return done[tensor]
+
+    return convert
+
+
+def convert_in_place(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
+    grad = parameter.grad
+    with lightgrad.no_grad():
+        data, grad_data = fn(parameter), None if grad is None else fn(grad)
+    if data is parameter and grad_data is grad:
+        return
+    parameter.grad = None  # or it would be converted again
+    parameter.data = data
+    if grad is not None and grad_data is not None:
+        if not grad.is_leaf:  # its graph is of the old dtype
+            grad = grad.detach()
+        grad.data = grad_data
+        parameter.grad = grad

@@ -1,0 +1,168 @@
+"""Loading a state dict into a tree of modules, whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import lightgrad
+from lightgrad.errors import ArgumentError
+from lightgrad.nn._parameter import Parameter
+from lightgrad.tensor import Tensor
+
+if TYPE_CHECKING:
+    from lightgrad.nn._module import Module
+
+EXTRA_STATE = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not (self.missing_keys or self.unexpected_keys):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def overrides(module: Module, method: str) -> bool:
+    """Whether the module, or a subclass, replaces one of `Module`'s methods."""
+    return method in vars(module) or getattr(type(module), method) is not getattr(lightgrad.nn.Module, method)
+
+
+def stored_tensors(module: Module) -> dict[str, Tensor]:
+    """The module's own parameters and persistent buffers."""
+    transient = module._non_persistent_buffers_set
+    buffers = [(name, buffer) for name, buffer in module._buffers.items() if name not in transient]
+    return {name: tensor for name, tensor in (*module._parameters.items(), *buffers) if tensor is not None}
+
+
+def match(
+    module: Module,
+    state: Mapping[str, Any],
+    prefix: str,
+    assign: bool,
+    keys: IncompatibleKeys,
+    errors: list[str],
+) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """(name, target, source) for the module's own tensors that fit. The rest is noted in the lists."""
+    targets = stored_tensors(module)
+    for name, target in targets.items():
+        if (key := prefix + name) not in state:
+            keys.missing_keys.append(key)
+        elif not isinstance(source := state[key], Tensor):
+            errors.append(f"{key} must be a Tensor, got {type(source).__name__}")
+        elif source.shape != target.shape:
+            errors.append(f"{key} must have shape {tuple(target.shape)}, got {tuple(source.shape)}")
+        elif assign and target.requires_grad and not source.is_floating_point():
+            errors.append(f"{key} requires a gradient, so it cannot become {source.dtype}")
+        else:
+            yield name, target, source
+    known = set(targets)
+    if overrides(module, "set_extra_state"):
+        known.add(EXTRA_STATE)
+        if prefix + EXTRA_STATE not in state:
+            keys.missing_keys.append(prefix + EXTRA_STATE)
+    children = {name for name, child in module._modules.items() if child is not None}
+    for key in state:
+        name = key[len(prefix) :]
+        head, dot, _ = name.partition(".")
+        if key.startswith(prefix) and name not in known and not (dot and head in children):
+            keys.unexpected_keys.append(key)
+
+
+def put(module: Module, name: str, target: Tensor, source: Tensor, assign: bool) -> None:
+    if not assign:
+        with lightgrad.no_grad():
+            target.copy_(source)
+    elif not isinstance(target, Parameter):
+        setattr(module, name, source)
+    elif isinstance(source, Parameter):
+        setattr(module, name, source.requires_grad_(target.requires_grad))
+    else:
+        setattr(module, name, Parameter(source, target.requires_grad))
+
+
+def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"load_state_dict: expected a mapping, got {type(state_dict).__name__}")
+    if strays := [key for key in state_dict if not isinstance(key, str)]:
+        raise TypeError(f"load_state_dict: the keys must be strings, got {strays[0]!r}")
+    metadata = getattr(state_dict, "_metadata", None)
+    keys, errors = IncompatibleKeys([], []), list[str]()
+
+    def check(module: Module, state: dict[str, Any], prefix: str) -> None:
+        list(match(module, state, prefix, assign, keys, errors))
+
+    def take(module: Module, state: dict[str, Any], prefix: str) -> None:
+        own = dict((metadata or {}).get(prefix[:-1], {}))
+        if assign:
+            own["assign_to_params_buffers"] = True
+        module._load_from_state_dict(state, prefix, own, True, *keys, errors)
+
+    def walk(visit: Callable[..., None], module: Module, state: dict[str, Any], prefix: str) -> None:
+        visit(module, state, prefix)
+        shares: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, value in state.items():
+            if key.startswith(prefix):
+                shares[key[len(prefix) :].partition(".")[0]][key] = value
+        for name, child in module._modules.items():
+            if child is not None:
+                walk(visit, child, shares[name], f"{prefix}{name}.")
+        for hook in list(module._load_state_dict_post_hooks.values()):
+            if hook(module, keys) is not None:
+                raise TypeError("load_state_dict: a post-hook returns None, and changes the keys in place")
+
+    def run(visit: Callable[..., None]) -> None:
+        state: Any = OrderedDict(state_dict)  # overrides change it
+        if metadata is not None:
+            state._metadata = metadata
+        walk(visit, root, state, "")
+        lists = zip(("missing", "unexpected"), keys, strict=True)
+        problems = [f"{kind} keys {names}" for kind, names in lists if strict and names] + errors
+        if problems:
+            raise ArgumentError(f"{root._get_name()}.load_state_dict: {'; '.join(problems)}")
+
+    modules = list(_tree(root))
+    if any(map(_loads_its_own_way, modules)):
+        with _undone_on_error(modules):
+            run(take)
+    else:  # a rehearsal finds every misfit, and needs no copy of the weights
+        run(check)
+        keys = IncompatibleKeys([], [])
+        run(take)
+    return keys
+
+
+def _tree(module: Module) -> Iterator[Module]:
+    yield module
+    for child in module._modules.values():
+        if child is not None:
+            yield from _tree(child)
+
+
+def _loads_its_own_way(module: Module) -> bool:
+    has_hooks = bool(module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks)
+    return has_hooks or overrides(module, "_load_from_state_dict") or overrides(module, "set_extra_state")
+
+
+@contextlib.contextmanager
+def _undone_on_error(modules: list[Module]) -> Iterator[None]:
+    registries: list[Any] = [members for one in modules for members in (one._parameters, one._buffers)]
+    contents = [dict(registry) for registry in registries]
+    tensors = {tensor for members in contents for tensor in members.values() if tensor is not None}
+    before = [(x, x.data, x._buffer.version, x.data.clone()) for x in tensors]
+    try:
+        yield
+    except BaseException:
+        for registry, members in zip(registries, contents, strict=True):
+            registry.clear()
+            registry.update(members)
+        for tensor, memory, version, values in before:
+            tensor.data = memory
+            if memory._buffer.version != version:
+                memory.copy_(values)
+        raise

@@ -1,0 +1,92 @@
+"""Where a module keeps its parameters, buffers and children, and how they get there."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightgrad.nn._module import Module
+
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+HOOK_TABLES = (
+    "_backward_pre_hooks",
+    "_backward_hooks",
+    "_forward_hooks",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
+
+
+def new_attributes() -> dict[str, Any]:
+    return {
+        "training": True,
+        **{registry: {} for registry in REGISTRIES},
+        "_non_persistent_buffers_set": set(),
+        **{table: OrderedDict() for table in HOOK_TABLES},
+        "_is_full_backward_hook": None,
+    }
+
+
+def upgrade_stored(module: Module) -> bool:
+    """Converts a module that version 0.1 pickled, which repeated its members as attributes. False if not one."""
+    attributes = vars(module)
+    if "_transient_buffers" not in attributes:
+        return False
+    attributes["_non_persistent_buffers_set"] = attributes.pop("_transient_buffers")
+    attributes.update(new_attributes() | attributes)
+    for registry in REGISTRIES:
+        for name in attributes[registry]:
+            attributes.pop(name, None)
+    if (hooks := attributes.pop("_call_hooks", None)) is not None:
+        module.register_forward_pre_hook(hooks.run_before, with_kwargs=True)
+        module.register_forward_hook(hooks.run_after, with_kwargs=True)
+    return True
+
+
+def registry_of(module: Module, name: str) -> str | None:
+    attributes = vars(module)
+    for registry in REGISTRIES:
+        if name in attributes.get(registry, ()):
+            return registry
+    return None
+
+
+def check_member(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+    owner = type(module).__name__
+    if registry not in vars(module):
+        raise AttributeError(f"{owner}: call super().__init__() before setting {name!r}")
+    if not isinstance(name, str):
+        raise TypeError(f"{owner}: a member's name must be a string, got {name!r}")
+    if member is not None and not isinstance(member, kind):
+        raise TypeError(f"{owner}.{name} must be a {kind.__name__} or None, got {type(member).__name__}")
+    if not name or "." in name:
+        raise KeyError(f"{owner}: a member's name must not be empty or contain a dot, got {name!r}")
+    # The class's attribute would hide the member. A property is there to stand in front of it.
+    hiding = [vars(cls)[name] for cls in type(module).__mro__ if name in vars(cls)]
+    if hiding and not isinstance(hiding[0], property) and name not in vars(module)[registry]:
+        raise KeyError(f"{owner} already has an attribute {name!r}")
+
+
+def register(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+    """It never asks `hasattr`, which would run a subclass's `__getattr__` on a half-made module."""
+    check_member(module, registry, name, member, kind)
+    members = vars(module)[registry]
+    if name not in members and (name in vars(module) or registry_of(module, name)):
+        raise KeyError(f"{type(module).__name__} already has an attribute {name!r}")
+    members[name] = member
+
+
+def make_room(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+    """Frees a name for an assignment to `registry`, once it is certain that the member will be taken."""
+    check_member(module, registry, name, member, kind)
+    vars(module).pop(name, None)
+    if (current := registry_of(module, name)) and current != registry:
+        del vars(module)[current][name]
+        module._non_persistent_buffers_set.discard(name)
