@@ -1,24 +1,29 @@
+from collections.abc import Mapping
+from typing import Any
+
 from lightgrad._core.ops.optimizer import adam_step
-from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.optim._optimizer import Group, Optimizer, Parameters
+from lightgrad.errors import ArgumentError
+from lightgrad.optim._optimizer import Optimizer, Parameters
+from lightgrad.optim._settings import Group, check_settings
+from lightgrad.tensor import Tensor
 
 
 class Adam(Optimizer):
     """Adam. One compiled call updates a whole group, with one pass over each parameter."""
 
-    _counts_steps = True
-
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
         *,
         maximize: bool = False,
         foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
@@ -29,19 +34,23 @@ class Adam(Optimizer):
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "foreach": foreach,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
 
-    def _check_settings(self, group: Group) -> None:
+    def _check_param_group(self, group: Group) -> None:
         name = type(self).__name__
-        self._check_not_negative(group, "lr", "eps", "weight_decay")
+        check_settings(self, group, "lr", "eps", "weight_decay")
         if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
             raise ArgumentError(f"{name}: betas must be two numbers in [0, 1), got {group['betas']}")
-        if group["amsgrad"]:
-            raise UnsupportedError(f"{name}: amsgrad is not supported")
 
-    def _update(self, group: Group) -> None:
+    def _descend_param_group(self, group: Group) -> None:
+        if group["amsgrad"]:  # set since the group was checked
+            check_settings(self, group)
         beta1, beta2 = group["betas"]
         adam_step(
             group["params"],
@@ -55,8 +64,8 @@ class Adam(Optimizer):
             group["maximize"],
         )
 
-    def _elementwise_state(self, group: Group) -> list[str]:
-        return ["exp_avg", "exp_avg_sq"]
+    def _param_state_keys(self, group: Group, state: Mapping[str, Any]) -> list[str]:
+        return ["step", "exp_avg", "exp_avg_sq"]
 
 
 class AdamW(Adam):
@@ -65,20 +74,34 @@ class AdamW(Adam):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
         *,
         maximize: bool = False,
         foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
         super().__init__(
-            params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
         )
 
-    def _check_settings(self, group: Group) -> None:
-        super()._check_settings(group)
-        group["decoupled_weight_decay"] = True  # also when the settings were saved by Adam, as in PyTorch
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # also when Adam saved the settings, as in PyTorch

@@ -1,27 +1,30 @@
+from collections.abc import Mapping
 from typing import Any
 
 import lightgrad
-from lightgrad.optim._optimizer import Group, Optimizer, Parameters
+from lightgrad.optim._optimizer import Optimizer, Parameters
+from lightgrad.optim._settings import Group, check_settings, descent_gradient, number
 from lightgrad.tensor import Tensor
+
+_SETTINGS = ("lr", "alpha", "eps", "momentum", "centered")
 
 
 class RMSprop(Optimizer):
     """Divides each gradient by a running root mean square; with `centered`, by a running deviation."""
 
-    _counts_steps = True
-
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-2,
+        lr: float | Tensor = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
-        *,
+        capturable: bool = False,
         foreach: bool | None = None,
         maximize: bool = False,
+        differentiable: bool = False,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -30,19 +33,21 @@ class RMSprop(Optimizer):
             "eps": eps,
             "centered": centered,
             "weight_decay": weight_decay,
+            "capturable": capturable,
+            "foreach": foreach,
             "maximize": maximize,
+            "differentiable": differentiable,
         }
         super().__init__(params, defaults)
 
-    def _check_settings(self, group: Group) -> None:
-        self._check_not_negative(group, "lr", "momentum", "alpha", "eps", "weight_decay")
+    def _check_param_group(self, group: Group) -> None:
+        check_settings(self, group, "lr", "momentum", "alpha", "eps", "weight_decay")
 
-    def _elementwise_state(self, group: Group) -> list[str]:
-        used = {"square_avg": True, "momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
-        return [key for key in used if used[key]]
+    def _param_state_keys(self, group: Group, state: Mapping[str, Any]) -> list[str]:
+        return ["step", *_averages(group)]
 
-    def _update(self, group: Group) -> None:
-        keys = self._elementwise_state(group)
+    def _descend_param_group(self, group: Group) -> None:
+        keys, settings = _averages(group), {key: number(group[key]) for key in _SETTINGS}
         with lightgrad.no_grad():
             for parameter in group["params"]:
                 if parameter.grad is None:
@@ -52,15 +57,22 @@ class RMSprop(Optimizer):
                 for key in keys:
                     if key not in state:
                         state[key] = lightgrad.zeros_like(parameter)
-                parameter.sub_(self._direction(parameter, state, group), alpha=group["lr"])
+                grad = descent_gradient(parameter, parameter.grad, group)
+                parameter.sub_(_direction(grad, state, settings), alpha=settings["lr"])
 
-    def _direction(self, parameter: Tensor, state: dict[str, Any], group: Group) -> Tensor:
-        grad, alpha = self._descent_gradient(parameter, group), group["alpha"]
-        spread: Tensor = state["square_avg"].mul_(alpha).add_(grad * grad, alpha=1 - alpha)
-        if group["centered"]:
-            mean = state["grad_avg"].mul_(alpha).add_(grad, alpha=1 - alpha)
-            spread = spread - mean * mean
-        direction = grad / spread.sqrt().add_(group["eps"])
-        if group["momentum"]:
-            direction = state["momentum_buffer"].mul_(group["momentum"]).add_(direction)
-        return direction
+
+def _averages(group: Group) -> list[str]:
+    used = {"square_avg": True, "momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
+    return [key for key in used if used[key]]
+
+
+def _direction(grad: Tensor, state: dict[str, Any], settings: Group) -> Tensor:
+    alpha = settings["alpha"]
+    spread: Tensor = state["square_avg"].mul_(alpha).add_(grad * grad, alpha=1 - alpha)
+    if settings["centered"]:
+        mean = state["grad_avg"].mul_(alpha).add_(grad, alpha=1 - alpha)
+        spread = spread - mean * mean
+    direction = grad / spread.sqrt().add_(settings["eps"])
+    if settings["momentum"]:
+        direction = state["momentum_buffer"].mul_(settings["momentum"]).add_(direction)
+    return direction
