@@ -4,7 +4,7 @@
 without a Python frame, and leave every other case to them.
 """
 
-from cpython.dict cimport PyDict_GetItemWithError
+from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject, PyObject_GenericGetAttr
 
 
@@ -17,6 +17,7 @@ cdef extern from "Python.h":
     PyObject* class_attribute "_PyType_Lookup"(TypeSlots*, object)
     object PyObject_GenericGetDict(object, void*)
     object PyObject_Call(object, object, PyObject*)
+    bint PyFunction_Check(PyObject*)
     object PyMethod_New(object, object)
     bint PyDict_Check(PyObject*)
     Py_ssize_t PyDict_GET_SIZE(PyObject*)
@@ -26,11 +27,24 @@ cdef object plain_getattr, plain_call, plain_call_impl
 cdef object plain_getattribute = object.__getattribute__
 
 
+cdef inline PyObject* lookup(object attributes, Py_ssize_t place, object name) except? NULL:
+    """Tries the place where `Module.__init__` puts the entry, which is quicker than hashing."""
+    cdef PyObject* key
+    cdef PyObject* value
+    if PyDict_Next(attributes, &place, &key, &value) and key == <PyObject*>name:
+        return value
+    return PyDict_GetItemWithError(attributes, name)
+
+
+cdef tuple REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
 cdef PyObject* find_member(object attributes, object name) except? NULL:
     """NULL also if a registry is of a class that may look names up in its own way."""
     cdef PyObject* found
-    for registry_name in ("_parameters", "_buffers", "_modules"):
-        found = PyDict_GetItemWithError(attributes, registry_name)
+    cdef Py_ssize_t place
+    for place in range(3):
+        found = lookup(attributes, place, REGISTRIES[place])
         if found == NULL or type(<object>found) is not dict:
             return NULL
         found = PyDict_GetItemWithError(<object>found, name)
@@ -56,23 +70,51 @@ cdef object get_attribute(object module, object name):
     return plain_getattr(module, name) if found == NULL else <object>found
 
 
-cdef inline bint is_empty(object attributes, object name) except -1:
-    cdef PyObject* hooks = PyDict_GetItemWithError(attributes, name)
+cdef inline bint is_empty(object attributes, Py_ssize_t place, object name) except -1:
+    cdef PyObject* hooks = lookup(attributes, place, name)
     return hooks != NULL and PyDict_Check(hooks) and PyDict_GET_SIZE(hooks) == 0
 
 
-cdef object call_module(object module, object args, PyObject* kwargs):
-    attributes = PyObject_GenericGetDict(module, NULL)
-    if (
-        is_empty(attributes, "_forward_hooks")
-        and is_empty(attributes, "_forward_pre_hooks")
-        and is_empty(attributes, "_backward_hooks")
-        and is_empty(attributes, "_backward_pre_hooks")
+cdef inline bint only_runs_forward(object module, object attributes) except -1:
+    return (
+        is_empty(attributes, 3, "_forward_hooks")
+        and is_empty(attributes, 4, "_forward_pre_hooks")
+        and is_empty(attributes, 5, "_backward_hooks")
+        and is_empty(attributes, 6, "_backward_pre_hooks")
         and class_attribute(Py_TYPE(module), "_call_impl") == <PyObject*>plain_call_impl
         and PyDict_GetItemWithError(attributes, "_call_impl") == NULL
+    )
+
+
+cdef object call_with_one(object module, object argument):
+    """The usual call, which needs neither a tuple nor a bound method."""
+    attributes = PyObject_GenericGetDict(module, NULL)
+    if not only_runs_forward(module, attributes):
+        return plain_call(module, argument)
+    cdef PyObject* forward = class_attribute(Py_TYPE(module), "forward")
+    if (
+        forward == NULL
+        or not PyFunction_Check(forward)
+        or Py_TYPE(module).tp_getattro != get_attribute
+        or PyDict_GetItemWithError(attributes, "forward") != NULL
     ):
+        return module.forward(argument)
+    return (<object>forward)(module, argument)
+
+
+cdef object call_module(object module, object args, PyObject* kwargs):
+    if kwargs == NULL and len(<tuple>args) == 1:
+        return call_with_one(module, (<tuple>args)[0])
+    if only_runs_forward(module, PyObject_GenericGetDict(module, NULL)):
         return PyObject_Call(module.forward, args, kwargs)
     return PyObject_Call(PyMethod_New(plain_call, module), args, kwargs)
+
+
+def call_in_turn(modules, input, /):
+    """Passes `input` through each of the modules."""
+    for module in modules:
+        input = call_with_one(module, input) if Py_TYPE(module).tp_call == call_module else module(input)
+    return input
 
 
 def set_module_class(type cls not None):

@@ -3,6 +3,7 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, cast, overload
 
+from lightgrad._core.modules import call_in_turn
 from lightgrad.errors import ArgumentError, OutOfRangeError
 from lightgrad.nn._members import check_member
 from lightgrad.nn._module import Module
@@ -23,7 +24,7 @@ class _ModuleSequence(Module):
         return len(self._modules)
 
     def __iter__(self) -> Iterator[Module]:
-        return iter(cast("ValuesView[Module]", self._modules.values()))
+        return iter(self._modules.values())  # type: ignore[arg-type]
 
     def _name_at(self, index: int) -> str:
         return list(self._modules)[_position(self, index, len(self._modules))]
@@ -106,9 +107,8 @@ class Sequential(_ModuleSequence):
         return self.extend(list(self * other)[len(self) :])
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+        # Only a subclass can iterate in another way.
+        return call_in_turn(self._modules.values() if type(self) is Sequential else self, input)
 
 
 class ModuleList(_ModuleSequence):

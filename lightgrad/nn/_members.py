@@ -10,12 +10,12 @@ if TYPE_CHECKING:
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = (
-    "_backward_pre_hooks",
-    "_backward_hooks",
     "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_backward_pre_hooks",
     "_forward_hooks_with_kwargs",
     "_forward_hooks_always_called",
-    "_forward_pre_hooks",
     "_forward_pre_hooks_with_kwargs",
     "_state_dict_hooks",
     "_state_dict_pre_hooks",
@@ -25,17 +25,18 @@ HOOK_TABLES = (
 
 
 def new_attributes() -> dict[str, Any]:
+    """The first seven are in the order in which the compiled shortcuts find them soonest."""
     return {
-        "training": True,
         **{registry: {} for registry in REGISTRIES},
-        "_non_persistent_buffers_set": set(),
         **{table: OrderedDict() for table in HOOK_TABLES},
+        "training": True,
+        "_non_persistent_buffers_set": set(),
         "_is_full_backward_hook": None,
     }
 
 
 def upgrade_stored(module: Module) -> bool:
-    """Converts a module that version 0.1 pickled, which repeated its members as attributes. False if not one."""
+    """Converts a module pickled by version 0.1, whose members are attributes too. False if not one."""
     attributes = vars(module)
     if "_transient_buffers" not in attributes:
         return False

@@ -32,7 +32,7 @@ def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
         if not (self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks) or self._inside_step:
-            return step(self, *args, **kwargs)
+            return step(self, *args, **kwargs) if args or kwargs else step(self)  # which is quicker
         args = (self, *args)
         self._inside_step = True  # `super().step()` must not run them again
         try:
