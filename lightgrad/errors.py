@@ -14,6 +14,7 @@ __all__ = [
     "OutOfRangeError",
     "ShapeError",
     "UnsupportedError",
+    "WorkerError",
 ]
 
 
@@ -51,3 +52,7 @@ class UnsupportedError(LightgradError, NotImplementedError):
 
 class FileFormatError(LightgradError, RuntimeError, ValueError):
     """A file is damaged, or is not of the expected format."""
+
+
+class WorkerError(LightgradError, RuntimeError):
+    """A DataLoader's worker has died, has timed out, or has raised an error that cannot be passed on."""

@@ -1,0 +1,91 @@
+"""Data sets: where samples come from."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import lightgrad
+from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.random import Generator
+from lightgrad.tensor import Tensor
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """Samples by index. A subclass defines `__getitem__` and `__len__`; any object with those two serves."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} defines no __getitem__ method")
+
+
+class IterableDataset(Dataset[T_co], Iterable[T_co]):
+    """A stream of samples. A subclass defines `__iter__`.
+
+    Each of a loader's workers runs through its own copy, so `__iter__` picks a share by `get_worker_info()`.
+    """
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Sample i is the tuple of row i of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        shapes = [tuple(expect_tensor("TensorDataset", x).shape) for x in tensors]
+        if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
+            raise ShapeError(f"TensorDataset: needs one or more tensors of one length, got shapes {shapes}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(x[index] for x in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+class Subset(Dataset[T_co]):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        return self.dataset[
+            [self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]
+        ]
+
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[index] for index in indices]
+        return samples_at(self.dataset, [self.indices[index] for index in indices])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def samples_at(dataset: Any, indices: Sequence[Any]) -> Any:
+    """By `__getitems__` if the data set has its own: one that `__getattr__` forwards skips the wrapper."""
+    is_own = hasattr(type(dataset), "__getitems__") or "__getitems__" in getattr(dataset, "__dict__", ())
+    if is_own and dataset.__getitems__ is not None:
+        return dataset.__getitems__(indices)
+    return [dataset[index] for index in indices]
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[int] | Sequence[float], generator: Generator | None = None
+) -> list[Subset[Any]]:
+    """Deals the samples out at random. `lengths` are counts, or fractions that sum to 1."""
+    total = len(dataset)
+    counts: list[Any] = list(lengths)
+    if math.isclose(sum(lengths), 1) and min(lengths) >= 0:
+        counts = [math.floor(total * fraction) for fraction in lengths]
+        for part in range(total - sum(counts)):
+            counts[part % len(counts)] += 1
+    if sum(counts) != total or any(count < 0 or count % 1 for count in counts):
+        raise ArgumentError(f"random_split: lengths {list(lengths)} do not divide up {total} samples")
+    order = lightgrad.randperm(total, generator=generator).tolist()
+    bounds = itertools.pairwise(itertools.accumulate(map(int, counts), initial=0))
+    return [Subset(dataset, order[start:end]) for start, end in bounds]
