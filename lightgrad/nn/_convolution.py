@@ -62,10 +62,14 @@ class _Convolution(Module):
         return [width for pair in reversed(pairs) for width in pair]
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """With other weights than the layer's, as subclasses that adapt them need."""
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             input, padding = pad(input, self._padding_widths(), self.padding_mode), 0
-        return self._convolve(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        return self._convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:
         settings = {
