@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import lightgrad
 from lightgrad.errors import ArgumentError
@@ -93,6 +93,9 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
         raise TypeError(f"load_state_dict: the keys must be strings, got {strays[0]!r}")
     metadata = getattr(state_dict, "_metadata", None)
     keys, errors = IncompatibleKeys([], []), list[str]()
+    modules = dict(_tree(root, ""))
+    if not assign:
+        state_dict = _apart_from(modules, state_dict)
 
     def check(module: Module, state: dict[str, Any], prefix: str) -> None:
         list(match(module, state, prefix, assign, keys, errors))
@@ -126,9 +129,8 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
         if problems:
             raise ArgumentError(f"{root._get_name()}.load_state_dict: {'; '.join(problems)}")
 
-    modules = list(_tree(root))
-    if any(map(_loads_its_own_way, modules)):
-        with _undone_on_error(modules):
+    if any(map(_loads_its_own_way, modules.values())):
+        with _undone_on_error(list(modules.values())):
             run(take)
     else:  # a rehearsal finds every misfit, and needs no copy of the weights
         run(check)
@@ -137,11 +139,24 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
     return keys
 
 
-def _tree(module: Module) -> Iterator[Module]:
-    yield module
-    for child in module._modules.values():
+def _tree(module: Module, prefix: str) -> Iterator[tuple[str, Module]]:
+    yield prefix, module
+    for name, child in module._modules.items():
         if child is not None:
-            yield from _tree(child)
+            yield from _tree(child, f"{prefix}{name}.")
+
+
+def _apart_from(modules: dict[str, Module], state: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies each value that lies in another of the modules' tensors, which loading may overwrite first."""
+    own = {prefix + name: x for prefix, one in modules.items() for name, x in stored_tensors(one).items()}
+    memory = {x._buffer for x in own.values()}
+
+    def is_at_risk(key: str, x: object) -> TypeGuard[Tensor]:
+        if not isinstance(x, Tensor) or x._buffer not in memory:
+            return False
+        return key not in own or own[key].data_ptr() != x.data_ptr()
+
+    return {key: x.detach().clone() if is_at_risk(key, x) else x for key, x in state.items()}
 
 
 def _loads_its_own_way(module: Module) -> bool:

@@ -415,6 +415,12 @@ def test_a_failed_load_through_overrides_changes_no_tensor(fault, assign):
     assert values(model) == before and list(map(id, model.parameters())) == parameters
 
 
+def test_a_module_can_load_its_own_tensors_under_other_names():
+    model = nn.Sequential(layer_of(lg, 2), layer_of(lg, 3))
+    model.load_state_dict({f"{1 - int(key[0])}{key[1:]}": x for key, x in model.state_dict().items()})
+    assert [layer.weight.item() for layer in model] == [3, 2]
+
+
 def test_conversion_keeps_a_shared_buffer_shared_and_a_refused_one_changes_nothing():
     model = nn.Sequential(nn.BatchNorm1d(1), nn.BatchNorm1d(1))
     model[1].running_mean = model[0].running_mean

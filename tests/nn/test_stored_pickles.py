@@ -1,4 +1,4 @@
-"""Pickles that version 0.1 wrote. The expected values are what that version computed from the same objects."""
+"""Pickles that version 0.1 wrote. The expected values are what that version computed from them."""
 
 import copy
 import pickle

@@ -17,7 +17,7 @@ import pytest
 
 import lightgrad as lg
 from lightgrad.errors import AutogradError, WorkerError
-from lightgrad.utils.data import DataLoader, IterableDataset, TensorDataset, get_worker_info
+from lightgrad.utils.data import DataLoader, IterableDataset, TensorDataset, _worker, get_worker_info
 from tests.scripts import run_script
 from tests.test_data import described, records, subset, transformed
 
@@ -40,8 +40,9 @@ def forked(dataset, batch_size=None, num_workers=2, **options):
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_left_behind():
+def nothing_is_left_behind(monkeypatch):
     """Without the help of the cycle collector."""
+    monkeypatch.setattr(_worker, "GRACE", 0.2)
     gc.disable()
     before = set(multiprocessing.active_children())
     yield
@@ -230,14 +231,17 @@ def test_a_pass_that_was_interrupted_does_not_pass_for_finished():
 
 STUCK = """
 import sys, time
-from lightgrad.utils.data import DataLoader
+from lightgrad.utils.data import DataLoader, _worker
+
+_worker.GRACE = 0.2
 
 def stuck(sample):
     return sample if sample < 2 else time.sleep(600)
 
 if __name__ == "__main__":
+    loader = DataLoader(range(9), None, num_workers=2, collate_fn=stuck, multiprocessing_context=sys.argv[1])
     try:
-        for sample in DataLoader(range(9), None, num_workers=2, collate_fn=stuck, multiprocessing_context=sys.argv[1]):
+        for sample in loader:
             print(sample, flush=True)
     except KeyboardInterrupt:
         print("interrupted")

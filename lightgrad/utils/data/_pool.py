@@ -28,7 +28,7 @@ def _stop(processes: list[BaseProcess], channels: list[Channel]) -> None:
     for channel in channels:
         with contextlib.suppress(OSError), channel.socket:
             channel.socket.shutdown(socket.SHUT_RDWR)  # unlike closing, it acts on forked copies too
-    deadline = time.monotonic() + 2 * _worker.GRACE
+    deadline = time.monotonic() + _worker.GRACE
     try:
         for process in processes:
             process.join(max(0, deadline - time.monotonic()))
@@ -113,6 +113,8 @@ class Pool:
                 if not process.is_alive():
                     raise self._death(other)
             if self._timeout and time.monotonic() - started > self._timeout:
+                for process in self.processes:
+                    process.kill()  # they have had their time
                 raise WorkerError(
                     f"DataLoader: timed out after {self._timeout} seconds, waiting for worker {id}"
                 )

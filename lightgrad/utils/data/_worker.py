@@ -28,7 +28,7 @@ from lightgrad.utils.data import _fetching
 from lightgrad.utils.data._channel import Channel, Parcel, pack
 from lightgrad.utils.data._fetching import Exhausted, Fetcher, WorkerInfo
 
-GRACE = 0.5  # seconds in which a busy worker may finish its batch, once its loader has gone
+GRACE = 2.0  # seconds in which a busy worker may finish its batch, once its loader has gone
 
 
 class Job:
