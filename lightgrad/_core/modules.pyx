@@ -23,7 +23,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyDict_GET_SIZE(PyObject*)
 
 
-cdef object plain_getattr, plain_call, plain_call_impl
+cdef object plain_getattr, plain_call, plain_call_impl, linear_forward, linear
 cdef object plain_getattribute = object.__getattribute__
 
 
@@ -99,6 +99,8 @@ cdef object call_with_one(object module, object argument):
         or PyDict_GetItemWithError(attributes, "forward") != NULL
     ):
         return module.forward(argument)
+    if forward == <PyObject*>linear_forward:
+        return linear(argument, get_attribute(module, "weight"), get_attribute(module, "bias"))
     return (<object>forward)(module, argument)
 
 
@@ -122,6 +124,12 @@ def set_module_class(type cls not None):
     global plain_getattr, plain_call, plain_call_impl
     plain_getattr, plain_call, plain_call_impl = cls.__getattr__, cls.__call__, cls._call_impl
     install_shortcuts(cls)
+
+
+def set_linear_forward(forward, function):
+    """Notes that `forward(layer, input)` is `function(input, layer.weight, layer.bias)`."""
+    global linear_forward, linear
+    linear_forward, linear = forward, function
 
 
 def install_shortcuts(type cls not None):

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import lightgrad
+from lightgrad._core.modules import set_linear_forward
 from lightgrad.errors import OutOfRangeError, UnsupportedError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
@@ -52,6 +53,9 @@ class Linear(Module):
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
         )
+
+
+set_linear_forward(Linear.forward, linear)  # so that the commonest layer needs no Python frame
 
 
 class Embedding(Module):
