@@ -8,6 +8,7 @@ import math
 import shutil
 import tempfile
 import zlib
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -149,6 +150,8 @@ class _Encoder:
                 pairs = [
                     [self.encode(key, path), self.encode(item, (*path, key))] for key, item in value.items()
                 ]
+                if hasattr(value, "_metadata"):  # a state dict's, which tells each module its version
+                    return {"dict": pairs, "metadata": self.encode(value._metadata, (*path, "_metadata"))}
                 return {"dict": pairs}
         place = "".join(f"[{step!r}]" for step in path)
         advice = "; save its state_dict() instead" if hasattr(value, "state_dict") else ""
@@ -233,6 +236,10 @@ class _Decoder:
                 return float(text)
             case {"tuple": list(items)}:
                 return tuple(self.decode(item) for item in items)
+            case {"dict": pairs, "metadata": metadata}:
+                state: Any = OrderedDict(self.decode({"dict": pairs}))
+                state._metadata = self.decode(metadata)
+                return state
             case {"dict": list(pairs)} if all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
                 return {self.decode(key): self.decode(item) for key, item in pairs}
         raise ValueError(f"unknown entry {json.dumps(node):.80}")

@@ -71,6 +71,18 @@ def test_what_required_a_gradient_goes_on_learning(path):
     assert [x[0].item() for x in state] == [0, 1, -1, 1, 0, -1]
 
 
+def test_a_module_learns_which_version_of_it_was_saved(path):
+    class Versioned(lg.nn.Module):
+        _version = 7
+
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            self.found = metadata["version"]
+
+    model = lg.nn.Sequential(Versioned())
+    model.load_state_dict(round_trip({"model": model.state_dict()}, path)["model"])
+    assert model[0].found == 7
+
+
 def test_two_leaves_on_one_memory_keep_their_own_gradients(path):
     x = lg.ones(2)
     first, second = round_trip([x.detach().requires_grad_(), x.detach().requires_grad_()], path)

@@ -8,8 +8,13 @@ from lightgrad.errors import DTypeError
 from lightgrad.tensor import Tensor
 
 
-def conversion(*args: Any, **kwargs: Any) -> Callable[[Tensor], Tensor]:
-    """`Tensor.to` with these arguments, except that only floating-point tensors change their dtype."""
+def conversion(
+    *args: Any, memory_format: lightgrad.memory_format | None = None, **kwargs: Any
+) -> Callable[[Tensor], Tensor]:
+    """`Tensor.to` with these arguments, except that only floating-point tensors change their dtype.
+
+    `memory_format` applies to tensors of four or five axes, which are convolutions' weights.
+    """
     dtype = lightgrad.empty(0).to(*args, **kwargs).dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"Module.to: needs a floating-point dtype, got {dtype}")
@@ -18,10 +23,11 @@ def conversion(*args: Any, **kwargs: Any) -> Callable[[Tensor], Tensor]:
     def convert(tensor: Tensor) -> Tensor:
         target = tensor.new_empty(0).to(*args, **kwargs)
         wanted = target.device, target.dtype if tensor.is_floating_point() else tensor.dtype
-        if (tensor.device, tensor.dtype) == wanted:
+        asked = memory_format if tensor.ndim in (4, 5) else None
+        if (tensor.device, tensor.dtype) == wanted and asked is None:
             return tensor
         if tensor not in done:
-            done[tensor] = tensor.to(*wanted)
+            done[tensor] = tensor.to(*wanted, memory_format=asked)
         return done[tensor]
 
     return convert

@@ -70,3 +70,12 @@ def test_a_deep_copy_keeps_gradients_in_their_flat_tensor():
 def test_an_alias_cannot_leave_its_buffer(shape, strides, offset):
     with pytest.raises(ShapeError, match="leave the buffer"):
         strided_alias(lg.ones(4), shape, strides, offset)
+
+
+def test_a_model_with_channels_last_trains_like_any_other():
+    plain, x = lg.nn.Conv2d(2, 3, 2), lg.randn(2, 2, 4, 4)
+    turned = copy.deepcopy(plain).to(memory_format=lg.channels_last)
+    for model, images in ((plain, x), (turned, x.contiguous(memory_format=lg.channels_last))):
+        model(images).square().sum().backward()
+        lg.optim.Adam(model.parameters(), lr=0.1).step()
+    assert turned.weight.stride() == (8, 1, 4, 2) and turned.weight.allclose(plain.weight)

@@ -307,3 +307,13 @@ def test_the_start_of_a_sequence_has_a_limit(last_epoch):
     optimizer, stages = start(lg, "linear")
     with pytest.raises(ArgumentError, match="from -1 to 10000000"):
         lr_scheduler.SequentialLR(optimizer, stages, [], last_epoch)
+
+
+@each_kind
+def test_a_state_dict_that_is_held_before_the_first_step_is_the_one_that_is_filled(kind):
+    weight = lg.ones(2, requires_grad=True)
+    optimizer = getattr(lg.optim, kind)([weight], lr=0.1, **KINDS[kind])
+    held = optimizer.state[weight]
+    weight.sum().backward()
+    optimizer.step()
+    assert held and held is optimizer.state[weight]

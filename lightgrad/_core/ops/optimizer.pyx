@@ -49,14 +49,16 @@ cdef char* run_to_update(TensorBase x, list buffers, list copies) except NULL:
     return x.array.data
 
 
-cdef dict state_of(TensorBase param, object state):
+cdef object state_of(TensorBase param, object state):
     entry = state.get(param)
-    if not entry:
-        entry = state[param] = {
-            "step": 0,
-            "exp_avg": new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
-            "exp_avg_sq": new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
-        }
+    if entry is None:
+        entry = state[param] = {}
+    if not entry:  # filled in place, since a wrapper may hold it
+        entry.update(
+            step=0,
+            exp_avg=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
+            exp_avg_sq=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
+        )
     return entry
 
 
