@@ -19,7 +19,7 @@ import numpy as np
 
 from lightgrad._core.actions import describe
 from lightgrad._core.ids import TensorId
-from lightgrad._core.recording import running_transforms
+from lightgrad._core.recording import running_transforms, tape_position
 from lightgrad._core.threads import is_grad_enabled
 from lightgrad.autograd import _trees as trees
 from lightgrad.autograd import passes
@@ -143,7 +143,7 @@ class _Trace:
         self.wants_numpy = not enclosing and not any(isinstance(x, Tensor) for x in trees.leaves(chosen))
         recording = is_grad_enabled() and not self.wants_numpy
         private: set[TensorId] = set()  # the leaves that this transform and those inside it make
-        token = running_transforms.set((*enclosing, private))
+        token = running_transforms.set((*enclosing, (tape_position(), private)))
         try:
             with enable_grad():
                 primals = trees.mapped(lambda x: self._source(x, recording), chosen)
@@ -246,7 +246,7 @@ def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
 
 def _private_leaf(x: Tensor) -> Tensor:
     leaf = x.detach().requires_grad_()
-    for leaves in running_transforms.get():
+    for _, leaves in running_transforms.get():
         leaves.add(leaf.id)
     return leaf
 

@@ -123,7 +123,7 @@ class _Encoder:
     def __init__(self, store_repeats: bool) -> None:
         self.tensors: dict[str, Tensor] = {}
         self._first_names: dict[Hashable, str] = {}
-        self._objects: dict[Hashable, int] = {}
+        self._twins: dict[str, dict[Hashable, int]] = {}
         self._item_count = 0
         # Other readers know nothing of ties, and expect every key of a flat state dict in the file.
         self._store_repeats = store_repeats
@@ -136,7 +136,7 @@ class _Encoder:
             raise ArgumentError(f"save: the state has over {_MOST_ITEMS:,} items; keep long lists in tensors")
         match value:
             case Tensor():
-                return {"tensor": self._store(value, path), **self._traits(value, path)}
+                return self._tensor_node(value, path)
             case np.bool_() | np.integer():
                 return value.item()
             case float() | np.floating():
@@ -163,14 +163,17 @@ class _Encoder:
         """The tensors under the names that the nodes use."""
         return {name: self.tensors[name] for name in self._first_names.values()}
 
-    def _traits(self, tensor: Tensor, path: tuple[object, ...]) -> dict[str, Any]:
-        """What is not in the values. A tensor with any of it is one object, however many share its memory."""
-        traits: dict[str, Any] = {}
+    def _tensor_node(self, tensor: Tensor, path: tuple[object, ...]) -> dict[str, Any]:
+        node: dict[str, Any] = {"tensor": self._store(tensor, path)}
         if tensor.requires_grad:
-            traits["requires_grad"] = True
+            node["requires_grad"] = True
         if isinstance(tensor, Parameter):
-            traits["attributes"] = self.encode(vars(tensor), (*path, "__dict__"))
-        return {"object": self._objects.setdefault(tensor.id, len(self._objects)), **traits} if traits else {}
+            node["attributes"] = self.encode(vars(tensor), (*path, "__dict__"))
+        # Tensors that are the same view of the same memory stay apart, each with a gradient of its own.
+        twins = self._twins.setdefault(node["tensor"], {})
+        if number := twins.setdefault(tensor.id, len(twins)):
+            node["twin"] = number
+        return node
 
     def _store(self, tensor: Tensor, path: tuple[object, ...]) -> str:
         name = ".".join(map(str, path)).encode(errors="backslashreplace").decode() if path else "tensor"
@@ -187,7 +190,7 @@ class _Decoder:
         self._reader = reader
         self._device = device
         self._tensors: dict[str, Tensor] = {}
-        self._objects: dict[int, Tensor] = {}
+        self._objects: dict[tuple[str, int], Tensor] = {}
 
     def decode_file(self) -> Any:
         reader, text = self._reader, self._reader.metadata[_METADATA_KEY]
@@ -213,14 +216,14 @@ class _Decoder:
         self._tensors[name] = found.to(self._device)
         return self._tensors[name]
 
-    def _object(self, number: int, name: str, node: dict[str, Any]) -> Tensor:
-        if number not in self._objects:
+    def _object(self, name: str, node: dict[str, Any]) -> Tensor:
+        if (key := (name, node.get("twin", 0))) not in self._objects:
             is_parameter = "attributes" in node
             made = Parameter(self._values(name), False) if is_parameter else self._values(name).detach()
             if is_parameter:
                 vars(made).update(self.decode(node["attributes"]))
-            self._objects[number] = made.requires_grad_(node.get("requires_grad", False))
-        return self._objects[number]
+            self._objects[key] = made.requires_grad_(node.get("requires_grad", False))
+        return self._objects[key]
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -228,10 +231,8 @@ class _Decoder:
                 return node
             case list():
                 return [self.decode(item) for item in node]
-            case {"tensor": str(name), "object": int(number)}:
-                return self._object(number, name, node)
             case {"tensor": str(name)}:
-                return self._values(name)
+                return self._object(name, node)
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"tuple": list(items)}:

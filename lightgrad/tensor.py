@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Self
 
-from lightgrad._core import dtypes, factories
+from lightgrad._core import dtypes, factories, formats
 from lightgrad._core.devices import device as Device
 from lightgrad._core.formats import memory_format as MemoryFormat
-from lightgrad._core.interop import numpy_view
+from lightgrad._core.interop import numpy_view, strided_alias
 from lightgrad._core.operators import TensorOperators
 from lightgrad._core.ops import elementwise, rowwise, slicing, views, writes
 from lightgrad._core.ops import products as core_products
@@ -35,7 +35,6 @@ from lightgrad.ops import (
     scans,
     scattering,
     shapes,
-    sharing,
     sorting,
     special,
 )
@@ -142,11 +141,19 @@ class Tensor(TensorOperators):
         if not self.is_leaf:
             raise AutogradError("deepcopy: only a leaf can be copied, since its graph cannot; use detach()")
         copied = memo[id(self)] = type(self).__new__(type(self))
-        sharing.copy_values(self, copied, memo)
+        copied.data = self._deep_copied_values(memo)
         copied.requires_grad, copied.grad = self.requires_grad, copy.deepcopy(self.grad, memo)
         if hasattr(self, "__dict__"):
             vars(copied).update(copy.deepcopy(vars(self), memo))
         return copied
+
+    def _deep_copied_values(self, memo: dict[Any, Any]) -> Tensor:
+        """A view into the copy of the whole buffer, which every tensor on that buffer gets."""
+        buffer, size = self._buffer, self.element_size()
+        if buffer not in memo:
+            memo[buffer] = strided_alias(self, (buffer.nbytes // size,), (1,), 0).clone()
+        offset = (self.data_ptr() - buffer.data_ptr()) // size
+        return strided_alias(memo[buffer], self.shape, self.stride(), offset)
 
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
@@ -197,8 +204,9 @@ class Tensor(TensorOperators):
             elif target is not None:
                 dtype = target
         converted = views.convert(self, dtype, device)
-        if memory_format is not None and memory_format is not MemoryFormat.preserve_format:
-            converted = views.contiguous(converted, memory_format=memory_format)
+        asked: Any = None if memory_format is None else formats.resolved(memory_format, self)
+        if asked is not None and asked is not MemoryFormat.preserve_format:
+            converted = views.contiguous(converted, memory_format=asked)
         return views.clone(self, memory_format=memory_format) if copy and converted is self else converted
 
     def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:

@@ -138,11 +138,10 @@ def test_views_bring_nothing_of_their_base_with_them(path):
     assert inputs.is_contiguous() and targets.is_contiguous()
     round_trip([table[0], table[:, 0]], path)
     assert path.stat().st_size < 6000
-    assert copy.deepcopy(table[0])._buffer.nbytes == 400
 
 
 def test_views_that_span_far_more_than_they_hold_are_refused(path):
-    table = lg.empty(10_000, 10_000, dtype=lg.uint8)
+    table = lg.empty(20_000, 20_000, dtype=lg.uint8)
     with pytest.raises(ArgumentError, match="clone"):
         lg.save([table[0], table[:, 0]], path)
 
@@ -194,7 +193,7 @@ def test_a_flat_state_dict_is_a_plain_safetensors_file(path):
     x = lg.arange(6).reshape(2, 3)
     loaded = round_trip({"z.weight": x.T, "a": x, "tied": x.detach()}, path)
     assert list(loaded) == ["z.weight", "a", "tied"]
-    assert loaded["tied"] is loaded["a"]
+    assert loaded["tied"].data_ptr() == loaded["a"].data_ptr()
     assert {name: array.tolist() for name, array in safetensors.numpy.load_file(path).items()} == {
         "z.weight": [[0, 3], [1, 4], [2, 5]],
         "a": [[0, 1, 2], [3, 4, 5]],
@@ -205,7 +204,9 @@ def test_a_flat_state_dict_is_a_plain_safetensors_file(path):
 def test_tied_tensors_in_nested_state_are_stored_once(path):
     x = lg.ones(3)
     loaded = round_trip({"model": {"a": x, "b": x.detach(), "equal": x.clone()}}, path)["model"]
-    assert loaded["a"] is loaded["b"] is not loaded["equal"]
+    assert loaded["a"].data_ptr() == loaded["b"].data_ptr() != loaded["equal"].data_ptr()
+    loaded["a"].requires_grad_()
+    assert not loaded["b"].requires_grad
     assert set(safetensors.numpy.load_file(path)) == {"model.a", "model.equal"}
 
 
@@ -234,7 +235,7 @@ def test_version_1_is_read_as_documented(path):
 
 
 def test_version_2_is_written_and_read_as_documented(path):
-    parameter = {"tensor": "0", "object": 0, "requires_grad": True, "attributes": {"dict": []}}
+    parameter = {"tensor": "0", "requires_grad": True, "attributes": {"dict": []}}
     header = {
         "version": 2,
         "state": [parameter, {"tensor": "1"}],

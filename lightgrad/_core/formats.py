@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from lightgrad.errors import ShapeError
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
 
 
 class memory_format(Enum):
@@ -36,3 +40,10 @@ def axis_order(op: str, asked: object, ndim: int) -> tuple[int, ...]:
     if not fits(op, asked, ndim):
         raise ShapeError(f"{op}: {asked} does not fit a tensor of {ndim} dimensions")
     return (0, *range(2, ndim), 1) if asked in _AXES else tuple(range(ndim))
+
+
+def resolved(asked: object, model: Tensor) -> object:
+    """For `preserve_format`, the format that keeps the model's channels last if they are."""
+    if asked is not memory_format.preserve_format or model.is_contiguous():
+        return asked
+    return next((known for known in _AXES if model.is_contiguous(memory_format=known)), asked)

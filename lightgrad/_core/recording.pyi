@@ -2,6 +2,7 @@ from contextvars import ContextVar
 
 from lightgrad._core.ids import TensorId
 
-running_transforms: ContextVar[tuple[set[TensorId], ...]]
+running_transforms: ContextVar[tuple[tuple[int, set[TensorId]], ...]]
 
+def tape_position() -> int: ...
 def note_conversion(op: str, value: object) -> int: ...

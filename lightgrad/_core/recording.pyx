@@ -22,7 +22,7 @@ from lightgrad._core.threads cimport Tape, this_thread
 
 cdef uint64_t last_sequence = 0
 
-# An item for each transform of `lightgrad.func` whose function is running.
+# For each transform of `lightgrad.func` whose function is running: its `tape_position()`, and its leaves.
 running_transforms = ContextVar("running_transforms", default=())
 
 
@@ -141,13 +141,19 @@ cdef int note_leaf_view(GradientHolder of_base, TensorBase view) except -1:
     return 0
 
 
+def tape_position():
+    return last_sequence
+
+
 cpdef int note_conversion(str op, object value) except -1:
     """Objects if `value` is a tensor whose gradient is about to be dropped, though nobody asked for that."""
     if not (isinstance(value, TensorBase) and recording(<TensorBase>value, None, None)):
         return 0
     complaint = f"{op}: converting a tensor with requires_grad=True drops its gradient"
     advice = "use lightgrad's ops, such as exp and stack, or call detach() or item() if that is meant"
-    if running_transforms.get():
+    transforms = running_transforms.get()
+    # What is older than the transforms, such as a captured parameter, cannot depend on their arguments.
+    if transforms and (<TapeAction>(<TensorBase>value).entry).sequence > transforms[0][0]:
         raise AutogradError(f"{complaint}, so the derivative would be wrong; {advice}")
     warnings.warn(f"{complaint}; {advice}", stacklevel=users_stack_level())
     return 0

@@ -16,7 +16,7 @@ from lightgrad.tensor import Tensor
 Group: TypeAlias = dict[str, tuple[int, Sequence[int]]]
 
 # A file holds no gaps, so a small one could ask for any amount of memory.
-_FREE_SPAN, _SPAN_PER_ELEMENT = 1 << 26, 64
+_FREE_SPAN, _SPAN_PER_ELEMENT = 1 << 28, 64
 
 
 def _extent(shape: Sequence[int], offset: int, strides: Sequence[int]) -> tuple[int, int]:

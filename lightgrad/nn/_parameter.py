@@ -1,3 +1,5 @@
+from typing import Any
+
 from lightgrad._core.factories import empty
 from lightgrad.tensor import Tensor
 
@@ -12,6 +14,10 @@ class Parameter(Tensor):
             raise TypeError(f"Parameter: expected a Tensor, got {type(data).__name__}")
         super().__init__(data)
         self.requires_grad = requires_grad
+
+    def _deep_copied_values(self, memo: dict[Any, Any]) -> Tensor:
+        """As in PyTorch, a copied parameter has memory of its own."""
+        return self.detach().clone()
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

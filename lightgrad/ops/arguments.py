@@ -74,6 +74,11 @@ def at_least_vector(op: str, x: Tensor) -> Tensor:
     return x if expect_tensor(op, x).ndim else x.unsqueeze(0)
 
 
+def is_constant(factor: Any, value: int) -> bool:
+    """Whether a factor has this value, and no gradient that a shortcut would lose."""
+    return not getattr(factor, "requires_grad", False) and bool(factor == value)
+
+
 def is_mask(value: Any) -> TypeGuard[Tensor]:
     return is_tensor(value) and value.dtype is dtypes.bool_
 

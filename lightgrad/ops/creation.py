@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from lightgrad._core import dtypes, factories
+from lightgrad._core import dtypes, factories, formats
 from lightgrad._core.devices import device as Device
 from lightgrad._core.dtypes import dtype as DType
 from lightgrad._core.interop import from_numpy, numpy_view, shareable
@@ -124,6 +124,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 def options_like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     """Creation options in which `dtype` and `device` default to the model's."""
     expect_tensor(op, model)
+    if "memory_format" in options:
+        options = {**options, "memory_format": formats.resolved(options["memory_format"], model)}
     return {
         **options,
         "dtype": options.get("dtype") or model.dtype,

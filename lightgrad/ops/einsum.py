@@ -36,8 +36,6 @@ def _summed_except(term: Term, needed: set[str]) -> Term:
     if not axes:
         return term
     kept = [label for label in term.labels if label in needed]
-    if all(term.tensor.shape[axis] == 1 for axis in axes):
-        return Term(term.tensor.squeeze(axes), kept)
     return Term(widened(term.tensor).sum(axes), kept)
 
 
@@ -103,10 +101,12 @@ def _without_broadcast_axes(terms: list[Term]) -> list[Term]:
         for label, size in zip(term.labels, term.tensor.shape, strict=True):
             if size != 1 and sizes.setdefault(label, size) != size:
                 raise ShapeError(f"einsum: the sizes of {label} do not broadcast: {sizes[label]} != {size}")
-    return [
-        _summed_except(term, {c for c in term.labels if term.sizes([c]) == [sizes.get(c, 1)]})
-        for term in terms
-    ]
+
+    def without(term: Term) -> Term:
+        kept = [label for label in term.labels if term.sizes([label]) == [sizes.get(label, 1)]]
+        return term if kept == term.labels else Term(term.tensor.reshape(term.sizes(kept)), kept)
+
+    return [without(term) for term in terms]
 
 
 def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # They write to their first argument.
 _WRITERS: set[Any] = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
-# Rounding an operand changes their results by no more than rounding.
+# Rounding an operand changes their results by no more than rounding, or they see to it themselves.
 _INSENSITIVE: set[Any] = {np.multiply, np.divide, np.matmul, np.maximum, np.minimum}
 _COMPARISONS: set[Any] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 

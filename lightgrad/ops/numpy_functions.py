@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -194,8 +195,17 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return operand(a).clone() if low is None and high is None else operand(a).clamp(low, high)
 
 
-def _dot(a: Any, b: Any) -> Tensor:
-    x, y = _tensors(a, b)
+def _summed_products(function: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """Long integers meet floats in float64, as in NumPy: a sum can cancel all the digits that float32 has."""
+    given = [operand(value) for value in operands]
+    tensors = in_common_dtype(given)
+    dtype = tensors[0].dtype
+    if dtype.is_floating_point and any(x.dtype in (dtypes.int32, dtypes.int64) for x in given):
+        tensors = [x.double() for x in given]
+    return function(*tensors).to(dtype)
+
+
+def _dot(x: Tensor, y: Tensor) -> Tensor:
     if x.ndim == 0 or y.ndim == 0:
         return x * y
     inner = -2 if y.ndim > 1 else -1
@@ -205,8 +215,7 @@ def _dot(a: Any, b: Any) -> Tensor:
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
-    x, y = _tensors(a, b)
-    return einsum.tensordot(x, y, axes)
+    return _summed_products(lambda x, y: einsum.tensordot(x, y, axes), a, b)
 
 
 def _matmul(a: Any, b: Any) -> Tensor:
@@ -217,15 +226,13 @@ def _matmul(a: Any, b: Any) -> Tensor:
         and _dtype(a.dtype) is b.dtype
     ):
         return b.__rmatmul__(a)  # which copies the array only if backward needs it
-    x, y = _tensors(a, b)
-    return x @ y
+    return _summed_products(operator.matmul, a, b)
 
 
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Tensor:
     if not isinstance(subscripts, str):
         raise UnsupportedError("the subscripts must be a string")
-    tensors = _tensors(*operands)
-    return einsum.einsum(subscripts, tensors).to(tensors[0].dtype)
+    return _summed_products(lambda *tensors: einsum.einsum(subscripts, tensors), *operands)
 
 
 def _solve(a: Any, b: Any) -> Tensor:
@@ -300,7 +307,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.round: lambda a, decimals=0: operand(a).round(decimals=decimals),
     np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: operand(x).nan_to_num(nan, posinf, neginf),
     # Products and linear algebra
-    np.dot: _dot,
+    np.dot: lambda a, b: _summed_products(_dot, a, b),
     np.outer: lambda a, b: products.outer(operand(a).flatten(), operand(b).flatten()),
     np.tensordot: _tensordot,
     np.einsum: _einsum,

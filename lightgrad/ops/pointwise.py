@@ -81,7 +81,8 @@ class Logaddexp(ArrayOp):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         a, b = map(widened, ctx.saved_tensors)
-        return grad * (a - b).sigmoid(), grad * (b - a).sigmoid()
+        lead = (a - b).masked_fill((a == b) & a.isinf() & (grad == 0), 0)  # inf - inf, where it is not used
+        return grad * lead.sigmoid(), grad * (-lead).sigmoid()
 
 
 def _rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:

@@ -9,7 +9,7 @@ from lightgrad._core import dtypes
 from lightgrad._core.ops import composed, reductions
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
-from lightgrad.ops.arrays import Axes, expect_tensor, floating, widened
+from lightgrad.ops.arrays import ArrayOp, Axes, expect_tensor, floating, widened
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -64,6 +64,20 @@ def std(
     return (reductions.euclidean_norm(deviations, dim, keepdim) / math.sqrt(freedom)).to(input.dtype)
 
 
+class Log(ArrayOp):
+    """`log`, but a zero that no gradient reaches gives none back, in place of 0 / 0."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return x.log()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x: Tensor = ctx.saved_tensors[0]
+        return grad / x.masked_fill((x == 0) & (grad == 0), 1)
+
+
 @numpy_spellings
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without the overflow."""
@@ -72,7 +86,7 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
         return x.sum(dim, keepdim).log()
     shift = widened(x.detach()).amax(dim, keepdim=True)
     shift = shift.masked_fill(shift.abs() == math.inf, 0)
-    logs = (widened(x) - shift).exp().sum(dim, keepdim).log()
+    logs = Log.apply((widened(x) - shift).exp().sum(dim, keepdim))
     return (logs + shift.reshape(logs.shape)).to(x.dtype)
 
 

@@ -10,7 +10,14 @@ from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.gathering import plain_gather
 from lightgrad._core.shapes import axis_index
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from lightgrad.ops.arguments import at_least_vector, broadcast_shape, check_alike, numpy_spellings, operand_on
+from lightgrad.ops.arguments import (
+    at_least_vector,
+    broadcast_shape,
+    check_alike,
+    is_constant,
+    numpy_spellings,
+    operand_on,
+)
 from lightgrad.ops.arrays import (
     Array,
     Number,
@@ -128,7 +135,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     expected[dim] = index.numel()
     if list(values.shape) != expected:
         raise ShapeError(f"index_add: source must have shape {tuple(expected)}, got {tuple(source.shape)}")
-    if alpha != 1:
+    if not is_constant(alpha, 1):
         values = widened(values) * (alpha if x.is_floating_point() else x.new_full((), alpha))
     return _added(input, values, selection)
 

@@ -9,6 +9,7 @@ import numpy as np
 from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.saving import checksum
+from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 _SAMPLES = 1024
@@ -21,12 +22,10 @@ def _state_of(x: Tensor) -> Hashable:
 
 
 def _checksum(x: Tensor) -> bytes:
-    values, order = numpy_view(x), b""
-    if not x.is_contiguous():  # in the memory's order and without repeats, which usually needs no copy
-        values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-        axes = np.argsort(values.strides, stable=True)[::-1]
-        values, order = values.transpose(axes), axes.tobytes()
-    return checksum(values.ravel().view(np.uint8).data) + order
+    unrepeated = (
+        x if x.is_contiguous() else x[tuple(slice(None if step else 1) for step in x.stride())].contiguous()
+    )
+    return checksum(numpy_view(unrepeated).ravel().view(np.uint8).data)
 
 
 def _sketch(x: Tensor) -> Tensor:
@@ -62,23 +61,24 @@ class Comparison:
     def __init__(self, first: Fingerprints) -> None:
         self._first, self._pending = first, iter(first.taken)
         self._summaries: dict[Hashable, bytes | Tensor] = {}
-        self._differs = False
-        self._closeness: list[Tensor] = []
+        self._verdicts: list[bool | Tensor] = []
 
     def add(self, x: Tensor) -> None:
-        state, kept = next(self._pending, (None, None))
+        self._verdicts.append(self._is_same(x, *next(self._pending, (None, None))))
+
+    def _is_same(self, x: Tensor, state: Hashable, kept: Tensor | None) -> bool | Tensor:
         if state is None or state == _state_of(x):
-            return
+            return True
         if kept is not None and _state_of(kept) != state:
-            self._differs = True
-            return
+            return False
         before = self._first.summaries[state] if kept is None else _summary(kept, self._summaries)
         now = _summary(x, self._summaries)
-        if isinstance(before, Tensor) and isinstance(now, Tensor) and before.shape == now.shape:
-            self._closeness.append(now.isclose(before, _TOLERANCE, 1e-6, equal_nan=True))
-        elif not (isinstance(before, bytes) and isinstance(now, bytes) and before == now):
-            self._differs = True
+        if isinstance(before, bytes) or isinstance(now, bytes):
+            return type(before) is type(now) and before == now
+        return before.shape == now.shape and now.isclose(before, _TOLERANCE, 1e-6, equal_nan=True).all()
 
-    def agrees(self) -> bool:
-        """On a GPU this waits, once."""
-        return not self._differs and (not self._closeness or bool(cat(self._closeness).all()))
+    def verdicts(self) -> list[bool]:
+        """For each tensor, whether it was the same. On a GPU this waits, once."""
+        on_device = [verdict for verdict in self._verdicts if isinstance(verdict, Tensor)]
+        read = iter(stack(on_device).tolist() if on_device else ())
+        return [next(read) if isinstance(verdict, Tensor) else verdict for verdict in self._verdicts]

@@ -76,6 +76,7 @@ class _Recomputed:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.version = tensor, tensor._buffer.version
+        self.differs = False  # from the first run's, which matters only if backward needs it
 
     def __call__(self) -> Tensor:
         if self.tensor._buffer.version != self.version:
@@ -95,6 +96,8 @@ class _Placeholder:
 
     def __call__(self) -> Tensor:
         recomputed = self.recomputed or self.segment.recompute()[self.index]
+        if recomputed.differs:
+            raise AutogradError(self.segment.why_it_differs())
         self.segment.release_after(self.op_number)
         return recomputed()
 
@@ -164,8 +167,8 @@ class _Segment:
                 f"checkpoint: the function saved {expected} tensors for backward, but {len(saved)} when it "
                 f"ran again; it must do the same each time"
             )
-        if not comparison.agrees():
-            raise AutogradError(self.why_it_differs())
+        for recomputed, is_same in zip(saved, comparison.verdicts(), strict=True):
+            recomputed.differs = not is_same
         for reference, recomputed in zip(self.placeholders, saved, strict=False):
             if placeholder := reference():
                 placeholder.recomputed = recomputed

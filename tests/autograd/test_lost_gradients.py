@@ -150,3 +150,17 @@ def test_a_gradient_that_is_given_a_graph_is_collected(write):
     del w
     gc.collect()
     assert gradient() is None
+
+
+def test_a_write_beside_a_leaf_view_is_allowed():
+    base, w = lg.zeros(3, 2), lg.ones(3, requires_grad=True)
+    _column = base[:, 0].requires_grad_()
+    base[:, 1] = w
+    (2 * base).sum().backward()
+    assert w.grad.tolist() == [2, 2, 2]
+
+
+def test_a_captured_parameter_only_warns_inside_a_transform():
+    rate = lg.tensor(3.0, requires_grad=True)
+    with pytest.warns(UserWarning, match="drops its gradient"):
+        assert func.grad(lambda x: x * float(rate))(1.0) == 3

@@ -79,3 +79,24 @@ def test_a_model_with_channels_last_trains_like_any_other():
         model(images).square().sum().backward()
         lg.optim.Adam(model.parameters(), lr=0.1).step()
     assert turned.weight.stride() == (8, 1, 4, 2) and turned.weight.allclose(plain.weight)
+
+
+def test_preserve_format_keeps_channels_last():
+    x, kept = (
+        lg.ones(2, 3, 4, 5).contiguous(memory_format=lg.channels_last),
+        {"memory_format": lg.preserve_format},
+    )
+    assert {y.stride() for y in (x.clone(**kept), lg.zeros_like(x, **kept), x.double(**kept))} == {x.stride()}
+
+
+def test_a_deep_copy_is_final_as_soon_as_it_is_made():
+    x, memo = lg.zeros(3), {}
+    whole = copy.deepcopy(x, memo).add_(1)
+    assert copy.deepcopy(x[:2], memo).tolist() == [1, 1] and whole.tolist() == [1, 1, 1]
+
+
+def test_a_copied_parameter_has_memory_of_its_own():
+    weight = lg.nn.Parameter(lg.ones(2))
+    weight, initial = copy.deepcopy([weight, weight.detach()])
+    weight.data.add_(1)
+    assert initial.tolist() == [1, 1]

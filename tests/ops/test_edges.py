@@ -117,3 +117,23 @@ def test_too_many_steps_are_refused(call):
 def test_long_empty_axes_take_no_time():
     assert lg.zeros(2**40, 0).diff(2**39, 0).shape == (2**39, 0)
     assert F.avg_pool1d(lg.zeros(0, 1, 2**40), 2).shape == (0, 1, 2**39)
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_a_factor_of_zero_or_one_gets_its_gradient_too(value):
+    alpha, beta = (lg.tensor(value, requires_grad=True) for _ in range(2))
+    x = lg.full((1, 1), 2.0)
+    (lg.addmm(x, x, x, alpha=alpha, beta=beta) + x.index_add(0, lg.tensor([0]), x, alpha=alpha)).backward()
+    assert (alpha.grad.item(), beta.grad.item()) == (6, 2)
+
+
+def test_a_sum_over_one_element_is_a_sum_like_any_other():
+    x = lg.ones(2, 1, dtype=lg.uint8)
+    assert lg.einsum("ij->i", x).add_(1).dtype is lg.int64 and x.tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize("total", [lambda x: x.logsumexp(1), lambda x: lg.logaddexp(*x.T)])
+def test_a_row_without_any_weight_spoils_no_gradient(total):
+    x = lg.tensor([[3.0, 3], [-math.inf, -math.inf]], requires_grad=True)
+    total(x)[0].backward()
+    assert total(x)[1] == -math.inf and x.grad.tolist() == [[0.5, 0.5], [0, 0]]

@@ -119,6 +119,11 @@ def test_numpy_calls_keep_an_integers_digits(call):
     assert result.tolist() == call(seconds).astype(np.float32).tolist()
 
 
+@pytest.mark.parametrize("product", [np.matmul, np.dot, lambda a, b: np.einsum("i,i", a, b)])
+def test_numpy_products_keep_an_integers_digits(product):
+    assert product(lg.tensor([1_700_000_001, 1_700_000_000]), lg.tensor([1.0, -1])).item() == 1
+
+
 def test_numpy_calls_keep_a_float64_scalars_digits():
     x = lg.tensor([1.7e9], requires_grad=True)
     difference = np.subtract(x, np.float64(1_700_000_001))

@@ -68,3 +68,17 @@ def test_the_checksum_tells_signs_and_places_apart(dtype):
     for row, pair in zip(rows, itertools.combinations(range(131), 2), strict=False):
         row[list(pair)] = -1
     assert len({checksum(row.data) for row in rows}) == len(rows)
+
+
+def test_a_cache_that_has_grown_causes_no_alarm():
+    h, cache = lg.ones(2, 3, requires_grad=True), [lg.arange(6.0).view(2, 3)]
+    out = checkpoint(lambda h: h * cache[0][:, :3], h)
+    cache[0] = lg.cat([cache[0], cache[0]], 1)
+    out.sum().backward()
+    assert h.grad.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_what_backward_never_reaches_may_differ():
+    h, log = lg.zeros(3, requires_grad=True), []
+    checkpoint(lambda h: (log.append(h * random.random()), h.sin())[1], h).sum().backward()
+    assert h.grad.tolist() == [1, 1, 1]

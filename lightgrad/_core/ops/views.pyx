@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from lightgrad._core import formats
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 
 from lightgrad._core.actions cimport Op, read_operand_shape
@@ -319,6 +320,7 @@ def clone(input, *, memory_format=None):
     cdef TensorBase x = expect_tensor("clone", input)
     if memory_format is None:
         return copied(x, x.array.dtype)
+    memory_format = formats.resolved(memory_format, x)
     return copied_into(x, new_in_format("clone", &x.array, x.array.dtype, x.buffer.device, memory_format))
 
 

@@ -6,14 +6,17 @@ a second derivative rule.
 
 cimport cython
 
+from numpy import shares_memory
+
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.actions cimport GradientHolder, GradientSlots, Op, TapeAction
 from lightgrad._core.array cimport (
     ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
 )
+from lightgrad._core.devices cimport CPU
 from lightgrad._core.dtypes cimport category, dtype_of
-from lightgrad._core.interop cimport expect_filler
+from lightgrad._core.interop cimport expect_filler, numpy_view
 from lightgrad._core.observers cimport op_finished, op_started
 from lightgrad._core.ops.arithmetic cimport binary_name, operand_type
 from lightgrad._core.ops.functions cimport any_binary
@@ -84,7 +87,9 @@ cdef int refuse_leaf_views(str op, TensorBase target, object leaves) except -1:
     """A leaf has no history, so the gradient of what is written would not flow through it."""
     cdef TensorBase leaf
     for leaf in list(leaves.values()):
-        if may_overlap(&target.array, &leaf.array):
+        if may_overlap(&target.array, &leaf.array) and (
+            target.buffer.device is not CPU or shares_memory(numpy_view(target), numpy_view(leaf))
+        ):
             raise AutogradError(
                 f"{op}: cannot write to memory of which a view, of shape {shape_of(&leaf.array)}, was made a "
                 f"leaf by requires_grad_(); clone() the view before that, or write under no_grad()"
