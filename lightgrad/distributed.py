@@ -200,13 +200,26 @@ def _others() -> _World | None:
     return _world if _world and _world.size > 1 else None
 
 
+def _of_parent_rank(variable: str) -> int | None:
+    """A loader's spawned worker cannot join the ranks, but may ask which of them it works for."""
+    processes = sys.modules.get("multiprocessing")
+    if not (processes and processes.parent_process()) or os.environ.get(_SWITCH) == "0":
+        return None
+    found = _started([variable, variable.replace("PMI", "OMPI_COMM_WORLD")])
+    return None if found is None else found.processes
+
+
 def get_rank() -> int:
     """This process's number, from 0."""
+    if (inherited := _of_parent_rank("PMI_RANK")) is not None:
+        return inherited
     return world.rank if (world := _others()) else 0
 
 
 def get_world_size() -> int:
     """How many processes there are."""
+    if (inherited := _of_parent_rank("PMI_SIZE")) is not None:
+        return inherited
     return world.size if (world := _others()) else 1
 
 

@@ -91,7 +91,7 @@ def read_text(path: Path, encoding: str | None) -> Iterator[str]:
     is_blank, last, line = True, "", 1
     with path.open("rb") as raw:
         start = raw.peek()
-        marked, _ = identify_sig_or_bom(start)
+        marked = None if start.startswith(b"+/v") else identify_sig_or_bom(start)[0]  # UTF-7's is plain text
         codec = _codec(marked or encoding or "utf-8")
         file = io.TextIOWrapper(raw, codec, "surrogateescape")
         try:

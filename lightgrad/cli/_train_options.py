@@ -161,9 +161,8 @@ def remembered(options: argparse.Namespace) -> dict[str, Any]:
     """What resuming needs. Paths lead from the run's folder, so they move with it and reveal less."""
 
     def relative(path: Path) -> str:
-        return os.path.join(
-            ".", os.path.relpath(path.absolute().parent.resolve() / path.name, options.out.resolve())
-        )
+        path = path.absolute()  # "." has no name of its own
+        return os.path.join(".", os.path.relpath(path.parent.resolve() / path.name, options.out.resolve()))
 
     saved = {name: getattr(options, name) for name in _REMEMBERED}
     saved["files"] = [relative(path) for path in options.files]

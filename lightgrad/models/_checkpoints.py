@@ -196,7 +196,7 @@ class Checkpoint:
 
 
 def _field(saved: dict[str, Any], name: str, kind: type) -> Any:
-    if type(saved[name]) is not kind:
+    if not isinstance(saved[name], kind) or (kind is int and isinstance(saved[name], bool)):
         raise ValueError(f"its {name} has the type {type(saved[name]).__name__}, not {kind.__name__}")
     return saved[name]
 

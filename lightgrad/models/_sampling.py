@@ -58,6 +58,7 @@ _REFUSED_IN_SAMPLING: dict[str, object] = {
     "eta_cutoff": 0,
     "top_h": None,
 }
+_ONLY_IN_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 SETTING_NAMES = (*_APPLIED, *_REFUSED, *_REFUSED_IN_SAMPLING)
 
 
@@ -81,6 +82,10 @@ class Sampler:
     ) -> None:
         given = _checked("Llama.generate", given)
         others = {name: value for name, value in settings.items() if name not in given}
+        if not (given.get("temperature") or others.get("do_sample", defaults["temperature"])):
+            others = {name: value for name, value in others.items() if name not in _ONLY_IN_SAMPLING}
+        if settings.get("top_k") in (0, 1):  # contrastive search needs several candidates
+            others.pop("penalty_alpha", None)
         settings = _checked("generation_config.json", others)
         if settings.get("do_sample"):
             defaults = {**defaults, "temperature": 1, "top_k": _TOP_K}

@@ -130,22 +130,27 @@ class Tokenizer:
         from tokenizers.decoders import DecodeStream
 
         context = list(prompt)  # a token's text can depend on what precedes it
-        while self.decode(context).endswith(
-            "\ufffd"
-        ):  # the stream would take that for unfinished, and repeat it
+        # The stream would take a final U+FFFD for an unfinished character, and repeat it.
+        while self.decode(context).endswith("\ufffd"):
             context.pop()
         stream = DecodeStream(context, skip_special_tokens=False)
         waiting: list[int] = []
-        for token in ids:
+        for token in self._without_stray_bytes(ids):
             waiting.append(token)
-            try:
-                text = stream.step(self._backend, token)
-            except Exception:  # a stray byte has spoiled the bytes before it, which are shown already
-                text, stream = self.decode(waiting), DecodeStream([token], skip_special_tokens=False)
-            if text is not None:
+            if (text := stream.step(self._backend, token)) is not None:
                 yield text
                 waiting = []
         yield self.decode(waiting)
+
+    def _without_stray_bytes(self, ids: Iterable[int]) -> Iterator[int]:
+        """Spells U+FFFD for byte tokens that are no UTF-8. `tokenizers` would spoil their whole run."""
+        tokens = [self._backend.token_to_id(f"<0x{byte:02X}>") for byte in range(BYTE_VALUES)]
+        values = {} if None in tokens else {token: bytes([byte]) for byte, token in enumerate(tokens)}
+        for are_bytes, run in itertools.groupby(ids, values.__contains__):
+            if are_bytes:
+                texts = codecs.iterdecode(map(values.__getitem__, run), "utf-8", "replace")
+                run = (tokens[byte] for text in texts for byte in text.encode())
+            yield from run
 
 
 class ByteTokenizer(Tokenizer):
@@ -181,7 +186,18 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
     files = {path.name: read_whole(path, _LARGEST_FILE_MIB) for path in paths if path.is_file()}
     if {name: files[name] for name in COMBINED_FILES if name in files} == _byte_tokenizer_files():
         return ByteTokenizer()
+    if files and (named := _class_in_config(folder)):  # moved among its own settings, so that a save keeps it
+        settings = parse_json_object(folder / _SETTINGS_FILE, files.get(_SETTINGS_FILE, b"{}"))
+        if not settings.get("tokenizer_class"):
+            files[_SETTINGS_FILE] = json.dumps(settings | {"tokenizer_class": named}).encode()
     return Tokenizer(files, folder / TOKENIZER_FILE) if files else None
+
+
+def _class_in_config(folder: Path) -> object:
+    path = folder / "config.json"
+    return path.is_file() and parse_json_object(path, read_whole(path, _LARGEST_FILE_MIB)).get(
+        "tokenizer_class"
+    )
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:

@@ -114,6 +114,11 @@ class Sequential(_ModuleSequence):
 class ModuleList(_ModuleSequence):
     """A list whose modules are registered."""
 
+    def _name_at(self, index: int) -> str:
+        """By name, which differs from the order once a wrapper has taken a member out and put it back."""
+        name = str(_position(self, index, len(self._modules)))
+        return name if name in self._modules else super()._name_at(index)
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         if modules is not None:

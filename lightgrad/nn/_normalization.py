@@ -161,11 +161,14 @@ class _BatchNorm(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         if expect_tensor(name, input).ndim not in self._input_axes:
             axes = " or ".join(map(str, self._input_axes))
             raise ShapeError(f"{name}: the input must have {axes} axes, got shape {tuple(input.shape)}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         if self.training and not self.track_running_stats:
             mean = variance = None

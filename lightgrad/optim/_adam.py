@@ -45,7 +45,9 @@ class Adam(Optimizer):
     def _check_param_group(self, group: Group) -> None:
         name = type(self).__name__
         check_settings(self, group, "lr", "eps", "weight_decay")
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+        if "betas" in group and (
+            len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"])
+        ):
             raise ArgumentError(f"{name}: betas must be two numbers in [0, 1), got {group['betas']}")
 
     def _descend_param_group(self, group: Group) -> None:

@@ -53,7 +53,7 @@ def read(
             if name == "step":
                 if value is None:
                     raise ArgumentError(f"{caller}: parameter {key} has no step count")
-                entry[name] = int(value) if has_stock_step else value  # PyTorch keeps it in a tensor
+                entry[name] = lightgrad.tensor(int(value)) if has_stock_step else value
             elif (found := tuple(value.shape) if isinstance(value, Tensor) else None) != parameter.shape:
                 raise ShapeError(
                     f"{caller}: parameter {key} needs {name} of shape {tuple(parameter.shape)}, got {found}"

@@ -1,11 +1,12 @@
 import functools
+import inspect
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import lightgrad
 from lightgrad._core.ops.optimizer import clear_grads
-from lightgrad.errors import ArgumentError
+from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.optim import _loading
 from lightgrad.optim._settings import Group, number
 from lightgrad.tensor import Tensor
@@ -94,6 +95,10 @@ class Optimizer:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if "_init_group" in vars(cls) and inspect.unwrap(cls.step).__module__ == __name__:
+            raise UnsupportedError(
+                f"{cls.__name__}: the built-in step would not call _init_group; override step"
+            )
         if not getattr(cls.step, "hooked", False):
             cls.step = _with_step_hooks(cls.step)  # type: ignore[method-assign]
 

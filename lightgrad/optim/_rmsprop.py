@@ -53,7 +53,9 @@ class RMSprop(Optimizer):
                 if parameter.grad is None:
                     continue
                 state = self.state[parameter]
-                state["step"] = state.get("step", 0) + 1
+                if "step" not in state:
+                    state["step"] = lightgrad.tensor(0)
+                state["step"] += 1
                 for key in keys:
                     if key not in state:
                         state[key] = lightgrad.zeros_like(parameter)

@@ -37,7 +37,7 @@ def _is_single(value: object) -> TypeGuard[Tensor]:
 
 def check_settings(owner: object, group: Group, *not_negative: str) -> None:
     name = type(owner).__name__
-    for key in not_negative:
+    for key in filter(group.__contains__, not_negative):  # a subclass with its own step may have fewer
         if isinstance(value := group[key], Tensor) and value.numel() != 1:
             raise ShapeError(f"{name}: {key} must be one number, got a tensor of shape {tuple(value.shape)}")
         if not number(value) >= 0:

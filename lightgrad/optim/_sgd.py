@@ -40,7 +40,7 @@ class SGD(Optimizer):
 
     def _check_param_group(self, group: Group) -> None:
         check_settings(self, group, "lr", "momentum", "weight_decay")
-        if group["nesterov"] and (group["momentum"] == 0 or group["dampening"] != 0):
+        if group.get("nesterov") and (group["momentum"] == 0 or group["dampening"] != 0):
             raise ArgumentError(
                 "SGD: nesterov needs a momentum and no dampening, "
                 f"got momentum={group['momentum']} and dampening={group['dampening']}"

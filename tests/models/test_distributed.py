@@ -186,3 +186,22 @@ def test_ranks_that_read_different_texts_stop(launch, text_file, out):
     status, _, errors = finish(launch("-c", HEADER + script, text_file.parent, out))
     assert status != 0 and "rank 1: the text" in errors
     assert not out.exists()
+
+
+ASKING_WORKERS = """
+from lightgrad import distributed
+from lightgrad.utils.data import DataLoader
+
+def place(batch):
+    return distributed.get_rank(), distributed.get_world_size()
+
+if __name__ == "__main__":
+    own = place(None)
+    assert list(DataLoader([0], collate_fn=place, num_workers=1, multiprocessing_context="spawn")) == [own]
+"""
+
+
+def test_a_spawned_worker_knows_its_rank(launch, tmp_path):
+    (script := tmp_path / "script.py").write_text(ASKING_WORKERS)
+    status, _, errors = finish(launch(script))
+    assert status == 0, errors

@@ -157,3 +157,9 @@ def test_a_full_context_keeps_the_start_token(run, base, prompt):
         ids.append(window[-1])
     _, output, _ = run("generate", base, "--prompt", prompt, "--temperature", 0, "--max-new-tokens", 80)
     assert output == model.tokenizer.decode(ids[1:]) + "\n"
+
+
+@pytest.mark.parametrize("settings", [{"top_k": -1}, {"penalty_alpha": 0.6, "top_k": 1}])
+def test_settings_that_greedy_text_does_not_use_are_harmless(settings, tmp_path):
+    prompts = lg.tensor(PROMPTS)
+    assert saved_with(tmp_path, settings).generate(prompts).equal(tiny().generate(prompts))

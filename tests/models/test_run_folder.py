@@ -114,3 +114,10 @@ def test_a_changed_checkpoint_is_noticed(fails, train, during_step, damage, out)
     place = len(whole) - 1000 if damage == "a tensor" else whole.index(field) + len(field)
     (out / CHECKPOINT).write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
     assert "do not match its checksum" in fails("train", "--resume", "--out", out)
+
+
+def test_a_run_on_the_current_folders_model_resumes(run, during_step, text_file, base, out, monkeypatch):
+    monkeypatch.chdir(base)
+    during_step(2, interrupt)
+    assert run("train", text_file, *SHORT, "--model", ".", "--out", out)[0] == 130
+    assert run("train", "--resume", "--out", out)[0] == 0

@@ -46,11 +46,12 @@ def write(folder, settings, starts=True, **files):
         (LLAMA, {"special_tokens_map": {"pad_token": {"content": "<pad>", "lstrip": True}}}),
         (LLAMA, {"added_tokens": {"<y>": len(WORDS) + 1, "<x>": len(WORDS)}}),
         ({"tokenizer_class": "CodeLlamaTokenizer", "legacy": True}, {}),
+        ({}, {"config": {"model_type": "llama", "tokenizer_class": "LlamaTokenizer"}}),
         (GENERIC, {}),
         (GENERIC | {"added_tokens_decoder": {"2": {"content": "</s>", **EXACT}}}, {}),
         (GENERIC | {"added_tokens_decoder": {str(len(WORDS)): {"content": "<x>", **EXACT}}}, {}),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_ids_and_text_are_those_of_transformers(transformers, settings, files, tmp_path):
     ours = write(tmp_path, settings, **files)
@@ -77,7 +78,16 @@ def test_damaged_settings_are_named(tmp_path):
 
 @pytest.mark.parametrize("prompt", ["a", "€€", "a\ufffd"])
 @pytest.mark.parametrize(
-    "data", ["😀é".encode(), "😀".encode() + b"\x80", "😀".encode() + b"\x80 a\x80 a", b"a\xe2"], ids=repr
+    "data",
+    [
+        *(
+            "😀".encode() + rest
+            for rest in ("é".encode(), b"\x80", b"\x80 a\x80 a", b"\xf0\x9f", b"\x80\xc3\xa9")
+        ),
+        b"a\xe2",
+        b"\xff\n\n",
+    ],
+    ids=repr,
 )
 def test_a_stray_byte_in_a_stream_spoils_nothing_else(prompt, data, tmp_path):
     tokenizer = write(tmp_path, LLAMA)

@@ -483,3 +483,16 @@ def test_a_module_that_holds_itself_raises():
     for call in (lambda: model(1), model.state_dict, lambda: model.load_state_dict({}), model.double):
         with pytest.raises(RecursionError):
             call()
+
+
+def test_a_list_member_that_is_put_back_keeps_its_index():
+    layers = lg.nn.ModuleList([first := lg.nn.ReLU(), lg.nn.Tanh()])
+    layers._modules["0"] = layers._modules.pop("0")
+    assert layers[0] is first
+
+
+def test_a_batch_norm_subclass_decides_which_inputs_fit():
+    class AnyAxes(lg.nn.BatchNorm1d):
+        def _check_input_dim(self, input): ...
+
+    assert AnyAxes(2)(lg.randn(3, 2, 4, 5)).shape == (3, 2, 4, 5)

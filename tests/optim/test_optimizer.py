@@ -317,3 +317,32 @@ def test_a_state_dict_that_is_held_before_the_first_step_is_the_one_that_is_fill
     weight.sum().backward()
     optimizer.step()
     assert held and held is optimizer.state[weight]
+
+
+@pytest.mark.parametrize("kind", ["Adam", "RMSprop"])
+def test_the_step_count_is_a_tensor_that_a_wrapper_may_reset(kind):
+    (weight,) = parameters(lg, 1)
+    optimizer = getattr(lg.optim, kind)([weight])
+    weight.sum().backward()
+    optimizer.step()
+    count = optimizer.state[weight]["step"]
+    optimizer.step()
+    assert count.item() == 2
+    count.zero_()
+    optimizer.step()
+    assert optimizer.state[weight]["step"].item() == 1
+
+
+@each_kind
+def test_a_subclass_with_its_own_step_needs_none_of_the_stock_settings(kind):
+    class Own(getattr(lg.optim, kind)):
+        def __init__(self, params):
+            lg.optim.Optimizer.__init__(self, params, {"lr": 0.1})
+
+        def _init_group(self): ...
+
+        def step(self): ...
+
+    assert list(Own(parameters(lg)).param_groups[0]) == ["params", "lr"]
+    with pytest.raises(UnsupportedError, match="_init_group"):
+        type("Ignored", (getattr(lg.optim, kind),), {"_init_group": Own._init_group})

@@ -103,10 +103,22 @@ def draws(index):
     return info.seed, lg.rand(()).item(), random.random(), np.random.rand()
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_each_worker_and_epoch_has_its_own_seed(persistent):
+def test_a_persistent_worker_keeps_the_seed_that_it_was_given():
+    data = Calls(lambda i: np.random.randint(1000), 2)
+    loader = forked(data, num_workers=1, persistent_workers=True, worker_init_fn=lambda id: np.random.seed(5))
+    assert [*loader, *loader] == np.random.RandomState(5).randint(1000, size=4).tolist()
+
+
+def test_a_subclass_may_replace_the_batch_sampler_as_it_does_in_pytorch():
+    loader = DataLoader(range(4), 2)
+    loader._DataLoader__initialized = False
+    loader.batch_sampler = [[3, 0]]
+    assert [batch.tolist() for batch in loader] == [[3, 0]]
+
+
+def test_each_worker_and_epoch_has_its_own_seed():
     def two_epochs(generator):
-        loader = forked(Calls(draws, 2), generator=generator, persistent_workers=persistent)
+        loader = forked(Calls(draws, 2), generator=generator)
         return [*loader, *loader]
 
     seen = two_epochs(None)

@@ -1,15 +1,18 @@
 """The per-parameter loops of the optimizers."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.actions cimport GradientHolder
-from lightgrad._core.array cimport element_count, is_row_major
+from lightgrad._core.array cimport INT64, Array, element_count, is_row_major
+from lightgrad._core.devices cimport CPU
 from lightgrad._core.kernels cimport AdamSettings, AdamTensor
 from lightgrad._core.observers cimport op_started, report
 from lightgrad._core.ops.fused cimport check_matches, expect_floating
 from lightgrad._core.shapes cimport same_shape, shape_of
+from lightgrad._core.storage cimport Buffer
 from lightgrad._core.tensor cimport (
     TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
     raw_row_major,
@@ -50,16 +53,41 @@ cdef char* run_to_update(TensorBase x, list buffers, list copies) except NULL:
 
 
 cdef object state_of(TensorBase param, object state):
+    cdef Array no_axes
+    no_axes.ndim = 0
     entry = state.get(param)
     if entry is None:
         entry = state[param] = {}
     if not entry:  # filled in place, since a wrapper may hold it
         entry.update(
-            step=0,
+            step=new_filled(&no_axes, INT64, CPU, 0),
             exp_avg=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
             exp_avg_sq=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
         )
     return entry
+
+
+cdef inline bint is_counter(object step) noexcept:
+    """Whether it is the kind of tensor that state_of makes. Users and wrappers also put numbers there."""
+    if not isinstance(step, TensorBase):
+        return False
+    cdef Buffer buffer = (<TensorBase>step).buffer
+    cdef const Array* array = &(<TensorBase>step).array
+    return array.dtype == INT64 and array.ndim == 0 and buffer.device is CPU and not buffer.readonly
+
+
+cdef inline int64_t steps_taken(object step) except? -1:
+    return (<int64_t*>(<TensorBase>step).array.data)[0] if is_counter(step) else int(step)
+
+
+cdef inline int count_step(object entry) except -1:
+    step = entry["step"]
+    if is_counter(step):
+        (<int64_t*>(<TensorBase>step).array.data)[0] += 1
+        (<TensorBase>step).buffer.version += 1
+    else:
+        entry["step"] += 1
+    return 0
 
 
 def adam_step(list params not None, state, double lr, double beta1, double beta2, double eps,
@@ -95,7 +123,7 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
                 run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), buffers, copies),
                 element_count(&x.array),
                 x.array.dtype,
-                entry["step"] + 1,
+                steps_taken(entry["step"]) + 1,
             )
             if not runs[i].step >= 1:
                 raise ArgumentError(f"Adam: the state's step must not be negative, got {entry['step']}")
@@ -105,6 +133,6 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
     for x, dense in copies:
         kernels_of(x).copy(&x.array, &dense.array)
     for entry in entries:
-        entry["step"] += 1
+        count_step(entry)
     if started:
         report(started, "Adam", None, tuple(updated), ())

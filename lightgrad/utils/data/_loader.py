@@ -37,7 +37,7 @@ class DataLoader(Generic[T_co]):
     """
 
     _pool: Pool | None = None  # the persistent workers
-    __is_made = False
+    __initialized = False  # subclasses switch this off by its mangled name, as PyTorch's lets them
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class DataLoader(Generic[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        self.__is_made = False
+        self.__initialized = False
         if batch_size is not None:
             expect_count(self, "batch_size", batch_size)
         if shuffle and sampler is not None:
@@ -95,10 +95,10 @@ class DataLoader(Generic[T_co]):
         self.multiprocessing_context = multiprocessing_context
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
         _check_worker_settings(self)
-        self.__is_made = True
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self.__is_made and name in _FIXED:
+        if self.__initialized and name in _FIXED:
             raise ArgumentError(f"{type(self).__name__}: {name} cannot be changed; make a new loader")
         if name == "multiprocessing_context" and value is not None:
             value = _context(value)

@@ -116,14 +116,15 @@ class _Server:
             return
         self._setback = None
         fetcher, worker_init_fn = self._job.parts
-        seed = base_seed + self._id
-        lightgrad.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(np.random.SeedSequence(seed).generate_state(4))  # `[seed]` would repeat `random`
-        _fetching.this_worker = WorkerInfo(self._id, self._num_workers, seed, fetcher.dataset)
-        if self._is_new and worker_init_fn is not None:
-            worker_init_fn(self._id)
-        self._is_new = False
+        if self._is_new:  # a persistent worker's streams go on, since worker_init_fn may have seeded them
+            seed = base_seed + self._id
+            lightgrad.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(np.random.SeedSequence(seed).generate_state(4))  # `[seed]` would repeat `random`
+            _fetching.this_worker = WorkerInfo(self._id, self._num_workers, seed, fetcher.dataset)
+            if worker_init_fn is not None:
+                worker_init_fn(self._id)
+            self._is_new = False
         fetcher.start_epoch()
 
     def fetch(self, indices: Any) -> Any:
