@@ -74,8 +74,10 @@ def at_least_vector(op: str, x: Tensor) -> Tensor:
     return x if expect_tensor(op, x).ndim else x.unsqueeze(0)
 
 
-def is_constant(factor: Any, value: int) -> bool:
+def is_constant(op: str, factor: Any, value: int) -> bool:
     """Whether a factor has this value, and no gradient that a shortcut would lose."""
+    if getattr(factor, "ndim", 0):
+        raise ShapeError(f"{op}: a factor must be one number, got shape {tuple(factor.shape)}")
     return not getattr(factor, "requires_grad", False) and bool(factor == value)
 
 

@@ -52,9 +52,9 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     product, addend = widened(mat1) @ widened(mat2), widened(input)
     if broadcast_shape("addmm", input.shape, product.shape) != product.shape:
         raise ShapeError(f"addmm: input {tuple(input.shape)} does not broadcast to {tuple(product.shape)}")
-    if not is_constant(beta, 1):
-        addend = _ignored(addend) if is_constant(beta, 0) else addend * beta
-    if is_constant(alpha, 0):
+    if not is_constant("addmm", beta, 1):
+        addend = _ignored(addend) if is_constant("addmm", beta, 0) else addend * beta
+    if is_constant("addmm", alpha, 0):
         product = _ignored(widened(mat1)) @ _ignored(widened(mat2))
     return elementwise.add(addend, product, alpha=alpha).to(input.dtype)
 

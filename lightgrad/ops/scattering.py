@@ -135,7 +135,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     expected[dim] = index.numel()
     if list(values.shape) != expected:
         raise ShapeError(f"index_add: source must have shape {tuple(expected)}, got {tuple(source.shape)}")
-    if not is_constant(alpha, 1):
+    if not is_constant("index_add", alpha, 1):
         values = widened(values) * (alpha if x.is_floating_point() else x.new_full((), alpha))
     return _added(input, values, selection)
 
