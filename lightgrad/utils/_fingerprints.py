@@ -9,8 +9,9 @@ import numpy as np
 from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.saving import checksum
-from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
+
+_Sketches = tuple[Tensor, Tensor]  # of both runs, still on the GPU
 
 _SAMPLES = 1024
 _TOLERANCE = 1e-2  # above a last bit of bfloat16
@@ -61,12 +62,12 @@ class Comparison:
     def __init__(self, first: Fingerprints) -> None:
         self._first, self._pending = first, iter(first.taken)
         self._summaries: dict[Hashable, bytes | Tensor] = {}
-        self._verdicts: list[bool | Tensor] = []
+        self._verdicts: list[bool | _Sketches] = []
 
     def add(self, x: Tensor) -> None:
         self._verdicts.append(self._is_same(x, *next(self._pending, (None, None))))
 
-    def _is_same(self, x: Tensor, state: Hashable, kept: Tensor | None) -> bool | Tensor:
+    def _is_same(self, x: Tensor, state: Hashable, kept: Tensor | None) -> bool | _Sketches:
         if state is None or state == _state_of(x):
             return True
         if kept is not None and _state_of(kept) != state:
@@ -75,10 +76,15 @@ class Comparison:
         now = _summary(x, self._summaries)
         if isinstance(before, bytes) or isinstance(now, bytes):
             return type(before) is type(now) and before == now
-        return before.shape == now.shape and now.isclose(before, _TOLERANCE, 1e-6, equal_nan=True).all()
+        return before.shape == now.shape and (before, now)
 
     def verdicts(self) -> list[bool]:
-        """For each tensor, whether it was the same. On a GPU this waits, once."""
-        on_device = [verdict for verdict in self._verdicts if isinstance(verdict, Tensor)]
-        read = iter(stack(on_device).tolist() if on_device else ())
-        return [next(read) if isinstance(verdict, Tensor) else verdict for verdict in self._verdicts]
+        """For each tensor, whether it was the same. On a GPU this waits once, and compares on the host."""
+        sketches = [sketch for pair in self._verdicts if isinstance(pair, tuple) for sketch in pair]
+        on_host = iter(cat(sketches).cpu().split([len(sketch) for sketch in sketches]) if sketches else ())
+        return [
+            next(on_host).allclose(next(on_host), _TOLERANCE, 1e-6, equal_nan=True)
+            if isinstance(verdict, tuple)
+            else verdict
+            for verdict in self._verdicts
+        ]

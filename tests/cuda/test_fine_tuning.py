@@ -41,7 +41,7 @@ def test_a_step_waits_for_its_loss_and_for_each_checkpoints_comparison(options, 
         trainer.model.gradient_checkpointing_disable()
     before = activity.synchronizations
     trainer.step(), trainer.step()
-    assert activity.synchronizations == before + 2 * (1 + checkpointed)
+    assert activity.synchronizations == before + 2 * (1 + 2 * checkpointed)  # one layer, two micro-batches
 
 
 def test_an_interrupted_run_resumes_to_the_same_files(tmp_path, monkeypatch):
