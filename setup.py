@@ -70,7 +70,7 @@ class IncrementalBuild(build_ext):
         if (helper := pyx.with_name(f"{pyx.stem}_impl.c")).exists():
             objects.append(self.compile(helper, "module", flags, list(pyx.parent.glob("*.h"))))
         if (kernels := pyx.parent / "simd" / f"{pyx.stem}.c").exists():
-            headers = [*kernels.parent.glob("*.h"), *CORE.glob("*.h")]
+            headers = [*kernels.parent.glob("*.h"), *CORE.glob("kernels/*.h")]
             for name, isa_flags in INSTRUCTION_SETS.items():
                 objects.append(
                     self.compile(kernels, name, [*SIMD_FLAGS, *isa_flags, f"-DLG_ISA={name}"], headers)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.rows import llama, overhead
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 
 ROUNDS = 7
 

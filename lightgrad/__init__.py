@@ -4,10 +4,12 @@ import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from lightgrad import autograd, errors
+from lightgrad import _pickled_paths, autograd, errors
 from lightgrad._core import cpu as _cpu  # noqa: F401  (fills in the CPU's kernel table)
-from lightgrad._core.devices import device
-from lightgrad._core.dtypes import (
+from lightgrad._core.factories import empty, full, ones, zeros
+from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels.devices import device
+from lightgrad._core.kernels.dtypes import (
     bfloat16,
     dtype,
     float32,
@@ -18,10 +20,8 @@ from lightgrad._core.dtypes import (
     set_default_dtype,
     uint8,
 )
-from lightgrad._core.dtypes import bool_ as bool
-from lightgrad._core.factories import empty, full, ones, zeros
-from lightgrad._core.formats import memory_format
-from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels.dtypes import bool_ as bool
+from lightgrad._core.kernels.pool import get_num_threads, set_num_threads
 from lightgrad._core.ops.elementwise import (
     abs,
     acos,
@@ -64,28 +64,17 @@ from lightgrad._core.ops.elementwise import (
     tanh,
     trunc,
 )
-from lightgrad._core.ops.products import matmul
-from lightgrad._core.ops.reductions import amax, amin, mean, sum
-from lightgrad._core.ops.rowwise import log_softmax, softmax
+from lightgrad._core.ops.matmul import matmul
+from lightgrad._core.ops.reduce import amax, amin, mean, sum
 from lightgrad._core.ops.slicing import cat, diagonal, narrow, select
+from lightgrad._core.ops.softmax import log_softmax, softmax
 from lightgrad._core.ops.views import clone, flatten, permute, reshape, squeeze, transpose, unsqueeze
-from lightgrad._core.pool import get_num_threads, set_num_threads
-from lightgrad._core.shapes import Size
-from lightgrad._core.threads import is_grad_enabled
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad._core.tensor.formats import memory_format
+from lightgrad._core.tensor.shapes import Size
 from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
-from lightgrad.ops.comparisons import (
-    allclose,
-    equal,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-)
+from lightgrad.interop.exchange import from_dlpack
 from lightgrad.ops.creation import (
     BoolTensor,
     DoubleTensor,
@@ -104,9 +93,7 @@ from lightgrad.ops.creation import (
 )
 from lightgrad.ops.diagonals import diag, diag_embed, trace, tril, triu
 from lightgrad.ops.einsum import einsum, tensordot
-from lightgrad.ops.exchange import from_dlpack
-from lightgrad.ops.limits import finfo, iinfo
-from lightgrad.ops.pointwise import (
+from lightgrad.ops.elementwise import (
     addcdiv,
     addcmul,
     atan2,
@@ -122,7 +109,32 @@ from lightgrad.ops.pointwise import (
     round,
     square,
 )
-from lightgrad.ops.products import addmm, bmm, dot, mm, mv, outer
+from lightgrad.ops.elementwise_logic import (
+    allclose,
+    equal,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+)
+from lightgrad.ops.index import (
+    bincount,
+    gather,
+    index_add,
+    index_select,
+    masked_fill,
+    masked_select,
+    nonzero,
+    scatter,
+    scatter_add,
+    where,
+)
+from lightgrad.ops.limits import finfo, iinfo
+from lightgrad.ops.matmul import addmm, bmm, dot, mm, mv, outer
 from lightgrad.ops.random import (
     Generator,
     bernoulli,
@@ -140,21 +152,9 @@ from lightgrad.ops.random import (
     seed,
     set_rng_state,
 )
-from lightgrad.ops.reductions import all, any, count_nonzero, logsumexp, norm, std, var
+from lightgrad.ops.reduce import all, any, count_nonzero, logsumexp, norm, std, var
 from lightgrad.ops.rope import rope
-from lightgrad.ops.scans import cumprod, cumsum, diff, prod
-from lightgrad.ops.scattering import (
-    bincount,
-    gather,
-    index_add,
-    index_select,
-    masked_fill,
-    masked_select,
-    nonzero,
-    scatter,
-    scatter_add,
-    where,
-)
+from lightgrad.ops.scan import cumprod, cumsum, diff, prod
 from lightgrad.ops.shapes import (
     broadcast_to,
     chunk,
@@ -173,7 +173,7 @@ from lightgrad.ops.shapes import (
     unflatten,
     vstack,
 )
-from lightgrad.ops.sorting import argmax, argmin, argsort, max, median, min, sort, topk, unique
+from lightgrad.ops.sort import argmax, argmin, argsort, max, median, min, sort, topk, unique
 from lightgrad.ops.special import lgamma
 from lightgrad.tensor import Tensor
 
@@ -185,6 +185,7 @@ if TYPE_CHECKING:
     from lightgrad.serialization import load, save
 
 __version__ = "0.1.0"
+_pickled_paths.register()
 
 float, double, int, long = float32, float64, int32, int64
 clip = clamp

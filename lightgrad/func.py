@@ -17,10 +17,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core.actions import describe
-from lightgrad._core.ids import TensorId
-from lightgrad._core.recording import running_transforms, tape_position
-from lightgrad._core.threads import is_grad_enabled
+from lightgrad._core.tape.actions import describe
+from lightgrad._core.tape.recording import running_transforms, tape_position
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad._core.tensor.ids import TensorId
 from lightgrad.autograd import _trees as trees
 from lightgrad.autograd import passes
 from lightgrad.autograd.grad_mode import enable_grad

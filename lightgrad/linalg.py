@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops import reductions
+from lightgrad.ops import reduce
 from lightgrad.ops.arguments import (
     as_tuple,
     broadcast_shape,
@@ -22,7 +22,7 @@ from lightgrad.ops.arguments import (
     numpy_spellings,
 )
 from lightgrad.ops.arrays import Axes, expect_tensor, widened
-from lightgrad.ops.factorisations import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, Svd
+from lightgrad.ops.linalg import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, Svd
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor
@@ -168,7 +168,7 @@ def vector_norm(
     """sum(abs(x) ** ord) ** (1 / ord) over `dim`, or its limit for an `ord` of 0, inf or -inf."""
     if isinstance(ord, str):
         raise ArgumentError(f"linalg.vector_norm: ord must be a number, got {ord!r}")
-    return reductions.norm(expect_floating("linalg.vector_norm", x), ord, dim, keepdim, dtype=dtype)
+    return reduce.norm(expect_floating("linalg.vector_norm", x), ord, dim, keepdim, dtype=dtype)
 
 
 @numpy_spellings

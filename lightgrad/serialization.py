@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import numpy_view
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files import PathLike, overlaps
 from lightgrad._files.tensors import TensorReader, read_tensors, write_tensors
 from lightgrad.errors import ArgumentError, FileFormatError

@@ -10,34 +10,30 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Self
 
-from lightgrad._core import dtypes, factories, formats
-from lightgrad._core.devices import device as Device
-from lightgrad._core.formats import memory_format as MemoryFormat
+from lightgrad._core import factories
 from lightgrad._core.interop import numpy_view, strided_alias
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.operators import TensorOperators
-from lightgrad._core.ops import elementwise, rowwise, slicing, views, writes
-from lightgrad._core.ops import products as core_products
-from lightgrad._core.ops import reductions as core_reductions
-from lightgrad._core.tensor import set_result_class
-from lightgrad._core.threads import is_grad_enabled
+from lightgrad._core.ops import elementwise, slicing, views, writes
+from lightgrad._core.ops import matmul as core_products
+from lightgrad._core.ops import reduce as core_reductions
+from lightgrad._core.ops import softmax as rowwise
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad._core.tensor import formats
+from lightgrad._core.tensor.base import set_result_class
+from lightgrad._core.tensor.formats import memory_format as MemoryFormat
 from lightgrad.errors import AutogradError, ShapeError, UnsupportedError
-from lightgrad.ops import (
-    comparisons,
-    creation,
-    diagonals,
-    exchange,
-    indexing,
-    pointwise,
-    printing,
-    products,
-    random,
-    reductions,
-    scans,
-    scattering,
-    shapes,
-    sorting,
-    special,
-)
+from lightgrad.interop import exchange, printing
+from lightgrad.ops import creation, diagonals, random, shapes, special
+from lightgrad.ops import elementwise as pointwise
+from lightgrad.ops import elementwise_logic as comparisons
+from lightgrad.ops import index as scattering
+from lightgrad.ops import index_subscripts as indexing
+from lightgrad.ops import matmul as products
+from lightgrad.ops import reduce as reductions
+from lightgrad.ops import scan as scans
+from lightgrad.ops import sort as sorting
 from lightgrad.ops.arrays import Array, Number, Operand, expect_tensor, to_array
 
 __all__ = ["Tensor"]
@@ -62,7 +58,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 @functools.cache
 def _numpy_dispatch() -> ModuleType:
-    return importlib.import_module("lightgrad.ops.numpy_dispatch")  # on first use, for a quick import
+    return importlib.import_module("lightgrad.interop.numpy_dispatch")  # on first use, for a quick import
 
 
 def _conversion(dtype: dtypes.dtype) -> Callable[..., Tensor]:

@@ -48,6 +48,6 @@ test-sanitize: test-sanitize-pool $(VENV)/extra-test
 
 test-sanitize-pool:
 	mkdir -p $(VARIANTS)
-	gcc -O1 -g -fsanitize=thread -pthread -Ilightgrad/_core -o $(VARIANTS)/pool_stress \
-		tests/variants/pool_stress.c lightgrad/_core/pool_impl.c
+	gcc -O1 -g -fsanitize=thread -pthread -Ilightgrad/_core/kernels -o $(VARIANTS)/pool_stress \
+		tests/variants/pool_stress.c lightgrad/_core/kernels/pool_impl.c
 	TSAN_OPTIONS=halt_on_error=1 $(VARIANTS)/pool_stress

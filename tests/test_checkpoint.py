@@ -8,7 +8,7 @@ import pytest
 import lightgrad
 import lightgrad.nn.functional as F
 from lightgrad import nn
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.autograd import ComputationGraph, Function, detect_anomaly, grad
 from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint

@@ -8,7 +8,7 @@ import pytest
 import lightgrad
 from lightgrad.errors import AutogradError
 from lightgrad.nn import functional as F
-from lightgrad.nn.functional import _convolution, _linear_loss
+from lightgrad.nn.functional import _conv, _loss_linear
 from tests.op_table import FLOATS, Op, checks, constant, indices, normal, positive
 
 NAMES = """
@@ -31,14 +31,14 @@ def check_row(row, torch):
 
 @pytest.mark.parametrize("groups", [1, 2])
 def test_convolution_of_a_batch_in_pieces(groups, torch, monkeypatch):
-    monkeypatch.setattr(_convolution, "_CPU_COLUMNS", 2000)
+    monkeypatch.setattr(_conv, "_CPU_COLUMNS", 2000)
     operands = (5, 4, 6, 6), (6, 4 // groups, 3, 3), (6,)
     check_row(Op("F.conv2d", *operands, groups=groups, dtypes=FLOATS, rounds_once=False), torch)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 def test_linear_cross_entropy_in_chunks(reduction, torch, monkeypatch):
-    monkeypatch.setattr(_linear_loss, "_SMALL", 16)
+    monkeypatch.setattr(_loss_linear, "_SMALL", 16)
     options = {"linear_bias": normal(7), "weight": constant(positive(7)), "ignore_index": 3}
     operands = (11, 6), (7, 6), indices(7, 11)
     row = Op(
@@ -58,7 +58,7 @@ def logits_made(monkeypatch):
             rows.append(len(x))
         return out
 
-    monkeypatch.setattr(_linear_loss, "widening_linear", counting_linear)
+    monkeypatch.setattr(_loss_linear, "widening_linear", counting_linear)
     return rows
 
 
@@ -71,7 +71,7 @@ def test_linear_cross_entropy_makes_each_logit_once_and_never_all(logits_made):
 
 @pytest.mark.parametrize(("frozen", "recording"), [(True, True), (False, False)])
 def test_linear_cross_entropy_skips_a_weight_gradient_that_nobody_needs(frozen, recording, monkeypatch):
-    monkeypatch.setattr(_linear_loss, "_plus_product", lambda *operands: pytest.fail("it was computed"))
+    monkeypatch.setattr(_loss_linear, "_plus_product", lambda *operands: pytest.fail("it was computed"))
     x, weight = lightgrad.randn(4, 3, requires_grad=True), lightgrad.randn(5, 3, requires_grad=not frozen)
     target = lightgrad.tensor([0, 1, 4, 2])
     with lightgrad.set_grad_enabled(recording):
@@ -97,7 +97,7 @@ def test_linear_cross_entropy_can_be_differentiated_repeatedly():
 
 @pytest.mark.parametrize("reduction", ["none", "mean"])
 def test_linear_cross_entropy_takes_a_narrower_weight(reduction, monkeypatch):
-    monkeypatch.setattr(_linear_loss, "_SMALL", 16)
+    monkeypatch.setattr(_loss_linear, "_SMALL", 16)
     x, weight = lightgrad.randn(9, 4, requires_grad=True), lightgrad.randn(7, 4).bfloat16()
     target = lightgrad.randint(7, (9,))
     loss = F.linear_cross_entropy(x, weight, target, reduction=reduction).sum()

@@ -8,7 +8,7 @@ import pytest
 
 import lightgrad
 from lightgrad.errors import AutogradError, ShapeError
-from lightgrad.ops.numpy_functions import FUNCTIONS, UFUNCS
+from lightgrad.interop.numpy_functions import FUNCTIONS, UFUNCS
 
 VECTOR = np.array([0.5, -1.0, 2.0])
 STEP = 1e-6

@@ -5,7 +5,7 @@ import pytest
 
 import lightgrad
 from lightgrad import nn, optim
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.autograd import ComputationGraph, detect_anomaly, grad, gradcheck, gradgradcheck
 from lightgrad.errors import (
     ArgumentError,

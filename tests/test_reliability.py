@@ -25,7 +25,7 @@ def assert_the_tape_works():
 def test_running_out_of_memory():
     program = """
 import resource, lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 
 MIB = 1 << 18  # in float32 elements
 
@@ -182,7 +182,7 @@ atexit.register(lambda: print(lg.autograd.grad(loss, w)[0].mean().item()))
 def test_a_hundred_thousand_steps_leave_memory_and_reference_counts_flat():
     program = """
 import gc, resource, sys, lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 
 model = lg.nn.Sequential(lg.nn.Linear(4, 8), lg.nn.ReLU(), lg.nn.Linear(8, 3))
 optimizer = lg.optim.AdamW(model.parameters())

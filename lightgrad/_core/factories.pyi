@@ -1,8 +1,8 @@
 from typing import Any
 
-from lightgrad._core.devices import device as Device
-from lightgrad._core.dtypes import dtype as DType
-from lightgrad._core.formats import memory_format as MemoryFormat
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.kernels.dtypes import dtype as DType
+from lightgrad._core.tensor.formats import memory_format as MemoryFormat
 from lightgrad.ops.arrays import Operand
 from lightgrad.tensor import Tensor
 

@@ -2,16 +2,16 @@
 
 from lightgrad.errors import ShapeError
 
-from lightgrad._core cimport dtypes
-from lightgrad._core.array cimport BOOL, Array, DType, is_floating
-from lightgrad._core.devices cimport CPU, parse_device
-from lightgrad._core.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.interop cimport expect_filler, expect_operand, note_read
-from lightgrad._core.recording cimport note_conversion, set_requires_grad
-from lightgrad._core.shapes cimport parse_shape, positional_or_named, shape_of
-from lightgrad._core.tensor cimport (
+from lightgrad._core.kernels cimport dtypes
+from lightgrad._core.kernels.array cimport BOOL, Array, DType, is_floating
+from lightgrad._core.kernels.devices cimport CPU, parse_device
+from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
+from lightgrad._core.tape.recording cimport note_conversion, set_requires_grad
+from lightgrad._core.tensor.base cimport (
     PYTHON_NUMBER, TensorBase, new_in_format, raw_fill, raw_fill_from, raw_moved,
 )
+from lightgrad._core.tensor.shapes cimport parse_shape, positional_or_named, shape_of
 
 
 cdef TensorBase uninitialised(str op, tuple sizes, object size, dtype, device, bint requires_grad,

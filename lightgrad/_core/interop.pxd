@@ -1,5 +1,5 @@
-from lightgrad._core.array cimport DType
-from lightgrad._core.tensor cimport TensorBase
+from lightgrad._core.kernels.array cimport DType
+from lightgrad._core.tensor.base cimport TensorBase
 
 
 cdef TensorBase wrap_float(double value, DType partner)

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from lightgrad._core.devices import device as Device
-from lightgrad._core.dtypes import dtype as DType
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad.ops.arrays import Array
 from lightgrad.tensor import Tensor
 

@@ -9,20 +9,20 @@ import numpy as np
 
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
-from lightgrad._core cimport dtypes
-from lightgrad._core.array cimport (
+from lightgrad._core.kernels cimport dtypes
+from lightgrad._core.kernels.array cimport (
     BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, Array, compute_dtype, element_count, is_floating, item_size,
 )
-from lightgrad._core.devices cimport CPU, device, parse_device
-from lightgrad._core.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
-from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.shapes cimport (
-    check_ndim, checked_count, find_extent, int_tuple, parse_ints, parse_shape, set_row_major, shape_of,
-)
-from lightgrad._core.storage cimport foreign_buffer
-from lightgrad._core.tensor cimport (
+from lightgrad._core.kernels.devices cimport CPU, device, parse_device
+from lightgrad._core.kernels.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tensor.base cimport (
     BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, raw_moved, tensor_over,
 )
+from lightgrad._core.tensor.shapes cimport (
+    check_ndim, checked_count, find_extent, int_tuple, parse_ints, parse_shape, set_row_major, shape_of,
+)
+from lightgrad._core.tensor.storage cimport foreign_buffer
 
 cdef object ndarray_type = np.ndarray
 

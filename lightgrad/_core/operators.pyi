@@ -1,14 +1,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self, overload
 
-from lightgrad._core.actions import TapeAction
-from lightgrad._core.devices import device as Device
-from lightgrad._core.dtypes import dtype as DType
-from lightgrad._core.formats import memory_format as MemoryFormat
-from lightgrad._core.ids import TensorId
-from lightgrad._core.shapes import Size
-from lightgrad._core.storage import Buffer
-from lightgrad._core.tensor import TensorBase
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.kernels.dtypes import dtype as DType
+from lightgrad._core.tape.actions import TapeAction
+from lightgrad._core.tensor.base import TensorBase
+from lightgrad._core.tensor.formats import memory_format as MemoryFormat
+from lightgrad._core.tensor.ids import TensorId
+from lightgrad._core.tensor.shapes import Size
+from lightgrad._core.tensor.storage import Buffer
 from lightgrad.ops.arrays import Operand
 from lightgrad.tensor import Tensor
 

@@ -13,28 +13,28 @@ from itertools import count
 
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.actions cimport Extras, GradientHolder, TapeAction
-from lightgrad._core.array cimport (
-    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, Array, BinaryOp, element_count,
-    is_floating, item_size,
-)
-from lightgrad._core.dtypes cimport dtype_of
-from lightgrad._core.engine cimport run_backward
-from lightgrad._core.ids cimport box_id
 from lightgrad._core.interop cimport numpy_view, read_item, wrap_operand
-from lightgrad._core.lifetime cimport CycleRisk
-from lightgrad._core.ops.arithmetic cimport binary
-from lightgrad._core.ops.functions cimport power, unary
-from lightgrad._core.ops.products cimport checked_product
+from lightgrad._core.kernels.array cimport (
+    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, Array, BinaryOp, element_count, is_floating,
+    item_size,
+)
+from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.ops.elementwise_binary cimport binary
+from lightgrad._core.ops.elementwise_unary cimport power, unary
+from lightgrad._core.ops.matmul cimport checked_product
 from lightgrad._core.ops.slicing cimport basic_index
 from lightgrad._core.ops.views cimport matrix_transposed
 from lightgrad._core.ops.writes cimport copy_, update
-from lightgrad._core.recording cimport (
+from lightgrad._core.tape.actions cimport Extras, GradientHolder, TapeAction
+from lightgrad._core.tape.engine cimport run_backward
+from lightgrad._core.tape.recording cimport (
     holder_of, is_leaf_entry, needs_grad, note_conversion, replace_data, retain_grad, set_requires_grad,
 )
-from lightgrad._core.shapes cimport int_tuple, parse_axis, same_shape, shape_of, size_of
-from lightgrad._core.tensor cimport TensorBase, alias_of, check_same_device, expect_tensor, is_in_format
-from lightgrad._core.threads cimport grad_enabled
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport TensorBase, alias_of, check_same_device, expect_tensor, is_in_format
+from lightgrad._core.tensor.ids cimport box_id
+from lightgrad._core.tensor.lifetime cimport CycleRisk
+from lightgrad._core.tensor.shapes cimport int_tuple, parse_axis, same_shape, shape_of, size_of
 
 
 cdef extern from *:

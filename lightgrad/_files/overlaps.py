@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core.devices import device as Device
 from lightgrad._core.interop import from_numpy, numpy_view, strided_alias
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad.tensor import Tensor
 
 # For each name, the first element's place in a stretch of memory, and the strides. Both count elements.

@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lightgrad._core.actions import TapeAction
-from lightgrad._core.gradients import Gradients
-from lightgrad._core.graph import ComputationGraph, GradFn, current_graph
-from lightgrad._core.ids import TensorId
-from lightgrad._core.ops.products import MatMulBackward
-from lightgrad._core.storage import Buffer
+from lightgrad._core.ops.matmul import MatMulBackward
+from lightgrad._core.tape.actions import TapeAction
+from lightgrad._core.tape.gradients import Gradients
+from lightgrad._core.tape.graph import ComputationGraph, GradFn, current_graph
+from lightgrad._core.tensor.ids import TensorId
+from lightgrad._core.tensor.storage import Buffer
 from lightgrad.autograd.function import Function
 from lightgrad.autograd.passes import backward, grad
 

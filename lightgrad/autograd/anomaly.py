@@ -9,8 +9,8 @@ import threading
 from contextlib import ContextDecorator
 from types import FrameType
 
-from lightgrad._core.actions import TapeAction, metadata
-from lightgrad._core.observers import add_observer, remove_observer
+from lightgrad._core.tape.actions import TapeAction, metadata
+from lightgrad._core.tape.observers import add_observer, remove_observer
 from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.tensor import Tensor
 

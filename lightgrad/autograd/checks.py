@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core import dtypes
-from lightgrad._core.function import NoDerivative
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.tape.function import NoDerivative
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.autograd.passes import grad
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, UnsupportedError

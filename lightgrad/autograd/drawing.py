@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lightgrad._core.actions import TapeAction, describe
-from lightgrad._core.graph import ComputationGraph
-from lightgrad._core.ids import TensorId
 from lightgrad._core.scalar_graph import AutogradGraph, NodeId
+from lightgrad._core.tape.actions import TapeAction, describe
+from lightgrad._core.tape.graph import ComputationGraph
+from lightgrad._core.tensor.ids import TensorId
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.tensor import Tensor
 

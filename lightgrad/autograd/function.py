@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lightgrad._core.function import Function, FunctionCtx, NotDifferentiable
 from lightgrad._core.operators import TensorOperators
-from lightgrad._core.threads import is_grad_enabled
+from lightgrad._core.tape.function import Function, FunctionCtx, NotDifferentiable
+from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad.autograd.grad_mode import no_grad
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
-from lightgrad._core.threads import pop_grad_mode, push_grad_mode, swap_grad_mode
+from lightgrad._core.tape.threads import pop_grad_mode, push_grad_mode, swap_grad_mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

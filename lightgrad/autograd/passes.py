@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lightgrad._core.engine import run_backward
+from lightgrad._core.tape.engine import run_backward
 from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
 from lightgrad.ops.arrays import expect_tensor
 from lightgrad.ops.creation import zeros_like

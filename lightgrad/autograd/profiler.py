@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, Self
 
-from lightgrad._core.actions import TapeAction
 from lightgrad._core.factories import empty
-from lightgrad._core.observers import add_observer, remove_observer
+from lightgrad._core.tape.actions import TapeAction
+from lightgrad._core.tape.observers import add_observer, remove_observer
 from lightgrad.errors import ArgumentError
 from lightgrad.tensor import Tensor
 

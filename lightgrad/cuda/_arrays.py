@@ -10,9 +10,10 @@ import cupyx
 import ml_dtypes  # noqa: F401  (it teaches NumPy the name "bfloat16")
 import numpy as np
 
-from lightgrad._core import dtypes, factories
+from lightgrad._core import factories
 from lightgrad._core.interop import from_memory, note_read
-from lightgrad.cuda import _lookups, _random
+from lightgrad._core.kernels import dtypes
+from lightgrad.cuda import _index, _random
 from lightgrad.cuda._views import DType, Sizes, View
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
@@ -51,7 +52,7 @@ def from_cupy(array: Any, readonly: bool = False) -> Any:
 
 def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
     flat = indices.astype(np.int64, order="C", copy=False)
-    _lookups.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)
+    _index.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)
 
 
 def raising_linalg_errors() -> Any:

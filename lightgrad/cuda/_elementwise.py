@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import C_TYPES, WHOLE_PACKS, Kernel, Variant, thread_each
 from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, merged_axes, wide

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import cupy
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, ceil_div, wide
 
 # These three follow kernels/common.cu.

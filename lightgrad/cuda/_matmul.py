@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import ADD, MUL, apply, common_axes, copied, copy, fill
 from lightgrad.cuda._launch import Kernel, thread_each
 from lightgrad.cuda._memory import empty

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import fill
 from lightgrad.cuda._launch import Kernel, thread_each
 from lightgrad.cuda._views import View, ceil_div

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import WARP, Grid, Kernel, Variant, thread_each, threads_for
 from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import Axis, DType, View, ceil_div, merged_axes

@@ -1,27 +1,17 @@
-"""All that the core asks of the device. lightgrad/_core/kernels.pxd has each kernel's contract."""
+"""All that the core asks of the device. lightgrad/_core/kernels/table.pxd has each kernel's contract."""
 
 from lightgrad.cuda._attention import AttentionProblem, attention, attention_backward
 from lightgrad.cuda._elementwise import binary, copy, fill, unary, where
-from lightgrad.cuda._lookups import (
-    CrossEntropyProblem,
-    cross_entropy,
-    cross_entropy_backward,
-    embedding,
-    embedding_backward,
-)
+from lightgrad.cuda._index import embedding, embedding_backward
+from lightgrad.cuda._loss import CrossEntropyProblem, cross_entropy, cross_entropy_backward
 from lightgrad.cuda._matmul import gemm
 from lightgrad.cuda._memory import allocate, download, synchronize, upload
+from lightgrad.cuda._norm import rms_norm, rms_norm_backward
 from lightgrad.cuda._optimizer import AdamSettings, AdamTensor, adam
 from lightgrad.cuda._reduce import reduce
 from lightgrad.cuda._rope import rope
-from lightgrad.cuda._rowwise import (
-    rms_norm,
-    rms_norm_backward,
-    softmax,
-    softmax_backward,
-    swiglu,
-    swiglu_backward,
-)
+from lightgrad.cuda._softmax import softmax, softmax_backward
+from lightgrad.cuda._swiglu import swiglu, swiglu_backward
 from lightgrad.cuda._views import View
 
 __all__ = [

@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 
 Sizes: TypeAlias = tuple[int, ...]
 DType: TypeAlias = dtypes.dtype

@@ -35,7 +35,7 @@ def require_gpu() -> None:
 def open_device() -> ModuleType:
     """Fills the device's kernel table, and returns what allocates its memory."""
     require_gpu()
-    from lightgrad._core import bridge
+    from lightgrad._core.kernels import bridge
     from lightgrad.cuda import _table
 
     bridge.install(_table)

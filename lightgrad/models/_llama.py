@@ -18,7 +18,7 @@ from lightgrad.models._layers import Projection, operand_for
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import Tokenizer, read_tokenizer
 from lightgrad.models._weights import open_weights
-from lightgrad.nn.functional._linear_loss import wide_linear_cross_entropy
+from lightgrad.nn.functional._loss_linear import wide_linear_cross_entropy
 from lightgrad.tensor import Tensor
 
 

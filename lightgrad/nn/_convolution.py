@@ -9,7 +9,7 @@ from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import conv1d, conv2d, pad
-from lightgrad.nn.functional._convolution import padding_pairs
+from lightgrad.nn.functional._conv import padding_pairs
 from lightgrad.nn.functional._windows import Sizes, per_axis
 from lightgrad.tensor import Tensor
 

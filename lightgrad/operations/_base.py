@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core import dtypes, factories
-from lightgrad._core.devices import device as Device
+from lightgrad._core import factories
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.writes import begin_raw_write
 from lightgrad.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
 from lightgrad.operations._overlap import share_memory

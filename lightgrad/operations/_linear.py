@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import operator
 
-from lightgrad._core import dtypes
-from lightgrad._core.devices import device as Device
-from lightgrad._core.ops.products import linear
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.ops.matmul import linear
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 from lightgrad.operations._base import BuildContext, Operation, OperationType, Shape

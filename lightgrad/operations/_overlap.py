@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from lightgrad._core.storage import Buffer
+from lightgrad._core.tensor.storage import Buffer
 from lightgrad.tensor import Tensor
 
 

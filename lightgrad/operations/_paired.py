@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.operations._base import Operation, Shape
 from lightgrad.operations._recording import record

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightgrad._core import factories
-from lightgrad._core.threads import is_grad_enabled
+from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad.autograd.function import Function, once_differentiable
 from lightgrad.errors import AutogradError
 from lightgrad.operations._base import Operation, Shape

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from lightgrad._core import dtypes
-from lightgrad._core.devices import device as Device
-from lightgrad._core.ops.rotary import Angles, rotate, rotate_into
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.ops.rope import Angles, rotate, rotate_into
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
 from lightgrad.operations._base import BuildContext, OperationType, Shape
 from lightgrad.operations._paired import PairedOperation

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
-from lightgrad._core import dtypes, factories
-from lightgrad._core.devices import device as Device
+from lightgrad._core import factories
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops import elementwise
-from lightgrad._core.shapes import axis_index
-from lightgrad._core.tensor import TensorBase
+from lightgrad._core.tensor.base import TensorBase
+from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, OutOfRangeError, ShapeError
 from lightgrad.ops.arrays import Operand, expect_tensor
 from lightgrad.ops.creation import as_tensor, is_tensor

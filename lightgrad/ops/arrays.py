@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core import dtypes
-from lightgrad._core.function import Function
 from lightgrad._core.interop import from_numpy, numpy_view
-from lightgrad._core.ops.lookups import all_within
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops.index import all_within
 from lightgrad._core.ops.views import convert, detach
-from lightgrad._core.tensor import TensorBase
+from lightgrad._core.tape.function import Function
+from lightgrad._core.tensor.base import TensorBase
 from lightgrad.errors import OutOfRangeError
 
 if TYPE_CHECKING:

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from lightgrad._core import dtypes, factories, formats
-from lightgrad._core.devices import device as Device
-from lightgrad._core.dtypes import dtype as DType
+from lightgrad._core import factories
 from lightgrad._core.interop import from_numpy, numpy_view, shareable
-from lightgrad._core.recording import note_conversion
-from lightgrad._core.shapes import Size
-from lightgrad._core.tensor import TensorBase
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.kernels.dtypes import dtype as DType
+from lightgrad._core.tape.recording import note_conversion
+from lightgrad._core.tensor import formats
+from lightgrad._core.tensor.base import TensorBase
+from lightgrad._core.tensor.shapes import Size
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from lightgrad.interop.exchange import from_cuda_array_interface
 from lightgrad.ops.arrays import Array, Number, array_module, expect_tensor, from_array
-from lightgrad.ops.exchange import from_cuda_array_interface
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor

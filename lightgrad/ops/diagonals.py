@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.slicing import diagonal as diagonal_view
-from lightgrad._core.shapes import axis_index
+from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.arrays import array_module, expect_tensor, from_array
 

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import DTypeError
 
 

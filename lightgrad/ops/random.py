@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightgrad._core import dtypes, factories
-from lightgrad._core.devices import device as Device
+from lightgrad._core import factories
 from lightgrad._core.interop import numpy_view
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.elementwise import result_type
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import expect_floating, promoted_pair

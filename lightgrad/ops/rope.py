@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightgrad._core import dtypes
-from lightgrad._core.ops.rotary import Angles, rotate
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops.rope import Angles, rotate
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arrays import check_indices, expect_tensor, from_array, to_array
 from lightgrad.ops.creation import arange, as_tensor

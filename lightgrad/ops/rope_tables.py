@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lightgrad._core import dtypes
-from lightgrad._core.devices import device as Device
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arrays import Array, array_module, from_array, to_array
 from lightgrad.ops.creation import arange

@@ -8,9 +8,9 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
-from lightgrad._core.shapes import axis_index, int_arguments
+from lightgrad._core.tensor.shapes import axis_index, int_arguments
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import (
     as_tuple,
@@ -24,7 +24,7 @@ from lightgrad.ops.arguments import (
 )
 from lightgrad.ops.arrays import array_module, expect_tensor
 from lightgrad.ops.creation import arange, as_tensor
-from lightgrad.ops.selections import Take, index_for
+from lightgrad.ops.index_selections import Take, index_for
 
 if TYPE_CHECKING:
     from lightgrad.tensor import Tensor

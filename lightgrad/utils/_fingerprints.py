@@ -8,7 +8,7 @@ import numpy as np
 
 from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.slicing import cat
-from lightgrad._core.saving import checksum
+from lightgrad._core.tape.saving import checksum
 from lightgrad.tensor import Tensor
 
 _Sketches = tuple[Tensor, Tensor]  # of both runs, still on the GPU

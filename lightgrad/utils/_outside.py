@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lightgrad._core.actions import TapeAction
 from lightgrad._core.factories import empty
-from lightgrad._core.observers import add_observer, remove_observer
-from lightgrad._core.storage import Buffer
+from lightgrad._core.tape.actions import TapeAction
+from lightgrad._core.tape.observers import add_observer, remove_observer
+from lightgrad._core.tensor.storage import Buffer
 from lightgrad.errors import AutogradError
 from lightgrad.tensor import Tensor
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias, TypeVar
 
-from lightgrad._core.graph import ComputationGraph
-from lightgrad._core.lifetime import CycleRisk
-from lightgrad._core.threads import is_grad_enabled, swap_packer
+from lightgrad._core.tape.graph import ComputationGraph
+from lightgrad._core.tape.threads import is_grad_enabled, swap_packer
+from lightgrad._core.tensor.lifetime import CycleRisk
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import AutogradError
 from lightgrad.ops.random import Generator, default_generator

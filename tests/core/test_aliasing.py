@@ -212,7 +212,7 @@ def test_a_finaliser_cannot_go_through_an_entry_that_is_being_freed():
 def test_a_chain_of_round_trips_through_numpy_is_freed_without_a_stack():
     done = run_python("""
 import threading, lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 
 def work():
     before = allocator.statistics()["used"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 
 
 @pytest.fixture(autouse=True)
@@ -156,5 +156,5 @@ except MemoryError:
 numpy.empty(450 << 20, "uint8")
 for _ in range(3):
     lightgrad.empty(1 << 18)
-assert lightgrad._core.allocator.statistics()["cached"] > 0  # and the cache is back
+assert lightgrad._core.kernels.allocator.statistics()["cached"] > 0  # and the cache is back
 """)

@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import lightgrad
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.nn.functional import scaled_dot_product_attention
 from tests.core.harness import at_any_thread_count, fenced
 

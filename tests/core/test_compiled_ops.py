@@ -5,19 +5,9 @@ import pytest
 
 import lightgrad as lg
 from lightgrad._core import operators
-from lightgrad._core.ops import (
-    attention,
-    elementwise,
-    lookups,
-    optimizer,
-    products,
-    reductions,
-    rotary,
-    rowwise,
-    slicing,
-    views,
-    writes,
-)
+from lightgrad._core.ops import attention, elementwise, loss, norm, optimizer, rope, slicing, views, writes
+from lightgrad._core.ops import matmul as products
+from lightgrad._core.ops import reduce as reductions
 from lightgrad.errors import ArgumentError, AutogradError, OutOfRangeError, ShapeError
 
 
@@ -54,20 +44,20 @@ def test_add_product():
 
 
 def test_rotation_in_place_and_with_swapped_targets():
-    quarter_turn = rotary.Angles(lg.tensor([[[0.0], [1.0]]]), None, 0, False)
+    quarter_turn = rope.Angles(lg.tensor([[[0.0], [1.0]]]), None, 0, False)
     q, k = lg.tensor([[[[1.0, 2.0]]]]), lg.tensor([[[[3.0, 4.0]]]])
-    rotary.rotate_into(q, k, q, k, quarter_turn, False)
+    rope.rotate_into(q, k, q, k, quarter_turn, False)
     assert (q.flatten().tolist(), k.flatten().tolist()) == ([-2, 1], [-4, 3])
-    rotary.rotate_into(k, q, q, k, quarter_turn, True)
+    rope.rotate_into(k, q, q, k, quarter_turn, True)
     assert (q.flatten().tolist(), k.flatten().tolist()) == ([3, 4], [1, 2])
 
 
 def test_table_rows_are_checked():
     table, q = lg.ones(4, 2, 1), lg.ones(1, 2, 1, 2)
     with pytest.raises(OutOfRangeError):
-        rotary.rotate(q, q, rotary.Angles(table, None, 3, False))
+        rope.rotate(q, q, rope.Angles(table, None, 3, False))
     with pytest.raises(OutOfRangeError):
-        rotary.Angles(table, lg.tensor([[0, 4]]), 0, False)
+        rope.Angles(table, lg.tensor([[0, 4]]), 0, False)
 
 
 def test_attention_keeps_a_seq_major_layout_and_saves_nothing_quadratic():
@@ -75,15 +65,15 @@ def test_attention_keeps_a_seq_major_layout_and_saves_nothing_quadratic():
     heads = views.transpose(x, 1, 2)
     out = attention.attention(heads, heads, heads, None, 1.0, True)
     assert views.transpose(out, 1, 2).is_contiguous()
-    assert lg._core.actions.describe(out.grad_fn)[3] == 4 * x.nbytes + 2 * 512 * 4
+    assert lg._core.tape.actions.describe(out.grad_fn)[3] == 4 * x.nbytes + 2 * 512 * 4
 
 
 def test_fused_ops_check_their_own_shapes():
     x = lg.ones(2, 3)
     for call in (
         lambda: attention.attention(x, x, x, None, 1.0, False),
-        lambda: rowwise.rms_norm(x, lg.ones(2), 1e-5),
-        lambda: lookups.cross_entropy(x, lg.zeros(3, dtype=lg.int64), -100, "mean"),
+        lambda: norm.rms_norm(x, lg.ones(2), 1e-5),
+        lambda: loss.cross_entropy(x, lg.zeros(3, dtype=lg.int64), -100, "mean"),
         lambda: slicing.cat([x, lg.ones(2, 3, 1)]),
     ):
         with pytest.raises(ShapeError):

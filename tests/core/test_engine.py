@@ -6,11 +6,12 @@ import threading
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import actions, allocator, observers, threads
-from lightgrad._core.engine import run_backward
-from lightgrad._core.function import Function
-from lightgrad._core.gradients import Gradients
-from lightgrad._core.graph import ComputationGraph
+from lightgrad._core.kernels import allocator
+from lightgrad._core.tape import actions, observers, threads
+from lightgrad._core.tape.engine import run_backward
+from lightgrad._core.tape.function import Function
+from lightgrad._core.tape.gradients import Gradients
+from lightgrad._core.tape.graph import ComputationGraph
 from lightgrad.errors import AutogradError
 
 

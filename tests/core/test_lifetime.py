@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.autograd import Function, current_graph, grad
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from lightgrad._core.ops.ordering import first_in_order
+from lightgrad._core.ops.sort import first_in_order
 from lightgrad.errors import ArgumentError
 from tests.core.harness import DTYPES, FLOATS, LAYOUTS, as_array, at_any_thread_count, fenced, tensor
 

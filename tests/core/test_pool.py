@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core.pool import cgroup_quota
+from lightgrad._core.kernels.pool import cgroup_quota
 from lightgrad.errors import ArgumentError
 from tests.core.harness import run_python, threads
 

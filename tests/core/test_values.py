@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import devices, dtypes, factories, ids, interop, shapes
+from lightgrad._core import factories, interop
+from lightgrad._core.kernels import devices, dtypes
+from lightgrad._core.tensor import ids, shapes
 from lightgrad.errors import DeviceError, DTypeError, OutOfRangeError, ShapeError
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core import dtypes
-from lightgrad._core.ops import products
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import matmul as products
 from lightgrad.cuda import _elementwise, _launch, _matmul, _reduce
 from lightgrad.cuda._views import View
 from lightgrad.nn import functional as F
@@ -27,7 +27,7 @@ def enumerators(text, pattern):
 
 
 def test_codes_are_those_of_the_core():
-    header = (resources.files("lightgrad._core") / "array.h").read_text()
+    header = (resources.files("lightgrad._core.kernels") / "array.h").read_text()
     names = ("dtype", "unary_op", "binary_op", "reduce_op")
     types, unary, binary, reductions = (enumerators(header, rf"\{{([^}}]*)\}} lg_{name};") for name in names)
     ops = enumerators(_launch.source_of("elementwise.cu"), r"enum Op \{([^}]*)\}")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.cuda import _memory
 from lightgrad.errors import ArgumentError, DeviceError, OutOfRangeError
 from lightgrad.nn import functional as F

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad.cuda import _launch, _memory, _rowwise
+from lightgrad.cuda import _launch, _memory, _norm, _softmax
 from lightgrad.nn import functional as F
 
 from .comparing import assert_agrees, normal
@@ -28,11 +28,11 @@ def scale_kernel(name="scale"):
 
 
 def rms_norm_with(planted, instead_of, monkeypatch):
-    source = _launch.source_of("norms.cu")
+    source = _launch.source_of("norm.cu")
     assert source.count(instead_of) == 1
     faulty = source.replace(instead_of, planted)
     monkeypatch.setattr(cupy, "RawModule", lambda code, **rest: kernels.RawModule(code=faulty, **rest))
-    monkeypatch.setattr(_rowwise._rms_norm, "_launchers", {})
+    monkeypatch.setattr(_norm._rms_norm, "_launchers", {})
     monkeypatch.setattr(_launch, "MAX_BLOCKS", 2)  # so that a block uses its shared memory twice
     assert_agrees(lambda x: F.rms_norm(x.detach(), (1024,)), normal(4, 1024))
 
@@ -67,7 +67,7 @@ def test_wrong_argument_types_are_reported():
 
 def test_the_launcher_refuses_wrong_arguments():
     rows, doubles = _memory.empty((1, 4), lightgrad.float32), _memory.empty((1, 4), lightgrad.float64)
-    launch, grid = _rowwise._softmax[lightgrad.float32, 4], _launch.Grid(1, 32)
+    launch, grid = _softmax._softmax[lightgrad.float32, 4], _launch.Grid(1, 32)
     with pytest.raises(TypeError, match="float64"):
         launch(grid, rows, doubles, 1, 4, False)
     with pytest.raises(TypeError, match="integer"):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, DTypeError
+from lightgrad.interop.exchange import from_cuda_array_interface
 from lightgrad.ops.arrays import array_module, from_array, to_array
-from lightgrad.ops.exchange import from_cuda_array_interface
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 

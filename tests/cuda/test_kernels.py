@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad.cuda import _attention, _launch, _optimizer, _rowwise
+from lightgrad.cuda import _attention, _launch, _norm, _optimizer
 from lightgrad.nn import functional as F
 from lightgrad.ops.arrays import uniform_draws
 from tests.op_table import layouts
@@ -37,7 +37,7 @@ each_layout = pytest.mark.parametrize("layout", [layouts.contiguous, aligned_row
 def few_blocks(monkeypatch):
     """So that blocks take several turns, as they do on large tensors."""
     monkeypatch.setattr(_launch, "MAX_BLOCKS", 3)
-    monkeypatch.setattr(_rowwise, "WEIGHT_SUMS", 3)
+    monkeypatch.setattr(_norm, "WEIGHT_SUMS", 3)
 
 
 @each_float

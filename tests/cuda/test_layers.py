@@ -8,7 +8,7 @@ import pytest
 
 import lightgrad
 from lightgrad import nn, optim
-from lightgrad.nn.functional import _linear_loss
+from lightgrad.nn.functional import _loss_linear
 from lightgrad.utils.data import DataLoader, TensorDataset
 from tests import test_layers
 from tests.test_layers import assert_all_close, observe
@@ -75,7 +75,7 @@ def train_step(model, optimizer, x, labels):
 
 @pytest.mark.parametrize("name", ["SGD", "RMSprop"])
 def test_training_agrees_with_the_cpu(name, monkeypatch):
-    monkeypatch.setattr(_linear_loss, "_SMALL", 8)
+    monkeypatch.setattr(_loss_linear, "_SMALL", 8)
     start, data = new_network().double(), (lightgrad.randn(12, 2, 8).double(), lightgrad.randint(5, (12,)))
     curves = []
     for device in ("cpu", "cuda"):

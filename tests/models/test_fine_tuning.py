@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.errors import ArgumentError
 from lightgrad.models import Llama
 from lightgrad.models._training import Recipe, Trainer

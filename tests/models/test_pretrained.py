@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad._core import allocator
+from lightgrad._core.kernels import allocator
 from lightgrad.errors import ArgumentError, FileFormatError, UnsupportedError
 from lightgrad.models import Llama, _pretrained, _tokenizer
 from tests.models.helpers import IDS, INDEX, TEXT, assert_close, contents, their_tiny, tiny

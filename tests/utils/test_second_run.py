@@ -8,7 +8,7 @@ import pytest
 
 import lightgrad as lg
 import lightgrad.nn.functional as F
-from lightgrad._core.saving import checksum
+from lightgrad._core.tape.saving import checksum
 from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint
 

@@ -1,29 +1,16 @@
 """The CPU kernels. Importing a module enters its kernels in the table of the CPU device."""
 
+# ruff: noqa: F401
 from lightgrad._core.cpu import (
     attention,
     elementwise,
-    embedding,
+    index,
     loss,
     matmul,
-    norms,
+    norm,
     optimizer,
     reduce,
     rope,
     softmax,
     swiglu,
 )
-
-__all__ = [
-    "attention",
-    "elementwise",
-    "embedding",
-    "loss",
-    "matmul",
-    "norms",
-    "optimizer",
-    "reduce",
-    "rope",
-    "softmax",
-    "swiglu",
-]

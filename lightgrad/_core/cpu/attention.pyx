@@ -6,37 +6,20 @@ tasks, so the keys are cut into spans whose results are merged. The cuts depend 
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport Array
 from lightgrad._core.cpu.attention_backward cimport attention_backward
 from lightgrad._core.cpu.attention_blocks cimport (
-    Arena,
-    Block,
-    Plan,
-    RunningSoftmax,
-    Workspace,
-    attend,
-    block_of,
-    head_of,
-    lay_out_state,
-    lay_out_workspace,
-    make_plan,
-    statistic_at,
+    Arena, Block, Plan, RunningSoftmax, Workspace, attend, block_of, head_of, lay_out_state,
+    lay_out_workspace, make_plan, statistic_at,
 )
 from lightgrad._core.cpu.blocks cimport (
-    WIDEST_VECTOR,
-    Matrix,
-    column_range,
-    copy_wide,
-    round_up,
-    row_range,
-    run_chunks,
-    threads_for,
+    WIDEST_VECTOR, Matrix, column_range, copy_wide, round_up, row_range, run_chunks, threads_for,
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.kernels cimport AttentionProblem
-from lightgrad._core.pool cimport thread_scratch
+from lightgrad._core.kernels.allocator cimport allocate, release
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pool cimport thread_scratch
+from lightgrad._core.kernels.table cimport AttentionProblem
 
 
 cdef enum:

@@ -1,5 +1,5 @@
-from lightgrad._core.array cimport Array
-from lightgrad._core.kernels cimport AttentionProblem
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.table cimport AttentionProblem
 
 
 cdef int attention_backward(const Array* grad_query, const Array* grad_key, const Array* grad_value,

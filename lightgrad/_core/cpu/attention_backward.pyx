@@ -8,46 +8,18 @@ The number of shares depends on the shapes alone, and so do the results.
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport item_size
 from lightgrad._core.cpu.attention_blocks cimport (
-    SCORE_ROWS,
-    Arena,
-    Block,
-    Plan,
-    Prepared,
-    RunningSoftmax,
-    Workspace,
-    attend,
-    block_of,
-    head_of,
-    lay_out_workspace,
-    make_plan,
-    multiply_padded,
-    prepare,
-    reserve,
-    score,
-    statistic_at,
-    take,
+    SCORE_ROWS, Arena, Block, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, head_of,
+    lay_out_workspace, make_plan, multiply_padded, prepare, reserve, score, statistic_at, take,
 )
 from lightgrad._core.cpu.blocks cimport (
-    MANY_ROWS,
-    WIDEST_VECTOR,
-    Matrix,
-    RightOperand,
-    Update,
-    column_range,
-    copy_wide,
-    dense,
-    multiply,
-    round_up,
-    row_range,
-    run_chunks,
-    scaling,
-    transposed,
+    MANY_ROWS, WIDEST_VECTOR, Matrix, RightOperand, Update, column_range, copy_wide, dense, multiply,
+    round_up, row_range, run_chunks, scaling, transposed,
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.pool cimport thread_scratch
+from lightgrad._core.kernels.allocator cimport allocate, release
+from lightgrad._core.kernels.array cimport item_size
+from lightgrad._core.kernels.pool cimport thread_scratch
 
 
 cdef enum:

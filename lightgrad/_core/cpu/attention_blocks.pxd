@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.array cimport DTYPE_COUNT, Array, DType, item_size
 from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, last_two_axes, round_up
-from lightgrad._core.kernels cimport AttentionProblem
+from lightgrad._core.kernels.array cimport DTYPE_COUNT, Array, DType, item_size
+from lightgrad._core.kernels.table cimport AttentionProblem
 
 
 cdef extern from "simd/attention_blocks.h" nogil:

@@ -4,23 +4,13 @@ The queries meet the keys a block at a time, and keep a running maximum and tota
 scored a few at a time, and only as far as they can see.
 """
 
-from lightgrad._core.array cimport compute_dtype
 from lightgrad._core.cpu.blocks cimport (
-    WIDEST_VECTOR,
-    Update,
-    blocks_table,
-    choose_access,
-    column_range,
-    dense,
-    even_step,
-    multiply,
-    prepare_right,
-    row_range,
-    scaling,
-    transposed,
+    WIDEST_VECTOR, Update, blocks_table, choose_access, column_range, dense, even_step, multiply,
+    prepare_right, row_range, scaling, transposed,
 )
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
+from lightgrad._core.kernels.array cimport compute_dtype
 
 
 cdef extern from "simd/attention_blocks.h" nogil:

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.array cimport DTYPE_COUNT, Array, DType, item_size
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.pool cimport ChunkFunction
+from lightgrad._core.kernels.array cimport DTYPE_COUNT, Array, DType, item_size
+from lightgrad._core.kernels.pool cimport ChunkFunction
 
 
 cdef extern from "simd/blocks.h" nogil:

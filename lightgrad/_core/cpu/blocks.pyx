@@ -4,9 +4,9 @@ The left operand is read where it lies, a strip of rows at a time, which stays i
 the right operand streams past it from the second.
 """
 
-from lightgrad._core.array cimport CACHE_LINE, FLOAT32, compute_dtype
 from lightgrad._core.cpu.isa cimport current_isa
-from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked, thread_count
+from lightgrad._core.kernels.array cimport CACHE_LINE, FLOAT32, compute_dtype
+from lightgrad._core.kernels.pool cimport parallel_for, parallel_for_unlocked, thread_count
 
 
 cdef extern from "simd/blocks.h" nogil:

@@ -6,11 +6,6 @@ loop cannot take as it is through a block of scratch memory.
 
 from libc.stdint cimport INT32_MAX, INT32_MIN, UINT8_MAX, int64_t
 
-from lightgrad._core.array cimport (
-    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT32, INT64, LEAKY_RELU, POW,
-    SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, Array, BinaryOp, DType, TernaryOp, UnaryOp,
-    element_count, item_size,
-)
 from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, stream, streamed_part
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
@@ -19,8 +14,13 @@ from lightgrad._core.cpu.nest cimport (
 )
 from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.spreading cimport spread
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.pool cimport thread_scratch
+from lightgrad._core.kernels.array cimport (
+    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT32, INT64, LEAKY_RELU, POW,
+    SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, Array, BinaryOp, DType, TernaryOp, UnaryOp,
+    element_count, item_size,
+)
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pool cimport thread_scratch
 
 from lightgrad.errors import DTypeError
 

@@ -2,43 +2,19 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport INT64, Array, DType, element_count, item_size
 from lightgrad._core.cpu.blocks cimport (
-    BY_ROWS,
-    PACKED,
-    STRIP_ROWS,
-    WIDEST_VECTOR,
-    Matrix,
-    RightOperand,
-    Runs,
-    Upcoming,
-    Update,
-    column_range,
-    copy_wide,
-    dense,
-    even_step,
-    multiply_ahead,
-    prepare_right,
-    round_up,
-    row_range,
-    run_chunks,
-    runs_of,
-    scaling,
-    whole_vectors,
+    BY_ROWS, PACKED, STRIP_ROWS, WIDEST_VECTOR, Matrix, RightOperand, Runs, Upcoming, Update, column_range,
+    copy_wide, dense, even_step, multiply_ahead, prepare_right, round_up, row_range, run_chunks, runs_of,
+    scaling, whole_vectors,
 )
 from lightgrad._core.cpu.matmul_plan cimport (
-    LEFT_BYTES,
-    LEFT_ROWS,
-    RIGHT_BYTES,
-    STAGE_BYTES,
-    Gemm,
-    Job,
-    plan_job,
+    LEFT_BYTES, LEFT_ROWS, RIGHT_BYTES, STAGE_BYTES, Gemm, Job, plan_job,
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.pool cimport NEW_HELPER, OWNER, Role, share_loop, thread_scratch
+from lightgrad._core.kernels.allocator cimport allocate, release
+from lightgrad._core.kernels.array cimport INT64, Array, DType, element_count, item_size
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pool cimport NEW_HELPER, OWNER, Role, share_loop, thread_scratch
 
 
 cdef enum:

@@ -4,25 +4,14 @@ Each element of c is summed in an order that depends on the shapes and strides a
 decides only where the pieces meet.
 """
 
-from lightgrad._core.array cimport INT64, compute_dtype, item_size
 from lightgrad._core.cpu.blocks cimport (
-    BY_COLUMNS,
-    BY_ROWS,
-    DOT_ROWS,
-    PACKED,
-    WIDEST_VECTOR,
-    BlockKernels,
-    blocks_table,
-    choose_access,
-    even_step,
-    last_two_axes,
-    round_up,
-    threads_for,
-    transposed,
+    BY_COLUMNS, BY_ROWS, DOT_ROWS, PACKED, WIDEST_VECTOR, BlockKernels, blocks_table, choose_access,
+    even_step, last_two_axes, round_up, threads_for, transposed,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
+from lightgrad._core.kernels.array cimport INT64, compute_dtype, item_size
 
 
 cdef enum:

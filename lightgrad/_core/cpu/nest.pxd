@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.array cimport MAX_DIMS
+from lightgrad._core.kernels.array cimport MAX_DIMS
 
 
 cdef enum:

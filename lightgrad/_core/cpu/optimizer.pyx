@@ -3,12 +3,12 @@
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t
 
-from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport DTYPE_COUNT
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.kernels cimport AdamSettings, AdamTensor
+from lightgrad._core.kernels.allocator cimport allocate, release
+from lightgrad._core.kernels.array cimport DTYPE_COUNT
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 
 
 cdef extern from "simd/optimizer.h" nogil:

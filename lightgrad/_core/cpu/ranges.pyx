@@ -1,6 +1,6 @@
 """Runs ranges of a kernel's items on the thread pool."""
 
-from lightgrad._core.pool cimport parallel_for, parallel_for_unlocked
+from lightgrad._core.kernels.pool cimport parallel_for, parallel_for_unlocked
 
 
 cdef enum:

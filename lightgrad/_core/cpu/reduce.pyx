@@ -8,11 +8,6 @@ joins the parts' results.
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.allocator cimport allocate, release
-from lightgrad._core.array cimport (
-    BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, SUM, SUM_SQUARES, Array, DType, ReduceOp, compute_dtype,
-    element_count, is_floating, is_row_major, item_size,
-)
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.nest cimport (
@@ -20,8 +15,13 @@ from lightgrad._core.cpu.nest cimport (
 )
 from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport describe_matrix
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.pool cimport thread_scratch
+from lightgrad._core.kernels.allocator cimport allocate, release
+from lightgrad._core.kernels.array cimport (
+    BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, SUM, SUM_SQUARES, Array, DType, ReduceOp, compute_dtype,
+    element_count, is_floating, is_row_major, item_size,
+)
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pool cimport thread_scratch
 
 
 cdef extern from "simd/reduce.h" nogil:

@@ -2,14 +2,14 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.array cimport BFLOAT16, CACHE_LINE, DTYPE_COUNT, Array, element_count, item_size
 from lightgrad._core.cpu.caches cimport finish_streaming, is_streamed, streamed_part
 from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.cpu.rows cimport row_cost
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.kernels cimport Rotation
+from lightgrad._core.kernels.array cimport BFLOAT16, CACHE_LINE, DTYPE_COUNT, Array, element_count, item_size
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.table cimport Rotation
 
 
 cdef extern from "simd/rope.h" nogil:

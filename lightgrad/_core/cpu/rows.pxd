@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.array cimport Array, DType, item_size
 from lightgrad._core.cpu.convert cimport Plane
+from lightgrad._core.kernels.array cimport Array, DType, item_size
 
 
 cdef extern from *:

@@ -5,23 +5,23 @@ cimport cython
 from lightgrad._core.ops import composed
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.actions cimport GradientSlots, Op
-from lightgrad._core.array cimport BOOL, Array, compute_dtype, is_floating
-from lightgrad._core.dtypes cimport dtype_of
-from lightgrad._core.kernels cimport AttentionProblem
 from lightgrad._core.interop cimport note_read
-from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.ops.fused cimport (
+from lightgrad._core.kernels.array cimport BOOL, Array, compute_dtype, is_floating
+from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.table cimport AttentionProblem
+from lightgrad._core.ops.operands cimport (
     check_matches, expect_floating, propagate_composed, with_dense_last_axis,
 )
 from lightgrad._core.ops.views cimport cast, expanded
-from lightgrad._core.recording cimport record, recording
-from lightgrad._core.saving cimport load, save
-from lightgrad._core.shapes cimport broadcasts_to, copy_layout, shape_of
-from lightgrad._core.tensor cimport (
+from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport record, recording
+from lightgrad._core.tape.saving cimport load, save
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport (
     TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_like, new_tensor,
 )
-from lightgrad._core.threads cimport grad_enabled
+from lightgrad._core.tensor.shapes cimport broadcasts_to, copy_layout, shape_of
 
 cdef enum:
     QUERY, KEY, VALUE, MASK, OUT, LOG_SUM_EXP

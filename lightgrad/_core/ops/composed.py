@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from lightgrad._core.dtypes import bfloat16, bool_
+from lightgrad._core.kernels.dtypes import bfloat16, bool_
 
 if TYPE_CHECKING:
     from lightgrad.ops.arrays import Axes

@@ -1,4 +1,4 @@
-from lightgrad._core.dtypes import dtype as DType
+from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad.ops.arrays import Operand
 from lightgrad.tensor import Tensor
 

@@ -4,23 +4,25 @@ from numpy import ndarray
 
 from lightgrad.errors import ArgumentError, DTypeError
 
-from lightgrad._core.array cimport (
+from lightgrad._core.interop cimport expect_operand
+from lightgrad._core.kernels.array cimport (
     ABS, ACOS, ADD, ADD_PRODUCT, ASIN, ATAN, ATAN2, BFLOAT16, BOOL, CEIL, COS, COSH, DIV, EQ, ERF, EXP, EXPM1,
     FLOAT32, FLOOR, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOG, LOG1P, LOG2, LOG10, LOGADDEXP, LT,
     MAXIMUM, MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, REMAINDER, ROUND, RSQRT, SIGMOID, SIGN, SILU, SIN,
     SINH, SOFTPLUS, SQRT, SUB, TAN, TANH, TRUNC, BinaryOp, is_floating,
 )
-from lightgrad._core.dtypes cimport dtype_of
-from lightgrad._core.interop cimport expect_operand
-from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.ops.arithmetic cimport binary, binary_name, number, promoted, raw_binary, selected, times
-from lightgrad._core.ops.functions cimport any_binary, clamped, exponential_linear, leaky, unary
-from lightgrad._core.ops.fused cimport expect_floating
+from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.ops.elementwise_binary cimport (
+    binary, binary_name, number, promoted, raw_binary, selected, times,
+)
+from lightgrad._core.ops.elementwise_unary cimport any_binary, clamped, exponential_linear, leaky, unary
+from lightgrad._core.ops.operands cimport expect_floating
 from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport add_scaled_in_place, update
-from lightgrad._core.recording cimport recording
-from lightgrad._core.shapes cimport same_shape
-from lightgrad._core.tensor cimport PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport recording
+from lightgrad._core.tensor.base cimport PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like
+from lightgrad._core.tensor.shapes cimport same_shape
 
 
 cdef tuple operand_pair(str name, object first, object second):

@@ -5,18 +5,18 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.actions cimport GradientHolder
-from lightgrad._core.array cimport INT64, Array, element_count, is_row_major
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.kernels cimport AdamSettings, AdamTensor
-from lightgrad._core.observers cimport op_started, report
-from lightgrad._core.ops.fused cimport check_matches, expect_floating
-from lightgrad._core.shapes cimport same_shape, shape_of
-from lightgrad._core.storage cimport Buffer
-from lightgrad._core.tensor cimport (
+from lightgrad._core.kernels.array cimport INT64, Array, element_count, is_row_major
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
+from lightgrad._core.ops.operands cimport check_matches, expect_floating
+from lightgrad._core.tape.actions cimport GradientHolder
+from lightgrad._core.tape.observers cimport op_started, report
+from lightgrad._core.tensor.base cimport (
     TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
     raw_row_major,
 )
+from lightgrad._core.tensor.shapes cimport same_shape, shape_of
+from lightgrad._core.tensor.storage cimport Buffer
 
 
 cdef inline TensorBase grad_of(TensorBase param):

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from lightgrad._core.array cimport Array
-from lightgrad._core.tensor cimport TensorBase
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.tensor.base cimport TensorBase
 
 
 # Some elements of a tensor, as a strided view of a model of it. Only the shapes and strides are set.

@@ -8,13 +8,13 @@ cimport cython
 
 from lightgrad.errors import AutogradError
 
-from lightgrad._core.actions cimport GradientSlots, Op
-from lightgrad._core.array cimport ADD, SUM, compute_dtype, element_count, is_row_major, item_size
-from lightgrad._core.ops.reductions cimport raw_reduce
+from lightgrad._core.kernels.array cimport ADD, SUM, compute_dtype, element_count, is_row_major, item_size
+from lightgrad._core.ops.reduce cimport raw_reduce
 from lightgrad._core.ops.views cimport new_view
-from lightgrad._core.recording cimport record, recording, tape_ops
-from lightgrad._core.shapes cimport copy_layout, overlaps_itself, same_strides, shape_of
-from lightgrad._core.tensor cimport kernels_of, new_strided, raw_fill, tensor_over
+from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.recording cimport record, recording, tape_ops
+from lightgrad._core.tensor.base cimport kernels_of, new_strided, raw_fill, tensor_over
+from lightgrad._core.tensor.shapes cimport copy_layout, overlaps_itself, same_strides, shape_of
 
 
 cdef int region_in_base(str op, TensorBase view, Region* region) except -1:

@@ -1,4 +1,4 @@
-from lightgrad._core.tensor cimport TensorBase
+from lightgrad._core.tensor.base cimport TensorBase
 
 
 cdef TensorBase basic_index(TensorBase x, object index)

@@ -7,18 +7,18 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
-from lightgrad._core.actions cimport Op
-from lightgrad._core.array cimport BOOL, UINT8, Array, DType, element_count, item_size
-from lightgrad._core.observers cimport op_finished, op_started, report
+from lightgrad._core.kernels.array cimport BOOL, UINT8, Array, DType, element_count, item_size
 from lightgrad._core.ops.regions cimport Region, record_view
 from lightgrad._core.ops.views cimport new_view
-from lightgrad._core.recording cimport add_input, add_output, begin_record, needs_grad, recording
-from lightgrad._core.shapes cimport (
+from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.tape.observers cimport op_finished, op_started, report
+from lightgrad._core.tape.recording cimport add_input, add_output, begin_record, needs_grad, recording
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport check_same_device, expect_tensor, kernels_of, new_tensor
+from lightgrad._core.tensor.shapes cimport (
     append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, same_shape,
     same_strides, set_row_major, shape_of,
 )
-from lightgrad._core.tensor cimport check_same_device, expect_tensor, kernels_of, new_tensor
-from lightgrad._core.threads cimport grad_enabled
 
 
 # A view in the making. Each step is taken twice: in the tensor, and in a row-major model for the gradient.

@@ -1,6 +1,6 @@
-from lightgrad._core.array cimport Array, DType
-from lightgrad._core.devices cimport device
-from lightgrad._core.tensor cimport TensorBase
+from lightgrad._core.kernels.array cimport Array, DType
+from lightgrad._core.kernels.devices cimport device
+from lightgrad._core.tensor.base cimport TensorBase
 
 
 cdef TensorBase new_view(TensorBase x, const Array* layout)

@@ -3,24 +3,24 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from lightgrad._core import formats
+from lightgrad._core.tensor import formats
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 
-from lightgrad._core.actions cimport Op, read_operand_shape
-from lightgrad._core.array cimport MAX_DIMS, element_count, is_floating
-from lightgrad._core.devices cimport parse_device
-from lightgrad._core.dtypes cimport parse_dtype
-from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.recording cimport forget_entry, needs_grad, record, recording, tape_ops
-from lightgrad._core.shapes cimport (
-    append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
-    parse_axes, parse_axis, parse_int, parse_ints, positional_or_named, set_row_major, shape_of,
-)
-from lightgrad._core.tensor cimport (
+from lightgrad._core.kernels.array cimport MAX_DIMS, element_count, is_floating
+from lightgrad._core.kernels.devices cimport parse_device
+from lightgrad._core.kernels.dtypes cimport parse_dtype
+from lightgrad._core.tape.actions cimport Op, read_operand_shape
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport forget_entry, needs_grad, record, recording, tape_ops
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport (
     alias_of, expect_tensor, is_in_format, kernels_of, new_in_format, new_tensor, raw_copy, raw_moved,
     set_base, tensor_over,
 )
-from lightgrad._core.threads cimport grad_enabled
+from lightgrad._core.tensor.shapes cimport (
+    append_axis, broadcasts_to, check_ndim, checked_count, copy_layout, dim_or_axis, find_view_strides,
+    parse_axes, parse_axis, parse_int, parse_ints, positional_or_named, set_row_major, shape_of,
+)
 
 
 cdef TensorBase new_view(TensorBase x, const Array* layout):

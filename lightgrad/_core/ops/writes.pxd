@@ -1,5 +1,5 @@
-from lightgrad._core.array cimport BinaryOp
-from lightgrad._core.tensor cimport TensorBase
+from lightgrad._core.kernels.array cimport BinaryOp
+from lightgrad._core.tensor.base cimport TensorBase
 
 
 cdef int write(str op, TensorBase target, TensorBase source) except -1

@@ -10,25 +10,25 @@ from numpy import shares_memory
 
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.actions cimport GradientHolder, GradientSlots, Op, TapeAction
-from lightgrad._core.array cimport (
+from lightgrad._core.interop cimport expect_filler, numpy_view
+from lightgrad._core.kernels.array cimport (
     ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
 )
-from lightgrad._core.devices cimport CPU
-from lightgrad._core.dtypes cimport category, dtype_of
-from lightgrad._core.interop cimport expect_filler, numpy_view
-from lightgrad._core.observers cimport op_finished, op_started
-from lightgrad._core.ops.arithmetic cimport binary_name, operand_type
-from lightgrad._core.ops.functions cimport any_binary
+from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.dtypes cimport category, dtype_of
+from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type
+from lightgrad._core.ops.elementwise_unary cimport any_binary
 from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
 from lightgrad._core.ops.views cimport copied
-from lightgrad._core.recording cimport attach, is_leaf_entry, needs_grad, record
-from lightgrad._core.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
-from lightgrad._core.tensor cimport (
+from lightgrad._core.tape.actions cimport GradientHolder, GradientSlots, Op, TapeAction
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport attach, is_leaf_entry, needs_grad, record, tape_ops
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport (
     check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_moved,
     raw_operand_on,
 )
-from lightgrad._core.threads cimport grad_enabled
+from lightgrad._core.tensor.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
 
 cdef tuple IN_PLACE_NAMES = tuple([f"{binary_name(<BinaryOp>op).lower()}_" for op in range(BINARY_COUNT)])
 
@@ -238,3 +238,6 @@ def apply_in_place(str op not None, input, function, *operands):
     check_result_type(op, target, result.array.dtype)
     write(op, target, result)
     return target
+
+
+tape_ops.write = write

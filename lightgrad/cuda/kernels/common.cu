@@ -206,7 +206,7 @@ struct IndexGuard {
 
 // Arrays of any type and layout
 
-// These codes follow lightgrad/_core/array.h.
+// These codes follow lightgrad/_core/kernels/array.h.
 enum DType { BOOL, UINT8, INT32, INT64, BFLOAT16, FLOAT32, FLOAT64 };
 
 // An array whose element type is known only at run time.

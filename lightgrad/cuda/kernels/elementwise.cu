@@ -1,7 +1,7 @@
 // Elementwise kernels. The op is a run-time argument: the branch on it is uniform and costs little beside the
 // memory traffic, and one compilation serves all ops.
 
-// The unary and then the binary codes of lightgrad/_core/array.h, and one more.
+// The unary and then the binary codes of lightgrad/_core/kernels/array.h, and one more.
 enum Op {
     NEG, ABS, SIGN, RELU, FLOOR, CEIL, TRUNC, ROUND,
     EXP, LOG, SQRT, RSQRT, RECIPROCAL, SIN, COS, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,

@@ -3,7 +3,7 @@
 // `kept` walks the results and `reduced` the elements of one result. A long reduction with few results is cut
 // into slices, whose totals go to out[result * slices + slice] for a second launch to join.
 
-enum ReduceOp { SUM, SUM_SQUARES, MAX, MIN };  // as in lightgrad/_core/array.h
+enum ReduceOp { SUM, SUM_SQUARES, MAX, MIN };  // as in lightgrad/_core/kernels/array.h
 
 template <class Total> struct Reduction {
     int64 op;

@@ -1,8 +1,8 @@
 """Layers and losses as functions, with PyTorch's arguments."""
 
 from lightgrad._core.ops.elementwise import gelu, sigmoid, tanh
-from lightgrad._core.ops.products import linear
-from lightgrad._core.ops.rowwise import swiglu
+from lightgrad._core.ops.matmul import linear
+from lightgrad._core.ops.norm import swiglu
 from lightgrad.nn.functional._activations import (
     elu,
     leaky_relu,
@@ -14,12 +14,10 @@ from lightgrad.nn.functional._activations import (
     softplus,
 )
 from lightgrad.nn.functional._attention import scaled_dot_product_attention
-from lightgrad.nn.functional._class_losses import cross_entropy, nll_loss
-from lightgrad.nn.functional._convolution import conv1d, conv2d
+from lightgrad.nn.functional._conv import conv1d, conv2d
 from lightgrad.nn.functional._dropout import dropout, dropout2d
-from lightgrad.nn.functional._linear_loss import linear_cross_entropy
-from lightgrad.nn.functional._lookups import embedding, one_hot
-from lightgrad.nn.functional._losses import (
+from lightgrad.nn.functional._index import embedding, one_hot
+from lightgrad.nn.functional._loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     huber_loss,
@@ -28,7 +26,9 @@ from lightgrad.nn.functional._losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from lightgrad.nn.functional._normalization import (
+from lightgrad.nn.functional._loss_classes import cross_entropy, nll_loss
+from lightgrad.nn.functional._loss_linear import linear_cross_entropy
+from lightgrad.nn.functional._norm import (
     batch_norm,
     cosine_similarity,
     group_norm,

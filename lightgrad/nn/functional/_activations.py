@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from lightgrad._core import dtypes
-from lightgrad._core.ops import elementwise, rowwise
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import elementwise
+from lightgrad._core.ops import softmax as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.writes import apply_in_place
 from lightgrad.ops.arguments import expect_floating
@@ -66,9 +67,9 @@ def _axis_or_default(op: str, input: Tensor, dim: int | None) -> int:
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`: by default 0 for an input of 1 or 3 axes, and else 1."""
-    return rowwise.softmax(input, _axis_or_default("softmax", input, dim), dtype)
+    return core.softmax(input, _axis_or_default("softmax", input, dim), dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The logarithm of `softmax`."""
-    return rowwise.log_softmax(input, _axis_or_default("log_softmax", input, dim), dtype)
+    return core.log_softmax(input, _axis_or_default("log_softmax", input, dim), dtype)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import attention
 from lightgrad._core.ops.composed import attention_weights, with_heads_of
 from lightgrad.errors import DTypeError, ShapeError

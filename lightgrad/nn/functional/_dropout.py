@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ShapeError
 from lightgrad.nn.functional._checks import expect_probability
 from lightgrad.ops.arguments import expect_floating

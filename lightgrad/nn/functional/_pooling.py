@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._windows import (

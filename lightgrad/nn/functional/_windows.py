@@ -13,7 +13,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from lightgrad._core import dtypes
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.arrays import ArrayOp, expect_tensor
 from lightgrad.tensor import Tensor

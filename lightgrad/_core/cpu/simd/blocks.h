@@ -2,7 +2,7 @@
 #ifndef LG_BLOCKS_H
 #define LG_BLOCKS_H
 
-#include "array.h"
+#include "kernels/array.h"
 #include "cpu/simd/dispatch.h"
 
 enum {

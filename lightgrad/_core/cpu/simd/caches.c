@@ -1,6 +1,6 @@
 #include "caches.h"
 
-#include "array.h"
+#include "kernels/array.h"
 #include "vector.h"
 
 #ifdef X86

@@ -1,4 +1,4 @@
-#include "array.h"
+#include "kernels/array.h"
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/plane.h"
 

@@ -1,4 +1,4 @@
-#include "array.h"
+#include "kernels/array.h"
 #include "cpu/simd/dispatch.h"
 
 /* Reduces `length` elements to each of `count` consecutive results, which it overwrites, or, if `merge` is

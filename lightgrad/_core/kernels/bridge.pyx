@@ -1,0 +1,183 @@
+"""The CUDA device's table of kernels. Each hands its arguments to a Python function of the same name."""
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.kernels.array cimport (
+    FLOAT64, INT64, Array, BinaryOp, DType, ReduceOp, UnaryOp, is_floating,
+)
+from lightgrad._core.kernels.devices cimport CPU, CUDA
+from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.table cimport (
+    AdamSettings, AdamTensor, AttentionProblem, CrossEntropyProblem, Kernels, Rotation,
+)
+
+cdef object backend = None
+
+
+cdef object view(const Array* array):
+    if array == NULL:
+        return None
+    shape = tuple([array.shape[axis] for axis in range(array.ndim)])
+    strides = tuple([array.strides[axis] for axis in range(array.ndim)])
+    return backend.View(<size_t>array.data, dtype_of(array.dtype), shape, strides)
+
+
+cdef int fill(const Array* out, const Array* number) except -1:
+    cdef double real
+    cdef int64_t integer
+    cdef Array exact
+    exact.ndim = 0
+    if is_floating(number.dtype):
+        exact.data, exact.dtype = <char*>&real, FLOAT64
+    else:
+        exact.data, exact.dtype = <char*>&integer, INT64
+    CPU.kernels.copy(&exact, number)
+    backend.fill(view(out), <object>real if exact.dtype == FLOAT64 else <object>integer)
+
+
+cdef int upload(const Array* out, const Array* host) except -1:
+    backend.upload(view(out), <size_t>host.data)
+
+
+cdef int download(const Array* host, const Array* x) except -1:
+    backend.download(<size_t>host.data, view(x))
+
+
+cdef int copy(const Array* out, const Array* x) except -1:
+    backend.copy(view(out), view(x))
+
+
+cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) except -1:
+    backend.unary(<int>op, dtype_of(compute), view(out), view(x))
+
+
+cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+    backend.binary(<int>op, dtype_of(compute), view(out), view(a), view(b))
+
+
+cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+    backend.where(view(out), view(condition), view(a), view(b))
+
+
+cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) except -1:
+    backend.reduce(<int>op, view(out), view(x), divisor)
+
+
+cdef int gemm(const Array* c, const Array* a, const Array* b, double alpha, double beta,
+              const Array* bias) except -1:
+    backend.gemm(view(c), view(a), view(b), alpha, beta, view(bias))
+
+
+cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Array* k,
+              const Rotation* rotation) except -1:
+    backend.rope(
+        view(q_out), view(k_out), view(q), view(k), view(rotation.table), view(rotation.rows),
+        rotation.first_row, rotation.interleaved, rotation.inverse,
+    )
+
+
+cdef object attention_problem(const AttentionProblem* problem):
+    return backend.AttentionProblem(
+        view(problem.query), view(problem.key), view(problem.value), view(problem.mask), problem.scale,
+        problem.causal, problem.causal_offset,
+    )
+
+
+cdef int attention(const Array* out, const Array* lse, const AttentionProblem* problem) except -1:
+    backend.attention(view(out), view(lse), attention_problem(problem))
+
+
+cdef int attention_backward(const Array* grad_query, const Array* grad_key, const Array* grad_value,
+                            const Array* grad_out, const Array* out, const Array* lse,
+                            const AttentionProblem* problem) except -1:
+    # The device sees whole rows of scores, and so needs neither `out` nor `lse`.
+    backend.attention_backward(
+        view(grad_query), view(grad_key), view(grad_value), view(grad_out), attention_problem(problem)
+    )
+
+
+cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
+                  const Array* weight, const Array* bias, double eps) except -1:
+    backend.rms_norm(view(out), view(inv_rms), view(means), view(x), view(weight), view(bias), eps)
+
+
+cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
+                           const Array* x, const Array* weight, const Array* inv_rms,
+                           const Array* means) except -1:
+    backend.rms_norm_backward(
+        view(grad_x), view(grad_weight), view(grad_out), view(x), view(weight), view(inv_rms), view(means)
+    )
+
+
+cdef int swiglu(const Array* out, const Array* gate, const Array* up) except -1:
+    backend.swiglu(view(out), view(gate), view(up))
+
+
+cdef int swiglu_backward(const Array* grad_gate, const Array* grad_up, const Array* grad_out,
+                         const Array* gate, const Array* up) except -1:
+    backend.swiglu_backward(view(grad_gate), view(grad_up), view(grad_out), view(gate), view(up))
+
+
+cdef int softmax(const Array* out, const Array* x, bint log) except -1:
+    backend.softmax(view(out), view(x), log)
+
+
+cdef int softmax_backward(const Array* grad_x, const Array* grad_out, const Array* out, bint log) except -1:
+    backend.softmax_backward(view(grad_x), view(grad_out), view(out), log)
+
+
+cdef object cross_entropy_problem(const CrossEntropyProblem* problem):
+    return backend.CrossEntropyProblem(
+        view(problem.logits), view(problem.target), problem.ignore_index, <int>problem.reduction,
+        view(problem.stats), view(problem.count),
+    )
+
+
+cdef int cross_entropy(const Array* loss, const CrossEntropyProblem* problem) except -1:
+    backend.cross_entropy(view(loss), cross_entropy_problem(problem))
+
+
+cdef int cross_entropy_backward(const Array* grad_logits, const Array* grad_loss,
+                                const CrossEntropyProblem* problem) except -1:
+    backend.cross_entropy_backward(view(grad_logits), view(grad_loss), cross_entropy_problem(problem))
+
+
+cdef int embedding(const Array* out, const Array* table, const Array* indices) except -1:
+    backend.embedding(view(out), view(table), view(indices))
+
+
+cdef int embedding_backward(const Array* grad_table, const Array* grad_out, const Array* indices,
+                            int64_t padding) except -1:
+    backend.embedding_backward(view(grad_table), view(grad_out), view(indices), padding)
+
+
+cdef object adam_tensor(const AdamTensor* tensor):
+    addresses = (<size_t>tensor.param, <size_t>tensor.grad, <size_t>tensor.exp_avg, <size_t>tensor.exp_avg_sq)
+    return backend.AdamTensor(addresses, tensor.size, dtype_of(tensor.dtype), tensor.step)
+
+
+cdef int adam(const AdamTensor* tensors, int64_t count, const AdamSettings* settings) except -1:
+    backend.adam(
+        [adam_tensor(&tensors[i]) for i in range(count)],
+        backend.AdamSettings(
+            settings.lr, settings.beta1, settings.beta2, settings.eps, settings.weight_decay,
+            settings.decoupled, settings.maximize,
+        ),
+    )
+
+
+def install(functions):
+    """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
+    global backend
+    backend = functions
+    # Built whole, so that a kernel that is added to the table and not here does not compile.
+    CUDA.kernels[0] = Kernels(
+        fill=fill, upload=upload, download=download,
+        copy=copy, unary=unary, binary=binary, ternary=NULL, where=where, reduce=reduce, gemm=gemm, rope=rope,
+        attention=attention, attention_backward=attention_backward,
+        rms_norm=rms_norm, rms_norm_backward=rms_norm_backward,
+        swiglu=swiglu, swiglu_backward=swiglu_backward,
+        softmax=softmax, softmax_backward=softmax_backward,
+        cross_entropy=cross_entropy, cross_entropy_backward=cross_entropy_backward,
+        embedding=embedding, embedding_backward=embedding_backward, adam=adam,
+    )

@@ -1,0 +1,106 @@
+"""The element types, and their NumPy counterparts."""
+
+cimport cython
+
+import numpy as np
+
+from lightgrad.errors import DTypeError
+
+from lightgrad._core.kernels.array cimport BFLOAT16, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, item_size
+
+
+@cython.final
+@cython.no_gc
+cdef class dtype:
+    """An element type, such as `lightgrad.float32`."""
+
+    def __cinit__(self):
+        self.name = "bool"
+
+    def __init__(self):
+        raise TypeError("dtype: cannot be created; use one such as lightgrad.float32")
+
+    @property
+    def is_floating_point(self):
+        return is_floating(self.code)
+
+    @property
+    def itemsize(self):
+        return item_size(self.code)
+
+    def __reduce__(self):
+        return dtype_named, (self.name,)
+
+    def __repr__(self):
+        return f"lightgrad.{self.name}"
+
+
+NAMES = ("bool", "uint8", "int32", "int64", "bfloat16", "float32", "float64")
+
+
+cdef dtype make_dtype(int code):
+    cdef dtype made = dtype.__new__(dtype)
+    made.code = <DType>code
+    made.name = NAMES[code]
+    return made
+
+
+cdef tuple ALL = tuple([make_dtype(code) for code in range(DTYPE_COUNT)])
+cdef dict NUMPY_TYPES = {code: np.dtype(name) for code, name in enumerate(NAMES) if code != BFLOAT16}
+cdef dict NUMPY_CODES = {numpy_type: code for code, numpy_type in NUMPY_TYPES.items()}
+default_float = FLOAT32
+
+bool_, uint8, int32, int64, bfloat16, float32, float64 = ALL
+
+
+def dtype_named(name):
+    return ALL[NAMES.index(name)]
+
+
+cdef dtype dtype_of(DType code):
+    return <dtype>ALL[<int>code]
+
+
+cdef int parse_dtype(str op, object value, DType default) except -1:
+    """The code of a `dtype=` argument, which may also be None or Python's float, int or bool."""
+    if value is None:
+        return default
+    if isinstance(value, dtype):
+        return (<dtype>value).code
+    if value is float:
+        return FLOAT64
+    if value is int:
+        return INT64
+    if value is bool:
+        return BOOL
+    raise DTypeError(f"{op}: dtype must be a lightgrad dtype such as lightgrad.float32, got {value!r}")
+
+
+cdef object numpy_dtype(DType code):
+    if code == BFLOAT16:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return NUMPY_TYPES[<int>code]
+
+
+cdef int code_of_numpy(object numpy_type) except -2:
+    """The code of a native-endian NumPy dtype, or -1 if it has none."""
+    code = NUMPY_CODES.get(numpy_type)
+    if code is not None:
+        return code
+    return BFLOAT16 if numpy_type.name == "bfloat16" and numpy_type.itemsize == 2 else -1
+
+
+def get_default_dtype():
+    """The type that Python floats and new floating-point tensors get."""
+    return dtype_of(default_float)
+
+
+def set_default_dtype(d, /):
+    """Sets the default floating-point type, for all threads."""
+    global default_float
+    cdef DType code = <DType>parse_dtype("set_default_dtype", d, BOOL)
+    if not is_floating(code):
+        raise DTypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")
+    default_float = code

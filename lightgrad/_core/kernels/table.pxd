@@ -1,0 +1,143 @@
+# The table of kernels that a device provides, and the contract of each.
+#
+# The caller has checked shapes and dtypes and holds the GIL; a kernel releases it for long work, and
+# returns -1 with an exception set if it fails. Any size may be 0. Outputs start uninitialised, have no two
+# elements at one address, and do not overlap the inputs except where "in place" is allowed.
+# "Rows" are 2-D with any stride between rows and consecutive elements within one. "Wide" is
+# compute_dtype() of the data's type; bfloat16 is computed in float32 and rounded once.
+# Results do not depend on the number of threads.
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.kernels.array cimport Array, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
+
+
+cdef struct Rotation:
+    const Array* table  # (table rows, 2, rotary_dim / 2), wide, row-major: cosines, then sines
+    const Array* rows  # int64 (batch, seq), any strides: each token's table row; NULL for first_row + seq
+    int64_t first_row
+    bint interleaved  # pairs are (2i, 2i + 1), not (i, i + rotary_dim / 2)
+    bint inverse
+
+
+cdef struct AttentionProblem:
+    # One floating type, consecutive elements on the last axis, any other strides.
+    const Array* query  # (batch, heads, queries, head_dim)
+    const Array* key  # (batch, kv_heads, keys, head_dim); head h uses h // (heads / kv_heads)
+    const Array* value  # (batch, kv_heads, keys, value_dim)
+    const Array* mask  # NULL or (batch, heads, queries, keys), any strides: bool keeps, wide is added
+    double scale
+    bint causal  # query i sees the keys j <= i + causal_offset
+    int64_t causal_offset
+
+
+cdef enum Reduction:
+    REDUCE_NONE
+    REDUCE_MEAN
+    REDUCE_SUM
+
+
+cdef struct CrossEntropyProblem:
+    const Array* logits  # rows (n, classes)
+    const Array* target  # int64 (n,), row-major
+    int64_t ignore_index
+    Reduction reduction
+    # Written by the forward kernel and read by the backward one:
+    const Array* stats  # wide (n, 2), row-major: each row's maximum, and log(sum(exp(row - maximum)))
+    const Array* count  # int64 (): how many targets are not ignored
+
+
+cdef struct AdamTensor:
+    # Four runs of `size` consecutive elements of one floating type.
+    char* param
+    const char* grad
+    char* exp_avg
+    char* exp_avg_sq
+    int64_t size
+    DType dtype
+    double step  # this update's number, from 1
+
+
+cdef struct AdamSettings:
+    double lr, beta1, beta2, eps, weight_decay
+    bint decoupled  # AdamW: decay the parameter and leave the gradient alone
+    bint maximize
+
+
+cdef struct Kernels:
+    # Only for devices other than the CPU, and the only kernels that see host memory. `number` is 0-d and of
+    # any type. The arrays of a transfer are row-major, and agree in shape and type.
+    int (*fill)(const Array* out, const Array* number) except -1
+    int (*upload)(const Array* out, const Array* host) except -1
+    int (*download)(const Array* host, const Array* x) except -1
+
+    # Elementwise: any dtypes and strides; inputs broadcast to `out`; in place where an input has out's very
+    # layout. Inputs are converted to `compute` (float32, float64 or int64) and results to out's type.
+    # Integers wrap; a float that an integer type cannot hold gives an unspecified value; any non-zero byte
+    # is a true bool.
+    int (*copy)(const Array* out, const Array* x) except -1
+    int (*unary)(UnaryOp op, DType compute, const Array* out, const Array* x) except -1
+    int (*binary)(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1
+    # `out` is float32 or float64, and the inputs are converted to that. NULL if the device has none.
+    int (*ternary)(TernaryOp op, const Array* out, const Array* a, const Array* b, const Array* c) except -1
+    # `a` and `b` have out's type, and `condition` is bool.
+    int (*where)(const Array* out, const Array* condition, const Array* a, const Array* b) except -1
+
+    # `out` is row-major with x's ndim, and has size 1 on the axes to reduce. Any dtypes. Sums are pairwise
+    # or wider, and a floating sum is divided by `divisor` before it is rounded. MAX and MIN pass NaN on,
+    # and are not asked to reduce nothing.
+    int (*reduce)(ReduceOp op, const Array* out, const Array* x, double divisor) except -1
+
+    # c = alpha * a @ b + beta * c + bias over the last two axes, with any strides. The three have one ndim;
+    # batch axes of `a` and `b` broadcast. Either all are float64, or all int64, or each is float32 or
+    # bfloat16. `c` is not read if beta is 0. `bias` is NULL, or (columns,) row-major in c's type.
+    int (*gemm)(const Array* c, const Array* a, const Array* b, double alpha, double beta,
+                const Array* bias) except -1
+
+    # (batch, seq, heads, head_dim) with consecutive elements on the last axis; q and k may differ in heads;
+    # in place allowed. Elements past rotary_dim are copied. Table rows are known to be in range.
+    int (*rope)(const Array* q_out, const Array* k_out, const Array* q, const Array* k,
+                const Rotation* rotation) except -1
+
+    # `out` and the gradients are laid out like the problem's arrays. `lse` is wide (batch, heads, queries),
+    # row-major. A query that sees no key gives zeros, and adds nothing to any gradient.
+    int (*attention)(const Array* out, const Array* lse, const AttentionProblem* problem) except -1
+    int (*attention_backward)(const Array* grad_query, const Array* grad_key, const Array* grad_value,
+                              const Array* grad_out, const Array* out, const Array* lse,
+                              const AttentionProblem* problem) except -1
+
+    # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
+    # row-major. Either gradient may be NULL. Unless `means` is NULL, each row is centred first, which makes
+    # it LayerNorm. `means` is wide (rows, 2), row-major: the mean, and the mean of what subtracting it left.
+    int (*rms_norm)(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
+                    const Array* weight, const Array* bias, double eps) except -1
+    int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
+                             const Array* x, const Array* weight, const Array* inv_rms,
+                             const Array* means) except -1
+
+    # Rows of one floating type: silu(gate) * up.
+    int (*swiglu)(const Array* out, const Array* gate, const Array* up) except -1
+    int (*swiglu_backward)(const Array* grad_gate, const Array* grad_up, const Array* grad_out,
+                           const Array* gate, const Array* up) except -1
+
+    # Rows of one floating type; `log` selects log-softmax. On the CPU the arrays may also be row-major
+    # (outer, n, inner), and are then normalised over the middle axis.
+    int (*softmax)(const Array* out, const Array* x, bint log) except -1
+    int (*softmax_backward)(const Array* grad_x, const Array* grad_out, const Array* out, bint log) except -1
+
+    # `loss` and `grad_loss` are row-major in the logits' type: (n,) for REDUCE_NONE, else (). Both kernels
+    # raise OutOfRangeError for a target that is neither a class nor ignore_index. If every target is
+    # ignored, the mean is NaN and the gradient zero.
+    int (*cross_entropy)(const Array* loss, const CrossEntropyProblem* problem) except -1
+    int (*cross_entropy_backward)(const Array* grad_logits, const Array* grad_loss,
+                                  const CrossEntropyProblem* problem) except -1
+
+    # `indices` is int64 (n,), row-major, and the others are rows of one floating type. Both raise
+    # OutOfRangeError for an index outside the table. The backward kernel adds into `grad_table`, and skips
+    # the index `padding` (-1 for none).
+    int (*embedding)(const Array* out, const Array* table, const Array* indices) except -1
+    int (*embedding_backward)(const Array* grad_table, const Array* grad_out, const Array* indices,
+                              int64_t padding) except -1
+
+    # One step of PyTorch's Adam or AdamW, in place, on `count` tensors.
+    int (*adam)(const AdamTensor* tensors, int64_t count, const AdamSettings* settings) except -1

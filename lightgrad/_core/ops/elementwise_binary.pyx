@@ -1,0 +1,206 @@
+"""Type promotion, the elementwise ops of two operands, and `where`."""
+
+cimport cython
+
+from lightgrad.errors import DTypeError
+
+from lightgrad._core.kernels cimport dtypes
+from lightgrad._core.kernels.array cimport (
+    BFLOAT16, BOOL, EQ, FLOAT32, GT, LT, MAXIMUM, Array, compute_dtype, is_floating,
+)
+from lightgrad._core.kernels.devices cimport CPU, device
+from lightgrad._core.kernels.dtypes cimport category, dtype_of
+from lightgrad._core.tape.actions cimport Op, has_edge
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport record, recording, tape_ops
+from lightgrad._core.tape.saving cimport load, save
+from lightgrad._core.tensor.base cimport (
+    PYTHON_NUMBER, kernels_of, new_like, new_tensor, raw_copy, raw_operand_on,
+)
+from lightgrad._core.tensor.shapes cimport broadcast_shapes, same_shape
+
+# In the order of BinaryOp.
+cdef tuple NAMES = (
+    "Add", "Sub", "Mul", "Div", "Pow", "Maximum", "Minimum",
+    "ReluBackward", "TanhBackward", "SigmoidBackward", "SiluBackward", "GeluBackward", "GeluTanhBackward",
+    "LeakyRelu", "Elu", "EluSlope", "Atan2", "Logaddexp", "Remainder", "Floor_Divide",
+    "Eq", "Ne", "Lt", "Le", "Gt", "Ge",
+)
+cdef tuple FUNCTION_NAMES = tuple([name.lower() for name in NAMES])
+
+
+cdef str binary_name(BinaryOp op):
+    return <str>NAMES[<int>op]
+
+
+cdef inline int priority(TensorBase x) noexcept:
+    return 0 if x.origin == PYTHON_NUMBER else 1 + (x.array.ndim > 0)
+
+
+cdef DType promoted(TensorBase a, TensorBase b) noexcept:
+    """PyTorch's rule: a 0-d tensor yields to one with axes, and a number to both, within a category."""
+    if priority(a) < priority(b):
+        return promoted(b, a)
+    if priority(a) == priority(b):
+        return max(a.array.dtype, b.array.dtype)
+    if category(b.array.dtype) <= category(a.array.dtype):
+        return a.array.dtype
+    if b.origin == PYTHON_NUMBER and is_floating(b.array.dtype):
+        return dtypes.default_float
+    return b.array.dtype
+
+
+cdef int operand_type(BinaryOp op, TensorBase a, TensorBase b) except -1:
+    """The type in which `op` combines its operands: that of its result, unless it compares."""
+    cdef DType dtype = a.array.dtype if a.array.dtype == b.array.dtype else promoted(a, b)
+    if op == SUB and (a.array.dtype == BOOL or b.array.dtype == BOOL):
+        raise DTypeError("sub: cannot subtract with a bool tensor; use ^ or ~, or convert it first")
+    return dtypes.default_float if op == DIV and not is_floating(dtype) else dtype
+
+
+cdef inline TensorBase raw_cast(TensorBase x, DType dtype):
+    return x if x.array.dtype == dtype else raw_copy(x, dtype)
+
+
+cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
+    cdef DType dtype = a.array.dtype
+    if not (
+        op < EQ and dtype == b.array.dtype and dtype >= FLOAT32 and a.buffer.device is b.buffer.device
+        and (b.array.ndim == 0 or same_shape(&a.array, &b.array))
+    ):
+        return raw_mixed_binary(op, a, b)
+    cdef TensorBase out = new_like(a)
+    kernels_of(out).binary(op, dtype, &out.array, &a.array, &b.array)
+    return out
+
+
+cdef TensorBase raw_mixed_binary(BinaryOp op, TensorBase a, TensorBase b):
+    """The general case, which promotes, broadcasts and moves numbers to the device."""
+    cdef DType dtype = <DType>operand_type(op, a, b)
+    cdef device place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
+    if a.buffer.device is not b.buffer.device:
+        a = raw_operand_on(FUNCTION_NAMES[<int>op], a, place)
+        b = raw_operand_on(FUNCTION_NAMES[<int>op], b, place)
+    cdef Array broadcast
+    cdef const Array* shaped = &a.array
+    if b.array.ndim != 0 and not same_shape(&a.array, &b.array):
+        broadcast_shapes(FUNCTION_NAMES[<int>op], &broadcast, &a.array, &b.array)
+        shaped = &broadcast
+    cdef TensorBase out = new_tensor(shaped, BOOL if op >= EQ else dtype, place)
+    if op >= EQ and dtype == BFLOAT16:
+        # `x == 0.1` asks whether x is the bfloat16 nearest to 0.1.
+        a, b = raw_cast(a, BFLOAT16), raw_cast(b, BFLOAT16)
+    kernels_of(out).binary(op, compute_dtype(dtype), &out.array, &a.array, &b.array)
+    return out
+
+
+@cython.final
+cdef class Add(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return grad
+
+
+@cython.final
+cdef class Sub(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return grad if operand == 0 else scaled(grad, -1)
+
+
+@cython.final
+cdef class Mul(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return times(grad, load(self, 1 - operand))
+
+
+@cython.final
+cdef class Div(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase divisor = load(self, 1)
+        if operand == 0:
+            return over(grad, divisor)
+        # Dividing twice does not overflow where the divisor's square would.
+        return times(scaled(grad, -1), over(over(load(self, 0), divisor), divisor))
+
+
+@cython.final
+cdef class Extremum(Op):
+    cdef BinaryOp op
+
+    cdef str op_name(self):
+        return "Maximum" if self.op == MAXIMUM else "Minimum"
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase own = load(self, operand), other = load(self, 1 - operand)
+        # A tie gives half to each.
+        shared = selected(binary(EQ, own, other), scaled(grad, 0.5), grad)
+        return zeroed_where(binary(LT if self.op == MAXIMUM else GT, own, other), shared)
+
+
+cdef int record_binary(BinaryOp op, TensorBase out, TensorBase a, TensorBase b) except -1:
+    cdef Op action
+    if op == ADD:
+        return record(Add.__new__(Add), out, a, b, None)
+    if op == SUB:
+        return record(Sub.__new__(Sub), out, a, b, None)
+    if op == MUL:
+        action = Mul.__new__(Mul)
+    elif op == DIV:
+        action = Div.__new__(Div)
+    else:
+        action = Extremum.__new__(Extremum)
+        (<Extremum>action).op = op
+    record(action, out, a, b, None)
+    if op > DIV or has_edge(action, 1):
+        save(action, 0, a)
+    if op != MUL or has_edge(action, 0):
+        save(action, 1, b)
+    return 0
+
+
+cdef TensorBase binary(BinaryOp op, TensorBase a, TensorBase b):
+    """ADD, SUB, MUL, DIV, MAXIMUM, MINIMUM or a comparison, with broadcasting."""
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(op, a, b)
+    if op < EQ and recording(a, b, None):
+        record_binary(op, out, a, b)
+    if started:
+        op_finished(started, binary_name(op), out, a, b, None)
+    return out
+
+
+cdef object add_for_tape(object a, object b):
+    return binary(ADD, <TensorBase>a, <TensorBase>b)
+
+
+tape_ops.add = add_for_tape
+
+
+@cython.final
+cdef class Where(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        if operand == 1:
+            return selected(load(self, 0), grad, number(0, grad))
+        return zeroed_where(load(self, 0), grad)
+
+
+cdef TensorBase selected(TensorBase condition, TensorBase a, TensorBase b):
+    cdef double started = op_started()
+    if condition.array.dtype != BOOL:
+        raise DTypeError(f"where: the condition must be bool, not {dtype_of(condition.array.dtype)}")
+    cdef DType dtype = promoted(a, b)
+    cdef Array values, shaped
+    broadcast_shapes("where", &values, &a.array, &b.array)
+    broadcast_shapes("where", &shaped, &condition.array, &values)
+    cdef device place = condition.buffer.device
+    if place is CPU:
+        place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
+    cdef TensorBase out = new_tensor(&shaped, dtype, place), keep = raw_operand_on("where", condition, place)
+    cdef TensorBase if_true = raw_operand_on("where", raw_cast(a, dtype), place)
+    cdef TensorBase if_false = raw_operand_on("where", raw_cast(b, dtype), place)
+    kernels_of(out).where(&out.array, &keep.array, &if_true.array, &if_false.array)
+    if recording(a, b, None):
+        action = Where.__new__(Where)
+        record(action, out, condition, a, b)
+        save(action, 0, condition)
+    op_finished(started, "Where", out, condition, a, b)
+    return out

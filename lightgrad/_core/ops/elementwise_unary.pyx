@@ -1,0 +1,280 @@
+"""The elementwise functions of one operand, and powers, whose derivatives need them."""
+
+cimport cython
+from libc.math cimport M_LN2, M_LN10, M_PI, sqrt
+
+from lightgrad.errors import ArgumentError, DTypeError
+
+from lightgrad._core.interop cimport read_item
+from lightgrad._core.kernels cimport dtypes
+from lightgrad._core.kernels.array cimport (
+    ABS, ASIN, ATAN, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR, GE, GELU,
+    GELU_BACKWARD, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW, RECIPROCAL,
+    RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN, SINH,
+    SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
+)
+from lightgrad._core.ops.elementwise_binary cimport (
+    binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
+)
+from lightgrad._core.ops.views cimport cast, copied
+from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport record, recording
+from lightgrad._core.tape.saving cimport load, save
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor
+
+# In the order of UnaryOp.
+cdef tuple NAMES = (
+    "Neg", "Abs", "Sign", "Relu", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Sqrt", "Rsqrt",
+    "Reciprocal", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Silu", "Gelu", "GeluTanh", "Expm1", "Log1P",
+    "Softplus", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Log2", "Log10",
+)
+
+
+cdef inline bint rounds(UnaryOp op) noexcept:
+    return FLOOR <= op <= ROUND
+
+
+cdef inline bint derives_from_result(UnaryOp op) noexcept:
+    return op in (RELU, EXP, SQRT, RSQRT, RECIPROCAL, TANH, SIGMOID)
+
+
+@cython.final
+cdef class Unary(Op):
+    cdef UnaryOp op
+
+    cdef str op_name(self):
+        return <str>NAMES[<int>self.op]
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        if self.op == NEG:
+            return unary(NEG, grad)
+        if self.op == SIGN or rounds(self.op):
+            return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+        if derives_from_result(self.op):
+            return derivative_from_result(self.op, grad, load(self, 0))
+        return derivative_from_operand(self.op, grad, load(self, 0))
+
+
+# Activations have a kernel for their derivative. It is not recorded, so create_graph takes the formula.
+
+cdef TensorBase derivative_from_result(UnaryOp op, TensorBase grad, TensorBase y):
+    if op == EXP:
+        return times(grad, y)
+    if op == SQRT:
+        return over(grad, scaled(y, 2))
+    if op == RSQRT:
+        return times(scaled(grad, -0.5), times(y, times(y, y)))
+    if op == RECIPROCAL:
+        return times(unary(NEG, grad), times(y, y))
+    cdef bint fused = not grad_enabled()
+    if op == RELU:  # 0 at the kink
+        return raw_binary(RELU_BACKWARD, grad, y) if fused else zeroed_where(compared(LE, y, 0), grad)
+    if op == TANH:
+        return raw_binary(TANH_BACKWARD, grad, y) if fused else times(grad, one_minus(times(y, y)))
+    return raw_binary(SIGMOID_BACKWARD, grad, y) if fused else times(grad, times(y, one_minus(y)))
+
+
+cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase x):
+    if op == ABS:
+        return times(grad, unary(SIGN, x))  # 0 at the kink
+    if op == LOG:
+        return over(grad, x)
+    if op == SIN:
+        return times(grad, unary(COS, x))
+    if op == COS:
+        return times(grad, unary(NEG, unary(SIN, x)))
+    if op == ERF:
+        return times(grad, scaled(unary(EXP, unary(NEG, times(x, x))), 2 / sqrt(M_PI)))
+    if op == EXPM1:
+        return times(grad, unary(EXP, widened(x)))
+    if op == LOG1P:
+        return over(grad, plus(widened(x), number(1, x)))
+    if op >= TAN:
+        return times(grad, slope_of(op, widened(x)))
+    if op == SOFTPLUS and grad_enabled():  # unlike the sigmoid's, this form's slope is accurate at both ends
+        return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
+    if op == SOFTPLUS:
+        return times(grad, unary(SIGMOID, widened(x)))
+    if grad_enabled():
+        return times(grad, gated_slope(op, x))
+    if op == SILU:
+        return raw_binary(SILU_BACKWARD, grad, x)
+    return raw_binary(GELU_BACKWARD if op == GELU else GELU_TANH_BACKWARD, grad, x)
+
+
+cdef TensorBase slope_of(UnaryOp op, TensorBase x):
+    if op == TAN:
+        return plus(power(unary(TAN, x), number(2, x)), number(1, x))
+    if op == ATAN:
+        return unary(RECIPROCAL, plus(times(x, x), number(1, x)))
+    if op == SINH or op == COSH:
+        return unary(COSH if op == SINH else SINH, x)
+    if op == LOG2 or op == LOG10:
+        return unary(RECIPROCAL, scaled(x, M_LN2 if op == LOG2 else M_LN10))
+    slope = unary(RSQRT, times(one_minus(x), plus(x, number(1, x))))
+    return slope if op == ASIN else unary(NEG, slope)
+
+
+cdef TensorBase gated_slope(UnaryOp op, TensorBase x):
+    """The slope of x * gate(x), which is what SiLU and both GELUs are."""
+    cdef double linear = 2 * sqrt(2 / M_PI), cubic = 0.044715 * linear
+    cdef TensorBase gate, gate_slope, square
+    if op == SILU:
+        gate = unary(SIGMOID, x)
+        gate_slope = times(gate, one_minus(gate))
+    elif op == GELU:
+        gate = plus(scaled(unary(ERF, scaled(x, sqrt(0.5))), 0.5), number(0.5, x))
+        gate_slope = scaled(unary(EXP, scaled(times(x, x), -0.5)), 1 / sqrt(2 * M_PI))
+    else:
+        square = times(x, x)
+        gate = unary(SIGMOID, times(x, plus(scaled(square, cubic), number(linear, x))))
+        gate_slope = times(times(gate, one_minus(gate)), plus(scaled(square, 3 * cubic), number(linear, x)))
+    return plus(gate, times(x, gate_slope))
+
+
+cdef inline TensorBase widened(TensorBase x):
+    return cast(x, compute_dtype(x.array.dtype))
+
+
+cdef inline TensorBase one_minus(TensorBase x):
+    return minus(number(1, x), x)
+
+
+cdef TensorBase unary(UnaryOp op, TensorBase x):
+    if rounds(op) and not is_floating(x.array.dtype):
+        return copied(x, x.array.dtype)
+    cdef double started = op_started()
+    cdef DType dtype = x.array.dtype
+    if op >= EXP and not is_floating(dtype):
+        dtype = dtypes.default_float
+    elif dtype == BOOL and op != SIGN:
+        raise DTypeError(f"{NAMES[<int>op].lower()}: not defined for a bool tensor; convert it first")
+    cdef TensorBase out = new_tensor(&x.array, dtype, x.buffer.device)
+    kernels_of(x).unary(op, compute_dtype(dtype), &out.array, &x.array)
+    cdef Unary action
+    if recording(x, None, None):
+        action = Unary.__new__(Unary)
+        action.op = op
+        record(action, out, x, None, None)
+        if op != NEG and op != SIGN and not rounds(op):
+            save(action, 0, out if derives_from_result(op) else x)
+    op_finished(started, <str>NAMES[<int>op], out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class LeakyRelu(Op):
+    cdef double slope
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return selected(load(self, 0), grad, scaled(grad, self.slope))
+
+
+cdef TensorBase leaky(TensorBase x, double slope):
+    """For a floating `x`."""
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(LEAKY_RELU, x, number(slope, x))
+    cdef LeakyRelu action
+    if recording(x, None, None):
+        positive = raw_binary(GT, x, number(0, x))
+        action = LeakyRelu.__new__(LeakyRelu)
+        action.slope = slope
+        record(action, out, x, None, None)
+        save(action, 0, positive)
+    op_finished(started, "LeakyRelu", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Elu(Op):
+    cdef double alpha
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase x = widened(load(self, 0))
+        if not grad_enabled():
+            return times(grad, raw_binary(ELU_SLOPE, x, number(self.alpha, x)))
+        saturating = compared(LE, x, 0)
+        slope = scaled(unary(EXP, selected(saturating, x, number(0, x))), self.alpha)
+        return times(grad, selected(saturating, slope, number(1, x)))
+
+
+cdef TensorBase exponential_linear(TensorBase x, double alpha):
+    """For a floating `x`."""
+    if recording(x, None, None):
+        x = copied(x, x.array.dtype)  # so that both the input and the result may be overwritten
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(ELU, x, number(alpha, x))
+    cdef Elu action
+    if recording(x, None, None):
+        action = Elu.__new__(Elu)
+        action.alpha = alpha
+        record(action, out, x, None, None)
+        save(action, 0, x)
+    op_finished(started, "Elu", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Clamp(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return selected(load(self, 0), grad, number(0, grad))
+
+
+cdef TensorBase clamped(TensorBase x, double lowest, double highest):
+    """For bounds that are in order, and an `x` that has a ternary kernel."""
+    cdef double started = op_started()
+    cdef TensorBase out = new_like(x), low = number(lowest, x), high = number(highest, x)
+    kernels_of(x).ternary(CLAMP, &out.array, &x.array, &low.array, &high.array)
+    if recording(x, None, None):
+        unchanged = raw_binary(EQ, out, x)
+        action = Clamp.__new__(Clamp)
+        record(action, out, x, None, None)
+        save(action, 0, unchanged)
+    op_finished(started, "Clamp", out, x, None, None)
+    return out
+
+
+@cython.final
+cdef class Pow(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase base = load(self, 0), exponent = load(self, 1)
+        cdef double constant
+        cdef DType wide
+        if exponent.origin == PYTHON_NUMBER:
+            constant = read_item("pow", exponent)
+            if constant == 0:
+                return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+            lowered = base if constant == 2 else power(base, number(constant - 1, base))
+            return times(grad, scaled(lowered, constant))
+        wide = compute_dtype(grad.array.dtype)
+        base, exponent = cast(base, wide), cast(exponent, wide)
+        # At 0 ** 0 and its neighbours the formulas give 0 * inf. The gradient there is 0, and the base is
+        # swapped for 1 before use, so that higher derivatives see no infinity either.
+        at_zero = compared(EQ, base, 0)
+        if operand == 0:
+            base = selected(binary(MUL, at_zero, compared(EQ, exponent, 0)), number(1, base), base)
+            slope = times(exponent, power(base, minus(exponent, number(1, exponent))))
+            return times(grad, slope)
+        base = selected(binary(MUL, at_zero, compared(GE, exponent, 0)), number(1, base), base)
+        return times(grad, times(power(base, exponent), unary(LOG, base)))
+
+
+cdef TensorBase power(TensorBase base, TensorBase exponent):
+    cdef double started = op_started()
+    if exponent.origin == PYTHON_NUMBER and not is_floating(exponent.array.dtype):
+        if read_item("pow", exponent) < 0:
+            raise ArgumentError("pow: an integer tensor cannot be raised to a negative integer power")
+    cdef TensorBase out = raw_binary(POW, base, exponent)
+    if recording(base, exponent, None):
+        action = Pow.__new__(Pow)
+        record(action, out, base, exponent, None)
+        save(action, 0, base)
+        save(action, 1, exponent)
+    op_finished(started, "Pow", out, base, exponent, None)
+    return out
+
+
+cdef TensorBase any_binary(BinaryOp op, TensorBase a, TensorBase b):
+    return power(a, b) if op == POW else binary(op, a, b)

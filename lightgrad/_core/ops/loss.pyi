@@ -1,0 +1,3 @@
+from lightgrad.tensor import Tensor
+
+def cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Tensor: ...

@@ -1,0 +1,327 @@
+"""Matrix products: `matmul`, and `linear` with its bias."""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+
+from lightgrad._core.interop cimport expect_operand
+from lightgrad._core.kernels.array cimport (
+    BFLOAT16, BOOL, FLOAT32, INT64, MAX_DIMS, Array, DType, compute_dtype, is_floating,
+)
+from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.ops.elementwise_binary cimport plus
+from lightgrad._core.ops.views cimport cast, flattened_to_rows, matrix_transposed, with_axis, without_axes
+from lightgrad._core.tape.actions cimport GradientSlots, Op, TapeAction, has_edge
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport record, recording
+from lightgrad._core.tape.saving cimport SavedTensor, load, save
+from lightgrad._core.tensor.base cimport (
+    array_or_null, check_same_device, check_writable, expect_tensor, kernels_of, new_tensor, raw_copy,
+    raw_row_major,
+)
+from lightgrad._core.tensor.ids cimport box_id
+from lightgrad._core.tensor.shapes cimport (
+    append_axis, broadcast_shapes, broadcasts_to, copy_layout, find_view_strides, int_tuple, may_overlap,
+    set_row_major, shape_of,
+)
+
+
+cdef inline void as_matrices(Array* matrices, const Array* x, int ndim, bint vector_is_row) noexcept:
+    """`x` with `ndim` axes, at least two: a vector becomes a row or a column, and batch axes are added."""
+    cdef bint column = x.ndim == 1 and not vector_is_row
+    cdef int axis
+    matrices.data, matrices.dtype, matrices.ndim = x.data, x.dtype, 0
+    while matrices.ndim < ndim - x.ndim - column:
+        append_axis(matrices, 1, 0)
+    for axis in range(x.ndim):
+        append_axis(matrices, x.shape[axis], x.strides[axis])
+    if column:
+        append_axis(matrices, 1, 1)
+
+
+cdef inline bint fold_batch(Array* matrices) noexcept:
+    """Stacks a batch of matrices into one tall matrix, if the strides allow it."""
+    cdef Array tall
+    cdef int axis
+    tall.data, tall.dtype, tall.ndim = matrices.data, matrices.dtype, 2
+    tall.shape[0], tall.shape[1] = 1, matrices.shape[matrices.ndim - 1]
+    for axis in range(matrices.ndim - 1):
+        tall.shape[0] *= matrices.shape[axis]
+    if not find_view_strides(&tall, matrices):
+        return False
+    copy_layout(matrices, &tall)
+    return True
+
+
+cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bias):
+    """a @ b + bias, for operands whose inner sizes agree."""
+    cdef int ndim = max(a.array.ndim, b.ndim, 2), axis
+    cdef Array left, right, result, shaped
+    as_matrices(&left, &a.array, ndim, True)
+    as_matrices(&right, b, ndim, False)
+    left.ndim = right.ndim = ndim - 2
+    try:
+        broadcast_shapes(op, &result, &left, &right)
+    except ShapeError:
+        raise ShapeError(
+            f"{op}: the batch sizes of shapes {shape_of(&a.array)} and {shape_of(b)} do not broadcast"
+        ) from None
+    left.ndim = right.ndim = ndim
+    shaped.ndim = 0
+    for axis in range(ndim - 2):
+        append_axis(&shaped, result.shape[axis], 0)
+    append_axis(&result, left.shape[ndim - 2], 0)
+    append_axis(&result, right.shape[ndim - 1], 0)
+    if a.array.ndim > 1:
+        append_axis(&shaped, left.shape[ndim - 2], 0)
+    if b.ndim > 1:
+        append_axis(&shaped, right.shape[ndim - 1], 0)
+    cdef TensorBase out = new_tensor(&shaped, max(a.array.dtype, b.dtype), a.buffer.device)
+    result.data, result.dtype = out.array.data, out.array.dtype
+    set_row_major(&result)
+    if ndim > 2 and b.ndim <= 2 and fold_batch(&left):
+        fold_batch(&result)
+        as_matrices(&right, b, 2, False)
+    kernels_of(out).gemm(&result, &left, &right, 1, 0, array_or_null(bias))
+    return out
+
+
+cdef int check_alike(str op, TensorBase a, TensorBase b) except -1:
+    if a.array.dtype != b.array.dtype:
+        raise DTypeError(
+            f"{op}: the operands must have one dtype, got {dtype_of(a.array.dtype)} and "
+            f"{dtype_of(b.array.dtype)}"
+        )
+    return check_same_device(op, a, b)
+
+
+cdef int add_product(GradientSlots grads, Op action, int operand, TensorBase a, TensorBase b) except -1:
+    """Adds a @ b to an operand's gradient: inside the GEMM, if there is a sum so far to add into."""
+    cdef TensorBase total = grads.lend(action, operand) if b.array.ndim == 2 else None
+    cdef Array left, result
+    if total is not None and total.array.ndim == a.array.ndim:
+        copy_layout(&left, &a.array)
+        copy_layout(&result, &total.array)
+        if fold_batch(&left) and fold_batch(&result) and result.shape[0] == left.shape[0]:
+            return kernels_of(total).gemm(&result, &left, &b.array, 1, 1, NULL)
+    total = None
+    return grads.add(action, operand, product(a, b))
+
+
+@cython.final
+cdef class MatMulBackward(Op):
+    """The tape entry of `lhs @ rhs`."""
+
+    cdef int lhs_ndim, rhs_ndim
+    cdef int64_t lhs_sizes[MAX_DIMS]
+    cdef int64_t rhs_sizes[MAX_DIMS]
+
+    @property
+    def lhs_id(self):
+        """The left operand's id, or None if it needs no gradient."""
+        return box_id(self.inputs[0].uid) if has_edge(self, 0) else None
+
+    @property
+    def rhs_id(self):
+        """The right operand's id, or None if it needs no gradient."""
+        return box_id(self.inputs[1].uid) if has_edge(self, 1) else None
+
+    @property
+    def lhs_data(self):
+        """The left operand's Buffer itself, or None if no gradient needs it (any more)."""
+        return self.saved_buffer(0)
+
+    @property
+    def rhs_data(self):
+        """The right operand's Buffer itself, or None if no gradient needs it (any more)."""
+        return self.saved_buffer(1)
+
+    @property
+    def lhs_shape(self):
+        return int_tuple(self.lhs_ndim, self.lhs_sizes)
+
+    @property
+    def rhs_shape(self):
+        return int_tuple(self.rhs_ndim, self.rhs_sizes)
+
+    cdef object saved_buffer(self, int key):
+        if self.saved[key] == NULL or (<SavedTensor>self.saved[key]).restore is not None:
+            return None
+        return (<SavedTensor>self.saved[key]).buffer
+
+    cdef str op_name(self):
+        return "MatMul"
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        # Vectors count as a row on the left and a column on the right, in the gradient too.
+        cdef TensorBase grad = grads.incoming(self, 0), lhs, rhs
+        if self.rhs_ndim == 1:
+            grad = with_axis(grad, grad.array.ndim)
+        if self.lhs_ndim == 1:
+            grad = with_axis(grad, grad.array.ndim - 1)
+        if grads.wants(self, 0):
+            rhs = load(self, 1)
+            rhs = with_axis(rhs, 0) if self.rhs_ndim == 1 else matrix_transposed(rhs)
+            add_product(grads, self, 0, grad, rhs)
+        if not grads.wants(self, 1):
+            return 0
+        lhs = load(self, 0)
+        if self.rhs_ndim <= 2:  # one tall product sums over the batch
+            lhs, grad = flattened_to_rows(lhs), flattened_to_rows(grad)
+        elif self.lhs_ndim == 1:
+            lhs = with_axis(lhs, 0)
+        if self.rhs_ndim == 1:
+            return grads.add(self, 1, without_axes(product(matrix_transposed(lhs), grad), 0b10))
+        return add_product(grads, self, 1, matrix_transposed(lhs), grad)
+
+
+cdef TensorBase checked_product(TensorBase a, TensorBase b):
+    if a.array.ndim == 0 or b.array.ndim == 0:
+        raise ShapeError(f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)}: both need an axis")
+    cdef int64_t inner_a = a.array.shape[a.array.ndim - 1], inner_b = b.array.shape[max(b.array.ndim - 2, 0)]
+    if inner_a != inner_b:
+        raise ShapeError(
+            f"matmul: shapes {shape_of(&a.array)} and {shape_of(&b.array)} do not align: {inner_a} != "
+            f"{inner_b}"
+        )
+    check_alike("matmul", a, b)
+    if a.array.dtype == BOOL:
+        raise DTypeError("matmul: not defined for bool tensors; convert them first")
+    return product(a, b)
+
+
+cdef TensorBase product(TensorBase a, TensorBase b):
+    """a @ b for operands that fit. Unlike the public op, it takes float32 with bfloat16."""
+    cdef double started = op_started()
+    cdef DType dtype = a.array.dtype
+    cdef TensorBase out, wide
+    if is_floating(dtype) or dtype == INT64:
+        out = raw_product("matmul", a, &b.array, None)
+    else:
+        wide = raw_copy(b, INT64)
+        out = raw_copy(raw_product("matmul", raw_copy(a, INT64), &wide.array, None), dtype)
+    cdef MatMulBackward action
+    if recording(a, b, None):
+        action = MatMulBackward.__new__(MatMulBackward)
+        action.lhs_ndim, action.rhs_ndim = a.array.ndim, b.array.ndim
+        memcpy(action.lhs_sizes, a.array.shape, sizeof(action.lhs_sizes))
+        memcpy(action.rhs_sizes, b.array.shape, sizeof(action.rhs_sizes))
+        record(action, out, a, b, None)
+        save_factors(action, a, b)
+    op_finished(started, "MatMul", out, a, b, None)
+    return out
+
+
+cdef inline int save_factors(TapeAction action, TensorBase a, TensorBase b) except -1:
+    if has_edge(action, 1):
+        save(action, 0, a)
+    if has_edge(action, 0):
+        save(action, 1, b)
+    return 0
+
+
+@cython.final
+cdef class Linear(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        cdef TensorBase grad = grads.incoming(self, 0), rows
+        if grads.wants(self, 0):
+            add_product(grads, self, 0, grad, load(self, 1))
+        if grads.wants(self, 1):
+            rows = flattened_to_rows(load(self, 0))
+            add_product(grads, self, 1, matrix_transposed(flattened_to_rows(grad)), rows)
+        if grads.wants(self, 2):
+            grads.add(self, 2, grad)
+        return 0
+
+
+def matmul(input, other):
+    """The matrix product, with PyTorch's rules for vectors and for batches, which broadcast."""
+    return checked_product(expect_operand("matmul", input, BOOL), expect_operand("matmul", other, BOOL))
+
+
+def linear(input, weight, bias=None):
+    """input @ weight.T + bias, for input (..., in), weight (out, in) and bias (out,)."""
+    cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
+    cdef TensorBase b = None if bias is None else expect_tensor("linear", bias)
+    check_linear_shapes(x, w)
+    check_alike("linear", x, w)
+    if w.array.ndim == 1 or not is_floating(x.array.dtype):
+        out = checked_product(x, w if w.array.ndim == 1 else matrix_transposed(w))
+        return out if b is None else plus(out, b)
+    return biased_linear(x, w, b)
+
+
+def add_product_(total, a, b):
+    """total += a @ b for matrices, unrecorded, in one GEMM. float32 and bfloat16 may be mixed."""
+    cdef TensorBase c = expect_tensor("matmul", total)
+    cdef TensorBase left = expect_tensor("matmul", a), right = expect_tensor("matmul", b), x
+    for x in (c, left, right):
+        check_same_device("matmul", c, x)
+        if not is_floating(x.array.dtype) or compute_dtype(x.array.dtype) != compute_dtype(c.array.dtype):
+            raise DTypeError(f"matmul: cannot add {a.dtype} @ {b.dtype} into {total.dtype}")
+    if not (
+        c.array.ndim == left.array.ndim == right.array.ndim == 2
+        and left.array.shape[1] == right.array.shape[0]
+        and c.array.shape[0] == left.array.shape[0] and c.array.shape[1] == right.array.shape[1]
+    ):
+        raise ShapeError(f"matmul: cannot add {a.shape} @ {b.shape} into {total.shape}")
+    if may_overlap(&c.array, &left.array) or may_overlap(&c.array, &right.array):
+        raise ArgumentError("matmul: the sum must not share memory with a factor")
+    check_writable("matmul", c)
+    c.buffer.version += 1
+    kernels_of(c).gemm(&c.array, &left.array, &right.array, 1, 1, NULL)
+
+
+def widening_linear(input, weight, bias=None):
+    """`linear` that also takes a float32 input with a bfloat16 weight, which the GEMM widens as it reads."""
+    cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
+    if x.array.dtype != FLOAT32 or w.array.dtype != BFLOAT16 or w.array.ndim != 2:
+        return linear(x, w, bias)
+    check_linear_shapes(x, w)
+    check_same_device("linear", x, w)
+    return biased_linear(x, w, None if bias is None else cast(expect_tensor("linear", bias), FLOAT32))
+
+
+cdef inline int check_linear_shapes(TensorBase x, TensorBase w) except -1:
+    if x.array.ndim == 0 or w.array.ndim not in (1, 2) or (
+        x.array.shape[x.array.ndim - 1] != w.array.shape[w.array.ndim - 1]
+    ):
+        raise ShapeError(
+            f"linear: input {shape_of(&x.array)} and weight {shape_of(&w.array)} are not (..., in) and "
+            f"(out, in)"
+        )
+    return 0
+
+
+cdef inline TensorBase biased_linear(TensorBase x, TensorBase weight, TensorBase bias):
+    if bias is not None:
+        check_alike("linear", x, bias)
+        if bias.array.ndim != 1 or bias.array.shape[0] != weight.array.shape[0]:
+            return linear_with_broadcast_bias(x, weight, bias)
+    return fused_linear(x, weight, bias)
+
+
+cdef TensorBase linear_with_broadcast_bias(TensorBase x, TensorBase weight, TensorBase bias):
+    cdef TensorBase out = fused_linear(cast(x, compute_dtype(x.array.dtype)), weight, None)
+    if not broadcasts_to(bias.array.ndim, bias.array.shape, &out.array):
+        raise ShapeError(f"linear: bias {shape_of(&bias.array)} does not fit output {shape_of(&out.array)}")
+    return cast(plus(out, bias), x.array.dtype)
+
+
+cdef TensorBase fused_linear(TensorBase x, TensorBase weight, TensorBase bias):
+    cdef double started = op_started()
+    cdef Array transposed
+    transposed.data, transposed.dtype, transposed.ndim = weight.array.data, weight.array.dtype, 0
+    append_axis(&transposed, weight.array.shape[1], weight.array.strides[1])
+    append_axis(&transposed, weight.array.shape[0], weight.array.strides[0])
+    cdef TensorBase out = raw_product(
+        "linear", x, &transposed, None if bias is None else raw_row_major(bias, bias.array.dtype)
+    )
+    if recording(x, weight, bias):
+        action = Linear.__new__(Linear)
+        record(action, out, x, weight, bias)
+        save_factors(action, x, weight)
+    op_finished(started, "Linear", out, x, weight, bias)
+    return out

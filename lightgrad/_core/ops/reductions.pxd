@@ -1,6 +1,0 @@
-from lightgrad._core.array cimport DType, ReduceOp
-from lightgrad._core.tensor cimport TensorBase
-
-
-cdef TensorBase raw_reduce(ReduceOp op, TensorBase x, int mask, bint keepdim, DType dtype, double divisor)
-cdef TensorBase summed(TensorBase x, int mask, bint keepdim, DType dtype)

@@ -1,0 +1,3 @@
+from lightgrad.tensor import Tensor
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor: ...

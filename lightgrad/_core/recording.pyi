@@ -1,8 +1,0 @@
-from contextvars import ContextVar
-
-from lightgrad._core.ids import TensorId
-
-running_transforms: ContextVar[tuple[tuple[int, set[TensorId]], ...]]
-
-def tape_position() -> int: ...
-def note_conversion(op: str, value: object) -> int: ...

@@ -1,0 +1,1 @@
+"""The tape. It knows no particular op or device."""

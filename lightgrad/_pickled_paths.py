@@ -1,0 +1,16 @@
+"""A pickle names a class by its module. These paths are in stored pickles, so they lead to today's modules."""
+
+import sys
+
+_MOVED = {
+    "_core.devices": "_core.kernels.devices",
+    "_core.dtypes": "_core.kernels.dtypes",
+    "_core.ids": "_core.tensor.ids",
+    "_core.shapes": "_core.tensor.shapes",
+    "ops.sorting": "ops.sort",
+}
+
+
+def register() -> None:
+    for stored, current in _MOVED.items():
+        sys.modules[f"lightgrad.{stored}"] = sys.modules[f"lightgrad.{current}"]

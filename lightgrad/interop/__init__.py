@@ -1,0 +1,1 @@
+"""Where values enter and leave the library: Python data, NumPy, DLPack and printing."""

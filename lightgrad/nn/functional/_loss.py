@@ -1,0 +1,173 @@
+"""Losses that compare an input with a target element by element."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops.elementwise import result_type, softplus, where
+from lightgrad.errors import ArgumentError
+from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
+from lightgrad.ops.arguments import expect_floating
+from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
+from lightgrad.ops.shapes import stack
+from lightgrad.tensor import Tensor
+
+
+def _reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Tensor) -> Tensor:
+    """The result, in the operands' common type."""
+    if reduction == "mean":
+        losses = losses.mean()
+    elif reduction == "sum":
+        losses = losses.sum()
+    else:
+        expect_reduction(op, reduction)
+    dtype = result_type(input, target)
+    return losses if losses.dtype is dtype or not dtype.is_floating_point else losses.to(dtype)
+
+
+def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
+    x = widened(expect_tensor(op, input))
+    difference = (x.long() if x.dtype is dtypes.uint8 else x) - expect_tensor(op, target)  # bytes would wrap
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{op}: input {tuple(input.shape)} and target {tuple(target.shape)} differ in shape and are "
+            f"broadcast, which is usually a mistake",
+            stacklevel=3,
+        )
+    return difference
+
+
+def _weighted(op: str, losses: Tensor, weight: Tensor | None, *, normalized: bool = False) -> Tensor:
+    if weight is None:
+        return losses
+    expect_shape(op, "weight", weight, losses.shape)
+    return losses * (weight / widened(weight).mean() if normalized else weight)
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """The squared differences: their (weighted) "mean", their "sum", or with "none" each."""
+    op = "mse_loss"
+    losses = _weighted(op, _difference(op, input, target) ** 2, weight, normalized=reduction == "mean")
+    return _reduced(op, losses, reduction, input, target)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """The absolute differences: their (weighted) "mean", their "sum", or with "none" each."""
+    op = "l1_loss"
+    losses = _weighted(op, _difference(op, input, target).abs(), weight, normalized=reduction == "mean")
+    return _reduced(op, losses, reduction, input, target)
+
+
+def _huber(difference: Tensor, delta: float) -> Tensor:
+    # Each branch sees only its own elements, or an infinity in one would make the other's gradient NaN.
+    near = ~(difference.detach().abs() >= delta)  # NaN too, whose gradient only the parabola passes on
+    parabola = 0.5 * where(near, difference, 0) ** 2
+    line = delta * (where(near, 0, difference).abs() - 0.5 * delta)
+    return where(near, parabola, line)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared difference up to `delta`, and from there a straight line of slope `delta`."""
+    op = "huber_loss"
+    if not delta > 0:
+        raise ArgumentError(f"{op}: delta must be positive, got {delta}")
+    losses = _weighted(op, _huber(_difference(op, input, target), delta), weight)
+    return _reduced(op, losses, reduction, input, target)
+
+
+def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """`huber_loss` with delta = beta, divided by beta. With beta = 0 it is `l1_loss`."""
+    op = "smooth_l1_loss"
+    if not beta >= 0:
+        raise ArgumentError(f"{op}: beta must not be negative, got {beta}")
+    difference = _difference(op, input, target)
+    losses = _huber(difference, beta) / beta if beta else difference.abs()
+    return _reduced(op, losses, reduction, input, target)
+
+
+def _bounded_logs(p: Tensor) -> tuple[Tensor, Tensor]:
+    """log(p) and log(1 - p), no lower than -100."""
+    return p.log().clamp(min=-100), (-p).log1p().clamp(min=-100)
+
+
+class BinaryCrossEntropy(ArrayOp):
+    """It has its own derivative because that of the bounded logarithms is 0 where a prediction is worst."""
+
+    @staticmethod
+    def forward(ctx: Any, p: Tensor, target: Tensor) -> Tensor:
+        ctx.save_for_backward(p, target)
+        log_yes, log_no = _bounded_logs(p)
+        return (target - 1) * log_no - target * log_yes
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        p, target = ctx.saved_tensors
+        p_grad = grad * (p - target) / (p * (1 - p)).clamp(min=1e-12)
+        if not ctx.needs_input_grad[1]:
+            return p_grad, None
+        log_yes, log_no = _bounded_logs(p)
+        return p_grad, grad * (log_no - log_yes)
+
+
+def _binary_operands(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    expect_shape(op, "the target", expect_floating(op, target), expect_floating(op, input).shape)
+    return widened(input), widened(target)
+
+
+def _scaled(op: str, role: str, values: Tensor, factors: Tensor | None) -> Tensor:
+    return values if factors is None else values * broadcast_operand(op, role, factors, values.shape)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """-(target * log(input) + (1 - target) * log(1 - input)), with logarithms no lower than -100."""
+    op = "binary_cross_entropy"
+    operands = _binary_operands(op, input, target)
+    both = stack([operand.detach() for operand in operands])
+    outside = ~((both >= 0) & (both <= 1))
+    if outside.any():
+        raise ArgumentError(f"{op}: input and target must be between 0 and 1, got {both[outside][0].item()}")
+    losses = _scaled(op, "weight", BinaryCrossEntropy.apply(*operands), weight)
+    return _reduced(op, losses, reduction, input, target)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive term."""
+    op = "binary_cross_entropy_with_logits"
+    logits, positive = _binary_operands(op, input, target)
+    negative, positive = 1 - positive, _scaled(op, "pos_weight", positive, pos_weight)
+    # In terms of the side that the logit is on, no value or slope is a difference of two large ones.
+    says_yes = logits > 0
+    confidence = where(says_yes, logits, -logits)
+    doubt = softplus(-confidence) if pos_weight is None else (negative + positive) * softplus(-confidence)
+    losses = where(says_yes, negative, positive) * confidence + doubt
+    return _reduced(op, _scaled(op, "weight", losses, weight), reduction, input, target)
+
+
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """target * (log(target) - input), for an input of log-probabilities.
+
+    The reduction "batchmean" divides the sum by the length of the first axis, which gives the divergence.
+    """
+    op = "kl_div"
+    log_q, p = widened(expect_floating(op, input)), widened(expect_floating(op, target))
+    losses = p.exp() * (p - log_q) if log_target else p * (where(p == 0, 1, p).log() - log_q)
+    if reduction == "batchmean":
+        losses, reduction = losses.sum() / (len(input) if input.ndim else 1), "none"
+    return _reduced(op, losses, reduction, input, target)

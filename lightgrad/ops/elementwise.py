@@ -1,0 +1,254 @@
+"""The less common elementwise ops."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import elementwise
+from lightgrad.errors import ArgumentError, DTypeError
+from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
+from lightgrad.ops.arrays import (
+    ArrayOp,
+    Number,
+    Operand,
+    array_module,
+    expect_tensor,
+    floating,
+    from_array,
+    to_array,
+    widened,
+)
+from lightgrad.ops.creation import zeros_like
+from lightgrad.ops.limits import finfo
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def evaluate(ufunc: str, dtype: dtypes.dtype, *operands: Tensor) -> Tensor:
+    """The array module's function of this name, unrecorded. The operands are on one device."""
+    with np.errstate(all="ignore"):
+        return from_array(getattr(array_module(operands[0]), ufunc)(*map(to_array, operands)), dtype)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Rounds to `decimals` places, halves to even. A negative count rounds to tens, hundreds and so on."""
+    if operator.index(decimals) == 0:
+        return elementwise.nearest(input)
+    if abs(decimals) > sys.float_info.max_10_exp:
+        raise ArgumentError(
+            f"round: 10 ** {abs(decimals)}, the scale for these decimals, is not a finite float"
+        )
+    x, scale = widened(expect_floating("round", input)), 10.0 ** abs(decimals)
+    if decimals > 0:
+        return (elementwise.nearest(x * scale) / scale).to(input.dtype)
+    return (elementwise.nearest(x / scale) * scale).to(input.dtype)
+
+
+def square(input: Tensor) -> Tensor:
+    """input ** 2."""
+    return expect_tensor("square", input) ** 2
+
+
+class Atan2(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(y, x)
+        return elementwise.unrecorded("atan2", y, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        y, x = map(widened, ctx.saved_tensors)
+        squared = x * x + y * y
+        scaled = grad / squared.masked_fill(squared == 0, math.inf)  # 0 at the origin, as in PyTorch
+        return scaled * x, -scaled * y
+
+
+class Logaddexp(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return elementwise.unrecorded("logaddexp", a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = map(widened, ctx.saved_tensors)
+        lead = (a - b).masked_fill((a == b) & a.isinf() & (grad == 0), 0)  # inf - inf, where it is not used
+        return grad * lead.sigmoid(), grad * (-lead).sigmoid()
+
+
+def _rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:
+    """The result of a wide `promoted_pair`, in the operands' own type unless that is of another kind."""
+    dtype = elementwise.result_type(first, second)
+    return result.to(dtype) if dtype.is_floating_point == result.is_floating_point() else result
+
+
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point (other, input), from -pi to pi."""
+    pair = promoted_pair("atan2", input, other, wide=True)
+    return _rounded_once(Atan2.apply(*map(floating, pair)), input, other)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(exp(input) + exp(other)), without the overflow."""
+    pair = promoted_pair("logaddexp", input, other, wide=True)
+    return _rounded_once(Logaddexp.apply(*map(floating, pair)), input, other)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """input + weight * (end - input), exact at the weights 0 and 1."""
+    a, b = promoted_pair("lerp", expect_floating("lerp", input), expect_tensor("lerp", end), wide=True)
+    start, stop = widened(a), widened(b)
+    span = stop - start
+    if isinstance(weight, numbers.Real):
+        origin, share_left = (start, weight) if abs(weight) < 0.5 else (stop, weight - 1)
+        result = elementwise.add(origin, span, alpha=float(share_left))
+    else:
+        share = widened(expect_tensor("lerp", weight))
+        broadcast_shape("lerp", span.shape, share.shape)
+        result = elementwise.where(share.abs() < 0.5, start + share * span, stop - (1 - share) * span)
+    return _rounded_once(result, input, end)
+
+
+def _add_combined(
+    op: str, combine: Callable[..., Tensor], operands: tuple[Tensor, ...], value: Number
+) -> Tensor:
+    x, a, b = (expect_tensor(op, operand) for operand in operands)
+    broadcast_shape(op, x.shape, a.shape, b.shape)
+    dtype = elementwise.result_type(a, b)
+    if dtype is not dtypes.bfloat16:
+        return elementwise.add(x, combine(a, b), alpha=value)
+    total = elementwise.add(x, combine(a.float(), b.float()), alpha=value)  # so that it is rounded once
+    return total.to(elementwise.result_type(x, a if a.dtype is dtype else b))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """input + value * tensor1 * tensor2."""
+    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2), value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """input + value * tensor1 / tensor2."""
+    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2), value)
+
+
+def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
+    a, b = promoted_pair(op, first, second, wide=True)
+    if a.dtype is dtypes.bool_:
+        raise DTypeError(f"{op}: not defined for bool tensors; convert them first")
+    if not b.is_floating_point() and (second == 0 if isinstance(second, int) else not b.all()):
+        raise ArgumentError(f"{op}: integer division by zero")
+    return a, b
+
+
+def _divided(op: str, a: Tensor, b: Tensor) -> Tensor:
+    return elementwise.unrecorded(op, a, b) if a.is_floating_point() else evaluate(op, a.dtype, a, b)
+
+
+class FloorDivide(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        return _divided("floor_divide", a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return zeros_like(grad), zeros_like(grad)
+
+
+class Remainder(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        if ctx.needs_input_grad[1]:
+            ctx.quotient = _divided("floor_divide", a, b)
+        return _divided("remainder", a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        return grad, -grad * ctx.quotient if ctx.needs_input_grad[1] else None
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """input // other, rounded down as in Python."""
+    return _rounded_once(
+        FloorDivide.apply(*_dividend_and_divisor("floor_divide", input, other)), input, other
+    )
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """input % other, with the sign of `other` as in Python."""
+    return _rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other; with `rounding_mode` "floor" or "trunc", rounded down or toward zero."""
+    if rounding_mode is None:
+        return elementwise.true_divide(input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
+    a, b = _dividend_and_divisor("div", input, other)
+    if a.is_floating_point():
+        return _rounded_once(elementwise.trunc(widened(a) / b), input, other)
+    whole = a - evaluate("fmod", a.dtype, a, b)
+    return _rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
+
+
+def _is_plain_number(value: object) -> TypeGuard[float]:
+    return type(value) is float or (type(value) is int and value.bit_length() <= sys.float_info.mant_dig)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limits values to [min, max]; either bound may be None. On a bound, the gradient goes to the input."""
+    expect_tensor("clamp", input)
+    if min is None and max is None:
+        raise ArgumentError("clamp: needs min, max or both")
+    lowest, highest = -math.inf if min is None else min, math.inf if max is None else max
+    if _is_plain_number(lowest) and _is_plain_number(highest):
+        clamped = elementwise.clamp_in_one_pass(input, lowest, highest)
+        if clamped is not None:
+            return clamped
+    for bound, is_within, limit in (
+        (min, elementwise.ge, elementwise.maximum),
+        (max, elementwise.le, elementwise.minimum),
+    ):
+        if bound is None:
+            continue
+        if shape := getattr(bound, "shape", None):
+            broadcast_shape("clamp", input.shape, shape)
+        limited = limit(input.detach(), bound)
+        is_tracked = input.requires_grad or limited.requires_grad
+        input = elementwise.where(is_within(input, bound), input, limited) if is_tracked else limited
+    return input
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return clamp(expect_tensor("clamp_min", input), min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    return clamp(expect_tensor("clamp_max", input), max=max)
+
+
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities: by default with 0, and with the dtype's extreme finite values."""
+    if not expect_tensor("nan_to_num", input).is_floating_point():
+        return input.clone()
+    largest = finfo(input.dtype).max
+    return (
+        input.masked_fill(input != input, nan or 0)
+        .masked_fill(input == math.inf, largest if posinf is None else posinf)
+        .masked_fill(input == -math.inf, -largest if neginf is None else neginf)
+    )

@@ -1,0 +1,129 @@
+"""Ops that give truth values, and logic on truth values and bits."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import elementwise
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.ops.arguments import broadcast_shape, is_mask, promoted_pair
+from lightgrad.ops.arrays import Operand, expect_tensor, widened
+from lightgrad.ops.elementwise import evaluate
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Where the input is NaN."""
+    return elementwise.ne(expect_tensor("isnan", input), input)
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Where the input is infinite."""
+    return evaluate("isinf", dtypes.bool_, expect_tensor("isinf", input))
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Where the input is neither NaN nor infinite."""
+    return evaluate("isfinite", dtypes.bool_, expect_tensor("isfinite", input))
+
+
+def _closeness(op: str, first: Tensor, second: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
+    if not (rtol >= 0 and atol >= 0):
+        raise ArgumentError(f"{op}: rtol and atol must not be negative, got {rtol} and {atol}")
+    pair = promoted_pair(op, expect_tensor(op, first).detach(), expect_tensor(op, second).detach(), wide=True)
+    a, b = (widened(x) if x.is_floating_point() else x.double() for x in pair)
+    gap = (a - b).abs()
+    close = (a == b) | (isfinite(gap) & (gap <= atol + rtol * b.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where |input - other| <= atol + rtol * |other|."""
+    return _closeness("isclose", input, other, rtol, atol, equal_nan)
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether |input - other| <= atol + rtol * |other| everywhere."""
+    return bool(_closeness("allclose", input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all values are equal."""
+    same_shape = expect_tensor("equal", input).shape == expect_tensor("equal", other).shape
+    return same_shape and bool((input == other).all())
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """Where the input is zero."""
+    return elementwise.eq(expect_tensor("logical_not", input), False)
+
+
+# On truth values, these compiled ops are and, or and exclusive or.
+_CONNECTIVES = {"and": elementwise.minimum, "or": elementwise.maximum, "xor": elementwise.ne}
+
+
+def _logical(connective: str, first: Tensor, second: Tensor) -> Tensor:
+    op = f"logical_{connective}"
+    broadcast_shape(op, expect_tensor(op, first).shape, expect_tensor(op, second).shape)
+    return _CONNECTIVES[connective](first.bool(), second.bool())
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Where both are non-zero."""
+    return _logical("and", input, other)
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Where either is non-zero."""
+    return _logical("or", input, other)
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Where exactly one is non-zero."""
+    return _logical("xor", input, other)
+
+
+def _on_bits(op: str, *operands: Tensor) -> Tensor:
+    if operands[0].is_floating_point():
+        raise DTypeError(f"{op}: needs integer or bool tensors, got {operands[0].dtype}")
+    return evaluate(op, operands[0].dtype, *operands)
+
+
+def _bitwise(connective: str, first: Operand, second: Operand) -> Tensor:
+    if is_mask(first) and is_mask(second):
+        with contextlib.suppress(ShapeError):  # the general path words the error
+            return _CONNECTIVES[connective](first, second)
+    op = f"bitwise_{connective}"
+    return _on_bits(op, *promoted_pair(op, first, second))
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """~input."""
+    return (
+        elementwise.eq(input, False)
+        if is_mask(input)
+        else _on_bits("bitwise_not", expect_tensor("bitwise_not", input))
+    )
+
+
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
+    """input & other."""
+    return _bitwise("and", input, other)
+
+
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
+    """input | other."""
+    return _bitwise("or", input, other)
+
+
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+    """input ^ other."""
+    return _bitwise("xor", input, other)

@@ -1,0 +1,235 @@
+"""The ops behind `lightgrad.linalg`, with their derivatives. They take float64 matrices of checked shapes."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightgrad._core.ops.slicing import cat
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad.errors import AutogradError, LightgradError
+from lightgrad.ops.arrays import ArrayOp, array_module, cupy_arrays, from_array, to_array
+from lightgrad.ops.creation import arange, eye
+from lightgrad.ops.scan import products_of_others
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+# Derivatives of det by way of the inverse lose a digit for each digit of the condition number.
+_WORST_CONDITION = 1e6
+
+
+class LinAlgError(LightgradError, RuntimeError, np.linalg.LinAlgError):
+    """A matrix is singular, is not positive definite, or cannot be decomposed."""
+
+
+def _is_finite(x: Tensor) -> bool:
+    return bool(x.isfinite().all())
+
+
+def _computed(routine: str, failure: str | None, *matrices: Tensor, **options: Any) -> Any:
+    """What a routine of the array module's `linalg` gives, as tensors. `failure` is its error message."""
+    function = getattr(array_module(matrices[0]).linalg, routine)
+    try:
+        with cupy_arrays().raising_linalg_errors() if matrices[0].is_cuda else np.errstate(all="ignore"):
+            result = function(*map(to_array, matrices), **options)
+    except np.linalg.LinAlgError:
+        raise LinAlgError(failure) from None
+    return tuple(map(from_array, result)) if isinstance(result, tuple) else from_array(result)
+
+
+def _identity_like(matrices: Tensor) -> Tensor:
+    return eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
+
+
+def _unused(count: int, grad_values: Tensor | None, *grad_vectors: Tensor | None) -> Tensor:
+    """For each of the leading `count` values, whether no gradient reaches it or its column of any vectors."""
+    parts = [grad[..., :count] for grad in grad_vectors if grad is not None]
+    if grad_values is not None:
+        parts.append(grad_values.unsqueeze(-2))
+    return ~cat([part.detach() != 0 for part in parts], -2).any(-2)
+
+
+def _over_gaps(numerators: Tensor, values: Tensor, unused: Tensor) -> Tensor:
+    """numerators[i, j] / (values[j] - values[i]) off the diagonal, and numerators[i, i] on it.
+
+    Equal values give 0 / 0. That is 0 if neither is used; otherwise this form cannot tell, and it stays NaN.
+    """
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + _identity_like(numerators)
+    return numerators / gaps.masked_fill((gaps == 0) & unused.unsqueeze(-2) & unused.unsqueeze(-1), 1)
+
+
+def _skew(matrices: Tensor) -> Tensor:
+    return matrices - matrices.mT
+
+
+class Inv(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> Tensor:
+        inverse: Tensor = _computed("inv", "linalg.inv: the matrix is singular", a)
+        ctx.save_for_backward(inverse)
+        return inverse
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        inverse: Tensor = ctx.saved_tensors[0]
+        return -(inverse.mT @ grad @ inverse.mT)
+
+
+class Solve(ArrayOp):
+    """x with a @ x = b, for matrices a and b with the same batch shape."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, op: str) -> Tensor:
+        # CuPy divides by zero for a batch without columns.
+        x: Tensor = _computed("solve", f"{op}: the matrix is singular", a, b) if b.numel() else b.clone()
+        ctx.op = op
+        ctx.save_for_backward(a, x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
+        a, x = ctx.saved_tensors
+        grad_b = Solve.apply(a.mT, grad, ctx.op)
+        return -(grad_b @ x.mT) if ctx.needs_input_grad[0] else None, grad_b, None
+
+
+def _cofactors_by_minors(a: Tensor) -> Tensor:
+    """The definition. It costs n ** 2 determinants, but has every derivative at every matrix."""
+    positions = arange(a.shape[-1], device=a.device)
+    others = positions[:-1] + (positions[:-1] >= positions[:, None])  # row i lists all positions but i
+    minors = a[..., others[:, None, :, None], others[None, :, None, :]]
+    signs = 1 - 2 * (positions % 2)
+    return Det.apply(minors) * signs.outer(signs)
+
+
+def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
+    """The derivative of the determinant, by the cheapest route that is accurate."""
+    with contextlib.suppress(LinAlgError):
+        inverse = Inv.apply(a)
+        condition = a.detach().abs().amax((-2, -1)) * inverse.detach().abs().amax((-2, -1))
+        if not (condition > _WORST_CONDITION).any():
+            return determinant[..., None, None] * inverse.mT
+    if is_grad_enabled() or not _is_finite(a):
+        return _cofactors_by_minors(a)
+    u, s, vh = Svd.apply(a, False)
+    orientation = (Det.apply(u) * Det.apply(vh))[..., None, None]
+    cofactors: Tensor = orientation * (u * products_of_others(s).unsqueeze(-2)) @ vh
+    return cofactors
+
+
+class Det(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> Tensor:
+        determinant: Tensor = _computed("det", None, a)
+        ctx.save_for_backward(a, determinant)
+        return determinant
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        a, determinant = ctx.saved_tensors
+        return grad[..., None, None] * (_cofactors(a, determinant) if a.numel() else a.new_zeros(a.shape))
+
+
+class Slogdet(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(a)
+        sign, logarithm = _computed("slogdet", None, a)
+        return sign, logarithm
+
+    @staticmethod
+    def backward(ctx: Any, grad_sign: Tensor, grad: Tensor) -> Tensor:
+        (a,) = ctx.saved_tensors
+        return Solve.apply(a.mT, grad[..., None, None] * _identity_like(a), "the gradient of linalg.slogdet")
+
+
+class Cholesky(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> Tensor:
+        failure = "linalg.cholesky: the matrix is not positive definite"
+        lower: Tensor = _computed("cholesky", failure, a)
+        if lower.isnan().any():
+            raise LinAlgError(failure)
+        ctx.save_for_backward(lower)
+        return lower
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        # As in PyTorch, the gradient is for symmetric changes of the input, and so is symmetric.
+        (lower,) = ctx.saved_tensors
+        inner = (lower.mT @ grad).tril()
+        inner = (inner + inner.tril(-1).mT) / 2
+        return Solve.apply(lower.mT, Solve.apply(lower.mT, inner, "linalg.cholesky").mT, "linalg.cholesky")
+
+
+class Eigh(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
+        values, vectors = _computed("eigh", "linalg.eigh: the algorithm did not converge", a, UPLO=triangle)
+        ctx.set_materialize_grads(False)  # at equal eigenvalues, the vectors' zero gradient would give 0 / 0
+        ctx.save_for_backward(values, vectors)
+        return values, vectors
+
+    @staticmethod
+    def backward(ctx: Any, grad_values: Tensor | None, grad_vectors: Tensor | None) -> tuple[Tensor, None]:
+        values, vectors = ctx.saved_tensors
+        inner = vectors.new_zeros(vectors.shape)
+        if grad_values is not None:
+            inner = inner + grad_values.diag_embed()
+        if grad_vectors is not None:
+            unused = _unused(values.shape[-1], grad_values, grad_vectors)
+            inner = inner + _over_gaps(_skew(vectors.mT @ grad_vectors) / 2, values, unused)
+        return vectors @ inner @ vectors.mT, None
+
+
+def _leading_columns(grad: Tensor, count: int) -> Tensor:
+    if grad.shape[-1] > count and grad[..., count:].any():
+        raise AutogradError(
+            "linalg.svd: the extra vectors of full_matrices=True are arbitrary, and have no gradient; "
+            "pass full_matrices=False"
+        )
+    return grad[..., :count]
+
+
+def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor, unused: Tensor) -> Tensor:
+    """The part of the gradient of a = u @ diag(s) @ vh that comes through u."""
+    grad_u, within = _leading_columns(grad_u, s.shape[-1]), s.unsqueeze(-2)
+    overlap = u.mT @ grad_u
+    total = u @ (_over_gaps(_skew(overlap), s * s, unused) * within)
+    if u.shape[-2] > u.shape[-1]:  # u can also turn out of its own span
+        total = total + (grad_u - u @ overlap) / within.masked_fill((within == 0) & unused.unsqueeze(-2), 1)
+    return total @ vh
+
+
+class Svd(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, full_matrices: bool) -> tuple[Tensor, Tensor, Tensor]:
+        if not _is_finite(a):  # LAPACK may never return
+            raise LinAlgError("linalg.svd: the matrix holds infinities or NaN")
+        u, s, vh = _computed(
+            "svd", "linalg.svd: the algorithm did not converge", a, full_matrices=full_matrices
+        )
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(u, s, vh)
+        return u, s, vh
+
+    @staticmethod
+    def backward(
+        ctx: Any, grad_u: Tensor | None, grad_s: Tensor | None, grad_vh: Tensor | None
+    ) -> tuple[Tensor, None]:
+        u, s, vh = ctx.saved_tensors
+        u, vh = u[..., : s.shape[-1]], vh[..., : s.shape[-1], :]
+        total = u.new_zeros(*u.shape[:-1], vh.shape[-1])
+        if grad_s is not None:
+            total = total + (u * grad_s.unsqueeze(-2)) @ vh
+        if grad_u is None and grad_vh is None:
+            return total, None
+        unused = _unused(s.shape[-1], grad_s, grad_u, None if grad_vh is None else grad_vh.mT)
+        if grad_u is not None:
+            total = total + _through_left_vectors(grad_u, u, s, vh, unused)
+        if grad_vh is not None:
+            total = total + _through_left_vectors(grad_vh.mT, vh.mT, s, u.mT, unused).mT
+        return total, None

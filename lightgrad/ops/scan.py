@@ -1,0 +1,179 @@
+"""Running sums, products and differences. The products have every derivative at zeros too."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import scan, slicing
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad._core.tensor.shapes import axis_index
+from lightgrad.errors import ArgumentError
+from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
+from lightgrad.ops.arrays import ArrayOp, expect_tensor, from_array, to_array, widened
+from lightgrad.ops.limits import finfo
+
+if TYPE_CHECKING:
+    from lightgrad.tensor import Tensor
+
+
+def _wide_copy(x: Tensor) -> Tensor:
+    """In 64 bits, so that a long run does not drift."""
+    return x.to(dtypes.float64 if x.is_floating_point() else dtypes.int64, copy=True)
+
+
+def _accumulated(method: str, x: Tensor, axis: int) -> Tensor:
+    """A running sum or product. A GPU computes it in place, as fresh memory costs more than the pass."""
+    if not x.is_cuda:
+        return scan.cumsum(x, axis) if method == "cumsum" else scan.cumprod(x, axis)
+    wide = _wide_copy(x.transpose(axis, -1))
+    values = to_array(wide)
+    getattr(values, method)(axis=-1, out=values)
+    return wide.to(x.dtype).transpose(axis, -1).contiguous().detach()  # no view
+
+
+def _reversed(x: Tensor, axis: int = -1) -> Tensor:
+    return x[(*[slice(None)] * (axis % x.ndim), slice(None, None, -1))]
+
+
+def _one_step_later(products: Tensor) -> Tensor:
+    """Running products up to each element, from those that include it."""
+    return slicing.cat([products.new_ones(products[..., :1].shape), products[..., :-1]], -1)
+
+
+def products_of_others(x: Tensor) -> Tensor:
+    """For each element, the product of the others along the last axis."""
+    before = _one_step_later(Cumprod.apply(x))
+    after = _reversed(_one_step_later(Cumprod.apply(_reversed(x))))
+    return before * after
+
+
+def _weighted_tails(terms: Tensor, x: Tensor) -> Tensor:
+    """Solves tails[i] = terms[i] + x[i + 1] * tails[i + 1], doubling the distance covered at each step."""
+    tails, links, reach = terms, x[..., 1:], 1  # links[i] is the product of x[i + 1 : i + 1 + reach]
+    while reach < x.shape[-1]:
+        tails = slicing.cat([tails[..., :-reach] + links * tails[..., reach:], tails[..., -reach:]], -1)
+        links = links[..., :-reach] * links[..., reach:]
+        reach *= 2
+    return tails
+
+
+def _may_divide(products: Tensor) -> bool:
+    """Whether the quick rule, product / element, is right: no zero, overflow or underflow is involved."""
+    if products.is_cuda or products.dtype is dtypes.bfloat16 or is_grad_enabled():
+        return False  # asking would wait for a GPU, and the rule loses digits when differentiated
+    sizes, limits = products.abs(), finfo(products.dtype)
+    return bool(((sizes >= limits.tiny / limits.eps) & (sizes <= limits.max * limits.eps)).all())
+
+
+def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
+    return _reversed(Cumsum.apply(_reversed(x, axis), axis), axis)
+
+
+class Cumsum(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
+        ctx.axis = axis
+        return _accumulated("cumsum", x, axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _sums_from_the_end(grad, ctx.axis), None
+
+
+class Cumprod(ArrayOp):
+    """Along the last axis."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        products = _accumulated("cumprod", x, -1)
+        ctx.save_for_backward(x, products)
+        return products
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x: Tensor = ctx.saved_tensors[0]
+        products: Tensor = ctx.saved_tensors[1]
+        if _may_divide(products):
+            return _sums_from_the_end(grad.double() * products, -1) / x
+        x = x.double()  # a product of later elements can overflow where no result did
+        return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
+
+
+class Prod(ArrayOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
+        if x.is_cuda:
+            product = from_array(to_array(_wide_copy(x)).prod(axis=axis), x.dtype)
+        else:
+            product = scan.prod(x, axis).squeeze(axis).detach()  # no view
+        ctx.axis = axis
+        ctx.save_for_backward(x, product)
+        return product
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x, product = ctx.saved_tensors
+        if _may_divide(product):
+            others = product.unsqueeze(ctx.axis) / x
+        else:
+            others = products_of_others(widened(x).movedim(ctx.axis, -1)).movedim(-1, ctx.axis)
+        return grad.unsqueeze(ctx.axis) * others, None
+
+
+def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    if dtype is None and not expect_tensor(op, x).is_floating_point():
+        dtype = dtypes.int64
+    return expect_tensor(op, x).to(dtype=dtype)
+
+
+@numpy_spellings
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`. Integers and bools are summed as int64."""
+    x = at_least_vector("cumsum", _in_result_type("cumsum", input, dtype))
+    sums = Cumsum.apply(x, axis_index("cumsum", dim, x.ndim))
+    return sums if input.ndim else sums.squeeze(0)
+
+
+@numpy_spellings
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`. Integers and bools are multiplied as int64."""
+    x = at_least_vector("cumprod", _in_result_type("cumprod", input, dtype))
+    axis = axis_index("cumprod", dim, x.ndim)
+    if axis == input.ndim - 1:
+        return Cumprod.apply(x)
+    return Cumprod.apply(x.transpose(axis, -1)).transpose(axis, -1).reshape(input.shape).contiguous()
+
+
+@numpy_spellings
+def prod(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """The product along `dim`, or of all elements. Integers and bools are multiplied as int64."""
+    x = _in_result_type("prod", input, dtype)
+    axis = None if dim is None else axis_index("prod", dim, x.ndim)
+    if axis is None or x.ndim == 0:
+        product = Prod.apply(x.flatten(), 0)
+        return product.reshape((1,) * x.ndim) if keepdim else product
+    product = Prod.apply(x, axis)
+    return product.unsqueeze(axis) if keepdim else product
+
+
+@numpy_spellings
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """The differences of neighbours along `dim`, `n` times over, after joining on `prepend` and `append`."""
+    axis = existing_axis("diff", input, dim)
+    if operator.index(n) < 0:
+        raise ArgumentError(f"diff: n must not be negative, got {n}")
+    parts = [expect_tensor("diff", part) for part in (prepend, input, append) if part is not None]
+    x = slicing.cat(parts, axis) if len(parts) > 1 and n else input
+    steps = min(n, x.shape[axis])
+    if x.numel() == 0:
+        return x.narrow(axis, 0, x.shape[axis] - steps).clone()
+    for _ in range(steps):
+        later, earlier = (x.narrow(axis, start, x.shape[axis] - 1) for start in (1, 0))
+        x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
+    return x if steps else x.clone()
