@@ -8,6 +8,7 @@ LIGHTGRAD_DEBUG=1 builds with bounds checks and debug data.
 import hashlib
 import os
 import platform
+import runpy
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -35,8 +36,8 @@ SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=h
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols are a tenth of the size
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
+    INSTRUCTION_SETS["avx512"] = ["-mfma", "-mf16c", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 
 
 def build_folder() -> Path:
@@ -89,6 +90,7 @@ class IncrementalBuild(build_ext):
 
 
 if __name__ == "__main__":
+    runpy.run_path("derive.py", run_name="__main__")
     setup(
         ext_modules=[
             Extension(".".join(path.with_suffix("").parts), [str(path)])

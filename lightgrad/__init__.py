@@ -1,459 +1,102 @@
 """lightgrad: eager automatic differentiation with PyTorch's API, on a compiled tape."""
 
-import importlib
+# ruff: noqa: F401
+import importlib as _importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from lightgrad import _pickled_paths, autograd, errors
-from lightgrad._core import cpu as _cpu  # noqa: F401  (fills in the CPU's kernel table)
-from lightgrad._core.factories import empty, full, ones, zeros
+from lightgrad import _declaring, _pickled_paths, autograd, errors
+from lightgrad._core import cpu as _cpu  # fills in the CPU's kernel table
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels.devices import device
+from lightgrad._core.kernels.devices import set_cuda_opener as _set_cuda_opener
 from lightgrad._core.kernels.dtypes import (
     bfloat16,
     dtype,
+    float16,
     float32,
     float64,
     get_default_dtype,
+    int8,
+    int16,
     int32,
     int64,
+    promote_types,
     set_default_dtype,
     uint8,
 )
 from lightgrad._core.kernels.dtypes import bool_ as bool
 from lightgrad._core.kernels.pool import get_num_threads, set_num_threads
-from lightgrad._core.ops.elementwise import (
-    abs,
-    acos,
-    add,
-    asin,
-    atan,
-    ceil,
-    cos,
-    cosh,
-    eq,
-    erf,
-    exp,
-    expm1,
-    floor,
-    ge,
-    gt,
-    le,
-    log,
-    log1p,
-    log2,
-    log10,
-    lt,
-    maximum,
-    minimum,
-    mul,
-    ne,
-    neg,
-    pow,
-    reciprocal,
-    relu,
-    result_type,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    sub,
-    tan,
-    tanh,
-    trunc,
-)
-from lightgrad._core.ops.matmul import matmul
-from lightgrad._core.ops.reduce import amax, amin, mean, sum
-from lightgrad._core.ops.slicing import cat, diagonal, narrow, select
-from lightgrad._core.ops.softmax import log_softmax, softmax
-from lightgrad._core.ops.views import clone, flatten, permute, reshape, squeeze, transpose, unsqueeze
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.formats import memory_format
 from lightgrad._core.tensor.shapes import Size
 from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
-from lightgrad.interop.exchange import from_dlpack
-from lightgrad.ops.creation import (
+from lightgrad.interop.data import (
     BoolTensor,
+    CharTensor,
     DoubleTensor,
     FloatTensor,
+    HalfTensor,
     IntTensor,
     LongTensor,
-    arange,
-    as_tensor,
-    empty_like,
-    eye,
-    full_like,
-    is_tensor,
-    linspace,
-    ones_like,
-    zeros_like,
-)
-from lightgrad.ops.diagonals import diag, diag_embed, trace, tril, triu
-from lightgrad.ops.einsum import einsum, tensordot
-from lightgrad.ops.elementwise import (
-    addcdiv,
-    addcmul,
-    atan2,
-    clamp,
-    clamp_max,
-    clamp_min,
-    div,
-    floor_divide,
-    lerp,
-    logaddexp,
-    nan_to_num,
-    remainder,
-    round,
-    square,
-)
-from lightgrad.ops.elementwise_logic import (
-    allclose,
-    equal,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-)
-from lightgrad.ops.index import (
-    bincount,
-    gather,
-    index_add,
-    index_select,
-    masked_fill,
-    masked_select,
-    nonzero,
-    scatter,
-    scatter_add,
-    where,
+    ShortTensor,
 )
 from lightgrad.ops.limits import finfo, iinfo
-from lightgrad.ops.matmul import addmm, bmm, dot, mm, mv, outer
-from lightgrad.ops.random import (
-    Generator,
-    bernoulli,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    seed,
-    set_rng_state,
-)
-from lightgrad.ops.reduce import all, any, count_nonzero, logsumexp, norm, std, var
-from lightgrad.ops.rope import rope
-from lightgrad.ops.scan import cumprod, cumsum, diff, prod
-from lightgrad.ops.shapes import (
-    broadcast_to,
-    chunk,
-    flip,
-    hstack,
-    meshgrid,
-    movedim,
-    numel,
-    repeat_interleave,
-    roll,
-    split,
-    stack,
-    t,
-    tile,
-    unbind,
-    unflatten,
-    vstack,
-)
-from lightgrad.ops.sort import argmax, argmin, argsort, max, median, min, sort, topk, unique
-from lightgrad.ops.special import lgamma
+from lightgrad.ops.random import Generator
 from lightgrad.tensor import Tensor
 
 # isort: split
-from lightgrad.ops.creation import tensor  # after the module of that name, which it hides
-
-if TYPE_CHECKING:
-    from lightgrad import cuda, distributed, func, linalg, models, nn, operations, optim, scalar, utils
-    from lightgrad.serialization import load, save
+# Importing these declares their ops.
+import lightgrad.interop.exchange
+import lightgrad.interop.numpy_protocols
+import lightgrad.interop.printing
+import lightgrad.ops.creation
+import lightgrad.ops.diagonals
+import lightgrad.ops.einsum
+import lightgrad.ops.elementwise
+import lightgrad.ops.elementwise_compiled
+import lightgrad.ops.elementwise_logic
+import lightgrad.ops.index
+import lightgrad.ops.index_subscripts
+import lightgrad.ops.matmul
+import lightgrad.ops.reduce
+import lightgrad.ops.rope
+import lightgrad.ops.scan
+import lightgrad.ops.shapes
+import lightgrad.ops.softmax
+import lightgrad.ops.sort
+import lightgrad.ops.special
 
 __version__ = "0.1.0"
+
+_SUBPACKAGES = "cuda distributed func linalg models nn operations optim scalar utils".split()  # noqa: SIM905
+
 _pickled_paths.register()
-
-float, double, int, long = float32, float64, int32, int64
-clip = clamp
-concat = concatenate = cat
-
-contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
-
-__all__ = [
-    "BoolTensor",
-    "DoubleTensor",
-    "FloatTensor",
-    "Generator",
-    "IntTensor",
-    "LongTensor",
-    "Size",
-    "Tensor",
-    "abs",
-    "acos",
-    "add",
-    "addcdiv",
-    "addcmul",
-    "addmm",
-    "all",
-    "allclose",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "as_tensor",
-    "asin",
-    "atan",
-    "atan2",
-    "autograd",
-    "bernoulli",
-    "bfloat16",
-    "bincount",
-    "bmm",
-    "bool",
-    "broadcast_to",
-    "cat",
-    "ceil",
-    "channels_last",
-    "channels_last_3d",
-    "chunk",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "clip",
-    "clone",
-    "concat",
-    "concatenate",
-    "contiguous_format",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cuda",
-    "cumprod",
-    "cumsum",
-    "device",
-    "diag",
-    "diag_embed",
-    "diagonal",
-    "diff",
-    "distributed",
-    "div",
-    "dot",
-    "double",
-    "dtype",
-    "e",
-    "einsum",
-    "empty",
-    "empty_like",
-    "enable_grad",
-    "eq",
-    "equal",
-    "erf",
-    "errors",
-    "exp",
-    "expm1",
-    "eye",
-    "finfo",
-    "flatten",
-    "flip",
-    "float",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "from_numpy",
-    "full",
-    "full_like",
-    "func",
-    "gather",
-    "ge",
-    "get_default_dtype",
-    "get_num_threads",
-    "get_rng_state",
-    "gt",
-    "hstack",
-    "iinfo",
-    "index_add",
-    "index_select",
-    "inf",
-    "inference_mode",
-    "initial_seed",
-    "int",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "is_tensor",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "lerp",
-    "lgamma",
-    "linalg",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "long",
-    "lt",
-    "manual_seed",
-    "masked_fill",
-    "masked_select",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "median",
-    "memory_format",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mm",
-    "models",
-    "movedim",
-    "mul",
-    "multinomial",
-    "mv",
-    "nan",
-    "nan_to_num",
-    "narrow",
-    "ne",
-    "neg",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "norm",
-    "normal",
-    "numel",
-    "ones",
-    "ones_like",
-    "operations",
-    "optim",
-    "outer",
-    "permute",
-    "pi",
-    "pow",
-    "preserve_format",
-    "prod",
-    "profile",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "repeat_interleave",
-    "reshape",
-    "result_type",
-    "roll",
-    "rope",
-    "round",
-    "rsqrt",
-    "save",
-    "scalar",
-    "scatter",
-    "scatter_add",
-    "seed",
-    "select",
-    "set_default_dtype",
-    "set_grad_enabled",
-    "set_num_threads",
-    "set_rng_state",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "t",
-    "tan",
-    "tanh",
-    "tensor",
-    "tensordot",
-    "tile",
-    "topk",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "unbind",
-    "unflatten",
-    "unique",
-    "unsqueeze",
-    "utils",
-    "var",
-    "vstack",
-    "where",
-    "zeros",
-    "zeros_like",
-]
-
-_SUBPACKAGES = (
-    "cuda",
-    "distributed",
-    "func",
-    "linalg",
-    "models",
-    "nn",
-    "operations",
-    "optim",
-    "scalar",
-    "utils",
-)
+_set_cuda_opener(lambda: _importlib.import_module("lightgrad.cuda.backend").open_device())
 
 
 def _imported_late(name: str) -> Any:
     """Imports the larger parts on first use, which keeps `import lightgrad` quick."""
     if name in _SUBPACKAGES:
-        return importlib.import_module(f"lightgrad.{name}")
+        return _importlib.import_module(f"lightgrad.{name}")
     if name in ("save", "load"):
-        return getattr(importlib.import_module("lightgrad.serialization"), name)
+        return getattr(_importlib.import_module("lightgrad.serialization"), name)
     raise AttributeError(f"module 'lightgrad' has no attribute {name!r}")
 
 
-if not TYPE_CHECKING:  # or a type checker would accept any name
-    __getattr__ = _imported_late
+float, double, half = float32, float64, float16
+short, int, long = int16, int32, int64
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
-
-def __dir__() -> list[str]:
-    return __all__
+if TYPE_CHECKING:
+    from lightgrad import cuda, distributed, func, linalg, models, nn, operations, optim, scalar, utils
+    from lightgrad._declared import *  # noqa: F403
+    from lightgrad.serialization import load, save
+else:  # a type checker would take these for leave to accept any name
+    _not_public = {"Any", "TYPE_CHECKING", "interop", "lightgrad", "ops"}
+    _public = {name for name in globals() if not name.startswith("_")} - _not_public
+    __all__ = sorted({*_public, *_declaring.FUNCTIONS, *_SUBPACKAGES, "load", "save"})
+    __getattr__, __dir__ = _imported_late, __all__.copy
+    globals().update(_declaring.FUNCTIONS)  # last, since `tensor` hides the module of that name
+    del lightgrad

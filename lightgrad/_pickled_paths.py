@@ -1,4 +1,4 @@
-"""A pickle names a class by its module. These paths are in stored pickles, so they lead to today's modules."""
+"""A pickle names a class by its module. Stored pickles hold these paths, which lead to today's modules."""
 
 import sys
 

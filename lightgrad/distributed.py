@@ -27,8 +27,8 @@ import numpy as np
 import lightgrad
 from lightgrad._extras import require
 from lightgrad.errors import ArgumentError, DTypeError, UnsupportedError
-from lightgrad.ops.arrays import Array, expect_tensor, widened
-from lightgrad.tensor import Tensor
+from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from lightgrad.nn import Module

@@ -25,7 +25,8 @@ from lightgrad.autograd import _trees as trees
 from lightgrad.autograd import passes
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from lightgrad.ops.creation import as_tensor, ones_like, zeros_like
+from lightgrad.interop.data import as_tensor
+from lightgrad.ops.creation import ones_like, zeros_like
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 

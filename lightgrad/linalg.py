@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
@@ -21,11 +21,9 @@ from lightgrad.ops.arguments import (
     limited_count,
     numpy_spellings,
 )
-from lightgrad.ops.arrays import Axes, expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.linalg import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, Svd
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Axes, Tensor
 
 __all__ = [
     "LinAlgError",

@@ -3,8 +3,7 @@ from typing import Any
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tensor.formats import memory_format as MemoryFormat
-from lightgrad.ops.arrays import Operand
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Operand, Tensor
 
 def empty(
     *sizes: Any,

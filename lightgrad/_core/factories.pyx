@@ -4,7 +4,8 @@ from lightgrad.errors import ShapeError
 
 from lightgrad._core.interop cimport expect_filler, expect_operand, note_read
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport BOOL, Array, DType, is_floating
+from lightgrad._core.kernels.array cimport Array, is_floating
+from lightgrad._core.kernels.codes cimport BOOL, DType
 from lightgrad._core.kernels.devices cimport CPU, parse_device
 from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.tape.recording cimport note_conversion, set_requires_grad

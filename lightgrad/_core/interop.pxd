@@ -1,4 +1,4 @@
-from lightgrad._core.kernels.array cimport DType
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.tensor.base cimport TensorBase
 
 

@@ -1,9 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
-from lightgrad.ops.arrays import Array
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 def numpy_view(tensor: Tensor) -> Array: ...
 def shareable(ndarray: Array) -> Array: ...
@@ -19,3 +18,6 @@ def from_memory(
     readonly: bool,
 ) -> Tensor: ...
 def note_read(x: Tensor) -> int: ...
+def call_on_arrays(
+    place: Device | str | None, function: Callable[..., object], tensors: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]: ...

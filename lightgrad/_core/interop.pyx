@@ -1,23 +1,24 @@
 """Crossing between tensors, Python numbers and NumPy arrays."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport INT32_MAX, INT32_MIN, int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 import numbers
 
 import numpy as np
 
+from lightgrad._core.kernels.dtypes import NAMES
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport (
-    BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, Array, compute_dtype, element_count, is_floating, item_size,
-)
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_floating, item_size
+from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, FLOAT64, INT64, UINT8
 from lightgrad._core.kernels.devices cimport CPU, device, parse_device
 from lightgrad._core.kernels.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tensor.base cimport (
-    BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, raw_moved, tensor_over,
+    BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, raw_moved, refuse_devices,
+    tensor_over,
 )
 from lightgrad._core.tensor.shapes cimport (
     check_ndim, checked_count, find_extent, int_tuple, parse_ints, parse_shape, set_row_major, shape_of,
@@ -104,7 +105,8 @@ cdef TensorBase expect_filler(str op, object value, DType dtype):
     if dtype == UINT8:  # as in PyTorch, small negative integers wrap
         fits = (0 if is_real else -255) <= number <= 255
     else:
-        fits = dtype == BOOL or (INT32_MIN <= number <= INT32_MAX if dtype == INT32 else fits_int64(number))
+        bound = <object>1 << (8 * item_size(dtype) - 1)
+        fits = dtype == BOOL or -bound <= number <= bound - 1
     if not fits:
         raise ArgumentError(f"{op}: {number} does not fit in {dtype_of(dtype)}")
     return x
@@ -162,7 +164,7 @@ cpdef TensorBase from_numpy(object ndarray):
     """A tensor that shares the array's memory; a read-only array gives a read-only tensor.
 
     Writes through the array are not detected, so do not change it between a forward pass and its backward
-    pass. A float16 array is copied, to float32.
+    pass.
     """
     if not isinstance(ndarray, ndarray_type):
         raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(ndarray).__name__}")
@@ -173,13 +175,10 @@ cpdef TensorBase from_numpy(object ndarray):
     if not (ndarray.dtype.isnative and ndarray.flags.aligned):
         fault = "misaligned" if ndarray.dtype.isnative else "byte-swapped"
         raise ArgumentError(f"from_numpy: cannot share a {fault} array; lightgrad.tensor(array) copies it")
-    if ndarray.dtype.char == "e":
-        ndarray = ndarray.astype(np.float32)
     cdef int code = code_of_numpy(ndarray.dtype)
     if code < 0:
         raise DTypeError(
-            f"from_numpy: dtype {ndarray.dtype} is not supported; convert it to float32, float64, "
-            f"bfloat16, int64, int32, uint8 or bool"
+            f"from_numpy: dtype {ndarray.dtype} is not supported; convert it to one of {', '.join(NAMES)}"
         )
     check_ndim("from_numpy", ndarray.ndim)
 
@@ -235,3 +234,25 @@ def strided_alias(tensor, shape, strides, int64_t offset):
         raise ShapeError(f"strided_alias: shape {shape}, strides {strides} from {offset} leave the buffer")
     array.data += offset * item_size(array.dtype)
     return tensor_over(x.buffer, &array)
+
+
+cdef tuple numpy_call(object function, tuple tensors):
+    arrays = [numpy_view(x) for x in tensors]
+    with np.errstate(all="ignore"):
+        results = [np.asarray(result, order="C") for result in function(np, *arrays)]
+    for position, result in enumerate(results):
+        if not result.flags.writeable or any([np.may_share_memory(result, array) for array in arrays]):
+            results[position] = result.copy()
+    return tuple([from_numpy(result) for result in results])
+
+
+CPU.kernels.host_call = numpy_call
+
+
+def call_on_arrays(place, function, tuple tensors not None):
+    """The `host_call` of a device, which all the tensors must be on."""
+    cdef device where = parse_device(place)
+    for x in tensors:
+        if expect_tensor("host_call", x).buffer.device is not where:
+            refuse_devices("host_call", where, (<TensorBase>x).buffer.device)
+    return where.kernels.host_call(function, tensors)

@@ -9,8 +9,8 @@ from lightgrad._core.tensor.formats import memory_format as MemoryFormat
 from lightgrad._core.tensor.ids import TensorId
 from lightgrad._core.tensor.shapes import Size
 from lightgrad._core.tensor.storage import Buffer
-from lightgrad.ops.arrays import Operand
-from lightgrad.tensor import Tensor
+from lightgrad._declared import _Methods
+from lightgrad.tensor import Operand, Tensor
 
 class RemovableHandle:
     id: int
@@ -19,7 +19,7 @@ class RemovableHandle:
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
-class TensorOperators(TensorBase):
+class TensorOperators(TensorBase, _Methods):
     data: Tensor
     requires_grad: bool
     grad: Tensor | None

@@ -14,10 +14,8 @@ from itertools import count
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport numpy_view, read_item, wrap_operand
-from lightgrad._core.kernels.array cimport (
-    ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, Array, BinaryOp, element_count, is_floating,
-    item_size,
-)
+from lightgrad._core.kernels.array cimport Array, element_count, is_floating, item_size
+from lightgrad._core.kernels.codes cimport ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, BinaryOp
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport binary
 from lightgrad._core.ops.elementwise_unary cimport power, unary

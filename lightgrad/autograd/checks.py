@@ -14,10 +14,10 @@ from lightgrad._core.tape.function import NoDerivative
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.autograd.passes import grad
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, UnsupportedError
-from lightgrad.ops.arrays import Array, array_module, to_array
-from lightgrad.ops.creation import tensor
+from lightgrad.interop.data import tensor
+from lightgrad.ops.arrays import array_module, to_array
 from lightgrad.ops.shapes import stack
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 # A seed of 1 would pass a backward that ignores the gradient it is given. A power of two divides out exactly.
 _SEED = -2.0

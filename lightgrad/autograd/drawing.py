@@ -9,7 +9,7 @@ from lightgrad._core.scalar_graph import AutogradGraph, NodeId
 from lightgrad._core.tape.actions import TapeAction, describe
 from lightgrad._core.tape.graph import ComputationGraph
 from lightgrad._core.tensor.ids import TensorId
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 _OP = 'fillcolor="#f2f2f2"'

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightgrad._core.tape.engine import run_backward
 from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
 

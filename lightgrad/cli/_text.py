@@ -14,7 +14,7 @@ from charset_normalizer.utils import identify_sig_or_bom
 
 from lightgrad.cli._terminal import CommandError, progress_bar
 from lightgrad.models._tokenizer import BYTE_VALUES, Tokenizer
-from lightgrad.ops.arrays import Array
+from lightgrad.tensor import Array
 
 _BLOCK_LENGTH = 1 << 20  # characters
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")  # "surrogateescape" turns an undecodable byte into a surrogate

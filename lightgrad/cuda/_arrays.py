@@ -50,6 +50,17 @@ def from_cupy(array: Any, readonly: bool = False) -> Any:
     return from_memory(array.data.ptr, array.shape, strides, dtype, "cuda", array, readonly)
 
 
+def host_call(function: Any, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    """NumPy's LinAlgError is raised here too: by default CuPy returns whatever is in the memory."""
+    arrays = [cupy_view(x) for x in tensors]
+    with cupyx.errstate(linalg="raise"):
+        results = [cupy.asarray(result) for result in function(cupy, *arrays)]
+    for position, result in enumerate(results):
+        is_shared = any(cupy.may_share_memory(result, array) for array in arrays)
+        results[position] = result.astype(result.dtype, order="C", copy=is_shared)
+    return tuple(map(from_cupy, results))
+
+
 def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
     flat = indices.astype(np.int64, order="C", copy=False)
     _index.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._launch import C_TYPES, WHOLE_PACKS, Kernel, Variant, thread_each
+from lightgrad.cuda._launch import C_TYPES, WHOLE_PACKS, Kernel, Variant, listed_in, thread_each
 from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, merged_axes, wide
 
-# Codes of the kernel's `Op`. The core numbers the binary ops from ADD.
-ADD, MUL, COPY = 32, 34, 58
+# The kernel numbers the binary ops after the unary ones, starting with ADD.
+_OPS = [*listed_in("LG_UNARY_OPS"), *listed_in("LG_BINARY_OPS"), "copy"]
+ADD, MUL, COPY = map(_OPS.index, ("add", "mul", "copy"))
 
 _ONE_BY_ONE: list[Variant] = [(dtype, 1) for dtype in (dtypes.int64, dtypes.float32, dtypes.float64)]
 _map = Kernel("elementwise.cu", "map", WHOLE_PACKS + _ONE_BY_ONE)

@@ -27,22 +27,23 @@ MAX_DIMS = 12
 MAX_BLOCKS = 1 << 20  # beyond this a block takes several turns
 OPTIONS = ("--std=c++17",)
 
-C_TYPES = {
-    dtypes.bool_: "boolean",
-    dtypes.uint8: "unsigned char",
-    dtypes.int32: "int",
-    dtypes.int64: "int64",
-    dtypes.bfloat16: "bfloat16",
-    dtypes.float32: "float",
-    dtypes.float64: "double",
-}
+_CODES = (resources.files("lightgrad._core.kernels") / "codes.h").read_text(encoding="utf-8")
+
+
+def listed_in(macro: str) -> list[str]:
+    """The names in one of the lists of codes.h. Their positions are their codes."""
+    (text,) = re.findall(rf"#define {macro}\(X\)((?:.*\\\n)*.*)", _CODES)
+    return re.findall(r"X\(\w+, (\w+)", text)
+
+
+C_TYPES = dict(zip(map(dtypes.dtype_named, dtypes.NAMES), listed_in("LG_DTYPES"), strict=True))
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(C_TYPES)}
 
 # A kernel's template arguments: nothing, an element type, or that and the lanes of a pack.
 Variant: TypeAlias = "tuple[()] | tuple[DType] | tuple[DType, int]"
 Converter: TypeAlias = Callable[[Any], Any]
 
-FLOATS = (dtypes.bfloat16, dtypes.float32, dtypes.float64)
+FLOATS = (*dtypes.NARROW_FLOATS, dtypes.float32, dtypes.float64)
 WHOLE_PACKS: list[Variant] = [(dtype, PACK_BYTES // dtype.itemsize) for dtype in FLOATS]
 PACKS_OR_ELEMENTS: list[Variant] = [*WHOLE_PACKS, *((dtype, 1) for dtype in FLOATS)]
 
@@ -84,7 +85,7 @@ def block_each(rows: int, packs: int) -> Grid:
 def source_of(file: str) -> str:
     # Joined here and not by #include, because CuPy's disk cache does not notice changes to included files.
     folder = resources.files("lightgrad.cuda") / "kernels"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in ("common.cu", file))
+    return "\n".join([_CODES, *((folder / name).read_text(encoding="utf-8") for name in ("common.cu", file))])
 
 
 def address_of(view: View | None, dtype: DType | None = None) -> int:
@@ -109,7 +110,10 @@ def _layout(axes: tuple[Axis, ...], arrays: int) -> Any:
 
 def _converter(parameter: str, element: DType | None, structs: dict[str, np.dtype[Any]]) -> Converter:
     """How an argument becomes what CuPy passes on unchanged: a NumPy scalar, or an array of one struct."""
-    named = {name: dtype for dtype, name in C_TYPES.items()}
+    named = {name: dtype for dtype, name in C_TYPES.items()} | {
+        "float": dtypes.float32,
+        "double": dtypes.float64,
+    }
     if element is not None:
         named |= {"T": element, "Wide<T>": wide(element)}
         parameter = C_TYPES[element] if parameter == "T" else parameter
@@ -132,6 +136,7 @@ def _converter(parameter: str, element: DType | None, structs: dict[str, np.dtyp
     scalars: dict[str, Converter] = {
         "int64": lambda number: np.int64(operator.index(number)),
         "double": np.float64,
+        "float64": np.float64,
         "bool": np.bool_,
     }
     return scalars[parameter]

@@ -19,7 +19,7 @@ from lightgrad.cuda._views import View, merged_axes, wide
 from lightgrad.errors import DeviceError, UnsupportedError
 
 # Constants of cublas_api.h and library_types.h.
-DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.bfloat16: 14}
+DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
 DEFAULT_ALGORITHM = -1
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
@@ -40,7 +40,7 @@ def _cublas() -> Any:
 
 
 class _Handle:
-    """Not CuPy's own handle, whose math mode lets partial sums be rounded to bfloat16."""
+    """Not CuPy's own handle, whose math mode lets partial sums be rounded to 16 bits."""
 
     def __init__(self) -> None:
         self.pointer = _cublas().create()
@@ -110,7 +110,7 @@ def _call_cublas(c: View, a: View, b: View, alpha: float, beta: float) -> None:
 
 def _multiply_floats(c: View, a: View, b: View, alpha: float, beta: float) -> None:
     if a.dtype is not b.dtype:
-        a, b = (copied(x, dtypes.float32) if x.dtype is dtypes.bfloat16 else x for x in (a, b))
+        a, b = (copied(x, dtypes.float32) if x.dtype in dtypes.NARROW_FLOATS else x for x in (a, b))
     types_fit = c.dtype in (a.dtype, wide(a.dtype))
     if types_fit and _row_pitch(c):
         _call_cublas(c, a, b, alpha, beta)
@@ -142,7 +142,7 @@ def gemm(c: View, a: View, b: View, alpha: float = 1.0, beta: float = 0.0, bias:
     """c = alpha * a @ b + beta * c + bias"""
     if c.size == 0:
         return
-    if bias is not None and beta == 0:  # added inside the product, so that bfloat16 is rounded once
+    if bias is not None and beta == 0:  # added inside the product, so that a 16-bit type is rounded once
         copy(c, bias)
         beta, bias = 1.0, None
     if a.shape[-1] == 0:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._launch import WARP, Grid, Kernel, Variant, thread_each, threads_for
+from lightgrad.cuda._launch import WARP, Grid, Kernel, Variant, listed_in, thread_each, threads_for
 from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import Axis, DType, View, ceil_div, merged_axes
 
-SUM, SUM_SQUARES, MAX, MIN = range(4)
+SUM, SUM_SQUARES, MAX, MIN = map(listed_in("LG_REDUCE_OPS").index, ("sum", "sum_squares", "max", "min"))
 
 BUSY_THREADS = 1 << 18  # about as many as the largest GPUs hold at once
 THREAD_SHARE = 16  # a reduction is not cut so finely that a thread gets fewer elements than this

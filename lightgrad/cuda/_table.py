@@ -1,5 +1,7 @@
 """All that the core asks of the device. lightgrad/_core/kernels/table.pxd has each kernel's contract."""
 
+# ruff: noqa: F401
+from lightgrad.cuda._arrays import host_call
 from lightgrad.cuda._attention import AttentionProblem, attention, attention_backward
 from lightgrad.cuda._elementwise import binary, copy, fill, unary, where
 from lightgrad.cuda._index import embedding, embedding_backward
@@ -13,11 +15,3 @@ from lightgrad.cuda._rope import rope
 from lightgrad.cuda._softmax import softmax, softmax_backward
 from lightgrad.cuda._swiglu import swiglu, swiglu_backward
 from lightgrad.cuda._views import View
-
-__all__ = [
-    "AdamSettings", "AdamTensor", "AttentionProblem", "CrossEntropyProblem", "View",
-    "adam", "allocate", "attention", "attention_backward", "binary", "copy", "cross_entropy",
-    "cross_entropy_backward", "download", "embedding", "embedding_backward", "fill", "gemm", "reduce",
-    "rms_norm", "rms_norm_backward", "rope", "softmax", "softmax_backward", "swiglu", "swiglu_backward",
-    "synchronize", "unary", "upload", "where",
-]  # fmt: skip

@@ -14,11 +14,7 @@ DType: TypeAlias = dtypes.dtype
 PACK_BYTES = 16  # the widest access of one thread
 
 
-def wide(dtype: DType) -> DType:
-    """The type that arithmetic on `dtype` is done in."""
-    if dtype is dtypes.bfloat16:
-        return dtypes.float32
-    return dtype if dtype.is_floating_point else dtypes.int64
+wide = dtypes.computed_in
 
 
 def ceil_div(a: int, b: int) -> int:

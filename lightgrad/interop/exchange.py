@@ -9,18 +9,17 @@ from __future__ import annotations
 import ctypes
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from lightgrad._core.interop import from_numpy
+from lightgrad._core.interop import from_numpy, numpy_view
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
+from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DeviceError
-from lightgrad.ops.arrays import array_view, cupy_arrays
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 # Codes of dlpack.h.
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
@@ -50,6 +49,19 @@ class _Versioned(ctypes.Structure):
 
 
 @cache
+def cupy_arrays() -> ModuleType:
+    """Tensors as CuPy arrays and back. It imports CuPy. Raises DeviceError without CuPy or a GPU."""
+    import_module("lightgrad.cuda.backend").open_device()
+    return import_module("lightgrad.cuda._arrays")
+
+
+def array_view(x: Tensor) -> Array:
+    """An array on x's own memory and of its own dtype."""
+    view: Array = numpy_view(x) if x.device.type == "cpu" else cupy_arrays().cupy_view(x)
+    return view
+
+
+@cache
 def _capsule_function(name: str, result: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))
 
@@ -66,10 +78,12 @@ def _header_of(capsule: Any) -> Any:
     return None
 
 
+@method(name="__dlpack_device__")
 def dlpack_device(x: Tensor) -> tuple[int, int]:
     return CUDA if x.is_cuda else CPU, 0
 
 
+@method(name="__dlpack__")
 def to_dlpack(
     x: Tensor,
     *,
@@ -118,6 +132,7 @@ class _WithoutBfloat16:
         return capsule
 
 
+@op(method=False)
 def from_dlpack(ext_tensor: Any, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of any array that supports DLPack, on the CPU or the GPU.
 
@@ -155,6 +170,9 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
         )
     interface: dict[str, Any] = array_view(x).__cuda_array_interface__  # type: ignore[attr-defined]
     return interface | {"data": (interface["data"][0], x._buffer.readonly)}
+
+
+setattr(Tensor, "__cuda_array_interface__", property(cuda_array_interface))  # noqa: B010
 
 
 def from_cuda_array_interface(producer: Any) -> Tensor:

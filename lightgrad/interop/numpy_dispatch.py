@@ -7,7 +7,7 @@ tensors' memory, unless that would lose a gradient.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,9 @@ from lightgrad._core.ops.writes import begin_raw_write
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad.errors import AutogradError, UnsupportedError
+from lightgrad.interop.data import is_tensor
 from lightgrad.interop.numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, loose_operand, operand
-from lightgrad.ops.creation import is_tensor
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Tensor
 
 # They write to their first argument.
 _WRITERS: set[Any] = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -91,7 +89,7 @@ def _as_precisely_as_numpy(ufunc: np.ufunc, operands: list[Any]) -> Tensor:
     dtype = result_type(*operands) if len(operands) == 2 else function(operands[0].new_empty(0)).dtype
     has_integers = any(is_tensor(x) and not x.is_floating_point() for x in operands)
     # A floating tensor is compared with the nearest number of its own type, whichever side that is on.
-    if dtype not in (dtypes.float32, dtypes.bfloat16) or (ufunc in _COMPARISONS and not has_integers):
+    if dtype not in (dtypes.float32, *dtypes.NARROW_FLOATS) or (ufunc in _COMPARISONS and not has_integers):
         return function(*operands)
     result = function(
         *[operand(x).double() if is_tensor(x) or isinstance(x, np.ndarray) else x for x in operands]

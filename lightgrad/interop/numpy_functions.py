@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,20 @@ from lightgrad._core.ops import elementwise as core
 from lightgrad._core.ops import slicing
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import DTypeError, ShapeError, UnsupportedError
-from lightgrad.ops import diagonals, einsum, elementwise, elementwise_logic, index, matmul, scan, shapes
+from lightgrad.interop.data import as_tensor, first_leaf, is_tensor
+from lightgrad.ops import (
+    diagonals,
+    einsum,
+    elementwise,
+    elementwise_compiled,
+    elementwise_logic,
+    index,
+    matmul,
+    scan,
+    shapes,
+)
 from lightgrad.ops.arguments import as_tuple, at_least_vector, distinct_axes, in_common_dtype
-from lightgrad.ops.arrays import Axes
-from lightgrad.ops.creation import as_tensor, first_leaf, is_tensor
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Axes, Tensor
 
 
 def _tensors(*operands: Any) -> list[Tensor]:
@@ -345,35 +352,35 @@ UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.arctan2: elementwise.atan2,
     np.logaddexp: elementwise.logaddexp,
     np.matmul: _matmul,
-    np.negative: core.neg,
+    np.negative: elementwise_compiled.neg,
     np.positive: _method("clone"),
-    np.absolute: core.abs,
+    np.absolute: elementwise_compiled.abs,
     np.fabs: lambda x: _inexact(x).abs(),
     np.sign: lambda x: core.where(x != x, x.detach(), x.sign()),  # PyTorch's sign of NaN is 0
     np.square: elementwise.square,
-    np.sqrt: core.sqrt,
-    np.exp: core.exp,
+    np.sqrt: elementwise_compiled.sqrt,
+    np.exp: elementwise_compiled.exp,
     np.exp2: lambda x: 2.0**x,
-    np.expm1: core.expm1,
-    np.log: core.log,
-    np.log2: core.log2,
-    np.log10: core.log10,
-    np.log1p: core.log1p,
-    np.sin: core.sin,
-    np.cos: core.cos,
-    np.tan: core.tan,
-    np.arcsin: core.asin,
-    np.arccos: core.acos,
-    np.arctan: core.atan,
-    np.sinh: core.sinh,
-    np.cosh: core.cosh,
-    np.tanh: core.tanh,
+    np.expm1: elementwise_compiled.expm1,
+    np.log: elementwise_compiled.log,
+    np.log2: elementwise_compiled.log2,
+    np.log10: elementwise_compiled.log10,
+    np.log1p: elementwise_compiled.log1p,
+    np.sin: elementwise_compiled.sin,
+    np.cos: elementwise_compiled.cos,
+    np.tan: elementwise_compiled.tan,
+    np.arcsin: elementwise_compiled.asin,
+    np.arccos: elementwise_compiled.acos,
+    np.arctan: elementwise_compiled.atan,
+    np.sinh: elementwise_compiled.sinh,
+    np.cosh: elementwise_compiled.cosh,
+    np.tanh: elementwise_compiled.tanh,
     np.deg2rad: lambda x: x * (math.pi / 180),
     np.rad2deg: lambda x: x * (180 / math.pi),
     np.reciprocal: lambda x: x.reciprocal().to(x.dtype),
-    np.floor: core.floor,
-    np.ceil: core.ceil,
-    np.trunc: core.trunc,
+    np.floor: elementwise_compiled.floor,
+    np.ceil: elementwise_compiled.ceil,
+    np.trunc: elementwise_compiled.trunc,
     np.rint: elementwise.round,
     np.equal: core.eq,
     np.not_equal: core.ne,

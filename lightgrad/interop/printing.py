@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lightgrad._core.interop import numpy_view
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.tape.actions import describe
-from lightgrad.ops.arrays import to_array
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad._declaring import method
+from lightgrad.tensor import Tensor
 
 _PREFIX = "tensor("
 _SUMMARISE_ABOVE = 1000  # elements
@@ -27,9 +25,11 @@ def _corners(x: Tensor) -> Tensor:
     return x
 
 
+@method(name="__repr__")
 def tensor_repr(x: Tensor) -> str:
     summarised = x.numel() > _SUMMARISE_ABOVE
-    values = to_array((_corners(x.detach()) if summarised else x.detach()).cpu())
+    shown = (_corners(x.detach()) if summarised else x.detach()).cpu()
+    values = numpy_view(shown.float() if x.dtype in dtypes.NARROW_FLOATS else shown)
     whole_numbers = not x.is_floating_point() or bool((values == np.floor(values))[np.isfinite(values)].all())
     text = np.array2string(
         values,

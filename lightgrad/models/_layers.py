@@ -12,7 +12,7 @@ import lightgrad
 from lightgrad import nn
 from lightgrad._core.ops.matmul import widening_linear
 from lightgrad.nn.functional import linear, rms_norm
-from lightgrad.ops.arrays import widened
+from lightgrad.ops.basics import widened
 from lightgrad.tensor import Tensor
 
 

@@ -11,8 +11,7 @@ import numpy as np
 
 import lightgrad
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.ops.arrays import Array
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 _TOP_K = 50  # what `do_sample` means without a `top_k`: transformers leaves its defaults out of the file
 

@@ -14,9 +14,8 @@ from lightgrad import distributed
 from lightgrad.errors import LightgradError
 from lightgrad.models._llama import Llama
 from lightgrad.nn.utils import clip_grad_norm_
-from lightgrad.ops.arrays import Array
 from lightgrad.optim import AdamW
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 DTYPES = ("float32", "bfloat16")  # of the activations
 LARGEST_COUNT = 2**31 - 1

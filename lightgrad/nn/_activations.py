@@ -1,4 +1,3 @@
-from lightgrad._core.ops import elementwise
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional import (
     elu,
@@ -11,6 +10,7 @@ from lightgrad.nn.functional import (
     softmax,
     softplus,
 )
+from lightgrad.ops import elementwise_compiled as compiled
 from lightgrad.tensor import Tensor
 
 
@@ -27,7 +27,7 @@ class ReLU(_MaybeInPlace):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return relu(input, inplace=True) if self.inplace else elementwise.relu(input)  # saves a frame
+        return relu(input, inplace=True) if self.inplace else compiled.relu(input)  # saves a frame
 
 
 class SiLU(_MaybeInPlace):

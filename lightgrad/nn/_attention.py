@@ -12,7 +12,7 @@ from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import dropout, linear, pad, scaled_dot_product_attention
 from lightgrad.nn.functional._checks import expect_probability, expect_shape
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 _NAME = "MultiheadAttention"

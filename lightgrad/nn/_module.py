@@ -314,6 +314,9 @@ class Module:
     def double(self) -> Self:
         return self._apply(conversion(lightgrad.float64))
 
+    def half(self) -> Self:
+        return self._apply(conversion(lightgrad.float16))
+
     def bfloat16(self) -> Self:
         return self._apply(conversion(lightgrad.bfloat16))
 

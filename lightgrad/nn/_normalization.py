@@ -11,7 +11,7 @@ from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import batch_norm, group_norm, layer_norm, rms_norm
 from lightgrad.ops.arguments import as_tuple
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 

@@ -9,7 +9,7 @@ from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional import dropout, linear
 from lightgrad.nn.functional._checks import expect_probability, expect_shape
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 State: TypeAlias = Sequence[Tensor]  # the output first

@@ -7,7 +7,8 @@ import math
 import lightgrad
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import array_module, expect_tensor, from_array, to_array
+from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.random import Generator, held_within
 from lightgrad.tensor import Tensor
 

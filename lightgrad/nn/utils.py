@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import lightgrad
 from lightgrad.errors import ArgumentError, AutogradError
-from lightgrad.ops.arrays import widened
+from lightgrad.ops.basics import widened
 from lightgrad.tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from lightgrad._core.ops import elementwise
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, OutOfRangeError, ShapeError
-from lightgrad.ops.arrays import Operand, expect_tensor
-from lightgrad.ops.creation import as_tensor, is_tensor
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.interop.data import as_tensor, is_tensor
+from lightgrad.ops.basics import expect_tensor
+from lightgrad.tensor import Operand, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -112,8 +110,7 @@ def in_common_dtype(tensors: list[Tensor]) -> list[Tensor]:
     """The tensors in the dtype that they promote to, in which one without axes counts like any other."""
     if all(x.dtype is tensors[0].dtype for x in tensors):
         return tensors
-    models = [factories.empty(0, dtype=x.dtype) for x in tensors]
-    common = functools.reduce(elementwise.mul, models).dtype
+    common = functools.reduce(dtypes.promote_types, [x.dtype for x in tensors])
     return [x.to(common) for x in tensors]
 
 
@@ -140,7 +137,7 @@ def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> 
 def promoted_pair(op: str, first: Operand, second: Operand, *, wide: bool = False) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of their common type and device, checked to broadcast.
 
-    With `wide`, a number or a 0-d tensor is not rounded to bfloat16, nor a 0-d tensor wrapped to a narrow
+    With `wide`, a number or a 0-d tensor is not rounded to 16 bits, nor a 0-d tensor wrapped to a narrow
     integer. The caller then converts its result to `result_type(first, second)`.
     """
     if (
@@ -154,13 +151,9 @@ def promoted_pair(op: str, first: Operand, second: Operand, *, wide: bool = Fals
         if not isinstance(value, _Operand):
             raise TypeError(f"{op}: expected a Tensor or a real number, got {type(value).__name__}")
     dtype = elementwise.result_type(first, second)
-    if wide and dtype is dtypes.bfloat16:
+    if wide and dtype in dtypes.NARROW_FLOATS:
         dtype = dtypes.float32
-    elif (
-        wide
-        and dtype in (dtypes.uint8, dtypes.int32)
-        and not any(isinstance(x, int) for x in (first, second))
-    ):
+    elif wide and dtype in dtypes.INTEGERS and not any(isinstance(x, int) for x in (first, second)):
         dtype = dtypes.int64
     devices = [getattr(value, "device", None) for value in (first, second)]
     device = next((d for d in devices if isinstance(d, Device) and d.type != "cpu"), _CPU)

@@ -1,126 +1,29 @@
-"""Tensors from Python data, from other tensors' shapes, and from ranges."""
+"""Tensors from sizes, from other tensors' shapes, and from ranges."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import Any
 
 import numpy as np
 
 from lightgrad._core import factories
-from lightgrad._core.interop import from_numpy, numpy_view, shareable
 from lightgrad._core.kernels import dtypes
-from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tape.recording import note_conversion
 from lightgrad._core.tensor import formats
 from lightgrad._core.tensor.base import TensorBase
-from lightgrad._core.tensor.shapes import Size
-from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
-from lightgrad.interop.exchange import from_cuda_array_interface
-from lightgrad.ops.arrays import Array, Number, array_module, expect_tensor, from_array
+from lightgrad._declaring import method, op
+from lightgrad.errors import ArgumentError
+from lightgrad.interop.data import DeviceLike, tensor
+from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.host import host_call
+from lightgrad.tensor import Number, Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
-
-DeviceLike: TypeAlias = "Device | str | None"
-
-_DEEPEST, _MOST_LISTED = 12, 2**32
-_TOO_DEEP = f"tensor: the data holds itself, or has more than {_DEEPEST} dimensions"
-
-
-def is_tensor(obj: object) -> TypeGuard[Tensor]:
-    """Whether `obj` is a Tensor."""
-    return isinstance(obj, TensorBase)
-
-
-def _copied(source: Tensor, dtype: DType | None, device: DeviceLike, requires_grad: bool) -> Tensor:
-    made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
-    return made.copy_(source.detach()).requires_grad_(requires_grad)
-
-
-def _shared_if_on_gpu(data: Any) -> Any:
-    is_foreign = not is_tensor(data) and hasattr(data, "__cuda_array_interface__")
-    return from_cuda_array_interface(data) if is_foreign else data
-
-
-def first_leaf(data: Any) -> Any:
-    """Also refuses nesting that NumPy would follow for ever, as in a list that holds itself."""
-    sizes: list[int] = []
-    while isinstance(data, list | tuple) and data:
-        if len(sizes) == _DEEPEST:
-            raise ShapeError(_TOO_DEEP)
-        sizes.append(len(data))
-        data = data[0]
-    if math.prod(sizes) > _MOST_LISTED:
-        raise ShapeError(f"tensor: nested sequences may hold {_MOST_LISTED:,} items, but these have {sizes}")
-    return data
-
-
-def _without_tensors(data: Any, levels: int = _DEEPEST) -> Any:
-    if isinstance(data, list | tuple):
-        if levels == 0:
-            raise ShapeError(_TOO_DEEP)
-        return [_without_tensors(item, levels - 1) for item in data]
-    note_conversion("tensor", data)
-    return numpy_view(data.detach().cpu()) if is_tensor(data) else data
-
-
-def _as_supported_array(data: Any, dtype: DType | None) -> Array:
-    plain = _without_tensors(data) if is_tensor(first_leaf(data)) else data
-    try:
-        values = shareable(np.asarray(plain))
-    except AutogradError:  # a later item is a tensor that requires a gradient
-        return _as_supported_array(_without_tensors(data), dtype)
-    except ValueError as error:
-        raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
-        raise DTypeError(f"tensor: expected real numbers that fit in 64 bits, got {values.dtype.name} data")
-    if dtype is not None and values.dtype.name not in dtypes.NAMES:
-        return values.astype(np.float64 if values.dtype.kind == "f" or dtype.is_floating_point else np.int64)
-    return values
-
-
-def tensor(
-    data: Any,
-    dtype: DType | None = None,
-    *,
-    device: DeviceLike = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
-    """A new leaf with a copy of `data`: a number, nested sequences, an ndarray or a tensor.
-
-    Python floats become the default dtype, and Python ints int64; arrays and tensors keep their type, except
-    that float16 becomes float32.
-    """
-    data = _shared_if_on_gpu(data)
-    if is_tensor(data):
-        note_conversion("tensor", data)
-        return _copied(data, dtype, device, requires_grad)
-    source = from_numpy(data if isinstance(data, np.ma.MaskedArray) else _as_supported_array(data, dtype))
-    has_own_type = isinstance(first_leaf(data), np.ndarray | np.generic | TensorBase)
-    if dtype is None and source.is_floating_point() and not has_own_type:
-        dtype = dtypes.get_default_dtype()
-    if (
-        dtype in (dtypes.uint8, dtypes.int32, dtypes.int64)
-        and dtype is not source.dtype
-        and not has_own_type
-        and source.numel()
-    ):
-        for extreme in (source.amin(), source.amax()):
-            factories.full((), extreme.item(), dtype=dtype)  # refuses a number that does not fit
-    return _copied(source, dtype, device, requires_grad)
-
-
-def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    """Like `tensor`, but shares a tensor's or an ndarray's memory if it can, and keeps a tensor's graph."""
-    if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
-        data = from_numpy(shareable(data))
-    data = _shared_if_on_gpu(data)
-    if is_tensor(data):
-        return expect_tensor("as_tensor", data).to(device=device, dtype=dtype)
-    return tensor(data, dtype, device=device)
+empty = op(factories.empty, method=False)
+zeros = op(factories.zeros, method=False)
+ones = op(factories.ones, method=False)
+full = op(factories.full, method=False)
 
 
 def options_like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
@@ -135,21 +38,25 @@ def options_like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, A
     }
 
 
+@op(method=False)
 def empty_like(input: Tensor, **options: Any) -> Tensor:
     """`empty` with the input's shape, and by default its dtype and device."""
     return factories.empty(**options_like("empty_like", input, options), size=input.shape)
 
 
+@op(method=False)
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
     """`zeros` with the input's shape, and by default its dtype and device."""
     return factories.zeros(**options_like("zeros_like", input, options), size=input.shape)
 
 
+@op(method=False)
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     """`ones` with the input's shape, and by default its dtype and device."""
     return factories.ones(**options_like("ones_like", input, options), size=input.shape)
 
 
+@op(method=False)
 def full_like(input: Tensor, fill_value: Number, **options: Any) -> Tensor:
     """`full` with the input's shape, and by default its dtype and device."""
     return factories.full(
@@ -162,6 +69,7 @@ def _as_number(value: Any) -> Any:
     return value.item() if isinstance(value, TensorBase | np.generic) else value  # type: ignore[union-attr]
 
 
+@op(method=False)
 def arange(
     start: Number = 0,
     end: Number | None = None,
@@ -178,13 +86,15 @@ def arange(
         raise TypeError(f"arange: start, end and step must be numbers, got {start!r}, {end!r} and {step!r}")
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise ArgumentError(f"arange: cannot go from {start} to {end} in steps of {step}")
-    xp = array_module(factories.empty(0, device=device))
     if all(isinstance(value, int) for value in (start, end, step)):
-        return from_array(xp.arange(start, end, step, dtype=np.int64), dtype).requires_grad_(requires_grad)
-    values = start + step * xp.arange(math.ceil((end - start) / step), dtype=np.float64)
-    return from_array(values, dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
+        made = host_call(lambda xp: xp.arange(start, end, step, dtype=np.int64), dtype=dtype, device=device)
+        return made.requires_grad_(requires_grad)
+    count, dtype = math.ceil((end - start) / step), dtype or dtypes.get_default_dtype()
+    made = host_call(lambda xp: start + step * xp.arange(count, dtype=np.float64), dtype=dtype, device=device)
+    return made.requires_grad_(requires_grad)
 
 
+@op(method=False)
 def linspace(
     start: Number,
     end: Number,
@@ -198,10 +108,12 @@ def linspace(
     """`steps` evenly spaced values from `start` to `end`, both included."""
     if steps < 0:
         raise ArgumentError(f"linspace: steps must not be negative, got {steps}")
-    values = np.linspace(float(start), float(end), steps)
-    return _copied(from_numpy(values), dtype or dtypes.get_default_dtype(), device, requires_grad)
+    first, last = float(start), float(end)
+    made = host_call(lambda xp: xp.linspace(first, last, steps), dtype=dtype or dtypes.get_default_dtype())
+    return made.to(device=device).requires_grad_(requires_grad)
 
 
+@op(method=False)
 def eye(
     n: int,
     m: int | None = None,
@@ -218,22 +130,26 @@ def eye(
     return made.requires_grad_(requires_grad)
 
 
-class TypedConstructor(type):
-    """`FloatTensor` and its kin: they make CPU tensors from data or sizes, and serve `isinstance`."""
-
-    dtype: DType
-
-    def __call__(cls, *data: Any) -> Tensor:
-        if len(data) == 1 and not isinstance(data[0], int | Size):
-            return tensor(data[0], cls.dtype, device="cpu")
-        return factories.empty(*data or (0,), dtype=cls.dtype)
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return is_tensor(value) and value.dtype is cls.dtype and value.device.type == "cpu"
+@method
+def new_empty(self: Tensor, *sizes: Any, **options: Any) -> Tensor:
+    return factories.empty(*sizes, **options_like("new_empty", self, options))
 
 
-FloatTensor = TypedConstructor("FloatTensor", (), {"dtype": dtypes.float32})
-DoubleTensor = TypedConstructor("DoubleTensor", (), {"dtype": dtypes.float64})
-IntTensor = TypedConstructor("IntTensor", (), {"dtype": dtypes.int32})
-LongTensor = TypedConstructor("LongTensor", (), {"dtype": dtypes.int64})
-BoolTensor = TypedConstructor("BoolTensor", (), {"dtype": dtypes.bool_})
+@method
+def new_zeros(self: Tensor, *sizes: Any, **options: Any) -> Tensor:
+    return factories.zeros(*sizes, **options_like("new_zeros", self, options))
+
+
+@method
+def new_ones(self: Tensor, *sizes: Any, **options: Any) -> Tensor:
+    return factories.ones(*sizes, **options_like("new_ones", self, options))
+
+
+@method
+def new_full(self: Tensor, size: Any, fill_value: Number, **options: Any) -> Tensor:
+    return factories.full(size, fill_value, **options_like("new_full", self, options))
+
+
+@method
+def new_tensor(self: Tensor, data: Any, **options: Any) -> Tensor:
+    return tensor(data, **options_like("new_tensor", self, options))

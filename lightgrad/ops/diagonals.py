@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
 
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.slicing import diagonal as diagonal_view
 from lightgrad._core.tensor.shapes import axis_index
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import array_module, expect_tensor, from_array
+from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.host import host_call
+from lightgrad.tensor import Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
 
-
+@op
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices, in the axes `dim1` and `dim2`, with the input's last axis on a diagonal."""
     if expect_tensor("diag_embed", input).ndim == 0:
@@ -30,6 +30,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return matrices
 
 
+@op
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of a diagonal of a matrix."""
     if expect_tensor("diag", input).ndim not in (1, 2):
@@ -37,6 +38,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else diagonal_view(input, diagonal).clone()
 
 
+@op
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if expect_tensor("trace", input).ndim != 2:
@@ -49,14 +51,16 @@ def _lower_mask(op: str, x: Tensor, diagonal: int) -> Tensor:
         raise ShapeError(f"{op}: needs at least 2 dimensions, got shape {tuple(x.shape)}")
     rows, columns = x.shape[-2:]
     limited = max(-rows, min(operator.index(diagonal), columns))
-    return from_array(array_module(x).tri(rows, columns, limited, dtype=bool))
+    return host_call(lambda xp: xp.tri(rows, columns, limited, dtype=bool), device=x.device)
 
 
+@op(in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zeroes what is above a diagonal of the last two axes."""
     return elementwise.where(_lower_mask("tril", input, diagonal), input, False)
 
 
+@op(in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zeroes what is below a diagonal of the last two axes."""
     return elementwise.where(_lower_mask("triu", input, diagonal - 1), False, input)

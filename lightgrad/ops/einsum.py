@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import check_alike, distinct_axes, expect_tensors, in_common_dtype
-from lightgrad.ops.arrays import widened
-from lightgrad.ops.creation import is_tensor
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.ops.basics import widened
+from lightgrad.tensor import Tensor
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
@@ -126,6 +125,7 @@ def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     return inputs, arguments[::2]
 
 
+@op(method=False)
 def einsum(equation: Any, *operands: Any) -> Tensor:
     """Sums products of the operands' elements in Einstein's notation, contracting from left to right.
 
@@ -148,6 +148,7 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
     return total.to(tensors[0].dtype) if total.is_floating_point() else total
 
 
+@op(method=False)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums products over the last `dims` axes of `a` and the first of `b`, or over two lists of axes."""
     check_alike("tensordot", a, b)

@@ -7,58 +7,49 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeGuard
-
-import numpy as np
+from typing import Any, TypeGuard
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
+from lightgrad._core.ops.writes import apply_in_place
+from lightgrad._declaring import in_place_twin, method, op
 from lightgrad.errors import ArgumentError, DTypeError
 from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
-from lightgrad.ops.arrays import (
-    ArrayOp,
-    Number,
-    Operand,
-    array_module,
-    expect_tensor,
-    floating,
-    from_array,
-    to_array,
-    widened,
-)
+from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
 from lightgrad.ops.creation import zeros_like
+from lightgrad.ops.elementwise_compiled import nearest, trunc
+from lightgrad.ops.host import host_call
 from lightgrad.ops.limits import finfo
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Number, Operand, Tensor
 
 
 def evaluate(ufunc: str, dtype: dtypes.dtype, *operands: Tensor) -> Tensor:
     """The array module's function of this name, unrecorded. The operands are on one device."""
-    with np.errstate(all="ignore"):
-        return from_array(getattr(array_module(operands[0]), ufunc)(*map(to_array, operands)), dtype)
+    return host_call(lambda xp, *arrays: getattr(xp, ufunc)(*arrays), *operands, dtype=dtype)
 
 
+@op(in_place=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, halves to even. A negative count rounds to tens, hundreds and so on."""
     if operator.index(decimals) == 0:
-        return elementwise.nearest(input)
+        return nearest(input)
     if abs(decimals) > sys.float_info.max_10_exp:
         raise ArgumentError(
             f"round: 10 ** {abs(decimals)}, the scale for these decimals, is not a finite float"
         )
     x, scale = widened(expect_floating("round", input)), 10.0 ** abs(decimals)
     if decimals > 0:
-        return (elementwise.nearest(x * scale) / scale).to(input.dtype)
-    return (elementwise.nearest(x / scale) * scale).to(input.dtype)
+        return (nearest(x * scale) / scale).to(input.dtype)
+    return (nearest(x / scale) * scale).to(input.dtype)
 
 
+@op
 def square(input: Tensor) -> Tensor:
     """input ** 2."""
     return expect_tensor("square", input) ** 2
 
 
-class Atan2(ArrayOp):
+class Atan2(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
         ctx.save_for_backward(y, x)
@@ -72,7 +63,7 @@ class Atan2(ArrayOp):
         return scaled * x, -scaled * y
 
 
-class Logaddexp(ArrayOp):
+class Logaddexp(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
@@ -91,18 +82,21 @@ def _rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:
     return result.to(dtype) if dtype.is_floating_point == result.is_floating_point() else result
 
 
+@op
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (other, input), from -pi to pi."""
     pair = promoted_pair("atan2", input, other, wide=True)
     return _rounded_once(Atan2.apply(*map(floating, pair)), input, other)
 
 
+@op
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without the overflow."""
     pair = promoted_pair("logaddexp", input, other, wide=True)
     return _rounded_once(Logaddexp.apply(*map(floating, pair)), input, other)
 
 
+@op(in_place=True)
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """input + weight * (end - input), exact at the weights 0 and 1."""
     a, b = promoted_pair("lerp", expect_floating("lerp", input), expect_tensor("lerp", end), wide=True)
@@ -124,17 +118,19 @@ def _add_combined(
     x, a, b = (expect_tensor(op, operand) for operand in operands)
     broadcast_shape(op, x.shape, a.shape, b.shape)
     dtype = elementwise.result_type(a, b)
-    if dtype is not dtypes.bfloat16:
+    if dtype not in dtypes.NARROW_FLOATS:
         return elementwise.add(x, combine(a, b), alpha=value)
     total = elementwise.add(x, combine(a.float(), b.float()), alpha=value)  # so that it is rounded once
     return total.to(elementwise.result_type(x, a if a.dtype is dtype else b))
 
 
+@op(in_place=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
     return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2), value)
 
 
+@op(in_place=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
     return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2), value)
@@ -153,7 +149,7 @@ def _divided(op: str, a: Tensor, b: Tensor) -> Tensor:
     return elementwise.unrecorded(op, a, b) if a.is_floating_point() else evaluate(op, a.dtype, a, b)
 
 
-class FloorDivide(ArrayOp):
+class FloorDivide(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         return _divided("floor_divide", a, b)
@@ -163,7 +159,7 @@ class FloorDivide(ArrayOp):
         return zeros_like(grad), zeros_like(grad)
 
 
-class Remainder(ArrayOp):
+class Remainder(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         if ctx.needs_input_grad[1]:
@@ -175,6 +171,7 @@ class Remainder(ArrayOp):
         return grad, -grad * ctx.quotient if ctx.needs_input_grad[1] else None
 
 
+@op
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """input // other, rounded down as in Python."""
     return _rounded_once(
@@ -182,11 +179,13 @@ def floor_divide(input: Operand, other: Operand) -> Tensor:
     )
 
 
+@op
 def remainder(input: Operand, other: Operand) -> Tensor:
     """input % other, with the sign of `other` as in Python."""
     return _rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
 
 
+@op
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """input / other; with `rounding_mode` "floor" or "trunc", rounded down or toward zero."""
     if rounding_mode is None:
@@ -197,7 +196,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
-        return _rounded_once(elementwise.trunc(widened(a) / b), input, other)
+        return _rounded_once(trunc(widened(a) / b), input, other)
     whole = a - evaluate("fmod", a.dtype, a, b)
     return _rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
 
@@ -206,6 +205,7 @@ def _is_plain_number(value: object) -> TypeGuard[float]:
     return type(value) is float or (type(value) is int and value.bit_length() <= sys.float_info.mant_dig)
 
 
+@op(in_place=True, aliases=("clip",))
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limits values to [min, max]; either bound may be None. On a bound, the gradient goes to the input."""
     expect_tensor("clamp", input)
@@ -230,16 +230,19 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return input
 
 
+@op
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` from below."""
     return clamp(expect_tensor("clamp_min", input), min=min)
 
 
+@op
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` from above."""
     return clamp(expect_tensor("clamp_max", input), max=max)
 
 
+@op(in_place=True)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -252,3 +255,23 @@ def nan_to_num(
         .masked_fill(input == math.inf, largest if posinf is None else posinf)
         .masked_fill(input == -math.inf, -largest if neginf is None else neginf)
     )
+
+
+@method
+def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`div`, in place."""
+    if rounding_mode is None:
+        return elementwise.true_divide_(self, other)
+    return apply_in_place("div_", self, lambda a, b: div(a, b, rounding_mode=rounding_mode), other)
+
+
+def _reflected(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: function(other, self)
+
+
+_floordiv = method(floor_divide, name="__floordiv__")
+_rfloordiv = method(_reflected(floor_divide), name="__rfloordiv__")
+_ifloordiv = method(in_place_twin(floor_divide, "floor_divide"), name="__ifloordiv__")
+_mod = method(remainder, name="__mod__")
+_rmod = method(_reflected(remainder), name="__rmod__")
+_imod = method(in_place_twin(remainder, "remainder"), name="__imod__")

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
+from lightgrad._declaring import in_place_twin, method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import broadcast_shape, is_mask, promoted_pair
-from lightgrad.ops.arrays import Operand, expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.elementwise import evaluate
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Operand, Tensor
 
 
+@op
 def isnan(input: Tensor) -> Tensor:
     """Where the input is NaN."""
     return elementwise.ne(expect_tensor("isnan", input), input)
 
 
+@op
 def isinf(input: Tensor) -> Tensor:
     """Where the input is infinite."""
     return evaluate("isinf", dtypes.bool_, expect_tensor("isinf", input))
 
 
+@op
 def isfinite(input: Tensor) -> Tensor:
     """Where the input is neither NaN nor infinite."""
     return evaluate("isfinite", dtypes.bool_, expect_tensor("isfinite", input))
@@ -41,6 +42,7 @@ def _closeness(op: str, first: Tensor, second: Tensor, rtol: float, atol: float,
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
+@op
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -48,6 +50,7 @@ def isclose(
     return _closeness("isclose", input, other, rtol, atol, equal_nan)
 
 
+@op
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -55,12 +58,14 @@ def allclose(
     return bool(_closeness("allclose", input, other, rtol, atol, equal_nan).all())
 
 
+@op
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all values are equal."""
     same_shape = expect_tensor("equal", input).shape == expect_tensor("equal", other).shape
     return same_shape and bool((input == other).all())
 
 
+@op
 def logical_not(input: Tensor) -> Tensor:
     """Where the input is zero."""
     return elementwise.eq(expect_tensor("logical_not", input), False)
@@ -76,16 +81,19 @@ def _logical(connective: str, first: Tensor, second: Tensor) -> Tensor:
     return _CONNECTIVES[connective](first.bool(), second.bool())
 
 
+@op
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Where both are non-zero."""
     return _logical("and", input, other)
 
 
+@op
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Where either is non-zero."""
     return _logical("or", input, other)
 
 
+@op
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Where exactly one is non-zero."""
     return _logical("xor", input, other)
@@ -127,3 +135,15 @@ def bitwise_or(input: Operand, other: Operand) -> Tensor:
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """input ^ other."""
     return _bitwise("xor", input, other)
+
+
+_invert = method(bitwise_not, name="__invert__")
+_and = method(bitwise_and, name="__and__")
+_rand = method(bitwise_and, name="__rand__")
+_iand = method(in_place_twin(bitwise_and, "bitwise_and"), name="__iand__")
+_or = method(bitwise_or, name="__or__")
+_ror = method(bitwise_or, name="__ror__")
+_ior = method(in_place_twin(bitwise_or, "bitwise_or"), name="__ior__")
+_xor = method(bitwise_xor, name="__xor__")
+_rxor = method(bitwise_xor, name="__rxor__")
+_ixor = method(in_place_twin(bitwise_xor, "bitwise_xor"), name="__ixor__")

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.index_gather import plain_gather
 from lightgrad._core.tensor.shapes import axis_index
+from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import (
     at_least_vector,
     broadcast_shape,
@@ -18,22 +20,10 @@ from lightgrad.ops.arguments import (
     numpy_spellings,
     operand_on,
 )
-from lightgrad.ops.arrays import (
-    Array,
-    Number,
-    Operand,
-    array_module,
-    check_indices,
-    expect_tensor,
-    from_array,
-    to_array,
-    widened,
-)
-from lightgrad.ops.creation import is_tensor
+from lightgrad.ops.arrays import array_module, check_indices, from_array, to_array
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.index_selections import Put, Selection, SpreadSum, Take, along, index_for
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Number, Operand, Tensor
 
 
 def _checked_picks(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Array]:
@@ -59,6 +49,7 @@ def _select_slices(op: str, x: Tensor, dim: int, index: Tensor) -> Selection:
     return (*[slice(None)] * axis, picks)
 
 
+@op
 @numpy_spellings
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Picks along `dim`: for dim 1 of a matrix, out[i, j] = input[i, index[i, j]]."""
@@ -71,6 +62,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     return picked if index.ndim else picked.squeeze(0)
 
 
+@op
 @numpy_spellings
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
@@ -96,6 +88,7 @@ def _added(x: Tensor, values: Tensor, selection: Selection) -> Tensor:
     return (widened(x) + total.reshape(x.shape)).to(x.dtype)
 
 
+@op(in_place=True)
 def scatter(
     input: Tensor,
     dim: int,
@@ -119,6 +112,7 @@ def scatter(
     return written if input.ndim else written.squeeze(0)
 
 
+@op(in_place=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Like `scatter`, but adds: for dim 1, out[i, index[i, j]] += src[i, j]."""
     op = "scatter_add"
@@ -126,6 +120,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _added(input, _values_to_scatter(op, input, index, expect_tensor(op, src)), selection)
 
 
+@op(in_place=True)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """A copy with `alpha` times slice i of `source` added to slice index[i], along `dim`."""
     check_alike("index_add", input, source)
@@ -140,6 +135,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _added(input, values, selection)
 
 
+@op
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up occurs in a vector, or the sum of `weights` where it does."""
     if expect_tensor("bincount", input).is_floating_point() or input.dtype is dtypes.bool_:
@@ -163,6 +159,7 @@ def _expect_mask(op: str, mask: Tensor) -> Tensor:
     return mask
 
 
+@op(in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """The input with `value` wherever the bool tensor `mask` is true."""
     filler = operand_on("masked_fill", value, expect_tensor("masked_fill", input).dtype, input.device)
@@ -172,6 +169,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return elementwise.where(mask, filler, input)
 
 
+@op
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the bool tensor `mask` is true. The two broadcast."""
     op = "masked_select"
@@ -179,6 +177,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
+@op
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: as (count, ndim), or with `as_tuple` a vector for each axis."""
     x = at_least_vector("nonzero", input)
@@ -189,6 +188,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return from_array(xp.stack(positions, axis=1)[:, : input.ndim], dtypes.int64)
 
 
+@op(method=False)
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """`input` where the bool tensor `condition` is true, and `other` elsewhere.
 
@@ -199,3 +199,9 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     if input is None or other is None:
         raise TypeError("where: give both input and other, or neither")
     return elementwise.where(condition, input, other)
+
+
+@method(name="where")
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` is true, and `other` elsewhere."""
+    return elementwise.where(condition, self, other)

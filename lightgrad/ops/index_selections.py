@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.index import embedding, summed_rows
 from lightgrad.errors import DeviceError
-from lightgrad.ops.arrays import Array, ArrayOp, array_module, array_view, from_array, to_array
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.interop.exchange import array_view
+from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.ops.basics import BuiltinOp
+from lightgrad.tensor import Array, Tensor
 
 # An index of whole slices and of int64 arrays that are in range, on the tensor's device, and nobody else's.
 Selection: TypeAlias = "tuple[slice | Array, ...]"
@@ -61,7 +61,7 @@ def _summed_slices(values: Tensor, selection: Selection, shape: tuple[int, ...],
     return total.reshape(shape[axis], *before, *after).movedim(0, axis).contiguous().detach()
 
 
-class Take(ArrayOp):
+class Take(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, selection: Selection) -> Tensor:
         ctx.shape, ctx.selection = x.shape, selection
@@ -76,7 +76,7 @@ class Take(ArrayOp):
         return SpreadSum.apply(grad, ctx.selection, ctx.shape), None
 
 
-class SpreadSum(ArrayOp):
+class SpreadSum(BuiltinOp):
     """Adds values, of the selection's shape, into zeros at the selected places: the adjoint of Take."""
 
     @staticmethod
@@ -97,7 +97,7 @@ class SpreadSum(ArrayOp):
         return Take.apply(grad, ctx.selection), None, None
 
 
-class Put(ArrayOp):
+class Put(BuiltinOp):
     """A copy of x with `values`, of the selection's shape, in the selected places.
 
     Of several writes to one place, the last wins, and it alone gets the gradient.

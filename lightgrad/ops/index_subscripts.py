@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lightgrad._core.interop import from_numpy, numpy_view, shareable
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import writes
+from lightgrad._declaring import method
 from lightgrad.errors import OutOfRangeError, ShapeError
+from lightgrad.interop.data import as_tensor, first_leaf, is_tensor
+from lightgrad.interop.exchange import array_view
 from lightgrad.ops.arguments import broadcast_shape, is_mask, operand_on
-from lightgrad.ops.arrays import Array, array_module, array_view, check_indices, to_array
-from lightgrad.ops.creation import as_tensor, first_leaf, is_tensor
+from lightgrad.ops.arrays import array_module, check_indices, to_array
 from lightgrad.ops.index_selections import Put, Selection, Take, index_for
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 _SHORTEST_ARRAY = 32  # PyTorch takes a list of this many items for an array, whatever they are
 
@@ -116,6 +116,7 @@ def _picks_plain_rows(x: Tensor, index: Any) -> bool:
     return x.is_contiguous() and x.numel() > 0 and not (x.requires_grad or x.is_cuda or index.is_cuda)
 
 
+@method(name="_take")
 def take(x: Tensor, index: Any) -> Tensor:
     """x[index], for an index that holds arrays."""
     if _picks_plain_rows(x, index):
@@ -140,6 +141,7 @@ def _as_source(value: Any, target: Tensor, shape: tuple[int, ...]) -> Tensor:
         ) from None
 
 
+@method(name="_assign")
 def assign(x: Tensor, index: Any, view: Tensor | None, value: Any) -> None:
     """x[index] = value, given x[index] if that is a view."""
     is_number = isinstance(value, int | float)

@@ -32,7 +32,7 @@ class iinfo:
     """`bits`, `max` and `min` of an integer dtype."""
 
     def __init__(self, type: dtypes.dtype) -> None:
-        if type not in (dtypes.uint8, dtypes.int32, dtypes.int64):
+        if type not in dtypes.INTEGERS:
             raise DTypeError(f"iinfo: needs an integer dtype, got {type!r}")
         self.dtype = str(type).rpartition(".")[2]
         limits = np.iinfo(self.dtype)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, LightgradError
-from lightgrad.ops.arrays import ArrayOp, array_module, cupy_arrays, from_array, to_array
+from lightgrad.interop.exchange import cupy_arrays
+from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.ops.basics import BuiltinOp
 from lightgrad.ops.creation import arange, eye
 from lightgrad.ops.scan import products_of_others
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Tensor
 
 # Derivatives of det by way of the inverse lose a digit for each digit of the condition number.
 _WORST_CONDITION = 1e6
@@ -65,7 +65,7 @@ def _skew(matrices: Tensor) -> Tensor:
     return matrices - matrices.mT
 
 
-class Inv(ArrayOp):
+class Inv(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
         inverse: Tensor = _computed("inv", "linalg.inv: the matrix is singular", a)
@@ -78,7 +78,7 @@ class Inv(ArrayOp):
         return -(inverse.mT @ grad @ inverse.mT)
 
 
-class Solve(ArrayOp):
+class Solve(BuiltinOp):
     """x with a @ x = b, for matrices a and b with the same batch shape."""
 
     @staticmethod
@@ -120,7 +120,7 @@ def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
     return cofactors
 
 
-class Det(ArrayOp):
+class Det(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
         determinant: Tensor = _computed("det", None, a)
@@ -133,7 +133,7 @@ class Det(ArrayOp):
         return grad[..., None, None] * (_cofactors(a, determinant) if a.numel() else a.new_zeros(a.shape))
 
 
-class Slogdet(ArrayOp):
+class Slogdet(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(a)
@@ -146,7 +146,7 @@ class Slogdet(ArrayOp):
         return Solve.apply(a.mT, grad[..., None, None] * _identity_like(a), "the gradient of linalg.slogdet")
 
 
-class Cholesky(ArrayOp):
+class Cholesky(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
         failure = "linalg.cholesky: the matrix is not positive definite"
@@ -165,7 +165,7 @@ class Cholesky(ArrayOp):
         return Solve.apply(lower.mT, Solve.apply(lower.mT, inner, "linalg.cholesky").mT, "linalg.cholesky")
 
 
-class Eigh(ArrayOp):
+class Eigh(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
         values, vectors = _computed("eigh", "linalg.eigh: the algorithm did not converge", a, UPLO=triangle)
@@ -204,7 +204,7 @@ def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor, unus
     return total @ vh
 
 
-class Svd(ArrayOp):
+class Svd(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, full_matrices: bool) -> tuple[Tensor, Tensor, Tensor]:
         if not _is_finite(a):  # LAPACK may never return

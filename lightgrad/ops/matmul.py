@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from lightgrad._core.ops import elementwise
+from lightgrad._core.ops import matmul as compiled
+from lightgrad._declaring import op
 from lightgrad.errors import ShapeError
 from lightgrad.ops.arguments import broadcast_shape, check_alike, is_constant
-from lightgrad.ops.arrays import Number, expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.tensor import Number, Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+matmul = op(compiled.matmul)
 
 
 def _check_dimensions(op: str, a: Tensor, b: Tensor, expected: tuple[int, int]) -> None:
@@ -21,18 +21,21 @@ def _check_dimensions(op: str, a: Tensor, b: Tensor, expected: tuple[int, int]) 
         )
 
 
+@op
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     _check_dimensions("dot", input, tensor, (1, 1))
     return input @ tensor
 
 
+@op
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """A matrix times a vector."""
     _check_dimensions("mv", input, vec, (2, 1))
     return input @ vec
 
 
+@op
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     _check_dimensions("mm", input, mat2, (2, 2))
@@ -44,6 +47,7 @@ def _ignored(x: Tensor) -> Tensor:
     return x.masked_fill(x.new_ones((), dtype=bool), 0)
 
 
+@op
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2). A term whose factor is 0 has no effect, even if it holds NaN."""
     _check_dimensions("addmm", mat1, mat2, (2, 2))
@@ -59,6 +63,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     return elementwise.add(addend, product, alpha=alpha).to(input.dtype)
 
 
+@op
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     _check_dimensions("bmm", input, mat2, (3, 3))
@@ -67,6 +72,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return input @ mat2
 
 
+@op
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors."""
     _check_dimensions("outer", input, vec2, (1, 1))

@@ -9,7 +9,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +18,15 @@ from lightgrad._core.interop import numpy_view
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.elementwise import result_type
+from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import expect_floating, promoted_pair
-from lightgrad.ops.arrays import (
-    Array,
-    array_module,
-    expect_tensor,
-    from_array,
-    to_array,
-    uniform_draws,
-    widened,
-)
-from lightgrad.ops.creation import is_tensor, options_like
+from lightgrad.ops.arrays import array_module, from_array, to_array, uniform_draws
+from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.ops.creation import options_like
 from lightgrad.ops.limits import finfo
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 
 class Generator:
@@ -89,26 +82,31 @@ class Generator:
 default_generator = Generator()
 
 
+@op(method=False)
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator, which all threads share."""
     return default_generator.manual_seed(seed)
 
 
+@op(method=False)
 def seed() -> int:
     """Seeds the default generator from the system's entropy, and returns the seed."""
     return default_generator.seed()
 
 
+@op(method=False)
 def initial_seed() -> int:
     """The default generator's last seed."""
     return default_generator.initial_seed()
 
 
+@op(method=False)
 def get_rng_state() -> Tensor:
     """The default generator's position, as a uint8 tensor that `save` can store. It serves every device."""
     return default_generator.get_state()
 
 
+@op(method=False)
 def set_rng_state(new_state: Tensor) -> None:
     """Takes the default generator back to where `get_rng_state` found it."""
     default_generator.set_state(new_state)
@@ -153,6 +151,7 @@ def _uniform(op: str, like: Tensor, a: float, b: float, generator: Generator | N
     return held_within(values, like.dtype, a, b, closed=False)
 
 
+@method
 def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with draws from the uniform distribution on [from_, to)."""
     a, b = float(from_), float(to)
@@ -163,6 +162,7 @@ def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Gener
     return input.copy_(_uniform("uniform_", input, a, b, generator))
 
 
+@method
 def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with draws from a normal distribution."""
     if not std >= 0:
@@ -178,17 +178,20 @@ def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | Non
     return uniform_draws(_stream_of(generator), expect_tensor(op, like), dtypes.float64) < p
 
 
+@op
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones and zeros: each is 1 with the probability in the input, or with `p` if that is given."""
     chance = expect_floating("bernoulli", input).detach() if p is None else p
     return _trials("bernoulli", input, chance, generator).to(input.dtype)
 
 
+@method
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with ones, each with probability `p`, and zeros."""
     return input.copy_(_trials("bernoulli_", input, p, generator))
 
 
+@op(method=False)
 def normal(
     mean: Tensor | float,
     std: Tensor | float = 1.0,
@@ -211,6 +214,7 @@ def normal(
     return (centre + spread * scores).to(result_type(mean, std))
 
 
+@op(method=False)
 def rand(
     *sizes: Any, generator: Generator | None = None, requires_grad: bool = False, **options: Any
 ) -> Tensor:
@@ -219,6 +223,7 @@ def rand(
     return made.copy_(_uniform("rand", made, 0, 1, generator)).requires_grad_(requires_grad)
 
 
+@op(method=False)
 def randn(
     *sizes: Any, generator: Generator | None = None, requires_grad: bool = False, **options: Any
 ) -> Tensor:
@@ -229,11 +234,13 @@ def randn(
     )
 
 
+@op(method=False)
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand` with the input's shape, and by default its dtype and device."""
     return rand(**options_like("rand_like", input, options), size=input.shape)
 
 
+@op(method=False)
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn` with the input's shape, and by default its dtype and device."""
     return randn(**options_like("randn_like", input, options), size=input.shape)
@@ -249,6 +256,7 @@ def _integers(
     return made.requires_grad_(requires_grad)
 
 
+@op(method=False)
 def randint(
     low: Any = 0,
     high: Any = None,
@@ -272,6 +280,7 @@ def randint(
     return _integers("randint", values, dtype, requires_grad, **options)
 
 
+@op(method=False)
 def randperm(
     n: int,
     *,
@@ -303,6 +312,7 @@ def _draw_without_replacement(weights: Tensor, count: int, stream: np.random.Gen
     return (weights.log() + noise).topk(count).indices
 
 
+@op
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

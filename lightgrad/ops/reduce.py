@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import composed, reduce
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
-from lightgrad.ops.arrays import ArrayOp, Axes, expect_tensor, floating, widened
+from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
+from lightgrad.tensor import Axes, Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+sum = op(reduce.sum)
+mean = op(reduce.mean)
+amax = op(reduce.amax)
+amin = op(reduce.amin)
 
 
 def _checked(op: str, x: Tensor, dim: Axes) -> Tensor:
@@ -36,6 +40,7 @@ def _deviations(
     return centred, dim, max(x.numel() // max(mean.numel(), 1) - correction, 0)
 
 
+@op
 @numpy_spellings
 def var(
     input: Tensor,
@@ -50,6 +55,7 @@ def var(
     return (reduce.sum(deviations * deviations, dim, keepdim) / freedom).to(input.dtype)
 
 
+@op
 @numpy_spellings
 def std(
     input: Tensor,
@@ -64,7 +70,7 @@ def std(
     return (reduce.euclidean_norm(deviations, dim, keepdim) / math.sqrt(freedom)).to(input.dtype)
 
 
-class Log(ArrayOp):
+class Log(BuiltinOp):
     """`log`, but a zero that no gradient reaches gives none back, in place of 0 / 0."""
 
     @staticmethod
@@ -78,6 +84,7 @@ class Log(ArrayOp):
         return grad / x.masked_fill((x == 0) & (grad == 0), 1)
 
 
+@op
 @numpy_spellings
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without the overflow."""
@@ -90,6 +97,7 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     return (logs + shift.reshape(logs.shape)).to(x.dtype)
 
 
+@op
 @numpy_spellings
 def norm(
     input: Tensor,
@@ -118,6 +126,7 @@ def norm(
     return (total.masked_fill(total == 0, 1) ** (1 / p)).masked_fill(total == 0, 0).to(x.dtype)
 
 
+@op
 @numpy_spellings
 def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
     """How many values over `dim` are not zero."""
@@ -137,12 +146,14 @@ def _truth(op: str, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
     return truth.to(dtypes.uint8) if x.dtype is dtypes.uint8 else truth  # as in PyTorch
 
 
+@op
 @numpy_spellings
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether every value over `dim` is non-zero."""
     return _truth("all", input, dim, keepdim)
 
 
+@op
 @numpy_spellings
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether some value over `dim` is non-zero."""

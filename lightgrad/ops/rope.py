@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.rope import Angles, rotate
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
-from lightgrad.ops.arrays import check_indices, expect_tensor, from_array, to_array
-from lightgrad.ops.creation import arange, as_tensor
+from lightgrad.interop.data import as_tensor
+from lightgrad.ops.arrays import check_indices, from_array, to_array
+from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.creation import arange
 from lightgrad.ops.rope_tables import Spectrum, shared_table, spectrum_of, table_at
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Tensor
 
 LAST_POSITION = 2**53  # float64 holds every integer up to here
 
@@ -67,6 +68,7 @@ def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[T
     return table, positions.to(q.device)
 
 
+@op(method=False)
 def rope(
     q: Tensor,
     k: Tensor,

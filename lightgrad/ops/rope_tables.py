@@ -6,18 +6,16 @@ import math
 from collections import OrderedDict
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.ops.arrays import Array, array_module, from_array, to_array
+from lightgrad.ops.arrays import array_module, from_array, to_array
 from lightgrad.ops.creation import arange
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 CACHE_BYTES = 64 << 20
 CACHE_TABLES = 32

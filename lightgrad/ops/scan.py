@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import scan, slicing
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.shapes import axis_index
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
 from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
-from lightgrad.ops.arrays import ArrayOp, expect_tensor, from_array, to_array, widened
+from lightgrad.ops.arrays import from_array, to_array
+from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
 from lightgrad.ops.limits import finfo
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Tensor
 
 
 def _wide_copy(x: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
     return _reversed(Cumsum.apply(_reversed(x, axis), axis), axis)
 
 
-class Cumsum(ArrayOp):
+class Cumsum(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
         ctx.axis = axis
@@ -82,7 +82,7 @@ class Cumsum(ArrayOp):
         return _sums_from_the_end(grad, ctx.axis), None
 
 
-class Cumprod(ArrayOp):
+class Cumprod(BuiltinOp):
     """Along the last axis."""
 
     @staticmethod
@@ -101,7 +101,7 @@ class Cumprod(ArrayOp):
         return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
 
 
-class Prod(ArrayOp):
+class Prod(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
         if x.is_cuda:
@@ -128,6 +128,7 @@ def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return expect_tensor(op, x).to(dtype=dtype)
 
 
+@op
 @numpy_spellings
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools are summed as int64."""
@@ -136,6 +137,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
     return sums if input.ndim else sums.squeeze(0)
 
 
+@op
 @numpy_spellings
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bools are multiplied as int64."""
@@ -146,6 +148,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
     return Cumprod.apply(x.transpose(axis, -1)).transpose(axis, -1).reshape(input.shape).contiguous()
 
 
+@op
 @numpy_spellings
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
@@ -160,6 +163,7 @@ def prod(
     return product.unsqueeze(axis) if keepdim else product
 
 
+@op
 @numpy_spellings
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None

@@ -6,12 +6,14 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
 from lightgrad._core.tensor.shapes import axis_index, int_arguments
+from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.interop.data import as_tensor
 from lightgrad.ops.arguments import (
     as_tuple,
     at_least_vector,
@@ -22,19 +24,36 @@ from lightgrad.ops.arguments import (
     limited_count,
     numpy_spellings,
 )
-from lightgrad.ops.arrays import array_module, expect_tensor
-from lightgrad.ops.creation import arange, as_tensor
+from lightgrad.ops.arrays import array_module
+from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.creation import arange
 from lightgrad.ops.index_selections import Take, index_for
+from lightgrad.tensor import Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+clone = op(views.clone)
+flatten = op(views.flatten)
+permute = op(views.permute)
+reshape = op(views.reshape)
+squeeze = op(views.squeeze)
+transpose = op(views.transpose)
+unsqueeze = op(views.unsqueeze)
+cat = op(slicing.cat, method=False, aliases=("concat", "concatenate"))
+diagonal = op(slicing.diagonal)
+narrow = op(slicing.narrow)
+select = op(slicing.select)
+view = method(views.view)
+expand = method(views.expand)
+contiguous = method(views.contiguous)
+detach = method(views.detach)
 
 
+@op(method=False)
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return expect_tensor("numel", input).numel()
 
 
+@op
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix; a vector or a scalar as it is."""
     if expect_tensor("t", input).ndim > 2:
@@ -42,11 +61,13 @@ def t(input: Tensor) -> Tensor:
     return views.transpose(input, 0, -1)
 
 
+@op
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """A view of the input, broadcast to `size`."""
     return views.expand(input, size)
 
 
+@op
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with the axes `source` moved to `destination`, and the others in their old order."""
     moved, places = distinct_axes("movedim", input, source), distinct_axes("movedim", input, destination)
@@ -58,6 +79,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return views.permute(input, order[: input.ndim])
 
 
+@op
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Splits one axis into several. One size may be -1."""
     axis = existing_axis("unflatten", input, dim)
@@ -70,6 +92,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.reshape((*input.shape[:axis], *parts, *input.shape[axis + 1 :]))
 
 
+@op(method=False)
 @numpy_spellings
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
@@ -80,17 +103,20 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return slicing.cat([x.unsqueeze(axis) for x in tensors], axis)
 
 
+@op(method=False)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins vectors end to end, and matrices side by side."""
     parts = [at_least_vector("hstack", x) for x in expect_tensors("hstack", tensors)]
     return slicing.cat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
+@op(method=False)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins matrices one above another. A vector counts as one row."""
     return slicing.cat([x[(None,) * (2 - x.ndim)] for x in expect_tensors("vstack", tensors)])
 
 
+@op(method=False)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Views that spread vector i along axis i of a grid. `indexing="xy"` swaps the first two axes."""
     given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
@@ -108,6 +134,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     return tuple(grid.transpose(0, 1) if indexing == "xy" and grid.ndim > 1 else grid for grid in grids)
 
 
+@op(method=False)
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of those given."""
     axis = existing_axis("split", tensor, dim)
@@ -127,6 +154,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple(slicing.narrow(tensor, dim, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
+@op
 @numpy_spellings
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal size along `dim`; the last may be shorter."""
@@ -139,6 +167,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     )
 
 
+@op
 @numpy_spellings
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each index along `dim`."""
@@ -149,12 +178,14 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     )
 
 
+@op
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the order reversed along `dims`."""
     flipped = distinct_axes("flip", input, int_arguments("flip", "dims", axes, dims))
     return input[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))].clone()
 
 
+@op
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Shifts elements along `dims`, or in the flattened tensor. What leaves one end enters at the other."""
     x, axes = expect_tensor("roll", input), () if dims is None else as_tuple(dims)
@@ -186,6 +217,7 @@ def _tiled(op: str, x: Tensor, counts: tuple[int, ...]) -> Tensor:
     return x if repeated else x.clone()
 
 
+@method
 def repeat(input: Tensor, *counts: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each axis. Extra counts add axes in front."""
     return _tiled(
@@ -193,12 +225,14 @@ def repeat(input: Tensor, *counts: Any, repeats: Sequence[int] | None = None) ->
     )
 
 
+@op
 def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
     """Like `repeat`, but counts that are left out in front are 1."""
     given = int_arguments("tile", "dims", counts, dims)
     return _tiled("tile", input, (1,) * (expect_tensor("tile", input).ndim - len(given)) + given)
 
 
+@op
 @numpy_spellings
 def repeat_interleave(
     input: Tensor,
@@ -232,3 +266,27 @@ def repeat_interleave(
     if output_size not in (None, result.shape[axis]):
         raise ShapeError(f"{op}: output_size is {output_size}, but the counts come to {result.shape[axis]}")
     return result
+
+
+@method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return views.view(self, expect_tensor("view_as", other).shape)
+
+
+@method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return views.reshape(self, expect_tensor("reshape_as", other).shape)
+
+
+@method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return views.expand(self, expect_tensor("expand_as", other).shape)
+
+
+@method(name="split")
+def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces along `dim`: of one size, or of those given."""
+    return split(self, split_size, dim)
+
+
+_nelement = method(numel, name="nelement")

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, reduce
 from lightgrad._core.ops.index_gather import plain_gather
 from lightgrad._core.ops.sort import first_in_order
 from lightgrad._core.tensor.shapes import axis_index
+from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
+from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
-from lightgrad.ops.arrays import Array, ArrayOp, array_module, expect_tensor, from_array, to_array
-from lightgrad.ops.creation import is_tensor
+from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.ops.basics import BuiltinOp, expect_tensor
 from lightgrad.ops.index_selections import Take, along
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad.tensor import Array, Tensor
 
 
 class ValuesAndIndices(NamedTuple):
@@ -53,6 +53,7 @@ def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int,
     return axis, _stable_order(op, values, axis, values.shape[axis], descending)
 
 
+@op
 @numpy_spellings
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal values always keep their order."""
@@ -60,12 +61,14 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
     return from_array(order.reshape(input.shape), dtypes.int64)
 
 
+@op
 @numpy_spellings
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """`(values, indices)` sorted along `dim`. Equal values always keep their order."""
     return _found_at(input, *_sorting_order("sort", input, dim, descending))
 
 
+@op
 @numpy_spellings
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """`(values, indices)` of the `k` largest or smallest values along `dim`, always in order."""
@@ -79,6 +82,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _found_at(input, axis, _stable_order("topk", x, axis, k, largest))
 
 
+@op
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -123,12 +127,14 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
     return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
 
 
+@op
 @numpy_spellings
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value along `dim`, or in the flattened tensor."""
     return from_array(_position("argmax", input, dim, keepdim), dtypes.int64)
 
 
+@op
 @numpy_spellings
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value along `dim`, or in the flattened tensor."""
@@ -141,7 +147,7 @@ def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndi
     return found if keepdim else ValuesAndIndices(found.values.squeeze(dim), found.indices.squeeze(dim))
 
 
-class Extreme(ArrayOp):
+class Extreme(BuiltinOp):
     """The element that `find` picks. Ties share the gradient, and unlike in `amax`, so do NaNs."""
 
     @staticmethod
@@ -174,6 +180,7 @@ def _check_no_keepdim(op: str, keepdim: bool) -> None:
         raise ArgumentError(f"{op}: keepdim needs a dim")
 
 
+@op
 @numpy_spellings
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest value; with a `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
@@ -184,6 +191,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return _extreme_of_all("max", reduce.amax, input) if dim is None else elementwise.maximum(input, dim)
 
 
+@op
 @numpy_spellings
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest value; with a `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
@@ -194,6 +202,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return _extreme_of_all("min", reduce.amin, input) if dim is None else elementwise.minimum(input, dim)
 
 
+@op
 @numpy_spellings
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; with a `dim`, `(values, indices)` along it. NaN spreads."""

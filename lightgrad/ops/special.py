@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from lightgrad._core.ops.elementwise import where
-from lightgrad.ops.arrays import expect_tensor, floating
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
+from lightgrad._declaring import op
+from lightgrad.ops.basics import expect_tensor, floating
+from lightgrad.tensor import Tensor
 
 # B(2k) / (2k (2k - 1)), for the Bernoulli numbers B. From 10 upwards, the first term left out is under 1e-16.
 _STIRLING_TERMS = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -33,6 +31,7 @@ def _lgamma_of_positive(x: Tensor) -> Tensor:
     return result - where((x == 1) | (x == 2), result.detach(), 0)  # exactly 0 there, with the same slope
 
 
+@op
 def lgamma(input: Tensor) -> Tensor:
     """log(abs(gamma(input)))."""
     x = floating(expect_tensor("lgamma", input))

@@ -75,7 +75,7 @@ class Comparison:
         before = self._first.summaries[state] if kept is None else _summary(kept, self._summaries)
         now = _summary(x, self._summaries)
         if isinstance(before, bytes) or isinstance(now, bytes):
-            return type(before) is type(now) and before == now
+            return isinstance(before, bytes) and isinstance(now, bytes) and before == now
         return before.shape == now.shape and (before, now)
 
     def verdicts(self) -> list[bool]:

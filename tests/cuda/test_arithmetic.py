@@ -1,8 +1,6 @@
 """Elementwise kernels, reductions and matrix products, on the paths that small tensors do not take."""
 
 import itertools
-import re
-from importlib import resources
 
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ import pytest
 import lightgrad
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import matmul as products
-from lightgrad.cuda import _elementwise, _launch, _matmul, _reduce
+from lightgrad.cuda import _matmul
 from lightgrad.cuda._views import View
 from lightgrad.nn import functional as F
 from tests.op_table import layouts
@@ -19,28 +17,6 @@ from tests.op_table.inputs import numpy_dtype
 from .comparing import FLOATS, assert_agrees, host, normal
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
-
-
-def enumerators(text, pattern):
-    body = re.sub(r"/\*.*?\*/", "", re.search(pattern, text)[1])
-    return [name.removeprefix("LG_") for name in re.findall(r"\w+", body) if not name.endswith("_COUNT")]
-
-
-def test_codes_are_those_of_the_core():
-    header = (resources.files("lightgrad._core.kernels") / "array.h").read_text()
-    names = ("dtype", "unary_op", "binary_op", "reduce_op")
-    types, unary, binary, reductions = (enumerators(header, rf"\{{([^}}]*)\}} lg_{name};") for name in names)
-    ops = enumerators(_launch.source_of("elementwise.cu"), r"enum Op \{([^}]*)\}")
-    assert ops == [*unary, *binary, "COPY"]
-    assert [ops[code] for code in (_elementwise.ADD, _elementwise.MUL, _elementwise.COPY)] == [
-        "ADD",
-        "MUL",
-        "COPY",
-    ]
-    assert enumerators(_launch.source_of("reduce.cu"), r"enum ReduceOp \{([^}]*)\}") == reductions
-    assert [getattr(_reduce, name) for name in reductions] == list(range(len(reductions)))
-    assert enumerators(_launch.source_of("reduce.cu"), r"enum DType \{([^}]*)\}") == types
-    assert list(_launch.DTYPE_CODES) == [dtypes.dtype_named(name.lower()) for name in types]
 
 
 @each_float

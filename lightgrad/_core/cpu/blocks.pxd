@@ -3,7 +3,8 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.kernels.array cimport DTYPE_COUNT, Array, DType, item_size
+from lightgrad._core.kernels.array cimport Array, item_size
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT, DType
 from lightgrad._core.kernels.pool cimport ChunkFunction
 
 

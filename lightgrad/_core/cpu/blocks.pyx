@@ -5,7 +5,8 @@ the right operand streams past it from the second.
 """
 
 from lightgrad._core.cpu.isa cimport current_isa
-from lightgrad._core.kernels.array cimport CACHE_LINE, FLOAT32, compute_dtype
+from lightgrad._core.kernels.array cimport CACHE_LINE, compute_dtype
+from lightgrad._core.kernels.codes cimport FLOAT32
 from lightgrad._core.kernels.pool cimport parallel_for, parallel_for_unlocked, thread_count
 
 

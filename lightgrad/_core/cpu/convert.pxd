@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from lightgrad._core.kernels.array cimport DType
+from lightgrad._core.kernels.codes cimport DType
 
 
 cdef extern from "simd/plane.h" nogil:

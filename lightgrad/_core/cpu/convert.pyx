@@ -1,7 +1,7 @@
 """Loops that copy between element types and strides, for the kernels that compute in only a few."""
 
 from lightgrad._core.cpu.isa cimport current_isa
-from lightgrad._core.kernels.array cimport DTYPE_COUNT
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 
 
 cdef extern from "simd/convert.h" nogil:

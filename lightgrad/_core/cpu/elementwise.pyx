@@ -14,10 +14,10 @@ from lightgrad._core.cpu.nest cimport (
 )
 from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.spreading cimport spread
-from lightgrad._core.kernels.array cimport (
-    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT32, INT64, LEAKY_RELU, POW,
-    SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, Array, BinaryOp, DType, TernaryOp, UnaryOp,
-    element_count, item_size,
+from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, item_size
+from lightgrad._core.kernels.codes cimport (
+    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LEAKY_RELU,
+    POW, SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, BinaryOp, DType, TernaryOp, UnaryOp,
 )
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport thread_scratch
@@ -379,10 +379,13 @@ cdef inline DType narrowest_holding(const Array* x) noexcept:
 
 cdef DType integer_type(DType result, const Array* a, const Array* b) noexcept:
     """The narrowest type in which to compute what int64 would give, once it is cast to `result`."""
-    cdef DType inputs = max(narrowest_holding(a), narrowest_holding(b))
+    cdef DType inputs = common_dtype(narrowest_holding(a), narrowest_holding(b))
     if result == BOOL and inputs != BOOL:  # wrapping around could turn true into false
         return INT64
-    return min(max(result, inputs, UINT8), INT64)
+    cdef DType common = common_dtype(result, inputs)
+    if common == BOOL or common == UINT8:
+        return UINT8
+    return INT32 if common in (INT8, INT16, INT32) else INT64
 
 
 cdef inline int run_unary(Loop loop, int cost, bint any_strides, const Array* out, DType out_dtype,
@@ -439,7 +442,7 @@ cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a
 cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
     """Floating arithmetic on short runs is most of a small graph, so it has the shortest path."""
     cdef int64_t length = run_length(out)
-    cdef bint is_short = op <= DIV and compute >= FLOAT32 and 0 < length < THREADED_COST
+    cdef bint is_short = op <= DIV and compute != INT64 and 0 < length < THREADED_COST
     if not (is_short and out.dtype == compute and a.dtype == compute and run_length(a) == length):
         return any_binary(op, compute, out, a, b)
     cdef const void* values = b.data

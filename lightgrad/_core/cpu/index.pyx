@@ -8,7 +8,8 @@ from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport row_cost, rows_of
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport DTYPE_COUNT, Array
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 from lightgrad._core.kernels.devices cimport CPU
 
 from lightgrad.errors import OutOfRangeError

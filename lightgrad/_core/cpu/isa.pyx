@@ -12,7 +12,7 @@ cdef extern from *:
 
     /* An instruction set needs the processor to have it and the system to save its registers. */
     static int lg_widest_isa(void) {
-        const unsigned avx_features = bit_OSXSAVE | bit_AVX | bit_FMA;
+        const unsigned avx_features = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
         const unsigned avx512_features = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
         const unsigned avx_registers = 0x06, avx512_registers = 0xe6;
         unsigned eax, ebx, ecx, edx, saved;

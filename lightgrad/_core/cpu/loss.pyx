@@ -7,7 +7,8 @@ from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, run_ranges
 from lightgrad._core.cpu.rows cimport describe_matrix, row_cost, rows_of
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport DTYPE_COUNT, SUM, Array, DType, compute_dtype, item_size
+from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT, SUM, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport REDUCE_MEAN, REDUCE_NONE, CrossEntropyProblem
 

@@ -12,7 +12,8 @@ from lightgrad._core.cpu.matmul_plan cimport (
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport INT64, Array, DType, element_count, item_size
+from lightgrad._core.kernels.array cimport Array, element_count, item_size
+from lightgrad._core.kernels.codes cimport INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport NEW_HELPER, OWNER, Role, share_loop, thread_scratch
 

@@ -1,7 +1,8 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Update
-from lightgrad._core.kernels.array cimport MAX_DIMS, Array, DType
+from lightgrad._core.kernels.array cimport MAX_DIMS, Array
+from lightgrad._core.kernels.codes cimport DType
 
 
 cdef enum:

@@ -11,7 +11,8 @@ from lightgrad._core.cpu.blocks cimport (
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.kernels.array cimport INT64, compute_dtype, item_size
+from lightgrad._core.kernels.array cimport compute_dtype, item_size
+from lightgrad._core.kernels.codes cimport INT64
 
 
 cdef enum:

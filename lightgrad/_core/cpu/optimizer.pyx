@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport DTYPE_COUNT
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 

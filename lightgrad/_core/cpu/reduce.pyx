@@ -17,8 +17,11 @@ from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run
 from lightgrad._core.cpu.rows cimport describe_matrix
 from lightgrad._core.kernels.allocator cimport allocate, release
 from lightgrad._core.kernels.array cimport (
-    BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, SUM, SUM_SQUARES, Array, DType, ReduceOp, compute_dtype,
-    element_count, is_floating, is_row_major, item_size,
+    INTEGRAL, Array, common_dtype, compute_dtype, element_count, is_floating, is_row_major, item_size,
+    kind_of,
+)
+from lightgrad._core.kernels.codes cimport (
+    DTYPE_COUNT, FLOAT32, FLOAT64, INT8, INT16, INT32, SUM, SUM_SQUARES, DType, ReduceOp,
 )
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport thread_scratch
@@ -283,11 +286,13 @@ cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) e
     if length == 0:
         return sum_nothing(out, divisor)
     # As in PyTorch, the elements of an integer sum become integers before they are added.
-    cdef DType compute = INT64 if BOOL < out.dtype <= INT64 else compute_dtype(max(x.dtype, out.dtype))
+    cdef DType compute = compute_dtype(
+        out.dtype if kind_of(out.dtype) == INTEGRAL else common_dtype(x.dtype, out.dtype)
+    )
     if op != SUM and op != SUM_SQUARES:
         divisor = 1
         if x.dtype == out.dtype and not is_floating(x.dtype):
-            compute = x.dtype
+            compute = INT32 if x.dtype in (INT8, INT16) else x.dtype
     cdef bint one_short_run = length < THREADED_COST and element_count(out) == 1 and is_row_major(x)
     if one_short_run and x.dtype == compute and out.dtype == compute:
         table_for(current_isa()).along[<int>compute][<int>op](out.data, x.data, 1, length, 0, False)

@@ -7,7 +7,8 @@ from lightgrad._core.cpu.convert cimport Loop, Plane, conversion
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.cpu.rows cimport row_cost
-from lightgrad._core.kernels.array cimport BFLOAT16, CACHE_LINE, DTYPE_COUNT, Array, element_count, item_size
+from lightgrad._core.kernels.array cimport CACHE_LINE, Array, element_count, is_narrow_float, item_size
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport Rotation
 
@@ -89,7 +90,7 @@ cdef inline bint can_stream(const Array* out, const Array* x, int64_t pairs) noe
     """Only whole vectors are streamed, which bfloat16 does not fill, and only into whole cache lines."""
     cdef uint64_t steps = pairs | out.strides[0] | out.strides[1] | out.strides[2]
     cdef bint aligned = (<size_t>out.data | steps * item_size(out.dtype)) % CACHE_LINE == 0
-    return aligned and out.dtype != BFLOAT16 and out.data != x.data
+    return aligned and not is_narrow_float(out.dtype) and out.data != x.data
 
 
 cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Array* k,

@@ -3,7 +3,8 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.convert cimport Plane
-from lightgrad._core.kernels.array cimport Array, DType, item_size
+from lightgrad._core.kernels.array cimport Array, item_size
+from lightgrad._core.kernels.codes cimport DType
 
 
 cdef extern from *:

@@ -6,7 +6,8 @@ from lightgrad._core.cpu.convert cimport Plane
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport row_cost, rows_of
-from lightgrad._core.kernels.array cimport DTYPE_COUNT, Array
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 from lightgrad._core.kernels.devices cimport CPU
 
 

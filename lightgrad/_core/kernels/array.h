@@ -1,15 +1,12 @@
-/* What a kernel sees of a tensor, and the codes that name element types and operations. */
+/* What a kernel sees of a tensor, and the traits of its element type. */
 #ifndef LG_ARRAY_H
 #define LG_ARRAY_H
 
 #include <stdint.h>
 
-enum { LG_MAX_DIMS = 12, LG_CACHE_LINE = 64 };
+#include "codes.h"
 
-/* In order of promotion: the later of two types holds both. */
-typedef enum {
-    LG_BOOL, LG_UINT8, LG_INT32, LG_INT64, LG_BFLOAT16, LG_FLOAT32, LG_FLOAT64, LG_DTYPE_COUNT
-} lg_dtype;
+enum { LG_MAX_DIMS = 12, LG_CACHE_LINE = 64 };
 
 typedef struct {
     char *data; /* element (0, ..., 0), aligned to the element size only */
@@ -19,39 +16,38 @@ typedef struct {
     int64_t strides[LG_MAX_DIMS]; /* in elements; may be zero or negative */
 } lg_array;
 
-typedef enum {
-    LG_NEG, LG_ABS, LG_SIGN, LG_RELU,
-    /* floating point only, from here on */
-    LG_FLOOR, LG_CEIL, LG_TRUNC, LG_ROUND,
-    LG_EXP, LG_LOG, LG_SQRT, LG_RSQRT, LG_RECIPROCAL, LG_SIN, LG_COS, LG_TANH, LG_ERF,
-    LG_SIGMOID, LG_SILU, LG_GELU, LG_GELU_TANH, LG_EXPM1, LG_LOG1P, LG_SOFTPLUS,
-    LG_TAN, LG_ASIN, LG_ACOS, LG_ATAN, LG_SINH, LG_COSH, LG_LOG2, LG_LOG10,
-    LG_UNARY_COUNT
-} lg_unary_op;
+typedef enum { LG_LOGICAL, LG_INTEGRAL, LG_FLOATING } lg_kind;
 
-typedef enum {
-    LG_ADD, LG_SUB, LG_MUL, LG_DIV, LG_POW, LG_MAXIMUM, LG_MINIMUM,
-    /* (gradient, forward output) -> gradient */
-    LG_RELU_BACKWARD, LG_TANH_BACKWARD, LG_SIGMOID_BACKWARD,
-    /* (gradient, forward input) -> gradient */
-    LG_SILU_BACKWARD, LG_GELU_BACKWARD, LG_GELU_TANH_BACKWARD,
-    /* (input, negative slope) */
-    LG_LEAKY_RELU,
-    /* (input, alpha) */
-    LG_ELU, LG_ELU_SLOPE,
-    /* floating point only */
-    LG_ATAN2, LG_LOGADDEXP, LG_REMAINDER, LG_FLOOR_DIVIDE,
-    /* the result is bool, from here on */
-    LG_EQ, LG_NE, LG_LT, LG_LE, LG_GT, LG_GE,
-    LG_BINARY_COUNT
-} lg_binary_op;
+typedef struct {
+    uint8_t size, kind, computed_in;
+} lg_dtype_traits;
 
-typedef enum {
-    LG_CLAMP,       /* (input, lowest, highest), with bounds in order */
-    LG_ADD_PRODUCT, /* a + b * c, rounded twice like the two ops */
-    LG_TERNARY_COUNT
-} lg_ternary_op;
+static inline const lg_dtype_traits *lg_traits(lg_dtype dtype) {
+#define LG_TRAITS(code, type, size, kind, computed_in) {size, LG_##kind, LG_##computed_in},
+    static const lg_dtype_traits traits[] = {LG_DTYPES(LG_TRAITS)};
+#undef LG_TRAITS
+    return &traits[dtype];
+}
 
-typedef enum { LG_SUM, LG_SUM_SQUARES, LG_MAX, LG_MIN } lg_reduce_op;
+/* The type of a + b, as in PyTorch. Rows and columns are in the order of LG_DTYPES. */
+static inline lg_dtype lg_promoted(lg_dtype a, lg_dtype b) {
+    enum {
+        B8 = LG_BOOL, U8 = LG_UINT8, I8 = LG_INT8, I16 = LG_INT16, I32 = LG_INT32, I64 = LG_INT64,
+        BF16 = LG_BFLOAT16, F16 = LG_FLOAT16, F32 = LG_FLOAT32, F64 = LG_FLOAT64
+    };
+    static const uint8_t common[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = {
+        {B8,   U8,   I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64},
+        {U8,   U8,   I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64},
+        {I8,   I16,  I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64},
+        {I16,  I16,  I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64},
+        {I32,  I32,  I32,  I32,  I32,  I64,  BF16, F16,  F32,  F64},
+        {I64,  I64,  I64,  I64,  I64,  I64,  BF16, F16,  F32,  F64},
+        {BF16, BF16, BF16, BF16, BF16, BF16, BF16, F32,  F32,  F64},
+        {F16,  F16,  F16,  F16,  F16,  F16,  F32,  F16,  F32,  F64},
+        {F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F64},
+        {F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64},
+    };
+    return (lg_dtype)common[a][b];
+}
 
 #endif

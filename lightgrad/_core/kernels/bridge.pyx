@@ -2,9 +2,8 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.kernels.array cimport (
-    FLOAT64, INT64, Array, BinaryOp, DType, ReduceOp, UnaryOp, is_floating,
-)
+from lightgrad._core.kernels.array cimport Array, is_floating
+from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, ReduceOp, UnaryOp
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
@@ -41,6 +40,10 @@ cdef int upload(const Array* out, const Array* host) except -1:
 
 cdef int download(const Array* host, const Array* x) except -1:
     backend.download(<size_t>host.data, view(x))
+
+
+cdef tuple host_call(object function, tuple tensors):
+    return backend.host_call(function, tensors)
 
 
 cdef int copy(const Array* out, const Array* x) except -1:
@@ -170,14 +173,61 @@ def install(functions):
     """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
     global backend
     backend = functions
-    # Built whole, so that a kernel that is added to the table and not here does not compile.
-    CUDA.kernels[0] = Kernels(
-        fill=fill, upload=upload, download=download,
-        copy=copy, unary=unary, binary=binary, ternary=NULL, where=where, reduce=reduce, gemm=gemm, rope=rope,
-        attention=attention, attention_backward=attention_backward,
-        rms_norm=rms_norm, rms_norm_backward=rms_norm_backward,
-        swiglu=swiglu, swiglu_backward=swiglu_backward,
-        softmax=softmax, softmax_backward=softmax_backward,
-        cross_entropy=cross_entropy, cross_entropy_backward=cross_entropy_backward,
-        embedding=embedding, embedding_backward=embedding_backward, adam=adam,
-    )
+    cdef Kernels* table = CUDA.kernels
+    # memory
+    table.fill = fill
+    table.upload = upload
+    table.download = download
+    table.host_call = host_call
+
+    # elementwise
+    table.copy = copy
+    table.unary = unary
+    table.binary = binary
+    table.where = where
+    table.reduce = reduce
+
+    # matmul
+    table.gemm = gemm
+
+    # linalg
+
+    # rope
+    table.rope = rope
+
+    # attention
+    table.attention = attention
+    table.attention_backward = attention_backward
+
+    # norm
+    table.rms_norm = rms_norm
+    table.rms_norm_backward = rms_norm_backward
+
+    # rows
+    table.swiglu = swiglu
+    table.swiglu_backward = swiglu_backward
+    table.softmax = softmax
+    table.softmax_backward = softmax_backward
+
+    # loss
+    table.cross_entropy = cross_entropy
+    table.cross_entropy_backward = cross_entropy_backward
+
+    # index
+    table.embedding = embedding
+    table.embedding_backward = embedding_backward
+
+    # scan
+
+    # sort
+
+    # conv
+
+    # pooling
+
+    # recurrent
+
+    # random
+
+    # optimizer
+    table.adam = adam

@@ -2,8 +2,6 @@
 
 cimport cython
 
-from importlib import import_module
-
 from lightgrad.errors import DeviceError
 
 cdef Kernels cpu_kernels, cuda_kernels
@@ -42,6 +40,13 @@ cdef class device:
 
 
 CPU, CUDA = device("cpu"), device("cuda:0")
+cdef object open_cuda = None
+
+
+def set_cuda_opener(function):
+    """`function` runs at the first use of CUDA. It fills the device's table and returns its allocator."""
+    global open_cuda
+    open_cuda = function
 
 
 cdef device parse_device(object value):
@@ -49,5 +54,5 @@ cdef device parse_device(object value):
     if value is None or value is CPU or device(value).kernels == &cpu_kernels:
         return CPU
     if CUDA.backend is None:
-        CUDA.backend = import_module("lightgrad.cuda.backend").open_device()
+        CUDA.backend = open_cuda()
     return CUDA

@@ -6,7 +6,10 @@ import numpy as np
 
 from lightgrad.errors import DTypeError
 
-from lightgrad._core.kernels.array cimport BFLOAT16, DTYPE_COUNT, FLOAT32, FLOAT64, INT64, item_size
+from lightgrad._core.kernels.array cimport common_dtype, compute_dtype, is_floating, item_size
+from lightgrad._core.kernels.codes cimport (
+    BFLOAT16, BOOL, DTYPE_COUNT, DTYPE_NAMES, FLOAT32, FLOAT64, INT64, UINT8,
+)
 
 
 @cython.final
@@ -25,6 +28,10 @@ cdef class dtype:
         return is_floating(self.code)
 
     @property
+    def is_signed(self):
+        return self.code != BOOL and self.code != UINT8
+
+    @property
     def itemsize(self):
         return item_size(self.code)
 
@@ -35,7 +42,7 @@ cdef class dtype:
         return f"lightgrad.{self.name}"
 
 
-NAMES = ("bool", "uint8", "int32", "int64", "bfloat16", "float32", "float64")
+NAMES = tuple(DTYPE_NAMES.decode().split())
 
 
 cdef dtype make_dtype(int code):
@@ -50,7 +57,9 @@ cdef dict NUMPY_TYPES = {code: np.dtype(name) for code, name in enumerate(NAMES)
 cdef dict NUMPY_CODES = {numpy_type: code for code, numpy_type in NUMPY_TYPES.items()}
 default_float = FLOAT32
 
-bool_, uint8, int32, int64, bfloat16, float32, float64 = ALL
+bool_, uint8, int8, int16, int32, int64, bfloat16, float16, float32, float64 = ALL
+INTEGERS = uint8, int8, int16, int32, int64
+NARROW_FLOATS = bfloat16, float16  # these only store: they are computed in float32 and rounded once
 
 
 def dtype_named(name):
@@ -90,6 +99,16 @@ cdef int code_of_numpy(object numpy_type) except -2:
     if code is not None:
         return code
     return BFLOAT16 if numpy_type.name == "bfloat16" and numpy_type.itemsize == 2 else -1
+
+
+def computed_in(dtype stored not None):
+    """The type that arithmetic on `stored` is done in: float32, float64 or int64."""
+    return dtype_of(compute_dtype(stored.code))
+
+
+def promote_types(dtype type1 not None, dtype type2 not None):
+    """The dtype of the sum of two tensors of these dtypes."""
+    return dtype_of(common_dtype(type1.code, type2.code))
 
 
 def get_default_dtype():

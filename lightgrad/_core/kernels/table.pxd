@@ -4,12 +4,13 @@
 # returns -1 with an exception set if it fails. Any size may be 0. Outputs start uninitialised, have no two
 # elements at one address, and do not overlap the inputs except where "in place" is allowed.
 # "Rows" are 2-D with any stride between rows and consecutive elements within one. "Wide" is
-# compute_dtype() of the data's type; bfloat16 is computed in float32 and rounded once.
+# compute_dtype() of the data's type; the 16-bit types are computed in float32 and rounded once.
 # Results do not depend on the number of threads.
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.kernels.array cimport Array, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
 
 
 cdef struct Rotation:
@@ -71,6 +72,11 @@ cdef struct Kernels:
     int (*upload)(const Array* out, const Array* host) except -1
     int (*download)(const Array* host, const Array* x) except -1
 
+    # What NumPy, LAPACK or CuPy do better: calls function(module, *arrays) with the device's array module and
+    # its arrays on the memory of `tensors`, and returns the tuple of arrays that it gives as new tensors.
+    # The function writes to none of its arrays. This entry alone sees tensors, which keep that memory alive.
+    tuple (*host_call)(object function, tuple tensors)
+
     # Elementwise: any dtypes and strides; inputs broadcast to `out`; in place where an input has out's very
     # layout. Inputs are converted to `compute` (float32, float64 or int64) and results to out's type.
     # Integers wrap; a float that an integer type cannot hold gives an unspecified value; any non-zero byte
@@ -90,9 +96,20 @@ cdef struct Kernels:
 
     # c = alpha * a @ b + beta * c + bias over the last two axes, with any strides. The three have one ndim;
     # batch axes of `a` and `b` broadcast. Either all are float64, or all int64, or each is float32 or
-    # bfloat16. `c` is not read if beta is 0. `bias` is NULL, or (columns,) row-major in c's type.
+    # 16-bit. `c` is not read if beta is 0. `bias` is NULL, or (columns,) row-major in c's type.
     int (*gemm)(const Array* c, const Array* a, const Array* b, double alpha, double beta,
                 const Array* bias) except -1
+
+    # SPARE linalg
+    void* spare_linalg_0
+    void* spare_linalg_1
+    void* spare_linalg_2
+    void* spare_linalg_3
+    void* spare_linalg_4
+    void* spare_linalg_5
+    void* spare_linalg_6
+    void* spare_linalg_7
+    # END linalg
 
     # (batch, seq, heads, head_dim) with consecutive elements on the last axis; q and k may differ in heads;
     # in place allowed. Elements past rotary_dim are copied. Table rows are known to be in range.
@@ -106,6 +123,13 @@ cdef struct Kernels:
                               const Array* grad_out, const Array* out, const Array* lse,
                               const AttentionProblem* problem) except -1
 
+    # SPARE attention
+    void* spare_attention_0
+    void* spare_attention_1
+    void* spare_attention_2
+    void* spare_attention_3
+    # END attention
+
     # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
     # row-major. Either gradient may be NULL. Unless `means` is NULL, each row is centred first, which makes
     # it LayerNorm. `means` is wide (rows, 2), row-major: the mean, and the mean of what subtracting it left.
@@ -114,6 +138,17 @@ cdef struct Kernels:
     int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
                              const Array* x, const Array* weight, const Array* inv_rms,
                              const Array* means) except -1
+
+    # SPARE norm
+    void* spare_norm_0
+    void* spare_norm_1
+    void* spare_norm_2
+    void* spare_norm_3
+    void* spare_norm_4
+    void* spare_norm_5
+    void* spare_norm_6
+    void* spare_norm_7
+    # END norm
 
     # Rows of one floating type: silu(gate) * up.
     int (*swiglu)(const Array* out, const Array* gate, const Array* up) except -1
@@ -132,12 +167,100 @@ cdef struct Kernels:
     int (*cross_entropy_backward)(const Array* grad_logits, const Array* grad_loss,
                                   const CrossEntropyProblem* problem) except -1
 
+    # SPARE loss
+    void* spare_loss_0
+    void* spare_loss_1
+    void* spare_loss_2
+    void* spare_loss_3
+    void* spare_loss_4
+    void* spare_loss_5
+    void* spare_loss_6
+    void* spare_loss_7
+    # END loss
+
     # `indices` is int64 (n,), row-major, and the others are rows of one floating type. Both raise
     # OutOfRangeError for an index outside the table. The backward kernel adds into `grad_table`, and skips
     # the index `padding` (-1 for none).
     int (*embedding)(const Array* out, const Array* table, const Array* indices) except -1
     int (*embedding_backward)(const Array* grad_table, const Array* grad_out, const Array* indices,
                               int64_t padding) except -1
+
+    # SPARE index
+    void* spare_index_0
+    void* spare_index_1
+    void* spare_index_2
+    void* spare_index_3
+    void* spare_index_4
+    void* spare_index_5
+    void* spare_index_6
+    void* spare_index_7
+    # END index
+
+    # SPARE scan
+    void* spare_scan_0
+    void* spare_scan_1
+    void* spare_scan_2
+    void* spare_scan_3
+    void* spare_scan_4
+    void* spare_scan_5
+    void* spare_scan_6
+    void* spare_scan_7
+    # END scan
+
+    # SPARE sort
+    void* spare_sort_0
+    void* spare_sort_1
+    void* spare_sort_2
+    void* spare_sort_3
+    void* spare_sort_4
+    void* spare_sort_5
+    void* spare_sort_6
+    void* spare_sort_7
+    # END sort
+
+    # SPARE conv
+    void* spare_conv_0
+    void* spare_conv_1
+    void* spare_conv_2
+    void* spare_conv_3
+    void* spare_conv_4
+    void* spare_conv_5
+    void* spare_conv_6
+    void* spare_conv_7
+    # END conv
+
+    # SPARE pooling
+    void* spare_pooling_0
+    void* spare_pooling_1
+    void* spare_pooling_2
+    void* spare_pooling_3
+    void* spare_pooling_4
+    void* spare_pooling_5
+    void* spare_pooling_6
+    void* spare_pooling_7
+    # END pooling
+
+    # SPARE recurrent
+    void* spare_recurrent_0
+    void* spare_recurrent_1
+    void* spare_recurrent_2
+    void* spare_recurrent_3
+    void* spare_recurrent_4
+    void* spare_recurrent_5
+    void* spare_recurrent_6
+    void* spare_recurrent_7
+    # END recurrent
+
+    # SPARE random
+    void* spare_random_0
+    void* spare_random_1
+    void* spare_random_2
+    void* spare_random_3
+    void* spare_random_4
+    void* spare_random_5
+    void* spare_random_6
+    void* spare_random_7
+    # END random
 
     # One step of PyTorch's Adam or AdamW, in place, on `count` tensors.
     int (*adam)(const AdamTensor* tensors, int64_t count, const AdamSettings* settings) except -1

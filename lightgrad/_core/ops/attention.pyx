@@ -6,7 +6,8 @@ from lightgrad._core.ops import composed
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport note_read
-from lightgrad._core.kernels.array cimport BOOL, Array, compute_dtype, is_floating
+from lightgrad._core.kernels.array cimport Array, compute_dtype, is_floating
+from lightgrad._core.kernels.codes cimport BOOL
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport AttentionProblem
 from lightgrad._core.ops.operands cimport (

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from lightgrad._core.kernels.dtypes import bfloat16, bool_
+from lightgrad._core.kernels.dtypes import NARROW_FLOATS, bool_
 
 if TYPE_CHECKING:
-    from lightgrad.ops.arrays import Axes
-    from lightgrad.tensor import Tensor
+    from lightgrad._core.tensor.base import Axes, Tensor
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x.float() if x.dtype is bfloat16 else x
+    return x.float() if x.dtype in NARROW_FLOATS else x
 
 
 def deviations(x: Tensor, dim: Axes) -> tuple[Tensor, Tensor]:

@@ -5,11 +5,10 @@ from numpy import ndarray
 from lightgrad.errors import ArgumentError, DTypeError
 
 from lightgrad._core.interop cimport expect_operand
-from lightgrad._core.kernels.array cimport (
-    ABS, ACOS, ADD, ADD_PRODUCT, ASIN, ATAN, ATAN2, BFLOAT16, BOOL, CEIL, COS, COSH, DIV, EQ, ERF, EXP, EXPM1,
-    FLOAT32, FLOOR, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOG, LOG1P, LOG2, LOG10, LOGADDEXP, LT,
-    MAXIMUM, MINIMUM, MUL, NE, NEG, POW, RECIPROCAL, RELU, REMAINDER, ROUND, RSQRT, SIGMOID, SIGN, SILU, SIN,
-    SINH, SOFTPLUS, SQRT, SUB, TAN, TANH, TRUNC, BinaryOp, is_floating,
+from lightgrad._core.kernels.array cimport is_floating, is_narrow_float, is_wide_float
+from lightgrad._core.kernels.codes cimport (
+    ADD, ADD_PRODUCT, ATAN2, BOOL, DIV, EQ, FLOAT32, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOGADDEXP, LT,
+    MAXIMUM, MINIMUM, MUL, NE, POW, REMAINDER, SUB, UNARY_NAMES, BinaryOp, UnaryOp,
 )
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport (
@@ -41,7 +40,7 @@ cdef TensorBase combine(str name, BinaryOp op, object first, object second):
 
 
 cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
-    """alpha * b, to be added to `a`. It stays wide, so that bfloat16 is rounded once."""
+    """alpha * b, to be added to `a`. It stays wide, so that a 16-bit sum is rounded once."""
     if type(alpha) is int and alpha == 1:
         return b
     dtype = promoted(a, b)
@@ -50,12 +49,12 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
         raise DTypeError(f"{name}: alpha must be a number that fits {dtype_of(dtype)}, got {alpha!r}")
     if dtype == BOOL:
         return times(b, cast(factor, BOOL))
-    dtype = FLOAT32 if dtype == BFLOAT16 else dtype
+    dtype = FLOAT32 if is_narrow_float(dtype) else dtype
     return times(cast(b, dtype), factor if factor.origin == PYTHON_NUMBER else cast(factor, dtype))
 
 
 cdef inline bint has_ternary_kernel(TensorBase x) noexcept:
-    return x.array.dtype >= FLOAT32 and kernels_of(x).ternary != NULL
+    return is_wide_float(x.array.dtype) and kernels_of(x).ternary != NULL
 
 
 cdef TensorBase one_pass_factor(BinaryOp op, TensorBase a, TensorBase b, object alpha):
@@ -210,49 +209,19 @@ def pow_(input, exponent):
     return modify("pow_", POW, input, exponent, 1)
 
 
-def neg(input):
-    """-input."""
-    return unary(NEG, expect_tensor("neg", input))
+cdef list UNARY_FUNCTIONS = UNARY_NAMES.decode().split()
 
 
-def abs(input):
-    """The absolute value. Its gradient at 0 is 0."""
-    return unary(ABS, expect_tensor("abs", input))
+def unary_function(str name not None, str doc=None):
+    """The function of one tensor that codes.h lists under this name."""
+    cdef UnaryOp op = <UnaryOp>UNARY_FUNCTIONS.index(name)
 
+    def function(input):
+        return unary(op, expect_tensor(name, input))
 
-def sign(input):
-    """-1, 0 or 1."""
-    return unary(SIGN, expect_tensor("sign", input))
-
-
-def relu(input):
-    """max(input, 0). Its gradient at 0 is 0."""
-    return unary(RELU, expect_tensor("relu", input))
-
-
-def exp(input):
-    """e ** input."""
-    return unary(EXP, expect_tensor("exp", input))
-
-
-def log(input):
-    """The natural logarithm."""
-    return unary(LOG, expect_tensor("log", input))
-
-
-def expm1(input):
-    """exp(input) - 1, accurate near 0."""
-    return unary(EXPM1, expect_tensor("expm1", input))
-
-
-def log1p(input):
-    """log(1 + input), accurate near 0."""
-    return unary(LOG1P, expect_tensor("log1p", input))
-
-
-def softplus(input):
-    """log(1 + exp(input)), without the overflow."""
-    return unary(SOFTPLUS, expect_tensor("softplus", input))
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
 
 
 def leaky_relu(input, double negative_slope):
@@ -263,111 +232,6 @@ def leaky_relu(input, double negative_slope):
 def elu(input, double alpha):
     """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
     return exponential_linear(expect_floating("elu", "the input", input), alpha)
-
-
-def sqrt(input):
-    """The square root."""
-    return unary(SQRT, expect_tensor("sqrt", input))
-
-
-def rsqrt(input):
-    """1 / sqrt(input)."""
-    return unary(RSQRT, expect_tensor("rsqrt", input))
-
-
-def reciprocal(input):
-    """1 / input."""
-    return unary(RECIPROCAL, expect_tensor("reciprocal", input))
-
-
-def sin(input):
-    """The sine."""
-    return unary(SIN, expect_tensor("sin", input))
-
-
-def cos(input):
-    """The cosine."""
-    return unary(COS, expect_tensor("cos", input))
-
-
-def tan(input):
-    """The tangent."""
-    return unary(TAN, expect_tensor("tan", input))
-
-
-def asin(input):
-    """The inverse sine."""
-    return unary(ASIN, expect_tensor("asin", input))
-
-
-def acos(input):
-    """The inverse cosine."""
-    return unary(ACOS, expect_tensor("acos", input))
-
-
-def atan(input):
-    """The inverse tangent."""
-    return unary(ATAN, expect_tensor("atan", input))
-
-
-def sinh(input):
-    """The hyperbolic sine."""
-    return unary(SINH, expect_tensor("sinh", input))
-
-
-def cosh(input):
-    """The hyperbolic cosine."""
-    return unary(COSH, expect_tensor("cosh", input))
-
-
-def log2(input):
-    """The logarithm to base 2."""
-    return unary(LOG2, expect_tensor("log2", input))
-
-
-def log10(input):
-    """The logarithm to base 10."""
-    return unary(LOG10, expect_tensor("log10", input))
-
-
-def floor(input):
-    """Rounds down."""
-    return unary(FLOOR, expect_tensor("floor", input))
-
-
-def ceil(input):
-    """Rounds up."""
-    return unary(CEIL, expect_tensor("ceil", input))
-
-
-def trunc(input):
-    """Rounds toward zero."""
-    return unary(TRUNC, expect_tensor("trunc", input))
-
-
-def nearest(input):
-    """Rounds to an integer, halves to even."""
-    return unary(ROUND, expect_tensor("round", input))
-
-
-def tanh(input):
-    """The hyperbolic tangent."""
-    return unary(TANH, expect_tensor("tanh", input))
-
-
-def erf(input):
-    """The error function."""
-    return unary(ERF, expect_tensor("erf", input))
-
-
-def sigmoid(input):
-    """1 / (1 + exp(-input))."""
-    return unary(SIGMOID, expect_tensor("sigmoid", input))
-
-
-def silu(input):
-    """input * sigmoid(input)."""
-    return unary(SILU, expect_tensor("silu", input))
 
 
 def gelu(input, approximate="none"):

@@ -1,5 +1,5 @@
 from lightgrad._core.interop cimport wrap_float
-from lightgrad._core.kernels.array cimport ADD, DIV, MUL, SUB, BinaryOp, DType
+from lightgrad._core.kernels.codes cimport ADD, DIV, MUL, SUB, BinaryOp, DType
 from lightgrad._core.tensor.base cimport TensorBase
 
 

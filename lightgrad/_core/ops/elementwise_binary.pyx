@@ -6,10 +6,11 @@ from lightgrad.errors import DTypeError
 
 from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport (
-    BFLOAT16, BOOL, EQ, FLOAT32, GT, LT, MAXIMUM, Array, compute_dtype, is_floating,
+    Array, common_dtype, compute_dtype, is_floating, is_narrow_float, is_wide_float, kind_of,
 )
+from lightgrad._core.kernels.codes cimport BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
-from lightgrad._core.kernels.dtypes cimport category, dtype_of
+from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.tape.actions cimport Op, has_edge
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
@@ -19,14 +20,8 @@ from lightgrad._core.tensor.base cimport (
 )
 from lightgrad._core.tensor.shapes cimport broadcast_shapes, same_shape
 
-# In the order of BinaryOp.
-cdef tuple NAMES = (
-    "Add", "Sub", "Mul", "Div", "Pow", "Maximum", "Minimum",
-    "ReluBackward", "TanhBackward", "SigmoidBackward", "SiluBackward", "GeluBackward", "GeluTanhBackward",
-    "LeakyRelu", "Elu", "EluSlope", "Atan2", "Logaddexp", "Remainder", "Floor_Divide",
-    "Eq", "Ne", "Lt", "Le", "Gt", "Ge",
-)
-cdef tuple FUNCTION_NAMES = tuple([name.lower() for name in NAMES])
+cdef tuple FUNCTION_NAMES = tuple(BINARY_NAMES.decode().split())
+cdef tuple NAMES = tuple([name.title().replace("_", "") for name in FUNCTION_NAMES])
 
 
 cdef str binary_name(BinaryOp op):
@@ -42,8 +37,8 @@ cdef DType promoted(TensorBase a, TensorBase b) noexcept:
     if priority(a) < priority(b):
         return promoted(b, a)
     if priority(a) == priority(b):
-        return max(a.array.dtype, b.array.dtype)
-    if category(b.array.dtype) <= category(a.array.dtype):
+        return common_dtype(a.array.dtype, b.array.dtype)
+    if kind_of(b.array.dtype) <= kind_of(a.array.dtype):
         return a.array.dtype
     if b.origin == PYTHON_NUMBER and is_floating(b.array.dtype):
         return dtypes.default_float
@@ -65,7 +60,7 @@ cdef inline TensorBase raw_cast(TensorBase x, DType dtype):
 cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
     cdef DType dtype = a.array.dtype
     if not (
-        op < EQ and dtype == b.array.dtype and dtype >= FLOAT32 and a.buffer.device is b.buffer.device
+        op < EQ and dtype == b.array.dtype and is_wide_float(dtype) and a.buffer.device is b.buffer.device
         and (b.array.ndim == 0 or same_shape(&a.array, &b.array))
     ):
         return raw_mixed_binary(op, a, b)
@@ -87,9 +82,9 @@ cdef TensorBase raw_mixed_binary(BinaryOp op, TensorBase a, TensorBase b):
         broadcast_shapes(FUNCTION_NAMES[<int>op], &broadcast, &a.array, &b.array)
         shaped = &broadcast
     cdef TensorBase out = new_tensor(shaped, BOOL if op >= EQ else dtype, place)
-    if op >= EQ and dtype == BFLOAT16:
-        # `x == 0.1` asks whether x is the bfloat16 nearest to 0.1.
-        a, b = raw_cast(a, BFLOAT16), raw_cast(b, BFLOAT16)
+    if op >= EQ and is_narrow_float(dtype):
+        # `x == 0.1` asks whether x is the value of its type nearest to 0.1.
+        a, b = raw_cast(a, dtype), raw_cast(b, dtype)
     kernels_of(out).binary(op, compute_dtype(dtype), &out.array, &a.array, &b.array)
     return out
 

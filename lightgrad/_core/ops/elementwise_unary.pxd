@@ -1,4 +1,4 @@
-from lightgrad._core.kernels.array cimport BinaryOp, UnaryOp
+from lightgrad._core.kernels.codes cimport BinaryOp, UnaryOp
 from lightgrad._core.tensor.base cimport TensorBase
 
 

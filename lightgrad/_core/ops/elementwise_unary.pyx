@@ -3,15 +3,16 @@
 cimport cython
 from libc.math cimport M_LN2, M_LN10, M_PI, sqrt
 
-from lightgrad.errors import ArgumentError, DTypeError
+from lightgrad.errors import ArgumentError, DTypeError, UnsupportedError
 
 from lightgrad._core.interop cimport read_item
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport (
-    ABS, ASIN, ATAN, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR, GE, GELU,
-    GELU_BACKWARD, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW, RECIPROCAL,
-    RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN, SINH,
-    SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, DType, compute_dtype, is_floating,
+from lightgrad._core.kernels.array cimport compute_dtype, is_floating
+from lightgrad._core.kernels.codes cimport (
+    ABS, ACOS, ASIN, ATAN, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR, GE, GELU,
+    GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW,
+    RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN,
+    SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, UNARY_NAMES, DType,
 )
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
@@ -24,12 +25,7 @@ from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor
 
-# In the order of UnaryOp.
-cdef tuple NAMES = (
-    "Neg", "Abs", "Sign", "Relu", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Sqrt", "Rsqrt",
-    "Reciprocal", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Silu", "Gelu", "GeluTanh", "Expm1", "Log1P",
-    "Softplus", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Log2", "Log10",
-)
+cdef tuple NAMES = tuple([name.title().replace("_", "") for name in UNARY_NAMES.decode().split()])
 
 
 cdef inline bint rounds(UnaryOp op) noexcept:
@@ -91,12 +87,12 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(EXP, widened(x)))
     if op == LOG1P:
         return over(grad, plus(widened(x), number(1, x)))
-    if op >= TAN:
-        return times(grad, slope_of(op, widened(x)))
     if op == SOFTPLUS and grad_enabled():  # unlike the sigmoid's, this form's slope is accurate at both ends
         return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
     if op == SOFTPLUS:
         return times(grad, unary(SIGMOID, widened(x)))
+    if op not in (SILU, GELU, GELU_TANH):
+        return times(grad, slope_of(op, widened(x)))
     if grad_enabled():
         return times(grad, gated_slope(op, x))
     if op == SILU:
@@ -113,8 +109,10 @@ cdef TensorBase slope_of(UnaryOp op, TensorBase x):
         return unary(COSH if op == SINH else SINH, x)
     if op == LOG2 or op == LOG10:
         return unary(RECIPROCAL, scaled(x, M_LN2 if op == LOG2 else M_LN10))
-    slope = unary(RSQRT, times(one_minus(x), plus(x, number(1, x))))
-    return slope if op == ASIN else unary(NEG, slope)
+    if op == ASIN or op == ACOS:
+        slope = unary(RSQRT, times(one_minus(x), plus(x, number(1, x))))
+        return slope if op == ASIN else unary(NEG, slope)
+    raise UnsupportedError(f"{NAMES[<int>op]} has no derivative")
 
 
 cdef TensorBase gated_slope(UnaryOp op, TensorBase x):

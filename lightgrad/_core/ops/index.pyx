@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import OutOfRangeError, ShapeError
 
 from lightgrad._core.interop cimport expect_operand
-from lightgrad._core.kernels.array cimport EQ, INT64, Array, element_count
+from lightgrad._core.kernels.array cimport Array, element_count
+from lightgrad._core.kernels.codes cimport EQ, INT64
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.ops.elementwise_binary cimport binary, zeroed_where
 from lightgrad._core.ops.operands cimport as_rows, expect_floating, flat_indices

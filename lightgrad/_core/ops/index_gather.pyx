@@ -5,9 +5,8 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from lightgrad._core.cpu.ranges cimport run_ranges
 from lightgrad._core.interop cimport note_read
-from lightgrad._core.kernels.array cimport (
-    FLOAT32, FLOAT64, INT32, INT64, Array, DType, compute_dtype, element_count, item_size,
-)
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, item_size
+from lightgrad._core.kernels.codes cimport FLOAT32, FLOAT64, INT32, INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.ops.views cimport copied
 from lightgrad._core.tape.actions cimport Op, read_operand_shape

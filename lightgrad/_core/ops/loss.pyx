@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 from lightgrad._core.ops import composed
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.kernels.array cimport INT64, Array, compute_dtype
+from lightgrad._core.kernels.array cimport Array, compute_dtype
+from lightgrad._core.kernels.codes cimport INT64
 from lightgrad._core.kernels.table cimport (
     REDUCE_MEAN, REDUCE_NONE, REDUCE_SUM, CrossEntropyProblem, Reduction,
 )

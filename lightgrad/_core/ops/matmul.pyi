@@ -1,8 +1,7 @@
 from lightgrad._core.tape.actions import TapeAction
 from lightgrad._core.tensor.ids import TensorId
 from lightgrad._core.tensor.storage import Buffer
-from lightgrad.ops.arrays import Operand
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Operand, Tensor
 
 class MatMulBackward(TapeAction):
     @property

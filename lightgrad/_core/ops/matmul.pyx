@@ -8,8 +8,9 @@ from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.kernels.array cimport (
-    BFLOAT16, BOOL, FLOAT32, INT64, MAX_DIMS, Array, DType, compute_dtype, is_floating,
+    MAX_DIMS, Array, common_dtype, compute_dtype, is_floating, is_narrow_float,
 )
+from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, INT64, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport plus
 from lightgrad._core.ops.views cimport cast, flattened_to_rows, matrix_transposed, with_axis, without_axes
@@ -78,7 +79,7 @@ cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bia
         append_axis(&shaped, left.shape[ndim - 2], 0)
     if b.ndim > 1:
         append_axis(&shaped, right.shape[ndim - 1], 0)
-    cdef TensorBase out = new_tensor(&shaped, max(a.array.dtype, b.dtype), a.buffer.device)
+    cdef TensorBase out = new_tensor(&shaped, common_dtype(a.array.dtype, b.dtype), a.buffer.device)
     result.data, result.dtype = out.array.data, out.array.dtype
     set_row_major(&result)
     if ndim > 2 and b.ndim <= 2 and fold_batch(&left):
@@ -193,7 +194,7 @@ cdef TensorBase checked_product(TensorBase a, TensorBase b):
 
 
 cdef TensorBase product(TensorBase a, TensorBase b):
-    """a @ b for operands that fit. Unlike the public op, it takes float32 with bfloat16."""
+    """a @ b for operands that fit. Unlike the public op, it takes float32 with a 16-bit type."""
     cdef double started = op_started()
     cdef DType dtype = a.array.dtype
     cdef TensorBase out, wide
@@ -254,7 +255,7 @@ def linear(input, weight, bias=None):
 
 
 def add_product_(total, a, b):
-    """total += a @ b for matrices, unrecorded, in one GEMM. float32 and bfloat16 may be mixed."""
+    """total += a @ b for matrices, unrecorded, in one GEMM. float32 and the 16-bit types may be mixed."""
     cdef TensorBase c = expect_tensor("matmul", total)
     cdef TensorBase left = expect_tensor("matmul", a), right = expect_tensor("matmul", b), x
     for x in (c, left, right):
@@ -275,9 +276,9 @@ def add_product_(total, a, b):
 
 
 def widening_linear(input, weight, bias=None):
-    """`linear` that also takes a float32 input with a bfloat16 weight, which the GEMM widens as it reads."""
+    """`linear` that also takes a float32 input with a 16-bit weight, which the GEMM widens as it reads."""
     cdef TensorBase x = expect_tensor("linear", input), w = expect_tensor("linear", weight)
-    if x.array.dtype != FLOAT32 or w.array.dtype != BFLOAT16 or w.array.ndim != 2:
+    if x.array.dtype != FLOAT32 or not is_narrow_float(w.array.dtype) or w.array.ndim != 2:
         return linear(x, w, bias)
     check_linear_shapes(x, w)
     check_same_device("linear", x, w)

@@ -2,7 +2,8 @@
 
 from lightgrad.errors import DTypeError
 
-from lightgrad._core.kernels.array cimport BOOL, INT64, element_count, is_floating
+from lightgrad._core.kernels.array cimport element_count, is_floating
+from lightgrad._core.kernels.codes cimport BOOL, INT64
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.views cimport reshaped
 from lightgrad._core.tape.engine cimport run_backward

@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.kernels.array cimport INT64, Array, element_count, is_row_major
+from lightgrad._core.kernels.array cimport Array, element_count, is_row_major
+from lightgrad._core.kernels.codes cimport INT64
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 from lightgrad._core.ops.operands cimport check_matches, expect_floating

@@ -1,6 +1,5 @@
 from lightgrad._core.kernels.dtypes import dtype as DType
-from lightgrad.ops.arrays import Axes
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Axes, Tensor
 
 def euclidean_norm(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor: ...
 def sum(

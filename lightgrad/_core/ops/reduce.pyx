@@ -7,9 +7,8 @@ cimport cython
 
 from lightgrad.errors import DTypeError, OutOfRangeError
 
-from lightgrad._core.kernels.array cimport (
-    EQ, FLOAT64, INT64, MAX, MIN, SQRT, SUM, SUM_SQUARES, Array, element_count, is_floating,
-)
+from lightgrad._core.kernels.array cimport Array, element_count, is_floating
+from lightgrad._core.kernels.codes cimport EQ, FLOAT64, INT64, MAX, MIN, SQRT, SUM, SUM_SQUARES
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.ops.elementwise_binary cimport (

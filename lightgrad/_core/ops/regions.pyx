@@ -8,7 +8,8 @@ cimport cython
 
 from lightgrad.errors import AutogradError
 
-from lightgrad._core.kernels.array cimport ADD, SUM, compute_dtype, element_count, is_row_major, item_size
+from lightgrad._core.kernels.array cimport compute_dtype, element_count, is_row_major, item_size
+from lightgrad._core.kernels.codes cimport ADD, SUM
 from lightgrad._core.ops.reduce cimport raw_reduce
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.tape.actions cimport GradientSlots, Op

@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import DTypeError, OutOfRangeError, ShapeError
 
 from lightgrad._core.interop cimport read_item
-from lightgrad._core.kernels.array cimport INT64, MAX, MIN, compute_dtype, element_count, is_row_major
+from lightgrad._core.kernels.array cimport compute_dtype, element_count, is_row_major
+from lightgrad._core.kernels.codes cimport INT64, MAX, MIN
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport Rotation
 from lightgrad._core.ops.operands cimport check_matches, expect_floating, with_dense_last_axis

@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t, uint64_t
 from lightgrad.errors import DeviceError
 
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
-from lightgrad._core.kernels.array cimport FLOAT32, INT64, Array, DType, compute_dtype, element_count
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count
+from lightgrad._core.kernels.codes cimport FLOAT32, INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, new_tensor, raw_fill, raw_row_major
 from lightgrad._core.tensor.shapes cimport copy_layout, parse_axis

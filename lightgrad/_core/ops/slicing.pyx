@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
-from lightgrad._core.kernels.array cimport BOOL, UINT8, Array, DType, element_count, item_size
+from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, item_size
+from lightgrad._core.kernels.codes cimport BOOL, UINT8, DType
 from lightgrad._core.ops.regions cimport Region, record_view
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.tape.actions cimport Op
@@ -216,7 +217,7 @@ cdef TensorBase joined(object tensors, object dim):
     cdef TensorBase part
     cdef DType dtype = BOOL
     for part in parts:
-        dtype = max(dtype, part.array.dtype)
+        dtype = common_dtype(dtype, part.array.dtype)
     # PyTorch lets an empty 1-D tensor join anything, and programs start accumulating from one.
     cdef list bare = [part for part in parts if is_empty_vector(part)]
     if 0 < len(bare) < len(parts):

@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t
 
 from lightgrad._core.ops import composed
 
-from lightgrad._core.kernels.array cimport Array, DType
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport parse_dtype
 from lightgrad._core.ops.elementwise_binary cimport minus, times

@@ -10,7 +10,8 @@ from libc.string cimport memcpy, memset
 from lightgrad.errors import ArgumentError, DeviceError
 
 from lightgrad._core.cpu.ranges cimport run_ranges
-from lightgrad._core.kernels.array cimport FLOAT32, FLOAT64, INT64, Array, DType, compute_dtype, item_size
+from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
+from lightgrad._core.kernels.codes cimport FLOAT32, FLOAT64, INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.ops.operands cimport as_rows
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, new_tensor, raw_copy

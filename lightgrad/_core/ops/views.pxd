@@ -1,4 +1,5 @@
-from lightgrad._core.kernels.array cimport Array, DType
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.tensor.base cimport TensorBase
 

@@ -3,8 +3,7 @@ from typing import Any
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tensor.formats import memory_format as MemoryFormat
-from lightgrad.ops.arrays import Axes
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Axes, Tensor
 
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor: ...
 def view(input: Tensor, *sizes: Any, size: Any = None) -> Tensor: ...

@@ -1,4 +1,4 @@
-from lightgrad._core.kernels.array cimport BinaryOp
+from lightgrad._core.kernels.codes cimport BinaryOp
 from lightgrad._core.tensor.base cimport TensorBase
 
 

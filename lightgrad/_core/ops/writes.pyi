@@ -1,8 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lightgrad.ops.arrays import Operand
-from lightgrad.tensor import Tensor
+from lightgrad.tensor import Operand, Tensor
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor: ...
 def begin_raw_write(op: str, input: Tensor, source: Tensor | None = None) -> bool: ...

@@ -11,11 +11,10 @@ from numpy import shares_memory
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport expect_filler, numpy_view
-from lightgrad._core.kernels.array cimport (
-    ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType, compute_dtype, is_floating, is_row_major,
-)
+from lightgrad._core.kernels.array cimport compute_dtype, is_floating, is_row_major, kind_of
+from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
 from lightgrad._core.kernels.devices cimport CPU
-from lightgrad._core.kernels.dtypes cimport category, dtype_of
+from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type
 from lightgrad._core.ops.elementwise_unary cimport any_binary
 from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
@@ -156,7 +155,7 @@ cdef int write(str op, TensorBase target, TensorBase source) except -1:
 
 
 cdef int check_result_type(str op, TensorBase target, DType result) except -1:
-    if category(result) > category(target.array.dtype):
+    if kind_of(result) > kind_of(target.array.dtype):
         raise DTypeError(
             f"{op}: the result is {dtype_of(result)}, which does not fit in {dtype_of(target.array.dtype)}"
         )

@@ -1,7 +1,8 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.kernels.array cimport MAX_DIMS, Array, DType
+from lightgrad._core.kernels.array cimport MAX_DIMS, Array
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.tensor.base cimport TensorBase
 from lightgrad._core.tensor.lifetime cimport CycleRisk
 from lightgrad._core.tensor.ring cimport Link

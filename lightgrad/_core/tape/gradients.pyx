@@ -6,7 +6,8 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from lightgrad.errors import AutogradError, ShapeError
 
-from lightgrad._core.kernels.array cimport ADD, compute_dtype
+from lightgrad._core.kernels.array cimport compute_dtype
+from lightgrad._core.kernels.codes cimport ADD
 from lightgrad._core.tape.actions cimport Edge, Output, has_edge
 from lightgrad._core.tape.recording cimport needs_grad, recording, tape_ops
 from lightgrad._core.tape.threads cimport ThreadState, grad_enabled, this_thread

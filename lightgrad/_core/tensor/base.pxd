@@ -1,7 +1,8 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.kernels.array cimport Array, DType
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.table cimport Kernels
 from lightgrad._core.tensor.ring cimport Link

@@ -6,7 +6,8 @@ from cpython.ref cimport Py_XDECREF
 from lightgrad._core.tensor import formats
 from lightgrad.errors import ArgumentError, DeviceError
 
-from lightgrad._core.kernels.array cimport FLOAT32, FLOAT64, element_count, is_row_major, item_size
+from lightgrad._core.kernels.array cimport element_count, is_row_major, item_size
+from lightgrad._core.kernels.codes cimport FLOAT32, FLOAT64
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.tensor cimport ids
 from lightgrad._core.tensor.lifetime cimport may_join_cycle, recycle_instances, track

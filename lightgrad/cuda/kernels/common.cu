@@ -1,10 +1,16 @@
-// What all kernels share. The launcher puts this file before each of the others.
+// What all kernels share. The launcher puts the core's codes.h and this file before each of the others.
 //
 // Nothing is included, so NVRTC needs no headers. A kernel with the parameters <T, N> works on elements of
 // type T, N at a time: N elements fill 16 bytes where the data is aligned for that, and otherwise N is 1.
 // Blocks have one axis and consist of whole warps. No kernel depends on the size of its grid.
 
+using uint8 = unsigned char;
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
 using int64 = long long;
+using float32 = float;
+using float64 = double;
 using uint64 = unsigned long long;
 using boolean = unsigned char;  // as a tensor stores it: any byte but 0 is true
 
@@ -36,7 +42,27 @@ struct bfloat16 {
     DEVICE explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+struct float16 {
+    unsigned short bits;
+
+    float16() = default;
+
+#ifdef __CUDA_ARCH__
+    DEVICE explicit float16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+
+    DEVICE explicit operator float() const {
+        float wide;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+        return wide;
+    }
+#else
+    explicit float16(float x) : bits(__builtin_bit_cast(unsigned short, _Float16(x))) {}
+    explicit operator float() const { return __builtin_bit_cast(_Float16, bits); }
+#endif
+};
+
 template <class T> struct Widening { using type = T; };
+template <> struct Widening<float16> { using type = float; };
 template <> struct Widening<bfloat16> { using type = float; };
 
 // The type that arithmetic on T is done in.
@@ -206,8 +232,16 @@ struct IndexGuard {
 
 // Arrays of any type and layout
 
-// These codes follow lightgrad/_core/kernels/array.h.
-enum DType { BOOL, UINT8, INT32, INT64, BFLOAT16, FLOAT32, FLOAT64 };
+template <class T> constexpr bool is_floating = T(0.5) != T(0);
+template <> constexpr bool is_floating<bfloat16> = true;
+template <> constexpr bool is_floating<float16> = true;
+
+template <class T, class Compute> DEVICE T stored_as(Compute value) {
+    if constexpr (is_floating<T>)
+        return T(Wide<T>(value));
+    else
+        return T(int64(value));
+}
 
 // An array whose element type is known only at run time.
 struct AnyArray {
@@ -215,27 +249,20 @@ struct AnyArray {
     int64 dtype;
 
     template <class Compute> DEVICE Compute read(int64 offset) const {
-        switch (dtype) {
-        case BOOL: return Compute(static_cast<const boolean*>(data)[offset] != 0);
-        case UINT8: return Compute(static_cast<const unsigned char*>(data)[offset]);
-        case INT32: return Compute(static_cast<const int*>(data)[offset]);
-        case INT64: return Compute(static_cast<const int64*>(data)[offset]);
-        case BFLOAT16: return Compute(float(static_cast<const bfloat16*>(data)[offset]));
-        case FLOAT32: return Compute(static_cast<const float*>(data)[offset]);
-        default: return Compute(static_cast<const double*>(data)[offset]);
-        }
+        if (dtype == LG_BOOL) return Compute(static_cast<const boolean*>(data)[offset] != 0);
+#define READ(code, T, ...) \
+    case LG_##code: return Compute(Wide<T>(static_cast<const T*>(data)[offset]));
+        switch (dtype) { LG_DTYPES(READ) }
+#undef READ
+        return 0;
     }
 
     template <class Compute> DEVICE void write(int64 offset, Compute value) const {
-        switch (dtype) {
-        case BOOL: static_cast<boolean*>(data)[offset] = value != 0; break;
-        case UINT8: static_cast<unsigned char*>(data)[offset] = (unsigned char)int64(value); break;
-        case INT32: static_cast<int*>(data)[offset] = int(int64(value)); break;
-        case INT64: static_cast<int64*>(data)[offset] = int64(value); break;
-        case BFLOAT16: static_cast<bfloat16*>(data)[offset] = bfloat16(float(value)); break;
-        case FLOAT32: static_cast<float*>(data)[offset] = float(value); break;
-        default: static_cast<double*>(data)[offset] = double(value);
-        }
+        if (dtype == LG_BOOL) value = value != 0;
+#define WRITE(code, T, ...) \
+    case LG_##code: static_cast<T*>(data)[offset] = stored_as<T>(value); break;
+        switch (dtype) { LG_DTYPES(WRITE) }
+#undef WRITE
     }
 };
 

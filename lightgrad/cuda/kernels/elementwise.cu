@@ -1,17 +1,8 @@
 // Elementwise kernels. The op is a run-time argument: the branch on it is uniform and costs little beside the
 // memory traffic, and one compilation serves all ops.
 
-// The unary and then the binary codes of lightgrad/_core/kernels/array.h, and one more.
-enum Op {
-    NEG, ABS, SIGN, RELU, FLOOR, CEIL, TRUNC, ROUND,
-    EXP, LOG, SQRT, RSQRT, RECIPROCAL, SIN, COS, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,
-    EXPM1, LOG1P, SOFTPLUS, TAN, ASIN, ACOS, ATAN, SINH, COSH, LOG2, LOG10,
-    ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM,
-    RELU_BACKWARD, TANH_BACKWARD, SIGMOID_BACKWARD, SILU_BACKWARD, GELU_BACKWARD, GELU_TANH_BACKWARD,
-    LEAKY_RELU, ELU, ELU_SLOPE, ATAN2, LOGADDEXP, REMAINDER, FLOOR_DIVIDE,
-    EQ, NE, LT, LE, GT, GE,
-    COPY
-};
+// The unary codes of codes.h, then the binary ones, and one more.
+constexpr int BINARY = LG_UNARY_COUNT, COPY = BINARY + LG_BINARY_COUNT;
 
 template <class Real> DEVICE Real normal_cdf(Real x) {
     return Real(0.5) * erf(x * Real(0.7071067811865476)) + Real(0.5);
@@ -70,84 +61,75 @@ template <class Real> DEVICE Real floored_quotient(Real a, Real b) {
     return quotient - below > Real(0.5) ? below + 1 : below;
 }
 
+// The ops, by their names in codes.h. Those that are not here are CUDA's functions of the same name.
+// For the *_backward ops, `a` is the gradient.
+namespace ops {
+
+#define UNARY_OP(name, expression) \
+    template <class C> DEVICE C name(C a) { return C(expression); }
+#define BINARY_OP(name, expression) \
+    template <class C> DEVICE C name(C a, C b) { return C(expression); }
+
+UNARY_OP(neg, -wrapping(a))
+UNARY_OP(abs, a < 0 ? C(-wrapping(a)) : a == 0 ? 0 : a)
+UNARY_OP(sign, (a > 0) - (a < 0))
+UNARY_OP(relu, a < 0 ? 0 : a)
+UNARY_OP(round, rint(a))
+UNARY_OP(rsqrt, 1 / sqrt(a))
+UNARY_OP(reciprocal, 1 / a)
+UNARY_OP(silu, a * sigmoid(a))
+UNARY_OP(gelu, a * normal_cdf(a))
+UNARY_OP(gelu_tanh, a * gelu_tanh_gate(a))
+UNARY_OP(softplus, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))))
+
+BINARY_OP(add, wrapping(a) + wrapping(b))
+BINARY_OP(sub, wrapping(a) - wrapping(b))
+BINARY_OP(mul, wrapping(a) * wrapping(b))
+BINARY_OP(div, a / b)
+BINARY_OP(pow, power(a, b))
+BINARY_OP(maximum, Maximum()(a, b))
+BINARY_OP(minimum, Minimum()(a, b))
+BINARY_OP(relu_backward, b <= 0 ? 0 : a)
+BINARY_OP(tanh_backward, a * (1 - b * b))
+BINARY_OP(sigmoid_backward, a * (1 - b) * b)
+BINARY_OP(silu_backward, a * silu_slope(b))
+BINARY_OP(gelu_backward, a * gelu_slope(b))
+BINARY_OP(gelu_tanh_backward, a * gelu_tanh_slope(b))
+BINARY_OP(leaky_relu, a > 0 ? a : a * b)
+BINARY_OP(elu, a <= 0 ? b * expm1(a) : a)
+BINARY_OP(elu_slope, a <= 0 ? b * exp(a) : 1)
+BINARY_OP(logaddexp, Maximum()(a, b) + log1p(exp(a == b ? C(0) : -fabs(a - b))))
+BINARY_OP(remainder, floored_remainder(a, b))
+BINARY_OP(floor_divide, floored_quotient(a, b))
+BINARY_OP(eq, a == b)
+BINARY_OP(ne, a != b)
+BINARY_OP(lt, a < b)
+BINARY_OP(le, a <= b)
+BINARY_OP(gt, a > b)
+BINARY_OP(ge, a >= b)
+
 #define CASE(code, expression)                                        \
     case code:                                                        \
         FOR_LANES(lane) {                                             \
             [[maybe_unused]] const C a = left[lane], b = right[lane]; \
-            left[lane] = C(expression);                               \
+            left[lane] = expression;                                  \
         }                                                             \
-        break
+        break;
+#define UNARY_CASE(code, name) CASE(LG_##code, name(a))
+#define BINARY_CASE(code, name) CASE(BINARY + LG_##code, name(a, b))
 
-// op(left, right), lane by lane. For the *_BACKWARD ops, `a` is the gradient.
+// op(left, right), lane by lane.
 template <class C, int N> DEVICE Pack<C, N> apply(int64 op, Pack<C, N> left, const Pack<C, N>& right) {
-    switch (op) {
-        CASE(NEG, -wrapping(a));
-        CASE(SIGN, (a > 0) - (a < 0));
-        CASE(RELU, a < 0 ? 0 : a);
-        CASE(ADD, wrapping(a) + wrapping(b));
-        CASE(SUB, wrapping(a) - wrapping(b));
-        CASE(MUL, wrapping(a) * wrapping(b));
-        CASE(POW, power(a, b));
-        CASE(MAXIMUM, Maximum()(a, b));
-        CASE(MINIMUM, Minimum()(a, b));
-        CASE(EQ, a == b);
-        CASE(NE, a != b);
-        CASE(LT, a < b);
-        CASE(LE, a <= b);
-        CASE(GT, a > b);
-        CASE(GE, a >= b);
-    }
+    if (op == COPY) return left;
     if constexpr (is_integer<C>) {
-        switch (op) { CASE(ABS, a < 0 ? -wrapping(a) : wrapping(a)); }
+        switch (op) { LG_INTEGER_UNARY_OPS(UNARY_CASE) LG_INTEGER_BINARY_OPS(BINARY_CASE) }
     } else {
-        switch (op) {
-            CASE(ABS, fabs(a));
-            CASE(EXP, exp(a));
-            CASE(LOG, log(a));
-            CASE(SQRT, sqrt(a));
-            CASE(RSQRT, 1 / sqrt(a));
-            CASE(RECIPROCAL, 1 / a);
-            CASE(SIN, sin(a));
-            CASE(COS, cos(a));
-            CASE(TANH, tanh(a));
-            CASE(ERF, erf(a));
-            CASE(SIGMOID, sigmoid(a));
-            CASE(SILU, a * sigmoid(a));
-            CASE(GELU, a * normal_cdf(a));
-            CASE(GELU_TANH, a * gelu_tanh_gate(a));
-            CASE(EXPM1, expm1(a));
-            CASE(LOG1P, log1p(a));
-            CASE(SOFTPLUS, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))));
-            CASE(TAN, tan(a));
-            CASE(ASIN, asin(a));
-            CASE(ACOS, acos(a));
-            CASE(ATAN, atan(a));
-            CASE(SINH, sinh(a));
-            CASE(COSH, cosh(a));
-            CASE(LOG2, log2(a));
-            CASE(LOG10, log10(a));
-            CASE(FLOOR, floor(a));
-            CASE(CEIL, ceil(a));
-            CASE(TRUNC, trunc(a));
-            CASE(ROUND, rint(a));
-            CASE(ELU, a <= 0 ? b * expm1(a) : a);
-            CASE(ELU_SLOPE, a <= 0 ? b * exp(a) : 1);
-            CASE(ATAN2, atan2(a, b));
-            CASE(LOGADDEXP, Maximum()(a, b) + log1p(exp(a == b ? C(0) : -fabs(a - b))));
-            CASE(REMAINDER, floored_remainder(a, b));
-            CASE(FLOOR_DIVIDE, floored_quotient(a, b));
-            CASE(LEAKY_RELU, a > 0 ? a : a * b);
-            CASE(DIV, a / b);
-            CASE(RELU_BACKWARD, b <= 0 ? 0 : a);
-            CASE(TANH_BACKWARD, a * (1 - b * b));
-            CASE(SIGMOID_BACKWARD, a * (1 - b) * b);
-            CASE(SILU_BACKWARD, a * silu_slope(b));
-            CASE(GELU_BACKWARD, a * gelu_slope(b));
-            CASE(GELU_TANH_BACKWARD, a * gelu_tanh_slope(b));
-        }
+        switch (op) { LG_UNARY_OPS(UNARY_CASE) LG_BINARY_OPS(BINARY_CASE) }
     }
     return left;
 }
+
+}  // namespace ops
 
 // An input is consecutive elements of type T, or else one element of any type that stands for a whole pack.
 template <class T, int N> DEVICE Pack<Wide<T>, N> read_pack(AnyArray x, int64 offset, bool consecutive) {
@@ -165,7 +147,7 @@ template <class T, int N> KERNEL map(int64 op, Layout<3> layout, AnyArray out, A
         const auto offsets = layout.offsets(item);
         const auto left = read_pack<T, N>(a, offsets[1], layout.strides[1][0] != 0);
         const auto right = b.data ? read_pack<T, N>(b, offsets[2], layout.strides[2][0] != 0) : left;
-        const auto result = apply(op, left, right);
+        const auto result = ops::apply(op, left, right);
         if constexpr (N > 1)
             store(static_cast<T*>(out.data) + offsets[0], result);
         else

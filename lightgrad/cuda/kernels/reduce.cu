@@ -3,22 +3,20 @@
 // `kept` walks the results and `reduced` the elements of one result. A long reduction with few results is cut
 // into slices, whose totals go to out[result * slices + slice] for a second launch to join.
 
-enum ReduceOp { SUM, SUM_SQUARES, MAX, MIN };  // as in lightgrad/_core/kernels/array.h
-
 template <class Total> struct Reduction {
     int64 op;
 
     DEVICE Total identity() const {
-        if (op != MAX && op != MIN) return 0;
+        if (op != LG_MAX && op != LG_MIN) return 0;
         if constexpr (is_integer<Total>)
-            return op == MAX ? -0x7fffffffffffffff - 1 : 0x7fffffffffffffff;
+            return op == LG_MAX ? -0x7fffffffffffffff - 1 : 0x7fffffffffffffff;
         else
-            return op == MAX ? -infinity<Total>() : infinity<Total>();
+            return op == LG_MAX ? -infinity<Total>() : infinity<Total>();
     }
 
     DEVICE Total operator()(Total a, Total b) const {
-        if (op == MAX) return Maximum()(a, b);
-        if (op == MIN) return Minimum()(a, b);
+        if (op == LG_MAX) return Maximum()(a, b);
+        if (op == LG_MIN) return Minimum()(a, b);
         return wrapping(a) + wrapping(b);
     }
 
@@ -27,7 +25,7 @@ template <class Total> struct Reduction {
         Total total = identity();
         for (int64 item = first; item < reduced.count; item += step) {
             const Total value = x.read<Total>(origin + reduced.offsets(item)[0]);
-            total = (*this)(total, op == SUM_SQUARES ? Total(wrapping(value) * wrapping(value)) : value);
+            total = (*this)(total, op == LG_SUM_SQUARES ? Total(wrapping(value) * wrapping(value)) : value);
         }
         return total;
     }

@@ -1,8 +1,8 @@
 """Layers and losses as functions, with PyTorch's arguments."""
 
-from lightgrad._core.ops.elementwise import gelu, sigmoid, tanh
+from lightgrad._core.ops.elementwise import gelu
 from lightgrad._core.ops.matmul import linear
-from lightgrad._core.ops.norm import swiglu
+from lightgrad._core.ops.swiglu import swiglu
 from lightgrad.nn.functional._activations import (
     elu,
     leaky_relu,
@@ -44,6 +44,7 @@ from lightgrad.nn.functional._pooling import (
     max_pool1d,
     max_pool2d,
 )
+from lightgrad.ops.elementwise_compiled import sigmoid, tanh
 
 __all__ = [
     "adaptive_avg_pool2d",

@@ -7,8 +7,9 @@ from lightgrad._core.ops import elementwise
 from lightgrad._core.ops import softmax as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.writes import apply_in_place
+from lightgrad.ops import elementwise_compiled
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 _LINEAR_IN_FLOAT32 = 20  # from here on, softplus rounds to its input, and its slope to 1
@@ -16,12 +17,20 @@ _LINEAR_IN_FLOAT32 = 20  # from here on, softplus rounds to its input, and its s
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)."""
-    return apply_in_place("relu", input, elementwise.relu) if inplace else elementwise.relu(input)
+    return (
+        apply_in_place("relu", input, elementwise_compiled.relu)
+        if inplace
+        else elementwise_compiled.relu(input)
+    )
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """input * sigmoid(input)."""
-    return apply_in_place("silu", input, elementwise.silu) if inplace else elementwise.silu(input)
+    return (
+        apply_in_place("silu", input, elementwise_compiled.silu)
+        if inplace
+        else elementwise_compiled.silu(input)
+    )
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -48,7 +57,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """log(1 + exp(beta * input)) / beta, or the input itself where beta * input exceeds `threshold`."""
     x = widened(expect_floating("softplus", input))
     scaled = x * beta  # even for 1: backward keeps this, so the input may be overwritten
-    smooth = elementwise.softplus(scaled)
+    smooth = elementwise_compiled.softplus(scaled)
     if type(beta) is float and beta == 1 and threshold >= _LINEAR_IN_FLOAT32 and x.dtype is dtypes.float32:
         return smooth.to(input.dtype)
     return where(scaled > threshold, x, smooth / beta).to(input.dtype)
@@ -56,7 +65,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(input))."""
-    return -elementwise.softplus(-expect_floating("logsigmoid", input))
+    return -elementwise_compiled.softplus(-expect_floating("logsigmoid", input))
 
 
 def _axis_or_default(op: str, input: Tensor, dim: int | None) -> int:

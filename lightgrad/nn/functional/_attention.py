@@ -13,7 +13,7 @@ from lightgrad._core.ops.composed import attention_weights, with_heads_of
 from lightgrad.errors import DTypeError, ShapeError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_probability
 from lightgrad.nn.functional._dropout import dropout
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 

@@ -17,7 +17,7 @@ from lightgrad.nn.functional._windows import (
     per_axis,
     plan_windows,
 )
-from lightgrad.ops.arrays import expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 # The most elements of columns that are made at once. On the CPU they are to stay in the last-level cache.

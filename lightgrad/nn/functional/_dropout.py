@@ -8,7 +8,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ShapeError
 from lightgrad.nn.functional._checks import expect_probability
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.random import rand
 from lightgrad.tensor import Tensor
 

@@ -7,7 +7,9 @@ import operator
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import index
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from lightgrad.ops.arrays import array_view, check_indices, expect_tensor
+from lightgrad.interop.exchange import array_view
+from lightgrad.ops.arrays import check_indices
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
 

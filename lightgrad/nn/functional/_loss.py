@@ -6,11 +6,12 @@ import warnings
 from typing import Any
 
 from lightgrad._core.kernels import dtypes
-from lightgrad._core.ops.elementwise import result_type, softplus, where
+from lightgrad._core.ops.elementwise import result_type, where
 from lightgrad.errors import ArgumentError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
+from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
+from lightgrad.ops.elementwise_compiled import softplus
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
@@ -98,7 +99,7 @@ def _bounded_logs(p: Tensor) -> tuple[Tensor, Tensor]:
     return p.log().clamp(min=-100), (-p).log1p().clamp(min=-100)
 
 
-class BinaryCrossEntropy(ArrayOp):
+class BinaryCrossEntropy(BuiltinOp):
     """It has its own derivative because that of the bounded logarithms is 0 where a prediction is worst."""
 
     @staticmethod

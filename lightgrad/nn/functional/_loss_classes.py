@@ -7,13 +7,15 @@ from lightgrad._core.ops import loss as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.index import all_within
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from lightgrad.interop.exchange import array_view
 from lightgrad.nn.functional._checks import (
     expect_probability,
     expect_reduction,
     expect_shape,
 )
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import array_view, check_indices, expect_tensor, widened
+from lightgrad.ops.arrays import check_indices
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 

@@ -17,7 +17,7 @@ from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.nn.functional._checks import expect_reduction, expect_shape
 from lightgrad.nn.functional._loss_classes import cross_entropy, index_weights
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import ArrayOp, expect_tensor, widened
+from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
 from lightgrad.tensor import Tensor
 
 _OP = "linear_cross_entropy"
@@ -86,7 +86,7 @@ def _sweep(
     return cat(losses), [cat(x_grads) if wanted[0] else None, weight_grad, bias_grad]
 
 
-class LinearCrossEntropy(ArrayOp):
+class LinearCrossEntropy(BuiltinOp):
     """Each position's loss, or their sum, in the wide type.
 
     The gradient of a sum is known up to a factor during the forward pass, so it is computed there, while the

@@ -13,8 +13,8 @@ from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import expect_shape
 from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
-from lightgrad.ops.arrays import Axes, expect_tensor, widened
-from lightgrad.tensor import Tensor
+from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.tensor import Axes, Tensor
 
 
 def _trailing_axes(op: str, x: Tensor, normalized_shape: Sequence[int]) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lightgrad._core.ops.slicing import cat
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
 _MODES = ("constant", "reflect", "replicate", "circular")

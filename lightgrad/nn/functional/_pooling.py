@@ -11,6 +11,7 @@ import numpy as np
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.interop.data import tensor
 from lightgrad.nn.functional._windows import (
     Col2Im,
     Im2Col,
@@ -24,8 +25,8 @@ from lightgrad.nn.functional._windows import (
     plan_windows,
 )
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.arrays import ArrayOp, widened
-from lightgrad.ops.creation import arange, tensor
+from lightgrad.ops.basics import BuiltinOp, widened
+from lightgrad.ops.creation import arange
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
@@ -67,7 +68,7 @@ def _first_maxima(
     return places, where(is_maximum, places, math.inf).amin(1, keepdim=True)
 
 
-class MaxPool(ArrayOp):
+class MaxPool(BuiltinOp):
     """The gradient of a window goes to its first maximum, which is sought only once it is needed."""
 
     @staticmethod

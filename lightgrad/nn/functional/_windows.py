@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import ArrayOp, expect_tensor
+from lightgrad.ops.basics import BuiltinOp, expect_tensor
 from lightgrad.tensor import Tensor
 
 Sizes: TypeAlias = "int | Sequence[int]"  # one for all spatial axes, or one for each
@@ -98,7 +98,7 @@ def plan_windows(op: str, slides: tuple[Slide, ...]) -> Windows:
     return windows
 
 
-class Im2Col(ArrayOp):
+class Im2Col(BuiltinOp):
     """From (batch, channels, *size) to columns. The padding has the value `fill`."""
 
     @staticmethod
@@ -120,7 +120,7 @@ class Im2Col(ArrayOp):
         return Col2Im.apply(grad, ctx.windows), None, None
 
 
-class Col2Im(ArrayOp):
+class Col2Im(BuiltinOp):
     """From columns to (batch, channels, *size), summing where windows overlap."""
 
     @staticmethod

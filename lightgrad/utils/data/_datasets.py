@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import lightgrad
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.random import Generator
 from lightgrad.tensor import Tensor
 

@@ -45,19 +45,19 @@ INLINE void prefetch_some(lg_upcoming *upcoming) {
 }
 
 #define LG_TEMPLATE "packing_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 #define update_wide(...) BY_SCALAR(update, (real)0)(__VA_ARGS__)
 
 #define LG_TEMPLATE "one_row_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 #define LG_TEMPLATE "products_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_blocks_table LG_TABLE(lg_blocks) = {
-    .of = {[LG_BFLOAT16] = &kernels_bf16, [LG_FLOAT32] = &kernels_f32, [LG_FLOAT64] = &kernels_f64},
+    .of = EACH_FLOATING(&kernels),
 };

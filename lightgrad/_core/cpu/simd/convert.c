@@ -1,30 +1,42 @@
 /* Copies from any element type and strides to any other. */
 #include "convert.h"
 
-#include "vector.h"
+#include "rows.h"
 
-typedef uint8_t boolean;
+typedef uint8_t boolean, uint8;
+typedef int8_t int8;
+typedef int16_t int16;
+typedef int32_t int32;
+typedef int64_t int64;
+typedef float float32;
+typedef double float64;
 
 /* Reading gives a C number with the element's value. */
 #define READ_boolean(x) ((x) != 0)
-#define READ_uint8_t(x) (x)
-#define READ_int32_t(x) (x)
-#define READ_int64_t(x) (x)
+#define READ_uint8(x) (x)
+#define READ_int8(x) (x)
+#define READ_int16(x) (x)
+#define READ_int32(x) (x)
+#define READ_int64(x) (x)
 #define READ_bfloat16(x) bfloat16_to_float(x)
-#define READ_float(x) (x)
-#define READ_double(x) (x)
+#define READ_float16(x) float16_to_float(x)
+#define READ_float32(x) (x)
+#define READ_float64(x) (x)
 
 /* C leaves it undefined to convert a float that the integer type cannot hold. */
 #define IS_FLOATING(x) _Generic((x), float: 1, double: 1, default: 0)
 #define IF_BELOW(limit, x) (!IS_FLOATING(x) || ((x) >= -(limit) && (x) < (limit)) ? (x) : 0)
 
 #define WRITE_boolean(x) ((x) != 0)
-#define WRITE_uint8_t(x) ((uint8_t)WRITE_int32_t(x))
-#define WRITE_int32_t(x) ((int32_t)IF_BELOW(0x1p31f, x))
-#define WRITE_int64_t(x) ((int64_t)IF_BELOW(0x1p63f, x))
+#define WRITE_uint8(x) ((uint8)WRITE_int32(x))
+#define WRITE_int8(x) ((int8)WRITE_int32(x))
+#define WRITE_int16(x) ((int16)WRITE_int32(x))
+#define WRITE_int32(x) ((int32)IF_BELOW(0x1p31f, x))
+#define WRITE_int64(x) ((int64)IF_BELOW(0x1p63f, x))
 #define WRITE_bfloat16(x) bfloat16_from_float((float)(x))
-#define WRITE_float(x) ((float)(x))
-#define WRITE_double(x) ((double)(x))
+#define WRITE_float16(x) float16_from_float((float)(x))
+#define WRITE_float32(x) ((float)(x))
+#define WRITE_float64(x) ((double)(x))
 
 /* Copies within a type move bits, so they differ only in the size of an element. */
 
@@ -140,46 +152,76 @@ DEFINE_COPY(8)
 
 #define COPY_OF(T) (sizeof(T) == 1 ? copy_1 : sizeof(T) == 2 ? copy_2 : sizeof(T) == 4 ? copy_4 : copy_8)
 
-#define DEFINE_CONVERSION(To, to_code, From, from_code)                                             \
-    static inline To To##_of_##From(From x) { return WRITE_##To(READ_##From(x)); }                  \
-                                                                                                    \
-    static void convert_##From##_to_##To(const lg_plane *planes, int64_t rows, int64_t columns) {           \
-        const lg_plane out = planes[0], x = planes[1];                                              \
-        if (x.stride == 0 && x.row_stride == 0) {                                                   \
-            To value = To##_of_##From(*(const From *)x.data);                                       \
-            if (rows == 1 && columns == 1)                                                          \
-                *(To *)out.data = value;                                                            \
-            else                                                                                    \
-                COPY_OF(To)((lg_plane[]){out, {(char *)&value, 0, 0}}, rows, columns);              \
-            return;                                                                                 \
+typedef void (*Run)(void *target, const void *source, int64_t count);
+typedef void (*Spaced)(char *target, int64_t target_stride, const char *source, int64_t stride,
+                       int64_t count);
+
+/* What all conversions share. `run` converts consecutive elements, and `spaced` any others. */
+static __attribute__((noinline)) void convert(const lg_plane *planes, int64_t rows, int64_t columns, Run run,
+                                              Spaced spaced, int out_size, int size, lg_loop copy) {
+    const lg_plane out = planes[0], x = planes[1];
+    if (x.stride == 0 && x.row_stride == 0) {
+        double value;
+        spaced((char *)&value, 0, x.data, 0, 1);
+        copy((lg_plane[]){out, {(char *)&value, 0, 0}}, rows, columns);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        if (out.stride == out_size && x.stride == size)
+            run(lg_row(&out, row), lg_row(&x, row), columns);
+        else
+            spaced(lg_row(&out, row), out.stride, lg_row(&x, row), x.stride, columns);
+    }
+}
+
+/* Compilers do not vectorise F16C by themselves. */
+#define LANES LANES_F32
+static void widen_float16(float *target, const float16 *source, int64_t count) {
+    FOR_VECTORS(i, n, 0, count, vstore_partial(target + i, vload_partial(source + i, n), n););
+}
+
+static void narrow_to_float16(float16 *target, const float *source, int64_t count) {
+    FOR_VECTORS(i, n, 0, count, vstore_partial(target + i, vload_partial(source + i, n), n););
+}
+
+#define IS(Type, Other) __builtin_types_compatible_p(Type, Other)
+
+#define DEFINE_CONVERSION(To, From)                                                                 \
+    static void run_##From##_to_##To(void *target, const void *source, int64_t count) {             \
+        if (IS(To, float) && IS(From, float16)) return widen_float16(target, source, count);        \
+        if (IS(To, float16) && IS(From, float)) return narrow_to_float16(target, source, count);    \
+        LG_INDEPENDENT                                                                              \
+        for (int64_t i = 0; i < count; i++)                                                         \
+            ((To *)target)[i] = WRITE_##To(READ_##From(((const From *)source)[i]));                 \
+    }                                                                                               \
+    static void spaced_##From##_to_##To(char *target, int64_t target_stride, const char *source,    \
+                                        int64_t stride, int64_t count) {                            \
+        for (; count > 0; count--, target += target_stride, source += stride) {                     \
+            const To value = WRITE_##To(READ_##From(*(const From *)source));                        \
+            memcpy(target, &value, sizeof value);                                                   \
         }                                                                                           \
-        for (int64_t row = 0; row < rows; row++) {                                                  \
-            char *target = lg_row(&out, row);                                                       \
-            const char *source = lg_row(&x, row);                                                   \
-            if (out.stride == sizeof(To) && x.stride == sizeof(From)) {                             \
-                LG_INDEPENDENT                                                                      \
-                for (int64_t i = 0; i < columns; i++)                                               \
-                    ((To *)target)[i] = To##_of_##From(((const From *)source)[i]);                  \
-            } else {                                                                                \
-                for (int64_t i = 0; i < columns; i++, target += out.stride, source += x.stride)     \
-                    *(To *)target = To##_of_##From(*(const From *)source);                          \
-            }                                                                                       \
-        }                                                                                           \
+    }                                                                                               \
+    static void convert_##From##_to_##To(const lg_plane *planes, int64_t rows, int64_t columns) {   \
+        if (rows == 1 && columns == 1)                                                              \
+            *(To *)planes[0].data = WRITE_##To(READ_##From(*(const From *)planes[1].data));         \
+        else                                                                                        \
+            convert(planes, rows, columns, run_##From##_to_##To, spaced_##From##_to_##To, sizeof(To), \
+                    sizeof(From), COPY_OF(To));                                                     \
     }
 
-#define ENTRY(To, to_code, From, from_code) \
-    [to_code][from_code] = to_code == from_code ? COPY_OF(To) : convert_##From##_to_##To,
+/* A list cannot expand inside itself, so the sources are spelled out. */
+#define FROM_EACH(X, To)                                                                          \
+    X(To, boolean) X(To, uint8) X(To, int8) X(To, int16) X(To, int32) X(To, int64) X(To, bfloat16) \
+    X(To, float16) X(To, float32) X(To, float64)
 
-#define FROM_EACH(X, To, to_code)                                                                     \
-    X(To, to_code, boolean, LG_BOOL) X(To, to_code, uint8_t, LG_UINT8) X(To, to_code, int32_t, LG_INT32) \
-    X(To, to_code, int64_t, LG_INT64) X(To, to_code, bfloat16, LG_BFLOAT16)                           \
-    X(To, to_code, float, LG_FLOAT32) X(To, to_code, double, LG_FLOAT64)
+#define DEFINE_CONVERSIONS(code, To, ...) FROM_EACH(DEFINE_CONVERSION, To)
+LG_DTYPES(DEFINE_CONVERSIONS)
 
-#define EACH_PAIR(X)                                                                                  \
-    FROM_EACH(X, boolean, LG_BOOL) FROM_EACH(X, uint8_t, LG_UINT8) FROM_EACH(X, int32_t, LG_INT32)    \
-    FROM_EACH(X, int64_t, LG_INT64) FROM_EACH(X, bfloat16, LG_BFLOAT16)                               \
-    FROM_EACH(X, float, LG_FLOAT32) FROM_EACH(X, double, LG_FLOAT64)
+#define CODE_OF(code, type, ...) code_of_##type = LG_##code,
+enum { LG_DTYPES(CODE_OF) };
 
-EACH_PAIR(DEFINE_CONVERSION)
+#define ENTRY(To, From) \
+    [code_of_##From] = code_of_##To == code_of_##From ? COPY_OF(To) : convert_##From##_to_##To,
+#define ENTRIES(code, To, ...) {FROM_EACH(ENTRY, To)},
 
-const lg_convert_table LG_TABLE(lg_convert) = {.convert = {EACH_PAIR(ENTRY)}};
+const lg_convert_table LG_TABLE(lg_convert) = {.convert = {LG_DTYPES(ENTRIES)}};

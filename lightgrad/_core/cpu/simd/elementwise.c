@@ -74,16 +74,16 @@ static __attribute__((noinline, const)) uint64_t integer_power(int64_t base, int
     return power;
 }
 
-#define DEFINE_COMPARISONS(suffix, T)                     \
-    DEFINE_BINARY(equal_##suffix, uint8_t, T, a == b)     \
-    DEFINE_BINARY(unequal_##suffix, uint8_t, T, a != b)   \
-    DEFINE_BINARY(less_##suffix, uint8_t, T, a < b)       \
-    DEFINE_BINARY(at_most_##suffix, uint8_t, T, a <= b)   \
-    static void greater_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) {  \
-        less_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);       \
-    }                                                                                      \
-    static void at_least_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) { \
-        at_most_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);    \
+#define DEFINE_COMPARISONS(suffix, T)                                                \
+    DEFINE_BINARY(eq_##suffix, uint8_t, T, a == b)                                   \
+    DEFINE_BINARY(ne_##suffix, uint8_t, T, a != b)                                   \
+    DEFINE_BINARY(lt_##suffix, uint8_t, T, a < b)                                    \
+    DEFINE_BINARY(le_##suffix, uint8_t, T, a <= b)                                   \
+    static void gt_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        lt_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);   \
+    }                                                                                \
+    static void ge_##suffix(const lg_plane *planes, int64_t rows, int64_t columns) { \
+        le_##suffix((lg_plane[]){planes[0], planes[2], planes[1]}, rows, columns);   \
     }
 
 /* Arithmetic is done in the unsigned type U, where it wraps. */
@@ -112,44 +112,22 @@ DEFINE_WHERE(where_8, uint64_t)
 
 /* The table */
 
-#define UNARY(s) [LG_NEG] = neg_##s, [LG_ABS] = abs_##s, [LG_SIGN] = sign_##s, [LG_RELU] = relu_##s
-
-#define FLOATING_UNARY(s)                                                                               \
-    UNARY(s), [LG_EXP] = exp_##s, [LG_LOG] = log_##s, [LG_SQRT] = sqrt_##s, [LG_RSQRT] = rsqrt_##s,     \
-    [LG_RECIPROCAL] = reciprocal_##s, [LG_SIN] = sin_##s, [LG_COS] = cos_##s, [LG_TANH] = tanh_##s,     \
-    [LG_ERF] = erf_##s, [LG_SIGMOID] = sigmoid_##s, [LG_SILU] = silu_##s, [LG_GELU] = gelu_##s,         \
-    [LG_GELU_TANH] = gelu_tanh_##s, [LG_EXPM1] = expm1_##s, [LG_LOG1P] = log1p_##s,                     \
-    [LG_SOFTPLUS] = softplus_##s, [LG_TAN] = tan_##s, [LG_ASIN] = asin_##s, [LG_ACOS] = acos_##s,       \
-    [LG_ATAN] = atan_##s, [LG_SINH] = sinh_##s, [LG_COSH] = cosh_##s, [LG_LOG2] = log2_##s,             \
-    [LG_LOG10] = log10_##s, [LG_FLOOR] = floor_##s, [LG_CEIL] = ceil_##s, [LG_TRUNC] = trunc_##s,       \
-    [LG_ROUND] = round_##s
-
-#define BINARY(s)                                                                                       \
-    [LG_ADD] = add_##s, [LG_SUB] = sub_##s, [LG_MUL] = mul_##s, [LG_POW] = pow_##s,                     \
-    [LG_MAXIMUM] = maximum_##s, [LG_MINIMUM] = minimum_##s, [LG_EQ] = equal_##s, [LG_NE] = unequal_##s, \
-    [LG_LT] = less_##s, [LG_LE] = at_most_##s, [LG_GT] = greater_##s, [LG_GE] = at_least_##s
-
-#define FLOATING_BINARY(s)                                                                              \
-    BINARY(s), [LG_DIV] = div_##s, [LG_RELU_BACKWARD] = relu_backward_##s,                              \
-    [LG_TANH_BACKWARD] = tanh_backward_##s, [LG_SIGMOID_BACKWARD] = sigmoid_backward_##s,               \
-    [LG_SILU_BACKWARD] = silu_backward_##s, [LG_GELU_BACKWARD] = gelu_backward_##s,                     \
-    [LG_GELU_TANH_BACKWARD] = gelu_tanh_backward_##s, [LG_LEAKY_RELU] = leaky_relu_##s,                 \
-    [LG_ELU] = elu_##s, [LG_ELU_SLOPE] = elu_slope_##s, [LG_ATAN2] = atan2_##s,                         \
-    [LG_LOGADDEXP] = logaddexp_##s, [LG_REMAINDER] = remainder_##s,                                     \
-    [LG_FLOOR_DIVIDE] = floor_divide_##s
-
 #define ARITHMETIC(s) \
     [LG_ADD] = add_run_##s, [LG_SUB] = sub_run_##s, [LG_MUL] = mul_run_##s, [LG_DIV] = div_run_##s
 
-#define TERNARY(s) [LG_CLAMP] = clamp_##s, [LG_ADD_PRODUCT] = add_product_##s
+#define U8(code, name) [LG_##code] = name##_u8,
+#define I32(code, name) [LG_##code] = name##_i32,
+#define I64(code, name) [LG_##code] = name##_i64,
+#define F32(code, name) [LG_##code] = name##_f32,
+#define F64(code, name) [LG_##code] = name##_f64,
+#define INTEGERS(OPS) [LG_UINT8] = {OPS(U8)}, [LG_INT32] = {OPS(I32)}, [LG_INT64] = {OPS(I64)}
+#define FLOATING(OPS) [LG_FLOAT32] = {OPS(F32)}, [LG_FLOAT64] = {OPS(F64)}
+#define WHERE(code, type, size, ...) where_##size,
 
 const lg_elementwise_table LG_TABLE(lg_elementwise) = {
-    .unary = {[LG_UINT8] = {UNARY(u8)}, [LG_INT32] = {UNARY(i32)}, [LG_INT64] = {UNARY(i64)},
-              [LG_FLOAT32] = {FLOATING_UNARY(f32)}, [LG_FLOAT64] = {FLOATING_UNARY(f64)}},
-    .binary = {[LG_UINT8] = {BINARY(u8)}, [LG_INT32] = {BINARY(i32)}, [LG_INT64] = {BINARY(i64)},
-               [LG_FLOAT32] = {FLOATING_BINARY(f32)}, [LG_FLOAT64] = {FLOATING_BINARY(f64)}},
+    .unary = {INTEGERS(LG_INTEGER_UNARY_OPS), FLOATING(LG_UNARY_OPS)},
+    .binary = {INTEGERS(LG_INTEGER_BINARY_OPS), FLOATING(LG_BINARY_OPS)},
     .arithmetic = {[LG_FLOAT32] = {ARITHMETIC(f32)}, [LG_FLOAT64] = {ARITHMETIC(f64)}},
-    .ternary = {[LG_FLOAT32] = {TERNARY(f32)}, [LG_FLOAT64] = {TERNARY(f64)}},
-    .where = {[LG_BOOL] = where_1, [LG_UINT8] = where_1, [LG_BFLOAT16] = where_2, [LG_INT32] = where_4,
-              [LG_FLOAT32] = where_4, [LG_INT64] = where_8, [LG_FLOAT64] = where_8},
+    .ternary = {FLOATING(LG_TERNARY_OPS)},
+    .where = {LG_DTYPES(WHERE)},
 };

@@ -11,11 +11,11 @@ INLINE int64_t class_of_row(const lg_labelled_logits *problem, int64_t row) {
 }
 
 #define LG_TEMPLATE "logsumexp_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 #define LG_TEMPLATE "loss_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_loss_table LG_TABLE(lg_loss) = {

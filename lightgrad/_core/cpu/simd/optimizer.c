@@ -3,7 +3,7 @@
 #include "rows.h"
 
 #define LG_TEMPLATE "optimizer_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_optimizer_table LG_TABLE(lg_optimizer) = {

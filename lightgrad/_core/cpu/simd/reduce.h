@@ -6,7 +6,7 @@
 typedef void (*lg_reducer)(void *results, const char *x, int64_t count, int64_t length, int64_t stride,
                            int merge);
 
-/* Sums exist for int64, float32 and float64; maxima and minima for all but bfloat16. */
+/* Sums exist for int64, float32 and float64; maxima and minima also for bool, uint8 and int32. */
 typedef struct {
     /* A result's elements are consecutive, and begin `stride` after the last's. Sums are pairwise. */
     lg_reducer along[LG_DTYPE_COUNT][LG_MIN + 1];

@@ -3,7 +3,7 @@
 #include "rows.h"
 
 #define LG_TEMPLATE "rope_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_rope_table LG_TABLE(lg_rope) = {

@@ -44,7 +44,8 @@ INLINE void prefetch_after(const void *p) {
 }
 
 /* A table entry that holds a template's function for each floating type. */
-#define EACH_FLOATING(name) \
-    {[LG_BFLOAT16] = name##_bf16, [LG_FLOAT32] = name##_f32, [LG_FLOAT64] = name##_f64}
+#define EACH_FLOATING(name)                                                            \
+    {[LG_BFLOAT16] = name##_bf16, [LG_FLOAT16] = name##_f16, [LG_FLOAT32] = name##_f32, \
+     [LG_FLOAT64] = name##_f64}
 
 #endif

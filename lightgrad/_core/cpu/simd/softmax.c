@@ -3,15 +3,15 @@
 #include "rows.h"
 
 #define LG_TEMPLATE "logsumexp_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 #define LG_TEMPLATE "softmax_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 #define LG_TEMPLATE "softmax_columns_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_softmax_table LG_TABLE(lg_softmax) = {

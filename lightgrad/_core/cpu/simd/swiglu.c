@@ -13,7 +13,7 @@ INLINE Piece piece_of(const lg_swiglu_arguments *a, int64_t item) {
 }
 
 #define LG_TEMPLATE "swiglu_body.h"
-#define LG_TEMPLATE_BFLOAT16
+#define LG_TEMPLATE_NARROW
 #include "template.h"
 
 const lg_swiglu_table LG_TABLE(lg_swiglu) = {

@@ -1,15 +1,15 @@
-/* Compiles the file named by LG_TEMPLATE for float32 and float64, and for bfloat16 too if
- * LG_TEMPLATE_BFLOAT16 is defined:
+/* Compiles the file named by LG_TEMPLATE for float32 and float64, and for the 16-bit types too if
+ * LG_TEMPLATE_NARROW is defined:
  *
  *     #define LG_TEMPLATE "softmax_body.h"
  *     #include "template.h"
  *
  * The body sees:
- *     element       the type in memory: float, double or bfloat16
+ *     element       the type in memory: float, double, bfloat16 or float16
  *     real          the type to compute in, float or double, of REAL_BITS bits
  *     vreal         a vector of LANES reals; vmask and vbits are signed and unsigned integers of its shape
  *     vconst(x)     x as a real in every lane
- *     NAME(name)    name_f32, name_f64 or name_bf16
+ *     NAME(name)    name_f32, name_f64, name_bf16 or name_f16
  *
  * Include all other headers first: templates do not nest.
  */
@@ -35,9 +35,15 @@
 #undef element
 #undef SUFFIX
 
-#ifdef LG_TEMPLATE_BFLOAT16
+#ifdef LG_TEMPLATE_NARROW
 #define element bfloat16
 #define SUFFIX _bf16
+#include LG_TEMPLATE
+#undef element
+#undef SUFFIX
+
+#define element float16
+#define SUFFIX _f16
 #include LG_TEMPLATE
 #undef element
 #undef SUFFIX
@@ -63,4 +69,4 @@
 #undef LANES
 #undef vconst
 #undef LG_TEMPLATE
-#undef LG_TEMPLATE_BFLOAT16
+#undef LG_TEMPLATE_NARROW

@@ -11,7 +11,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "bfloat16.h"
+#include "narrow.h"
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -55,14 +55,15 @@ typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vi64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t vbf16 __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_F32 of them */
+typedef uint16_t vnarrow __attribute__((vector_size(VECTOR_BYTES / 2))); /* LANES_F32 of them */
 
 #define BY_SCALAR(name, x) _Generic((x), float: name##_f32, double: name##_f64)
 #define BY_VECTOR(name, v) _Generic((v), vf32: name##_f32, vf64: name##_f64)
-#define BY_POINTER(name, p) _Generic(*(p), float: name##_f32, double: name##_f64, bfloat16: name##_bf16)
+#define BY_POINTER(name, p) \
+    _Generic(*(p), float: name##_f32, double: name##_f64, bfloat16: name##_bf16, float16: name##_f16)
 
-/* Memory. bfloat16 is widened to float32 when loaded, and rounded when stored. The partial forms touch only
- * the first `count` elements (at least 1; more than a vector means a vector), and load zeros after them. */
+/* Memory. 16-bit types are widened to float32 when loaded, and rounded when stored. The partial forms touch
+ * only the first `count` elements (at least 1; more than a vector means a vector), and load zeros after. */
 #define vload(p) BY_POINTER(vload, p)(p)
 #define vstore(p, v) BY_POINTER(vstore, p)(p, v)
 #define vload_partial(p, count) BY_POINTER(vload_partial, p)(p, count)
@@ -162,7 +163,7 @@ INLINE vu64 vrepeat(const void *source, int size) {
 #define LG_TEMPLATE "vector_body.h"
 #include "template.h"
 
-INLINE vf32 vwiden_bf16(vbf16 v) {
+INLINE vf32 vwiden_bf16(vnarrow v) {
 #if defined(__AVX512F__)
     return (vf32)((vu32)_mm512_cvtepu16_epi32((__m256i)v) << 16);
 #elif defined(__AVX2__)
@@ -173,52 +174,75 @@ INLINE vf32 vwiden_bf16(vbf16 v) {
 }
 
 /* As bfloat16_from_float. */
-INLINE vbf16 vnarrow_bf16(vf32 v) {
+INLINE vnarrow vnarrow_bf16(vf32 v) {
     vu32 bits = (vu32)v;
     vu32 rounded = bits + 0x7fff + ((bits >> 16) & 1);
     vu32 halves = (vu32)vselect(v != v, (vf32)(bits | 0x400000), (vf32)rounded) >> 16;
 #if defined(__AVX512F__)
-    return (vbf16)_mm512_cvtepi32_epi16((__m512i)halves);
+    return (vnarrow)_mm512_cvtepi32_epi16((__m512i)halves);
 #elif defined(__AVX2__)
     __m256i both = (__m256i)halves;
-    return (vbf16)_mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+    return (vnarrow)_mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
 #else
-    return __builtin_convertvector(halves, vbf16);
+    return __builtin_convertvector(halves, vnarrow);
 #endif
 }
 
-INLINE float load_scalar_bf16(const bfloat16 *source) { return bfloat16_to_float(*source); }
-
-INLINE void store_scalar_bf16(bfloat16 *target, float x) { *target = bfloat16_from_float(x); }
-
-INLINE vf32 vload_bf16(const bfloat16 *source) {
-    vbf16 narrow;
-    memcpy(&narrow, source, sizeof narrow);
-    return vwiden_bf16(narrow);
+INLINE vf32 vwiden_f16(vnarrow v) {
+#if defined(__AVX512F__)
+    return (vf32)_mm512_cvtph_ps((__m256i)v);
+#elif defined(__F16C__)
+    return (vf32)_mm256_cvtph_ps((__m128i)v);
+#else
+    vf32 wide = {0};
+    for (int lane = 0; lane < LANES_F32; lane++) wide[lane] = float16_to_float((float16){v[lane]});
+    return wide;
+#endif
 }
 
-INLINE void vstore_bf16(bfloat16 *target, vf32 v) {
-    vbf16 narrow = vnarrow_bf16(v);
-    memcpy(target, &narrow, sizeof narrow);
+INLINE vnarrow vnarrow_f16(vf32 v) {
+#if defined(__AVX512F__)
+    return (vnarrow)_mm512_cvtps_ph((__m512)v, 0);
+#elif defined(__F16C__)
+    return (vnarrow)_mm256_cvtps_ph((__m256)v, 0);
+#else
+    vnarrow narrow = {0};
+    for (int lane = 0; lane < LANES_F32; lane++) narrow[lane] = float16_from_float(v[lane]).bits;
+    return narrow;
+#endif
 }
-
-INLINE void vstream_bf16(bfloat16 *target, vf32 v) { vstore_bf16(target, v); }
 
 typedef union {
     vu64 whole;
-    vbf16 low_half;
+    vnarrow low_half;
 } vhalves;
 
-INLINE vf32 vload_partial_bf16(const bfloat16 *source, int64_t count) {
-    if (LIKELY(count >= LANES_F32)) return vload_bf16(source);
-    return vwiden_bf16((vhalves){.whole = vload_bytes(source, 2 * count)}.low_half);
-}
+#define DEFINE_ACCESS(T, s)                                                                    \
+    INLINE float load_scalar_##s(const T *source) { return T##_to_float(*source); }            \
+    INLINE void store_scalar_##s(T *target, float x) { *target = T##_from_float(x); }          \
+    INLINE vf32 vload_##s(const T *source) {                                                   \
+        vnarrow narrow;                                                                        \
+        memcpy(&narrow, source, sizeof narrow);                                                \
+        return vwiden_##s(narrow);                                                             \
+    }                                                                                          \
+    INLINE void vstore_##s(T *target, vf32 v) {                                                \
+        vnarrow narrow = vnarrow_##s(v);                                                       \
+        memcpy(target, &narrow, sizeof narrow);                                                \
+    }                                                                                          \
+    INLINE void vstream_##s(T *target, vf32 v) { vstore_##s(target, v); }                      \
+    INLINE vf32 vload_partial_##s(const T *source, int64_t count) {                            \
+        if (LIKELY(count >= LANES_F32)) return vload_##s(source);                              \
+        return vwiden_##s((vhalves){.whole = vload_bytes(source, 2 * count)}.low_half);        \
+    }                                                                                          \
+    INLINE void vstore_partial_##s(T *target, vf32 v, int64_t count) {                         \
+        if (LIKELY(count >= LANES_F32))                                                        \
+            vstore_##s(target, v);                                                             \
+        else                                                                                   \
+            vstore_bytes(target, (vhalves){.low_half = vnarrow_##s(v)}.whole, 2 * count);      \
+    }
 
-INLINE void vstore_partial_bf16(bfloat16 *target, vf32 v, int64_t count) {
-    if (LIKELY(count >= LANES_F32))
-        vstore_bf16(target, v);
-    else
-        vstore_bytes(target, (vhalves){.low_half = vnarrow_bf16(v)}.whole, 2 * count);
-}
+DEFINE_ACCESS(bfloat16, bf16)
+DEFINE_ACCESS(float16, f16)
+#undef DEFINE_ACCESS
 
 #endif

@@ -1,0 +1,77 @@
+"""Declares an op once. Its place in the package, its method and its in-place twin follow.
+
+    @op(in_place=True)
+    def square(input: Tensor) -> Tensor: ...      # lightgrad.square, Tensor.square and Tensor.square_
+
+    matmul = op(compiled.matmul)                  # the same for a function that is defined elsewhere
+
+derive.py finds these declarations for type checkers, so they stand at the top level of their module, with
+literal options.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from lightgrad._core.ops.writes import apply_in_place
+from lightgrad.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what the package exports
+
+
+def in_place_twin(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """A method that writes the result of `function` over its first argument."""
+
+    def twin(self: Tensor, *operands: Any, **options: Any) -> Tensor:
+        if not options:
+            return apply_in_place(name, self, function, *operands)
+
+        # All arguments go by position, because those that share the target's memory must be copied first.
+        def call(x: Tensor, *values: Any) -> Tensor:
+            named = dict(zip(options, values[len(operands) :], strict=True))
+            return function(x, *values[: len(operands)], **named)
+
+        return apply_in_place(name, self, call, *operands, *options.values())
+
+    twin.__name__ = twin.__qualname__ = name
+    twin.__doc__ = f"`{function.__name__}`, in place."
+    return twin
+
+
+@overload
+def op(
+    function: Function, /, *, method: bool = ..., in_place: bool = ..., aliases: tuple[str, ...] = ...
+) -> Function: ...
+@overload
+def op(
+    *, method: bool = ..., in_place: bool = ..., aliases: tuple[str, ...] = ...
+) -> Callable[[Function], Function]: ...
+def op(
+    function: Any = None, /, *, method: bool = True, in_place: bool = False, aliases: tuple[str, ...] = ()
+) -> Any:
+    """Makes a function `lightgrad.name` and `Tensor.name`, and with `in_place` also `Tensor.name_`."""
+    if function is None:
+        return partial(op, method=method, in_place=in_place, aliases=aliases)
+    for name in (function.__name__, *aliases):
+        FUNCTIONS[name] = function
+        if method:
+            setattr(Tensor, name, function)
+        if in_place:
+            setattr(Tensor, f"{name}_", in_place_twin(function, f"{name}_"))
+    return function
+
+
+@overload
+def method(function: Function, /, *, name: str = ...) -> Function: ...
+@overload
+def method(*, name: str) -> Callable[[Function], Function]: ...
+def method(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Makes a function a method of Tensor and no more, under its own name or another."""
+    if function is None:
+        return partial(method, name=name)
+    setattr(Tensor, name or function.__name__, function)
+    return function
