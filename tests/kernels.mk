@@ -4,7 +4,9 @@ VARIANTS := build/variants
 BUILD_VARIANT := $(PYTHON) -m tests.variants.build
 ABSOLUTE_PYTHON := $(abspath $(PYTHON))
 PYTEST := -m pytest -q -p no:cacheprovider
-KERNEL_TESTS := $(wildcard tests/core/test_*_kernel*.py) tests/core/test_vector_math.py
+# These ask about the processor, or start processes of their own.
+NATIVE_ONLY := %/test_isa.py %/test_stack.py %/test_streaming.py
+KERNEL_TESTS := $(filter-out $(NATIVE_ONLY),$(wildcard tests/core/cpu/test_*.py))
 
 # The kernels' own tests, on processors that this machine does not have. Needs x86-64 Debian, with the packages
 # qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
@@ -37,7 +39,7 @@ $(ARM_ROOT)/installed: tests/variants/unpack_arm_python.sh | $(VENV)/created
 # The core under AddressSanitizer and UBSan, with bounds checks; any report ends the run. Needs GCC on Linux.
 # Python is not built with them, so their runtime is preloaded, and so is libstdc++, whose functions it wraps.
 # Leaks are not reported, because Python leaves its own at exit.
-SANITIZED_TESTS ?= tests/core tests/test_ops.py -k 'not against_pytorch'
+SANITIZED_TESTS ?= tests/core tests/ops/test_ops.py -k 'not against_pytorch'
 SANITIZED := PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) libstdc++.so.6"

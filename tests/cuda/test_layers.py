@@ -11,7 +11,7 @@ from lightgrad import nn, optim
 from lightgrad.nn.functional import _loss_linear
 from lightgrad.utils.data import DataLoader, TensorDataset
 from tests import test_layers
-from tests.test_layers import assert_all_close, observe
+from tests.nn.test_layers import assert_all_close, observe
 
 
 @pytest.mark.parametrize(("make", "arguments"), test_layers.CASES)

@@ -1,4 +1,4 @@
-"""The op table: one row for each way of calling an op, from which tests/test_ops.py derives all checks.
+"""The op table: one row for each way of calling an op, from which tests/ops/test_ops.py derives all checks.
 
 Each module rows_*.py has a list `ROWS`. A row names a public op and gives its arguments:
 
@@ -10,7 +10,7 @@ Each module rows_*.py has a list `ROWS`. A row names a public op and gives its a
     Op("cat", lambda m, a, b: m.cat([a, b], 1), (2, 3), (2, 4))  # m is lightgrad or torch
     Bad("matmul", (4, 3), (5, 2), error=ShapeError, says="3 != 5")
 
-`Op` lists the options. Run one op's rows with `pytest tests/test_ops.py -k "[name]"`.
+`Op` lists the options. Run one op's rows with `pytest tests/ops/test_ops.py -k "[name]"`.
 """
 
 import importlib

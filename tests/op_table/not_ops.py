@@ -1,7 +1,7 @@
 """The public names that have no row in the table, by the file that tests them."""
 
 NOT_OPS = {
-    "tests/test_tensor.py": """
+    "tests/core/tensor/test_tensor.py": """
         Size Tensor device dtype from_numpy is_tensor get_default_dtype set_default_dtype
         Tensor.__array__ Tensor.__bool__ Tensor.__float__ Tensor.__format__ Tensor.__hash__ Tensor.__index__
         Tensor.__init__ Tensor.__int__ Tensor.__len__ Tensor.__reduce__ Tensor.__repr__ Tensor.backward
@@ -10,26 +10,26 @@ NOT_OPS = {
         Tensor.numel Tensor.numpy Tensor.register_hook Tensor.requires_grad Tensor.requires_grad_
         Tensor.retain_grad Tensor.shape Tensor.size Tensor.stride Tensor.tolist
         enable_grad is_grad_enabled no_grad set_grad_enabled get_num_threads set_num_threads
+        BoolTensor DoubleTensor FloatTensor IntTensor LongTensor inference_mode Tensor.detach_
+        Tensor.element_size Tensor.new_tensor Tensor.type
     """,
-    "tests/test_conveniences.py": """
-        BoolTensor DoubleTensor FloatTensor IntTensor LongTensor e inf nan pi finfo iinfo inference_mode
-        bernoulli normal linalg.LinAlgError Tensor.bernoulli_ Tensor.detach_ Tensor.element_size
-        Tensor.new_tensor Tensor.type Tensor.__deepcopy__
-    """,
-    "tests/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
+    "tests/ops/test_limits.py": "e inf nan pi finfo iinfo",
+    "tests/ops/test_linalg.py": "linalg.LinAlgError",
+    "tests/serialization/test_copies.py": "Tensor.__deepcopy__",
+    "tests/interop/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",
     "tests/cuda/test_exchange.py": """
         from_dlpack Tensor.is_cuda Tensor.__dlpack__ Tensor.__dlpack_device__ Tensor.__cuda_array_interface__
     """,
     "tests/cuda/test_device.py": "Tensor.cuda",
-    "tests/test_inspection.py": "profile",
-    "tests/test_promotion.py": "result_type",
-    "tests/test_serialization.py": "load save",
-    "tests/test_random.py": """
+    "tests/autograd/test_inspection.py": "profile",
+    "tests/ops/test_promotion.py": "result_type",
+    "tests/serialization/test_serialization.py": "load save",
+    "tests/ops/test_random.py": """
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm
-        Tensor.normal_ Tensor.uniform_
+        bernoulli normal Tensor.bernoulli_ Tensor.normal_ Tensor.uniform_
     """,
     "tests/ops/test_draws.py": "get_rng_state set_rng_state initial_seed seed",
-    "tests/core/test_formats.py": """
+    "tests/core/tensor/test_formats.py": """
         memory_format contiguous_format preserve_format channels_last channels_last_3d Tensor.__copy__
     """,
 }

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import lightgrad
 import lightgrad as lg
 import lightgrad.nn.functional as F
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
@@ -137,3 +138,8 @@ def test_a_row_without_any_weight_spoils_no_gradient(total):
     x = lg.tensor([[3.0, 3], [-math.inf, -math.inf]], requires_grad=True)
     total(x)[0].backward()
     assert total(x)[1] == -math.inf and x.grad.tolist() == [[0.5, 0.5], [0, 0]]
+
+
+def test_both_spellings_of_an_argument_raise():
+    with pytest.raises(TypeError, match="cumsum: give dim or axis"):
+        lightgrad.ones(2).cumsum(dim=0, axis=0)

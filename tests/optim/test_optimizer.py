@@ -10,7 +10,7 @@ import pytest
 import lightgrad as lg
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.optim import lr_scheduler
-from tests.test_lr_scheduler import SCHEDULES, rates, start
+from tests.optim.test_lr_scheduler import SCHEDULES, rates, start
 
 KINDS = {"SGD": {"momentum": 0.5}, "Adam": {}, "AdamW": {}, "RMSprop": {"momentum": 0.5}}
 each_kind = pytest.mark.parametrize("kind", KINDS)

@@ -54,5 +54,5 @@ test "$kilobytes" -le 9765  # 10 MB
 if [[ ${CORE_TESTS:-} == 1 ]]; then
     clean/bin/pip install --quiet pytest hypothesis
     rm -r clone/lightgrad
-    (cd clone && ../clean/bin/python -m pytest -q tests/core tests/test_{ops,autograd,gradcheck}.py)
+    (cd clone && ../clean/bin/python -m pytest -q tests/core tests/ops/test_ops.py tests/autograd/test_{autograd,gradcheck}.py)
 fi

@@ -9,7 +9,7 @@ import pytest
 import lightgrad as lg
 from lightgrad.errors import ArgumentError
 from lightgrad.utils import data
-from tests.test_data import described, tensors
+from tests.utils.test_data import described, tensors
 
 ATTRIBUTES = """batch_size drop_last num_workers pin_memory pin_memory_device timeout worker_init_fn generator
     multiprocessing_context prefetch_factor persistent_workers in_order _auto_collation"""

@@ -19,7 +19,7 @@ import lightgrad as lg
 from lightgrad.errors import AutogradError, WorkerError
 from lightgrad.utils.data import DataLoader, IterableDataset, TensorDataset, _worker, get_worker_info
 from tests.scripts import run_script
-from tests.test_data import described, records, subset, transformed
+from tests.utils.test_data import described, records, subset, transformed
 
 
 class Calls:

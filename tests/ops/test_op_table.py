@@ -15,7 +15,7 @@ from tests.op_table.not_ops import NOT_OPS
 from tests.op_table.records import resolve
 from tests.op_table.running import assert_close
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 # What Python and Cython put on a class by themselves.
 PYTHON_MACHINERY = re.compile(
     r"__(annotat.*|.*cython|delitem|doc|firstlineno|init_subclass|module|new|pyx_.*|release_buffer"

@@ -10,7 +10,7 @@ import lightgrad.nn.functional as F
 from lightgrad import nn
 from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint
-from tests.test_checkpoint import assert_same_with_and_without, leaf
+from tests.utils.test_checkpoint import assert_same_with_and_without, leaf
 
 TABLE = lightgrad.arange(1.0, 4.0).double()
 

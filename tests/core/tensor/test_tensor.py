@@ -10,7 +10,7 @@ import pytest
 
 import lightgrad
 from lightgrad import Size, Tensor, from_numpy, tensor
-from lightgrad.errors import AutogradError, DeviceError, DTypeError, ShapeError
+from lightgrad.errors import AutogradError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from tests.op_table import ALL
 from tests.op_table.inputs import numpy_dtype
 
@@ -257,3 +257,56 @@ def test_shapes_stay_right_however_many_there_are():
     for _ in range(2):
         assert [x.shape for x in tensors] == shapes
         assert {type(x.shape) for x in tensors} == {lightgrad.Size}
+
+
+@pytest.mark.parametrize(
+    ("constructor", "dtype", "size"),
+    [
+        (lightgrad.FloatTensor, lightgrad.float32, 4),
+        (lightgrad.DoubleTensor, lightgrad.float64, 8),
+        (lightgrad.IntTensor, lightgrad.int32, 4),
+        (lightgrad.LongTensor, lightgrad.int64, 8),
+        (lightgrad.BoolTensor, lightgrad.bool, 1),
+    ],
+)
+def test_typed_constructors(constructor, dtype, size):
+    x = constructor([[1, 0]])
+    assert (x.dtype, x.tolist(), x.element_size()) == (dtype, [[1, 0]], size)
+    assert [constructor(*sizes).shape for sizes in ((), (3,), (2, 3), (x.shape,))] == [
+        (0,),
+        (3,),
+        (2, 3),
+        (1, 2),
+    ]
+    assert isinstance(x, constructor)
+    assert not isinstance(x.bfloat16(), constructor)
+    assert x.bfloat16().type(constructor).dtype is x.bfloat16().type(dtype).dtype is dtype
+    with pytest.raises(UnsupportedError):
+        x.type()
+
+
+def test_new_tensor_follows_the_dtype_and_copies():
+    values = np.array([1, 2])
+    made = lightgrad.tensor([0.0], lightgrad.float64, requires_grad=True).new_tensor(values)
+    values[0] = 9
+    assert (made.dtype, made.tolist(), made.requires_grad) == (lightgrad.float64, [1, 2], False)
+
+
+def test_detach_():
+    x = lightgrad.tensor([1.0], requires_grad=True)
+    y = x * 2
+    assert y.detach_() is y
+    (y * x).sum().backward()
+    assert x.grad.tolist() == [2]
+    assert not x.detach_().requires_grad
+
+
+def test_inference_mode():
+    x = lightgrad.tensor([1.0], requires_grad=True)
+    with lightgrad.inference_mode():
+        assert not (x * 2).requires_grad
+        with lightgrad.inference_mode(False):
+            assert (x * 2).requires_grad
+    for decorator in (lightgrad.inference_mode, lightgrad.inference_mode()):
+        assert not decorator(lambda: x * 2)().requires_grad
+    assert lightgrad.is_grad_enabled()

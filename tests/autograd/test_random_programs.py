@@ -1,6 +1,6 @@
 """Random programs of views, broadcasts, indexing and in-place writes have the right values and derivatives.
 
-For a longer campaign: LIGHTGRAD_PROGRAMS=20000 pytest tests/test_random_programs.py
+For a longer campaign: LIGHTGRAD_PROGRAMS=20000 pytest tests/autograd/test_random_programs.py
 """
 
 import os
@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, note, settings, strategies
 
 from lightgrad.errors import AutogradError
+from tests.autograd.random_programs import random_program
 from tests.op_table import Op, checks, uniform
 from tests.op_table.running import Lightgrad, PyTorch, Run, assert_same, sample
-from tests.programs import random_program
 
 PROGRAMS = int(os.environ.get("LIGHTGRAD_PROGRAMS", 250))
 # Refusals that protect a gradient. Any other error fails the test.

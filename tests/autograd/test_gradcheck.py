@@ -6,7 +6,7 @@ import pytest
 import lightgrad
 from lightgrad.autograd import GradcheckError, gradcheck, gradgradcheck
 from lightgrad.errors import ArgumentError, UnsupportedError
-from tests.autograd_helpers import Cube, constant, leaf, random_leaf, with_backward
+from tests.autograd.helpers import Cube, constant, leaf, random_leaf, with_backward
 
 WRONG_BACKWARDS = {
     "factor": lambda x, grad: 3.05 * x**2 * grad,

@@ -5,7 +5,7 @@ import inspect
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 MODULES = [
     "lightgrad",
     "lightgrad.autograd",

@@ -7,7 +7,6 @@ import pytest
 
 import lightgrad
 from lightgrad import nn
-from lightgrad.errors import ArgumentError, OutOfRangeError
 
 
 def hooked_calls(lib):
@@ -95,46 +94,3 @@ def test_copies_keep_tied_parameters_tied():
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert other[0].weight is other[1].weight is next(other.parameters()) is not model[0].weight
         assert type(other[0].weight) is nn.Parameter and other[0].weight.equal(model[0].weight)
-
-
-def container_history(lib):
-    parts = lib.nn.ModuleDict({"b": lib.nn.Linear(1, 2), "a": lib.nn.Tanh()})
-    parts.update([("c", lib.nn.LayerNorm(2)), ("d", lib.nn.ReLU())])
-    parts["b"] = lib.nn.Linear(2, 2, bias=False)
-    del parts["d"]
-    values = lib.nn.ParameterList([lib.nn.Parameter(lib.zeros(1)), lib.ones(2)]).append(lib.ones(3))
-    values[-3] = lib.ones(4)
-    model = lib.nn.Sequential(parts, values)
-    return [
-        (list(parts), len(parts), "a" in parts, "d" in parts, repr(parts), repr(parts.pop("a"))),
-        [tuple(value.shape) for value in (*values, *values[1:], values[-1])],
-        [(name, value.requires_grad) for name, value in model.named_parameters()],
-        list(model.state_dict()),
-        model.get_submodule("0.c") is parts.c,
-    ]
-
-
-def test_containers_act_as_in_pytorch(torch):
-    assert container_history(lightgrad) == container_history(torch)
-
-
-def test_containers_refuse_what_they_cannot_hold():
-    with pytest.raises(KeyError, match="keys"):
-        nn.ModuleDict({"keys": nn.ReLU()})
-    with pytest.raises(TypeError, match="Module"):
-        nn.ModuleDict({"a": 1})
-    with pytest.raises(TypeError, match="several tensors"):
-        nn.ParameterList(lightgrad.zeros(2, 2))
-    with pytest.raises(OutOfRangeError, match="index 1"):
-        nn.ParameterList([lightgrad.zeros(2)])[1]
-    with pytest.raises(AttributeError, match="no submodule 'weight'"):
-        nn.Linear(1, 1).get_submodule("weight")
-
-
-def test_clip_grad_value():
-    x, unused = nn.Parameter(lightgrad.zeros(3)), nn.Parameter(lightgrad.zeros(1))
-    x.grad = lightgrad.tensor([-3.0, 0.25, 2.0])
-    nn.utils.clip_grad_value_([x, unused], 0.5)
-    assert x.grad.tolist() == [-0.5, 0.25, 0.5]
-    with pytest.raises(ArgumentError, match="-1"):
-        nn.utils.clip_grad_value_(x, -1)

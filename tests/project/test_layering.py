@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PACKAGE = Path(__file__).parent.parent / "lightgrad"
+PACKAGE = Path(__file__).parents[2] / "lightgrad"
 
 # From the bottom up. A module belongs to the longest prefix that matches, and may import its own layer.
 LAYERS = [

@@ -6,7 +6,7 @@ import pytest
 
 import lightgrad as lg
 from lightgrad import nn
-from lightgrad.errors import ArgumentError, AutogradError, DTypeError, OutOfRangeError, UnsupportedError
+from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, UnsupportedError
 
 
 def assert_close(ours, theirs):
@@ -173,21 +173,6 @@ def test_call_takes_keywords_and_can_be_overridden():
     assert Doubled()(4) == 8
 
 
-@pytest.mark.parametrize("container", [nn.ModuleList, lambda modules: nn.Sequential(*modules)])
-def test_containers_behave_as_lists(container):
-    a, b, c, d = (nn.ReLU() for _ in range(4))
-    modules = container([a, b])
-    modules.insert(1, c)
-    modules += [d]
-    assert list(modules) == [a, c, b, d]
-    assert list(modules[2:].append(a)) == [b, d, a]
-    del modules[0]
-    modules[-1] = a
-    assert list(modules.named_children()) == [("0", c), ("1", b), ("2", a)]
-    with pytest.raises(IndexError, match="index 3 is out of range for length 3"):
-        modules[3]
-
-
 def test_modes_apply_and_freezing_reach_every_module():
     model = tangled_model(lg)
     assert not any(module.training for module in model.eval().modules())
@@ -246,36 +231,6 @@ def test_loading_copies_converts_and_reports():
     weight.zero_()
     assert (keys.missing_keys, keys.unexpected_keys) == (["bias"], ["other"])
     assert (layer.weight.dtype, layer.weight.tolist()) == (lg.float32, [[1, 1]])
-
-
-def with_gradients(*grads):
-    parameters = [lg.zeros(len(grad), requires_grad=True) for grad in grads]
-    for parameter, grad in zip(parameters, grads, strict=True):
-        parameter.grad = lg.tensor(grad)
-    return parameters
-
-
-@pytest.mark.parametrize(
-    ("max_norm", "norm_type", "norm", "scale"),
-    [(6.5, 2, 13, 0.5), (14, 2, 13, 1), (9.5, 1, 19, 0.5), (3, "inf", 12, 0.25)],
-)
-def test_clip_grad_norm(max_norm, norm_type, norm, scale):
-    a, b = with_gradients([3.0, -4.0], [-12.0])
-    unused = lg.ones(1, requires_grad=True)
-    assert nn.utils.clip_grad_norm_(iter([a, b, a, unused]), max_norm, norm_type).item() == pytest.approx(
-        norm
-    )
-    assert a.grad.tolist() + b.grad.tolist() == pytest.approx([3 * scale, -4 * scale, -12 * scale])
-
-
-def test_clip_grad_norm_edge_cases():
-    assert nn.utils.clip_grad_norm_([], 1.0).item() == 0
-    (parameter,) = with_gradients([math.nan, 1.0])
-    with pytest.raises(AutogradError, match="non-finite"):
-        nn.utils.clip_grad_norm_(parameter, 1.0, error_if_nonfinite=True)
-    assert math.isnan(nn.utils.clip_grad_norm_(parameter, 1.0).item())
-    with pytest.raises(ArgumentError, match="max_norm"):
-        nn.utils.clip_grad_norm_(parameter, -1.0)
 
 
 @pytest.mark.parametrize("left_out", [None, "bias"])

@@ -161,3 +161,10 @@ def test_a_slice_that_is_added_to_very_often_does_not_drift():
     source, index = lightgrad.full((count, 4), 0.1), lightgrad.zeros(count, dtype=lightgrad.int64)
     total = lightgrad.zeros(2, 4).index_add(0, index, source)
     np.testing.assert_allclose(total[0].numpy(), count * float(np.float32(0.1)), rtol=2.0**-23)
+
+
+def test_of_repeated_scatters_the_last_wins_and_gets_the_gradient():
+    src = lightgrad.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    out = lightgrad.zeros(2).scatter(0, lightgrad.tensor([1, 1, 0]), src)
+    out.sum().backward()
+    assert (out.tolist(), src.grad.tolist()) == ([3, 2], [0, 1, 1])

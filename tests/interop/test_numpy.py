@@ -237,6 +237,6 @@ def test_float16_becomes_float32(convert):
 
 
 def test_the_page_lists_what_stays_on_the_tape():
-    page = (Path(__file__).parent.parent / "docs" / "numpy.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text()
     table = re.search(r"\| kind \| functions \|\n(.*?)\n\n", page, re.DOTALL)[1]
     assert set(re.findall(r"`(\w+)`", table)) == {function.__name__ for function in (*FUNCTIONS, *UFUNCS)}

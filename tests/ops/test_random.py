@@ -1,5 +1,7 @@
 """Random numbers: their distributions, seeds and generators."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -137,3 +139,39 @@ def test_filling_part_of_a_result_cuts_its_gradient_there():
 def test_bad_arguments(call, error, says):
     with pytest.raises(error, match=says):
         call()
+
+
+def test_bernoulli():
+    chances = lightgrad.tensor([0.0, 0.2, 0.9, 1.0]).expand(10_000, 4)
+    for draws in (lightgrad.bernoulli(chances), lightgrad.empty(10_000, 4).bernoulli_(chances)):
+        assert set(draws.flatten().tolist()) == {0, 1}
+        assert draws.mean(0).tolist() == [0, pytest.approx(0.2, abs=0.02), pytest.approx(0.9, abs=0.02), 1]
+    assert lightgrad.empty(10_000, dtype=lightgrad.bool).bernoulli_(0.3).sum().item() == pytest.approx(
+        3000, abs=200
+    )
+    assert lightgrad.bernoulli(lightgrad.tensor(1.0)).tolist() == 1
+    for bad in (-0.1, 1.5, math.nan):
+        with pytest.raises(ArgumentError, match="bernoulli"):
+            lightgrad.bernoulli(lightgrad.tensor([bad]))
+
+
+def test_normal():
+    means, spreads = lightgrad.tensor([-5.0, 5.0]), lightgrad.full((10_000, 2), 3.0)
+    for draws, mean in (
+        (lightgrad.normal(2, 3, (10_000, 2)), [2, 2]),
+        (lightgrad.normal(means, spreads), [-5, 5]),
+    ):
+        assert draws.mean(0).tolist() == pytest.approx(mean, abs=0.15)
+        assert draws.std(0).tolist() == pytest.approx([3, 3], abs=0.1)
+    with pytest.raises(ArgumentError, match="std"):
+        lightgrad.normal(means, -1.0)
+
+
+@pytest.mark.parametrize(("count", "replacement"), [(1, False), (2, False), (2, True)])
+def test_multinomial_follows_the_weights(count, replacement):
+    weights = lightgrad.tensor([0.0, 1.0, 3.0, 0.0, 4.0, 0.0]).expand(4000, 6)
+    draws = lightgrad.multinomial(weights, count, replacement).numpy()
+    assert set(draws.flat) == {1, 2, 4}
+    assert np.bincount(draws[:, 0])[[1, 2, 4]] / 4000 == pytest.approx([1 / 8, 3 / 8, 4 / 8], abs=0.03)
+    if count == 2:
+        assert (draws[:, 0] == draws[:, 1]).mean() == (pytest.approx(26 / 64, abs=0.03) if replacement else 0)

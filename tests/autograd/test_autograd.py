@@ -10,7 +10,7 @@ from lightgrad import autograd
 from lightgrad.autograd import Function, grad
 from lightgrad.autograd.function import once_differentiable
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError, UnsupportedError
-from tests.autograd_helpers import Cube, constant, leaf, with_backward
+from tests.autograd.helpers import Cube, constant, leaf, with_backward
 
 
 class TestGrad:

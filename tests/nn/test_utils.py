@@ -1,0 +1,55 @@
+"""Clipping gradients."""
+
+import math
+
+import numpy as np
+import pytest
+
+import lightgrad
+import lightgrad as lg
+from lightgrad import nn
+from lightgrad.errors import ArgumentError, AutogradError
+
+
+def test_clip_grad_value():
+    x, unused = nn.Parameter(lightgrad.zeros(3)), nn.Parameter(lightgrad.zeros(1))
+    x.grad = lightgrad.tensor([-3.0, 0.25, 2.0])
+    nn.utils.clip_grad_value_([x, unused], 0.5)
+    assert x.grad.tolist() == [-0.5, 0.25, 0.5]
+    with pytest.raises(ArgumentError, match="-1"):
+        nn.utils.clip_grad_value_(x, -1)
+
+
+def assert_close(ours, theirs):
+    assert tuple(ours.shape) == tuple(theirs.shape)
+    np.testing.assert_allclose(ours.detach().numpy(), theirs.detach().numpy(), 1e-5, 1e-6, equal_nan=False)
+
+
+def with_gradients(*grads):
+    parameters = [lg.zeros(len(grad), requires_grad=True) for grad in grads]
+    for parameter, grad in zip(parameters, grads, strict=True):
+        parameter.grad = lg.tensor(grad)
+    return parameters
+
+
+@pytest.mark.parametrize(
+    ("max_norm", "norm_type", "norm", "scale"),
+    [(6.5, 2, 13, 0.5), (14, 2, 13, 1), (9.5, 1, 19, 0.5), (3, "inf", 12, 0.25)],
+)
+def test_clip_grad_norm(max_norm, norm_type, norm, scale):
+    a, b = with_gradients([3.0, -4.0], [-12.0])
+    unused = lg.ones(1, requires_grad=True)
+    assert nn.utils.clip_grad_norm_(iter([a, b, a, unused]), max_norm, norm_type).item() == pytest.approx(
+        norm
+    )
+    assert a.grad.tolist() + b.grad.tolist() == pytest.approx([3 * scale, -4 * scale, -12 * scale])
+
+
+def test_clip_grad_norm_edge_cases():
+    assert nn.utils.clip_grad_norm_([], 1.0).item() == 0
+    (parameter,) = with_gradients([math.nan, 1.0])
+    with pytest.raises(AutogradError, match="non-finite"):
+        nn.utils.clip_grad_norm_(parameter, 1.0, error_if_nonfinite=True)
+    assert math.isnan(nn.utils.clip_grad_norm_(parameter, 1.0).item())
+    with pytest.raises(ArgumentError, match="max_norm"):
+        nn.utils.clip_grad_norm_(parameter, -1.0)

@@ -1,0 +1,26 @@
+"""Constants, and the limits of each dtype."""
+
+import math
+
+import pytest
+
+import lightgrad
+from lightgrad.errors import DTypeError
+
+
+def test_constants():
+    assert (lightgrad.pi, lightgrad.e, lightgrad.inf) == (math.pi, math.e, math.inf)
+    assert math.isnan(lightgrad.nan)
+
+
+def test_limits(torch):
+    for name in ("bfloat16", "float32", "float64"):
+        ours, theirs = lightgrad.finfo(getattr(lightgrad, name)), torch.finfo(getattr(torch, name))
+        for field in ("bits", "eps", "max", "min", "tiny", "smallest_normal", "resolution", "dtype"):
+            assert getattr(ours, field) == getattr(theirs, field), (name, field)
+    for name in ("uint8", "int32", "int64"):
+        ours, theirs = lightgrad.iinfo(getattr(lightgrad, name)), torch.iinfo(getattr(torch, name))
+        assert (ours.bits, ours.min, ours.max) == (theirs.bits, theirs.min, theirs.max)
+    assert lightgrad.finfo().bits == 32
+    with pytest.raises(DTypeError, match="iinfo"):
+        lightgrad.finfo(lightgrad.int64)
