@@ -21,6 +21,7 @@ ENUMS = {
     "BINARY": "BinaryOp",
     "TERNARY": "TernaryOp",
     "REDUCE": "ReduceOp",
+    "LOSS": "LossOp",
 }
 
 

@@ -50,6 +50,12 @@
 #define LG_REDUCE_OPS(X) \
     X(SUM, sum) X(SUM_SQUARES, sum_squares) X(MAX, max) X(MIN, min)
 
+/* Losses that compare an input with a target element by element. */
+#define LG_LOSS_OPS(X) \
+    X(MSE_LOSS, mse_loss) X(L1_LOSS, l1_loss) X(HUBER_LOSS, huber_loss) X(SMOOTH_L1_LOSS, smooth_l1_loss) \
+    X(BINARY_CROSS_ENTROPY, binary_cross_entropy) \
+    X(BINARY_CROSS_ENTROPY_WITH_LOGITS, binary_cross_entropy_with_logits)
+
 /* Those that integers have too. */
 #define LG_INTEGER_UNARY_OPS(X) X(NEG, neg) X(ABS, abs) X(SIGN, sign) X(RELU, relu)
 #define LG_INTEGER_BINARY_OPS(X) \
@@ -62,5 +68,6 @@ typedef enum { LG_UNARY_OPS(LG_CODE) LG_UNARY_COUNT } lg_unary_op;
 typedef enum { LG_BINARY_OPS(LG_CODE) LG_BINARY_COUNT } lg_binary_op;
 typedef enum { LG_TERNARY_OPS(LG_CODE) LG_TERNARY_COUNT } lg_ternary_op;
 typedef enum { LG_REDUCE_OPS(LG_CODE) LG_REDUCE_COUNT } lg_reduce_op;
+typedef enum { LG_LOSS_OPS(LG_CODE) LG_LOSS_COUNT } lg_loss_op;
 
 #endif
