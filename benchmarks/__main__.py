@@ -27,7 +27,9 @@ def main() -> None:
     parser.add_argument(
         "rows", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but {', '.join(SWEEPS)}"
     )
-    parser.add_argument("--only", default="", help="run only the cases whose names contain this")
+    parser.add_argument(
+        "--cases", nargs="+", default=[], help="only those whose names contain one of these; skips the probes"
+    )
     parser.add_argument("--threads", type=int, help="use this many cores (Linux); by default all")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results.json and chart.png")
     options = parser.parse_args()
@@ -42,21 +44,25 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
     described = machine.describe(threads, get_isa())
+    if not options.cases:
+        described |= machine.ceilings(threads)
     print(report.machine_text(described), flush=True)
     options.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {}
     record = {"machine": described, "rows": results}
     for name in options.rows or [name for name in NAMES if name not in SWEEPS]:
         if name == "growth":
-            record[name] = measure_growth(options.only)
+            record[name] = measure_growth(options.cases)
             print(f"\n{growth_text(record[name])}", flush=True)
         else:
-            results[name] = measure(ROWS[name], options.only)
+            results[name] = measure(ROWS[name], options.cases)
             print(f"\n{report.row_text(results[name], described)}", flush=True)
         if name == "footprint":
             results[name]["installed_bytes"] = installed_bytes()
             print(f"  target at most 10 MB installed: {installed_bytes() / 1e6:.1f} MB")
         (options.out / "results.json").write_text(json.dumps(record, indent=1))
+    if options.cases:
+        return
     try:
         report.draw_chart(results, described, options.out / "chart.png")
     except ModuleNotFoundError:

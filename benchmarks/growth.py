@@ -5,13 +5,15 @@ from __future__ import annotations
 import gc
 import statistics
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from benchmarks.measure import is_chosen
+from benchmarks.programs.training import Training
 from benchmarks.rows import llama, overhead
 from lightgrad._core.kernels import allocator
 
-ROUNDS = 7
+ROUNDS = 5
 
 
 def llama_step(batch: int, seq: int) -> tuple[Callable[[], Any], float]:
@@ -22,10 +24,17 @@ def chain(steps: int) -> tuple[Callable[[], Any], float]:
     return overhead.tensors("lightgrad", steps), steps
 
 
+def program(name: str, **sizes: int) -> tuple[Callable[[], Any], float]:
+    training = Training("lightgrad", name, **sizes)
+    return training.step, training.flops()
+
+
 # Each gives the function to time and its arithmetic, at 1 or 10 times the size.
 CASES: dict[str, Callable[[int], tuple[Callable[[], Any], float]]] = {
     "small Llama, batch 8 to 80": lambda scale: llama_step(8 * scale, 128),
     "small Llama, sequence 128 to 1280": lambda scale: llama_step(8, 128 * scale),
+    "ResNet, batch 16 to 160": lambda scale: program("resnet", batch=16 * scale),
+    "LSTM, sequence 50 to 500": lambda scale: program("lstm", length=50 * scale),
     "chain of 10,000 to 100,000 ops": lambda scale: chain(5_000 * scale),
     "chain of 100,000 to 1,000,000 ops": lambda scale: chain(50_000 * scale),
 }
@@ -41,10 +50,10 @@ def peak_bytes(make: Callable[[int], tuple[Callable[[], Any], float]], scale: in
     return allocator.statistics()["peak"] - before
 
 
-def measure_growth(only: str = "") -> dict[str, dict[str, float]]:
+def measure_growth(words: Sequence[str] = ()) -> dict[str, dict[str, float]]:
     results = {}
     for name, make in CASES.items():
-        if only in name:
+        if is_chosen(name, words):
             memory = peak_bytes(make, 10) / peak_bytes(make, 1)
             (small, small_work), (large, large_work) = make(1), make(10)
             times = [timeit.timeit(large, number=1) / timeit.timeit(small, number=10) for _ in range(ROUNDS)]

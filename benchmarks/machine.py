@@ -59,13 +59,21 @@ def _blas_kernels() -> str:
     )
 
 
-def describe(threads: int, isa: str) -> dict[str, Any]:
+def ceilings(threads: int) -> dict[str, float]:
+    """Operations and bytes read, each second."""
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("machine.c"), f"{folder}/machine.so"
         flags = ["-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
         subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", built], check=True)
         probes = ctypes.CDLL(built)
     floats = (256 << 20) // threads  # a gigabyte in all, far more than any cache
+    return {
+        "flops": _best_rate(probes.multiply_add, 5_000_000, [np.zeros(16, "f") for _ in range(threads)]),
+        "bytes": _best_rate(probes.read_memory, floats, [np.ones(floats, "f") for _ in range(threads)]),
+    }
+
+
+def describe(threads: int, isa: str) -> dict[str, Any]:
     installed = {dist.name: dist.version for dist in metadata.distributions() if dist.name in PACKAGES}
     return {
         "processor": _processor(),
@@ -73,6 +81,4 @@ def describe(threads: int, isa: str) -> dict[str, Any]:
         "threads": threads,
         "blas": _blas_kernels(),
         "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
-        "flops": _best_rate(probes.multiply_add, 5_000_000, [np.zeros(16, "f") for _ in range(threads)]),
-        "bytes": _best_rate(probes.read_memory, floats, [np.ones(floats, "f") for _ in range(threads)]),
     }

@@ -10,8 +10,24 @@ import numpy as np
 
 OURS = "lightgrad"
 
+
+@dataclass(frozen=True)
+class Answer:
+    values: Any  # an array
+    tolerance: float  # relative to its largest value
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A function to time that has more to compare than its results, and has counted its own arithmetic."""
+
+    run: Callable[[], Any]
+    answers: dict[str, Answer]
+    flops: float = 0
+
+
 # Takes a case's arguments and returns the function to time, whose result is the answer to compare.
-Contender = Callable[..., Callable[[], Any]]
+Contender = Callable[..., Callable[[], Any] | Prepared]
 
 
 @dataclass(frozen=True)

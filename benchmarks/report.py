@@ -17,11 +17,11 @@ def duration(seconds: float) -> str:
 
 def machine_text(machine: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    return (
-        f"{machine['processor']}, {machine['isa']}, {machine['threads']} threads; peak "
-        f"{machine['flops'] / 1e9:.0f} GFLOP/s in float32, {machine['bytes'] / 1e9:.0f} GB/s of reads"
-        f"\n{versions}; NumPy's BLAS kernels: {machine['blas']}"
-    )
+    hardware = f"{machine['processor']}, {machine['isa']}, {machine['threads']} threads"
+    if "flops" in machine:
+        hardware += f"; peak {machine['flops'] / 1e9:.0f} GFLOP/s in float32"
+        hardware += f", {machine['bytes'] / 1e9:.0f} GB/s of reads"
+    return f"{hardware}\n{versions}; NumPy's BLAS kernels: {machine['blas']}"
 
 
 def _case_line(case: dict[str, Any], machine: dict[str, Any], width: int) -> str:
@@ -36,7 +36,7 @@ def _case_line(case: dict[str, Any], machine: dict[str, Any], width: int) -> str
                 f"{peer} {duration(statistics.median(seconds)):>8} {middle:5.2f}x ({low:.2f}-{high:.2f})"
             )
     for kind, ceiling in (("flops", "peak"), ("bytes", "read bandwidth")):
-        if case[kind]:
+        if case[kind] and kind in machine:
             parts.append(f"{case[kind] / ours / machine[kind]:.0%} of {ceiling}")
     return " | ".join(parts)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.records import Answer, Prepared, Row
 from benchmarks.rows import ROWS
 
 SAMPLE_SECONDS = 0.02
@@ -31,6 +32,14 @@ def _answer(result: Any) -> np.ndarray[Any, Any]:
         return np.concatenate([_answer(part) for part in result])
     values = np.asarray(result.detach() if hasattr(result, "detach") else result).ravel()
     return values[:: len(values) // COMPARED_VALUES + 1].astype(np.float64)
+
+
+def _prepare(row: Row, contender: str, index: int) -> Prepared:
+    made = row.contenders[contender](*row.cases[index].arguments)
+    if isinstance(made, Prepared):
+        return made
+    results = np.concatenate([_answer(made()) for _ in range(row.checked_calls)])
+    return Prepared(made, {"result": Answer(results, row.tolerance)}, row.cases[index].flops)
 
 
 def _seconds_per_call(run: Any, calls: int) -> float:
@@ -54,9 +63,10 @@ def _serve(pipe: Connection, row_name: str, contender: str) -> None:
     for request, index in iter(pipe.recv, None):
         try:
             if request == "prepare":
-                run = None
-                run = row.contenders[contender](*row.cases[index].arguments)
-                reply: Any = np.concatenate([_answer(run()) for _ in range(row.checked_calls)])
+                run = prepared = None
+                prepared = _prepare(row, contender, index)
+                run = prepared.run
+                reply: Any = prepared.answers, prepared.flops
                 calls = 1
                 while (seconds := _seconds_per_call(run, calls)) * calls < SAMPLE_SECONDS / 4:
                     calls *= 4
@@ -88,7 +98,7 @@ class Worker:
         self.ask("memory")
 
     def ask(self, request: str, index: int = 0) -> Any:
-        """To "prepare" a case gives its answer; "time" a round's seconds per call; "memory" peak bytes."""
+        """To "prepare" a case gives answers and flops; "time" seconds per call; "memory" peak bytes."""
         assert self._process.pid is not None
         os.kill(self._process.pid, signal.SIGCONT)
         self._pipe.send((request, index))
