@@ -14,6 +14,7 @@ ADD, MUL, COPY = map(_OPS.index, ("add", "mul", "copy"))
 _ONE_BY_ONE: list[Variant] = [(dtype, 1) for dtype in (dtypes.int64, dtypes.float32, dtypes.float64)]
 _map = Kernel("elementwise.cu", "map", WHOLE_PACKS + _ONE_BY_ONE)
 _fill = Kernel("elementwise.cu", "fill", [(dtypes.int64,), (dtypes.float64,)])
+_ternary = Kernel("elementwise.cu", "ternary", [(dtypes.float32,), (dtypes.float64,)])
 _where = Kernel("elementwise.cu", "where", [(dtype,) for dtype in C_TYPES])
 
 
@@ -53,6 +54,10 @@ def unary(op: int, compute: DType, out: View, x: View) -> None:
 
 def binary(op: int, compute: DType, out: View, a: View, b: View) -> None:
     apply(ADD + op, compute, out, a, b)
+
+
+def ternary(op: int, out: View, a: View, b: View, c: View) -> None:
+    _ternary[out.dtype](thread_each(out.size), op, common_axes(out, a, b, c), out, a, b, c)
 
 
 def copy(out: View, x: View) -> None:

@@ -62,7 +62,7 @@ def check_raises_by_the_next_read(bad, device):
 def test_agrees_with_the_cpu(name):
     on_the_device = (check_each_dtype, check_other_sizes, checks.check_layouts, checks.check_broadcast_layout)
     if name != "F.scaled_dot_product_attention":  # tensor cores need its weights rounded as well
-        on_the_device += (checks.check_bfloat16,)
+        on_the_device += (checks.check_narrow_floats,)
     checks.run_checks(OPS[name], on_the_device, device="cuda")
 
 

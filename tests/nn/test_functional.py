@@ -26,7 +26,7 @@ def test_every_promised_name_is_public():
 
 def check_row(row, torch):
     checks.run_checks([row], [checks.check_against_pytorch], torch=torch)
-    checks.run_checks([row], [checks.check_single_gradients, checks.check_bfloat16])
+    checks.run_checks([row], [checks.check_single_gradients, checks.check_narrow_floats])
 
 
 @pytest.mark.parametrize("groups", [1, 2])

@@ -12,8 +12,8 @@ from lightgrad._core.cpu import isa
 from lightgrad.errors import LightgradError
 
 from . import layouts
-from .inputs import FLOATS
-from .running import Lightgrad, PyTorch, Run, assert_close, assert_same, flattened, sample, weights
+from .inputs import FLOATS, NARROW_FLOATS
+from .running import TOLERANCES, Lightgrad, PyTorch, Run, assert_close, assert_same, flattened, sample, weights
 
 DEFAULT_ISA = isa.get_isa()
 STEP = 1e-6  # of finite differences
@@ -89,7 +89,7 @@ def check_against_pytorch(op, torch, device="cpu"):
             f"{label} is not finite; if that is meant, say finite=False"
         )
     for dtype in others:
-        if dtype != "bfloat16":  # PyTorch often rounds it several times, so check_bfloat16 has it
+        if dtype not in NARROW_FLOATS:  # PyTorch often rounds them several times: see check_narrow_floats
             _compare_with_pytorch(op, sample(op.inputs, dtype), dtype, torch, device)
 
 
@@ -185,11 +185,15 @@ def check_finite_differences(op, device="cpu"):
             assert_close(along, np.asarray(slope), label, rtol=1e-6, floor=1.0)
 
 
-def check_bfloat16(op, device="cpu"):
+def check_narrow_floats(op, device="cpu"):
     """Values are the float32 ones, rounded once. Gradients may pass through a few roundings."""
-    if "bfloat16" not in op.dtypes or "float32" not in op.dtypes:
-        return
-    arrays = sample(op.inputs, "bfloat16")
+    for dtype, half_a_unit in (("bfloat16", 2.0**-8), ("float16", 2.0**-11)):
+        if dtype in op.dtypes and "float32" in op.dtypes:
+            _check_narrow_float(op, device, dtype, half_a_unit)
+
+
+def _check_narrow_float(op, device, dtype, half_a_unit):
+    arrays = sample(op.inputs, dtype)
     widened = [x if input.dtype else x.astype(np.float32) for x, input in zip(arrays, op.inputs, strict=True)]
     narrow, wide = (Run(Lightgrad(device), op, operands) for operands in (arrays, widened))
     values, expected = narrow.values(), wide.values()
@@ -197,10 +201,21 @@ def check_bfloat16(op, device="cpu"):
     for label, x in values.items():
         follows_inputs = expected[label].dtype != in_float64[label].dtype
         if follows_inputs and all(input.dtype not in FLOATS for input in op.inputs):
-            assert x.dtype.name == "bfloat16", f"{label} is {x.dtype}"
-    half_a_unit = {"rtol": 2.0**-8, "of_largest": 1e-5} if op.rounds_once else {}
-    assert_same(values, expected, "bfloat16", same_dtype=False, **half_a_unit)
-    assert_same(narrow.gradients(), wide.gradients(), "bfloat16", same_dtype=False, rtol=2.0**-5)
+            assert x.dtype.name == dtype, f"{label} is {x.dtype}"
+    rounded_once = {"rtol": half_a_unit, "of_largest": 1e-5} if op.rounds_once else {}
+    assert_same(values, _within_range(expected, values), dtype, same_dtype=False, **rounded_once)
+    gradients = narrow.gradients()
+    assert_same(gradients, _within_range(wide.gradients(), gradients), dtype, same_dtype=False, rtol=8 * half_a_unit)
+
+
+def _within_range(expected, actual):
+    """float16 has a short range, so what lies outside its normal numbers is expected rounded."""
+    for label, x in expected.items():
+        if label in actual and actual[label].dtype == np.float16:
+            with np.errstate(over="ignore"):
+                is_normal = (np.finfo("float16").tiny <= abs(x)) & (abs(x) <= np.finfo("float16").max)
+                expected[label] = np.where(is_normal, x, x.astype(np.float16))
+    return expected
 
 
 def check_layouts(op, device="cpu"):
@@ -281,7 +296,7 @@ def check_float32(op, device="cpu"):
     widened = [x if input.dtype else x.astype(np.float64) for x, input in zip(arrays, op.inputs, strict=True)]
     narrow, wide = (Run(Lightgrad(device), op, x).values_and_gradients() for x in (arrays, widened))
     for label, values in narrow.items():
-        rtol = 2.0**-6 if values.dtype.name == "bfloat16" else 1e-5
+        rtol = TOLERANCES[values.dtype.name] if values.dtype.name in NARROW_FLOATS else 1e-5
         assert_same({label: values}, {label: wide[label]}, "float32", same_dtype=False, rtol=rtol)
 
 
@@ -326,7 +341,7 @@ ON_ITS_OWN = (
     check_against_reference,
     check_finite_differences,
     check_float32,
-    check_bfloat16,
+    check_narrow_floats,
     check_layouts,
     check_broadcast_layout,
     check_without_gradients,

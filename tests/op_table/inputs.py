@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
-FLOATS = ("float64", "float32", "bfloat16")
-INTEGERS = ("int64", "int32", "uint8", "bool")
+NARROW_FLOATS = ("bfloat16", "float16")
+FLOATS = ("float64", "float32", *NARROW_FLOATS)
+INTEGERS = ("int64", "int32", "int16", "int8", "uint8", "bool")
 ALL = FLOATS + INTEGERS
 
 

@@ -62,7 +62,7 @@ class Op(Row):
     in_place: the first input is written to. It is compared afterwards, like a result.
     smooth: False on ties and kinks, where finite differences say nothing.
     finite: False if NaN or infinity is expected in values or gradients.
-    rounds_once: False if the row chains several ops, each of which rounds bfloat16.
+    rounds_once: False if the row chains several ops, each of which rounds a 16-bit type.
     skip: "sizes", or of them only "empty" (sizes of 0, and 0-d); "layouts", or of them only "broadcast",
         which repeats values along the first axis. Give the reason in a comment.
     """

@@ -4,7 +4,7 @@ from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeEr
 
 from . import ALL, Bad, Op, given, indices, mask, normal, positive
 
-CONVERSIONS = ["bool", "int", "long", "bfloat16", "float", "double"]
+CONVERSIONS = ["bool", "char", "short", "int", "long", "bfloat16", "half", "float", "double"]
 
 VIEWS = [
     *(Op("reshape", (2, 3, 4), shape) for shape in ([6, 4], [-1], [4, -1, 1, 2], [2, 3, 4])),

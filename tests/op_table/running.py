@@ -10,7 +10,7 @@ from . import layouts
 from .inputs import FLOATS, numpy_dtype
 
 # Relative to an element, and again to the largest element of its tensor, since sums cancel.
-TOLERANCES = {"float64": 1e-10, "float32": 1e-5, "bfloat16": 2.0**-6}
+TOLERANCES = {"float64": 1e-10, "float32": 1e-5, "bfloat16": 2.0**-6, "float16": 2.0**-9}
 
 
 def dtype_name(x):

@@ -89,7 +89,7 @@ FAULTS = {
     "slope": (planted(square_with(lambda x: 2.001 * x)), checks.check_finite_differences),
     "no slope": (planted(lambda m, x: (x * x).detach()), checks.check_finite_differences),
     "curvature": (planted(square_with(lambda x: 2 * x.detach())), checks.check_finite_differences),
-    "rounded twice": (planted(lambda m, x: (x * x + 3) - 3), checks.check_bfloat16),
+    "rounded twice": (planted(lambda m, x: (x * x + 3) - 3), checks.check_narrow_floats),
     "strides": (planted(lambda m, x: x * x * x.stride(1)), checks.check_layouts),
     "stride 0": (planted(lambda m, x: x * x * x.stride(0)), checks.check_broadcast_layout),
     "changed input": (planted(changes_its_input), checks.check_without_gradients),

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.kernels.array cimport Array, is_floating
-from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, ReduceOp, UnaryOp
+from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
@@ -56,6 +56,10 @@ cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) exce
 
 cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
     backend.binary(<int>op, dtype_of(compute), view(out), view(a), view(b))
+
+
+cdef int ternary(TernaryOp op, const Array* out, const Array* a, const Array* b, const Array* c) except -1:
+    backend.ternary(<int>op, view(out), view(a), view(b), view(c))
 
 
 cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
@@ -184,6 +188,7 @@ def install(functions):
     table.copy = copy
     table.unary = unary
     table.binary = binary
+    table.ternary = ternary
     table.where = where
     table.reduce = reduce
 

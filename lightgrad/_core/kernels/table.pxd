@@ -84,7 +84,7 @@ cdef struct Kernels:
     int (*copy)(const Array* out, const Array* x) except -1
     int (*unary)(UnaryOp op, DType compute, const Array* out, const Array* x) except -1
     int (*binary)(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1
-    # `out` is float32 or float64, and the inputs are converted to that. NULL if the device has none.
+    # `out` is float32 or float64, and the inputs are converted to that.
     int (*ternary)(TernaryOp op, const Array* out, const Array* a, const Array* b, const Array* c) except -1
     # `a` and `b` have out's type, and `condition` is bool.
     int (*where)(const Array* out, const Array* condition, const Array* a, const Array* b) except -1

@@ -10,6 +10,7 @@ from lightgrad._core.kernels.codes cimport (
     ADD, ADD_PRODUCT, ATAN2, BOOL, DIV, EQ, FLOAT32, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOGADDEXP, LT,
     MAXIMUM, MINIMUM, MUL, NE, POW, REMAINDER, SUB, UNARY_NAMES, BinaryOp, UnaryOp,
 )
+from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, number, promoted, raw_binary, selected, times,
@@ -54,7 +55,7 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
 
 
 cdef inline bint has_ternary_kernel(TensorBase x) noexcept:
-    return is_wide_float(x.array.dtype) and kernels_of(x).ternary != NULL
+    return is_wide_float(x.array.dtype) and x.buffer.device is CPU  # elsewhere, numbers would need moving
 
 
 cdef TensorBase one_pass_factor(BinaryOp op, TensorBase a, TensorBase b, object alpha):

@@ -11,7 +11,10 @@ from lightgrad._core.kernels.array cimport (
 from lightgrad._core.kernels.codes cimport BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
-from lightgrad._core.tape.actions cimport Op, has_edge
+from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
+from lightgrad._core.tape.gradients cimport may_overwrite_incoming
+from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.kernels.codes cimport ADD_PRODUCT
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
@@ -101,8 +104,38 @@ cdef class Sub(Op):
         return grad if operand == 0 else scaled(grad, -1)
 
 
+cdef inline int add_scaled_gradient(GradientSlots grads, Op product, int operand, TensorBase grad,
+                                    bint reusable) except -1:
+    """grad times the other factor. It goes straight into the sum so far, or over `grad`, where it can."""
+    cdef TensorBase factor = load(product, 1 - operand)
+    cdef DType dtype = grad.array.dtype
+    if factor.array.dtype != dtype or factor.buffer.device is not grad.buffer.device:
+        return grads.add(product, operand, times(grad, factor))
+    cdef TensorBase total = grads.lend(product, operand)
+    if (
+        total is not None and total.array.dtype == dtype and is_wide_float(dtype)
+        and total.buffer.device is grad.buffer.device and same_shape(&total.array, &grad.array)
+    ):
+        total.buffer.version += 1
+        return kernels_of(total).ternary(ADD_PRODUCT, &total.array, &total.array, &grad.array, &factor.array)
+    total = None
+    if not reusable:
+        return grads.add(product, operand, times(grad, factor))
+    kernels_of(grad).binary(MUL, compute_dtype(dtype), &grad.array, &grad.array, &factor.array)
+    return grads.add(product, operand, grad)
+
+
 @cython.final
 cdef class Mul(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if grad_enabled():
+            return Op.propagate(self, grads)
+        cdef bint reusable = may_overwrite_incoming(grads, self), wants_first = grads.wants(self, 0)
+        cdef TensorBase grad = grads.incoming(self, 0)
+        if grads.wants(self, 1):
+            add_scaled_gradient(grads, self, 1, grad, reusable and not wants_first)
+        return add_scaled_gradient(grads, self, 0, grad, reusable) if wants_first else 0
+
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         return times(grad, load(self, 1 - operand))
 

@@ -18,7 +18,9 @@ from lightgrad._core.ops.elementwise_binary cimport (
     binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
 )
 from lightgrad._core.ops.views cimport cast, copied
-from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.gradients cimport may_overwrite_incoming
+from lightgrad._core.kernels.codes cimport BINARY_COUNT, GELU_TANH
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
@@ -36,12 +38,34 @@ cdef inline bint derives_from_result(UnaryOp op) noexcept:
     return op in (RELU, EXP, SQRT, RSQRT, RECIPROCAL, TANH, SIGMOID)
 
 
+cdef inline BinaryOp backward_kernel(UnaryOp op) noexcept:
+    """Gives the gradient from the incoming one and what the op saved; BINARY_COUNT if there is none."""
+    if op == RELU or op == EXP:  # ReLU's slope is 0 at the kink
+        return RELU_BACKWARD if op == RELU else MUL
+    if op == TANH or op == SIGMOID:
+        return TANH_BACKWARD if op == TANH else SIGMOID_BACKWARD
+    if op == GELU or op == GELU_TANH:
+        return GELU_BACKWARD if op == GELU else GELU_TANH_BACKWARD
+    return SILU_BACKWARD if op == SILU else BINARY_COUNT
+
+
 @cython.final
 cdef class Unary(Op):
     cdef UnaryOp op
 
     cdef str op_name(self):
         return <str>NAMES[<int>self.op]
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        cdef BinaryOp kernel = backward_kernel(self.op)
+        if kernel == BINARY_COUNT or grad_enabled() or not grads.wants(self, 0):
+            return Op.propagate(self, grads)  # a kernel is not recorded, so create_graph takes the formula
+        cdef bint reusable = may_overwrite_incoming(grads, self)
+        cdef TensorBase grad = grads.incoming(self, 0), saved = load(self, 0)
+        cdef TensorBase result = grad if reusable else new_like(grad)
+        cdef DType wide = compute_dtype(grad.array.dtype)
+        kernels_of(grad).binary(kernel, wide, &result.array, &grad.array, &saved.array)
+        return grads.add(self, 0, result)
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         if self.op == NEG:
@@ -53,8 +77,6 @@ cdef class Unary(Op):
         return derivative_from_operand(self.op, grad, load(self, 0))
 
 
-# Activations have a kernel for their derivative. It is not recorded, so create_graph takes the formula.
-
 cdef TensorBase derivative_from_result(UnaryOp op, TensorBase grad, TensorBase y):
     if op == EXP:
         return times(grad, y)
@@ -64,12 +86,9 @@ cdef TensorBase derivative_from_result(UnaryOp op, TensorBase grad, TensorBase y
         return times(scaled(grad, -0.5), times(y, times(y, y)))
     if op == RECIPROCAL:
         return times(unary(NEG, grad), times(y, y))
-    cdef bint fused = not grad_enabled()
-    if op == RELU:  # 0 at the kink
-        return raw_binary(RELU_BACKWARD, grad, y) if fused else zeroed_where(compared(LE, y, 0), grad)
-    if op == TANH:
-        return raw_binary(TANH_BACKWARD, grad, y) if fused else times(grad, one_minus(times(y, y)))
-    return raw_binary(SIGMOID_BACKWARD, grad, y) if fused else times(grad, times(y, one_minus(y)))
+    if op == RELU:
+        return zeroed_where(compared(LE, y, 0), grad)
+    return times(grad, one_minus(times(y, y)) if op == TANH else times(y, one_minus(y)))
 
 
 cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase x):
@@ -91,13 +110,7 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
     if op == SOFTPLUS:
         return times(grad, unary(SIGMOID, widened(x)))
-    if op not in (SILU, GELU, GELU_TANH):
-        return times(grad, slope_of(op, widened(x)))
-    if grad_enabled():
-        return times(grad, gated_slope(op, x))
-    if op == SILU:
-        return raw_binary(SILU_BACKWARD, grad, x)
-    return raw_binary(GELU_BACKWARD if op == GELU else GELU_TANH_BACKWARD, grad, x)
+    return times(grad, gated_slope(op, x) if op in (SILU, GELU, GELU_TANH) else slope_of(op, widened(x)))
 
 
 cdef TensorBase slope_of(UnaryOp op, TensorBase x):

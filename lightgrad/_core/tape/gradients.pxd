@@ -3,7 +3,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from lightgrad._core.tape.actions cimport GradientHolder, GradientSlots, TapeAction
-from lightgrad._core.tensor.base cimport TensorBase
+from lightgrad._core.tensor.base cimport TensorBase, is_exclusive
 
 
 cdef struct Slot:
@@ -48,3 +48,15 @@ cdef class Gradients(GradientSlots):
 
 cdef Gradients new_backward_pass()
 cdef int accumulate_into(GradientHolder holder, TensorBase grad, bint owned) except -1
+
+
+cdef inline bint may_overwrite_incoming(GradientSlots grads, TapeAction action) except -1:
+    """Whether nobody will read the gradient of the action's first output again. Ask before taking it.
+
+    A derivative that is not being recorded can then put its result there, in memory that is in cache.
+    """
+    if not (<Gradients>grads).token:
+        return False
+    cdef Py_ssize_t slot = (<Gradients>grads).open(action)
+    cdef PyObject* grad = (<Gradients>grads).slots[slot].grad
+    return grad != NULL and is_exclusive(grad) and (<TensorBase>grad).entry is None

@@ -108,6 +108,11 @@ BINARY_OP(le, a <= b)
 BINARY_OP(gt, a > b)
 BINARY_OP(ge, a >= b)
 
+template <class C> DEVICE C clamp(C x, C lowest, C highest) { return minimum(maximum(x, lowest), highest); }
+
+// Adding -0 keeps the product from being fused into the sum.
+template <class C> DEVICE C add_product(C a, C b, C c) { return a + fma(b, c, C(-0.0)); }
+
 #define CASE(code, expression)                                        \
     case code:                                                        \
         FOR_LANES(lane) {                                             \
@@ -152,6 +157,16 @@ template <class T, int N> KERNEL map(int64 op, Layout<3> layout, AnyArray out, A
             store(static_cast<T*>(out.data) + offsets[0], result);
         else
             out.write(offsets[0], result[0]);
+    }
+}
+
+template <class T> KERNEL ternary(int64 op, Layout<4> layout, T* out, AnyArray a, AnyArray b, AnyArray c) {
+    FOR_THREADS(item, layout.count) {
+        const auto offsets = layout.offsets(item);
+        const T x = a.read<T>(offsets[1]), y = b.read<T>(offsets[2]), z = c.read<T>(offsets[3]);
+#define TERNARY_CASE(code, name) \
+    case LG_##code: out[offsets[0]] = ops::name(x, y, z); break;
+        switch (op) { LG_TERNARY_OPS(TERNARY_CASE) }
     }
 }
 
