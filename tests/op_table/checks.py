@@ -13,7 +13,17 @@ from lightgrad.errors import LightgradError
 
 from . import layouts
 from .inputs import FLOATS, NARROW_FLOATS
-from .running import TOLERANCES, Lightgrad, PyTorch, Run, assert_close, assert_same, flattened, sample, weights
+from .running import (
+    TOLERANCES,
+    Lightgrad,
+    PyTorch,
+    Run,
+    assert_close,
+    assert_same,
+    flattened,
+    sample,
+    weights,
+)
 
 DEFAULT_ISA = isa.get_isa()
 STEP = 1e-6  # of finite differences
@@ -205,7 +215,9 @@ def _check_narrow_float(op, device, dtype, half_a_unit):
     rounded_once = {"rtol": half_a_unit, "of_largest": 1e-5} if op.rounds_once else {}
     assert_same(values, _within_range(expected, values), dtype, same_dtype=False, **rounded_once)
     gradients = narrow.gradients()
-    assert_same(gradients, _within_range(wide.gradients(), gradients), dtype, same_dtype=False, rtol=8 * half_a_unit)
+    assert_same(
+        gradients, _within_range(wide.gradients(), gradients), dtype, same_dtype=False, rtol=8 * half_a_unit
+    )
 
 
 def _within_range(expected, actual):

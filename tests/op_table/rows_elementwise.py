@@ -173,7 +173,10 @@ def with_itself(name, view):
 IN_PLACE = [
     *(Op(f"Tensor.{name}_", (3, 5)) for name in ON_ALL_REALS if name != "square"),
     *(Op(f"Tensor.{name}_", positive(3, 5)) for name in ON_POSITIVES),
-    *(Op(f"Tensor.{name}_", uniform(-0.9, 0.9, 3, 5)) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh")),
+    *(
+        Op(f"Tensor.{name}_", uniform(-0.9, 0.9, 3, 5))
+        for name in ("tan", "asin", "acos", "atan", "sinh", "cosh")
+    ),
     Op("Tensor.zero_", (3, 5)),
     *(Op(name, (3, 5), inplace=True, in_place=True) for name in ("F.relu", "F.silu")),
     *(

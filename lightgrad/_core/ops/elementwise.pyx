@@ -10,7 +10,6 @@ from lightgrad._core.kernels.codes cimport (
     ADD, ADD_PRODUCT, ATAN2, BOOL, DIV, EQ, FLOAT32, FLOOR_DIVIDE, GE, GELU, GELU_TANH, GT, LE, LOGADDEXP, LT,
     MAXIMUM, MINIMUM, MUL, NE, POW, REMAINDER, SUB, UNARY_NAMES, BinaryOp, UnaryOp,
 )
-from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, number, promoted, raw_binary, selected, times,
@@ -21,7 +20,9 @@ from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport add_scaled_in_place, update
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport recording
-from lightgrad._core.tensor.base cimport PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like
+from lightgrad._core.tensor.base cimport (
+    PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like, raw_moved,
+)
 from lightgrad._core.tensor.shapes cimport same_shape
 
 
@@ -54,19 +55,15 @@ cdef TensorBase weighted(str name, TensorBase a, TensorBase b, object alpha):
     return times(cast(b, dtype), factor if factor.origin == PYTHON_NUMBER else cast(factor, dtype))
 
 
-cdef inline bint has_ternary_kernel(TensorBase x) noexcept:
-    return is_wide_float(x.array.dtype) and x.buffer.device is CPU  # elsewhere, numbers would need moving
-
-
 cdef TensorBase one_pass_factor(BinaryOp op, TensorBase a, TensorBase b, object alpha):
     """The f with which one kernel can compute a + b * f, for a + alpha * b or a - alpha * b; or None."""
     if type(alpha) is not float and (type(alpha) is not int or alpha == 1 or alpha.bit_length() > 24):
         return None
-    if not (has_ternary_kernel(a) and a.array.dtype == b.array.dtype and a.buffer.device is b.buffer.device):
+    if not (is_wide_float(a.array.dtype) and a.array.dtype == b.array.dtype):
         return None
-    if a.array.ndim == 0 or not same_shape(&a.array, &b.array):
+    if a.buffer.device is not b.buffer.device or a.array.ndim == 0 or not same_shape(&a.array, &b.array):
         return None
-    return number(<double>alpha if op == ADD else -<double>alpha, a)
+    return raw_moved(number(<double>alpha if op == ADD else -<double>alpha, a), a.buffer.device)
 
 
 cdef TensorBase add_weighted(str name, BinaryOp op, object first, object second, object alpha):
@@ -105,7 +102,7 @@ def unrecorded(str name not None, input, other):
 def clamp_in_one_pass(input, double lowest, double highest):
     """`clamp`, or None if no kernel serves this tensor and these bounds."""
     cdef TensorBase x = expect_tensor("clamp", input)
-    return clamped(x, lowest, highest) if has_ternary_kernel(x) and lowest <= highest else None
+    return clamped(x, lowest, highest) if is_wide_float(x.array.dtype) and lowest <= highest else None
 
 
 def result_type(tensor1, tensor2):

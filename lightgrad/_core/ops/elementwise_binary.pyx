@@ -8,20 +8,20 @@ from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport (
     Array, common_dtype, compute_dtype, is_floating, is_narrow_float, is_wide_float, kind_of,
 )
-from lightgrad._core.kernels.codes cimport BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
+from lightgrad._core.kernels.codes cimport ADD_PRODUCT, BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
-from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.kernels.codes cimport ADD_PRODUCT
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
+from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
     PYTHON_NUMBER, kernels_of, new_like, new_tensor, raw_copy, raw_operand_on,
 )
 from lightgrad._core.tensor.shapes cimport broadcast_shapes, same_shape
+from lightgrad._core.tensor.spares cimport TypeSlots
 
 cdef tuple FUNCTION_NAMES = tuple(BINARY_NAMES.decode().split())
 cdef tuple NAMES = tuple([name.title().replace("_", "") for name in FUNCTION_NAMES])
@@ -162,6 +162,11 @@ cdef class Extremum(Op):
         # A tie gives half to each.
         shared = selected(binary(EQ, own, other), scaled(grad, 0.5), grad)
         return zeroed_where(binary(LT if self.op == MAXIMUM else GT, own, other), shared)
+
+
+# These add no field to Op, so they need no destructor of their own.
+for cls in (Add, Sub, Mul, Div):
+    (<TypeSlots*>cls).tp_dealloc = (<TypeSlots*>Op).tp_dealloc
 
 
 cdef int record_binary(BinaryOp op, TensorBase out, TensorBase a, TensorBase b) except -1:

@@ -9,10 +9,10 @@ from lightgrad._core.interop cimport read_item
 from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport compute_dtype, is_floating
 from lightgrad._core.kernels.codes cimport (
-    ABS, ACOS, ASIN, ATAN, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR, GE, GELU,
-    GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW,
-    RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU, SILU_BACKWARD, SIN,
-    SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, UNARY_NAMES, DType,
+    ABS, ACOS, ASIN, ATAN, BINARY_COUNT, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR,
+    GE, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL,
+    NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU,
+    SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, UNARY_NAMES, DType,
 )
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
@@ -20,12 +20,13 @@ from lightgrad._core.ops.elementwise_binary cimport (
 from lightgrad._core.ops.views cimport cast, copied
 from lightgrad._core.tape.actions cimport GradientSlots, Op
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
-from lightgrad._core.kernels.codes cimport BINARY_COUNT, GELU_TANH
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor
+from lightgrad._core.tensor.base cimport (
+    PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_moved,
+)
 
 cdef tuple NAMES = tuple([name.title().replace("_", "") for name in UNARY_NAMES.decode().split()])
 
@@ -110,7 +111,9 @@ cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase 
         return times(grad, unary(EXP, unary(NEG, unary(SOFTPLUS, unary(NEG, widened(x))))))
     if op == SOFTPLUS:
         return times(grad, unary(SIGMOID, widened(x)))
-    return times(grad, gated_slope(op, x) if op in (SILU, GELU, GELU_TANH) else slope_of(op, widened(x)))
+    if op in (SILU, GELU, GELU_TANH):
+        return times(grad, gated_slope(op, x))
+    return times(grad, slope_of(op, widened(x)))
 
 
 cdef TensorBase slope_of(UnaryOp op, TensorBase x):
@@ -234,9 +237,10 @@ cdef class Clamp(Op):
 
 
 cdef TensorBase clamped(TensorBase x, double lowest, double highest):
-    """For bounds that are in order, and an `x` that has a ternary kernel."""
+    """For bounds that are in order, and an `x` in float32 or float64."""
     cdef double started = op_started()
-    cdef TensorBase out = new_like(x), low = number(lowest, x), high = number(highest, x)
+    cdef TensorBase out = new_like(x), low = raw_moved(number(lowest, x), x.buffer.device)
+    cdef TensorBase high = raw_moved(number(highest, x), x.buffer.device)
     kernels_of(x).ternary(CLAMP, &out.array, &x.array, &low.array, &high.array)
     if recording(x, None, None):
         unchanged = raw_binary(EQ, out, x)

@@ -18,6 +18,7 @@ cdef extern from "Python.h":
     ctypedef int (*traverseproc)(PyObject*, visitproc, void*) noexcept
     ctypedef struct TypeSlots "PyTypeObject":
         traverseproc tp_traverse
+        void* tp_dealloc
         Py_ssize_t tp_dictoffset
 
     TypeSlots* Py_TYPE(object)
@@ -275,6 +276,8 @@ for cls in (TapeAction, Op):
     (<TypeSlots*>cls).tp_traverse = traverse_action
 for cls in (TapeAction, Op, GradientHolder):
     recycle_instances(cls)
+# Op adds no field, and each level of Cython's destructors goes through the cycle collector.
+(<TypeSlots*>Op).tp_dealloc = (<TypeSlots*>TapeAction).tp_dealloc
 
 
 def describe(TapeAction action not None):

@@ -9,8 +9,10 @@ from lightgrad._core.tensor.ring cimport remove_link, start_ring
 
 
 cdef extern from "Python.h":
-    void* PyThreadState_Get()
-    uint64_t PyThreadState_GetID(void*)
+    ctypedef struct PyThreadState:
+        uint64_t id
+
+    PyThreadState* PyThreadState_Get()
     PyObject* PyThreadState_GetDict()
 
 
@@ -58,13 +60,13 @@ cdef int switch_thread() except -1:
     state = (<dict>thread_dict).get(ThreadState)
     if state is None:
         state = (<dict>thread_dict).setdefault(ThreadState, ThreadState())
-    cached_thread = PyThreadState_GetID(PyThreadState_Get())
+    cached_thread = PyThreadState_Get().id
     cached_state = <ThreadState>state
     return 0
 
 
 cdef inline bint is_cached() noexcept:
-    return cached_thread == PyThreadState_GetID(PyThreadState_Get())
+    return cached_thread == PyThreadState_Get().id
 
 
 cdef int find_thread() except -1:
