@@ -230,10 +230,15 @@ def test_memory_is_shared(share):
         share(x.requires_grad_())
 
 
-@pytest.mark.parametrize("convert", [lightgrad.tensor, lightgrad.as_tensor, lightgrad.from_numpy])
-def test_float16_becomes_float32(convert):
-    x = convert(np.array([0.1, 65504], np.float16))
-    assert (x.dtype, x.tolist()) == (lightgrad.float32, [0.0999755859375, 65504])
+@pytest.mark.parametrize("convert", [lightgrad.as_tensor, lightgrad.from_numpy, lightgrad.from_dlpack])
+@pytest.mark.parametrize("name", ["float16", "int8", "int16"])
+def test_narrow_arrays_are_shared(convert, name):
+    array = np.array([1, -2, 3], name)
+    x = convert(array)
+    x.mul_(2)
+    assert (x.dtype, array.tolist()) == (getattr(lightgrad, name), [2, -4, 6])
+    for back in (x.numpy(), np.from_dlpack(x), np.asarray(memoryview(x))):
+        assert back.dtype == name and np.shares_memory(back, array)
 
 
 def test_the_page_lists_what_stays_on_the_tape():

@@ -11,7 +11,7 @@ NOT_OPS = {
         Tensor.retain_grad Tensor.shape Tensor.size Tensor.stride Tensor.tolist
         enable_grad is_grad_enabled no_grad set_grad_enabled get_num_threads set_num_threads
         BoolTensor DoubleTensor FloatTensor IntTensor LongTensor inference_mode Tensor.detach_
-        Tensor.element_size Tensor.new_tensor Tensor.type
+        CharTensor HalfTensor ShortTensor Tensor.element_size Tensor.new_tensor Tensor.type
     """,
     "tests/ops/test_limits.py": "e inf nan pi finfo iinfo",
     "tests/ops/test_linalg.py": "linalg.LinAlgError",
@@ -22,7 +22,7 @@ NOT_OPS = {
     """,
     "tests/cuda/test_device.py": "Tensor.cuda",
     "tests/autograd/test_inspection.py": "profile",
-    "tests/ops/test_promotion.py": "result_type",
+    "tests/ops/test_promotion.py": "result_type promote_types",
     "tests/serialization/test_serialization.py": "load save",
     "tests/ops/test_random.py": """
         Generator manual_seed multinomial rand rand_like randint randn randn_like randperm

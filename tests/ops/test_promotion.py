@@ -82,8 +82,8 @@ def test_mixed_operands_give_what_pytorch_gives(name, torch):
 
 def tolerance(arrays):
     """That of the narrowest type on the way."""
-    names = {x.dtype.name for x in arrays}
-    return 2.0**-6 if "bfloat16" in names else 1e-6 if "float32" in names else 1e-12
+    of_type = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 1e-6}
+    return max(of_type.get(x.dtype.name, 1e-12) for x in arrays)
 
 
 @pytest.mark.parametrize("default", ["float32", "float64"])
@@ -155,3 +155,10 @@ def test_uint8_is_compared_with_the_number_itself(number):
     x = lightgrad.tensor([0, 44, 255], dtype=lightgrad.uint8)
     assert (x == number).tolist() == [False] * 3
     assert (x < number).tolist() == [number > 0] * 3
+
+
+def test_promote_types(torch):
+    for names in itertools.product(ALL, repeat=2):
+        ours, theirs = (m.promote_types(*(getattr(m, name) for name in names)) for m in (lightgrad, torch))
+        assert str(ours).removeprefix("lightgrad") == str(theirs).removeprefix("torch"), names
+        assert ours.is_signed == theirs.is_signed

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, element_count, is_row_major
-from lightgrad._core.kernels.codes cimport INT64
+from lightgrad._core.kernels.codes cimport ADD, INT64
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 from lightgrad._core.ops.operands cimport check_matches, expect_floating
@@ -77,14 +77,27 @@ cdef inline bint is_counter(object step) noexcept:
     return array.dtype == INT64 and array.ndim == 0 and buffer.device is CPU and not buffer.readonly
 
 
+cdef inline Array integer_at(int64_t* place) noexcept:
+    cdef Array number
+    number.data, number.dtype, number.ndim = <char*>place, INT64, 0
+    return number
+
+
 cdef inline int64_t steps_taken(object step) except? -1:
-    return (<int64_t*>(<TensorBase>step).array.data)[0] if is_counter(step) else int(step)
+    if not is_counter(step):
+        return int(step)
+    cdef int64_t count
+    cdef Array target = integer_at(&count)
+    CPU.kernels.copy(&target, &(<TensorBase>step).array)
+    return count
 
 
 cdef inline int count_step(object entry) except -1:
     step = entry["step"]
+    cdef int64_t one = 1
+    cdef Array addend = integer_at(&one)
     if is_counter(step):
-        (<int64_t*>(<TensorBase>step).array.data)[0] += 1
+        CPU.kernels.binary(ADD, INT64, &(<TensorBase>step).array, &(<TensorBase>step).array, &addend)
         (<TensorBase>step).buffer.version += 1
     else:
         entry["step"] += 1

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import Any
 
 from lightgrad.errors import ShapeError
-
-if TYPE_CHECKING:
-    from lightgrad.tensor import Tensor
 
 
 class memory_format(Enum):
@@ -42,7 +39,7 @@ def axis_order(op: str, asked: object, ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim), 1) if asked in _AXES else tuple(range(ndim))
 
 
-def resolved(asked: object, model: Tensor) -> object:
+def resolved(asked: object, model: Any) -> object:
     """For `preserve_format`, the format that keeps the model's channels last if they are."""
     if asked is not memory_format.preserve_format or model.is_contiguous():
         return asked

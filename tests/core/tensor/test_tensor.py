@@ -264,6 +264,9 @@ def test_shapes_stay_right_however_many_there_are():
     [
         (lightgrad.FloatTensor, lightgrad.float32, 4),
         (lightgrad.DoubleTensor, lightgrad.float64, 8),
+        (lightgrad.HalfTensor, lightgrad.float16, 2),
+        (lightgrad.CharTensor, lightgrad.int8, 1),
+        (lightgrad.ShortTensor, lightgrad.int16, 2),
         (lightgrad.IntTensor, lightgrad.int32, 4),
         (lightgrad.LongTensor, lightgrad.int64, 8),
         (lightgrad.BoolTensor, lightgrad.bool, 1),
