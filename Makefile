@@ -43,7 +43,7 @@ $(VENV)/created:
 	touch $@
 
 $(VENV)/installed: pyproject.toml $(VENV)/created
-	$(INSTALL) 'setuptools>=77' 'Cython>=3.1'
+	$(INSTALL) 'setuptools>=77' 'Cython>=3.3'
 	@echo "Compiling lightgrad; the first time takes a few minutes."
 	$(INSTALL) --no-build-isolation --editable .
 	touch $@

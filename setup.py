@@ -18,6 +18,7 @@ from setuptools.command.build_ext import build_ext
 
 CORE = Path("lightgrad/_core")
 DEBUG = os.environ.get("LIGHTGRAD_DEBUG") == "1"
+RUNTIME = "lightgrad._core.runtime"  # Cython's support code, which each module would otherwise repeat
 JOBS = os.cpu_count() or 1
 
 DIRECTIVES = {
@@ -53,9 +54,11 @@ class IncrementalBuild(build_ext):
         from Cython.Build import cythonize
 
         translated = cythonize(
-            [extension.sources[0] for extension in self.extensions],
+            [Extension(extension.name, extension.sources) for extension in self.extensions],
             build_dir=str(build_folder()),
             compiler_directives=DIRECTIVES,
+            shared_utility_qualified_name=RUNTIME,
+            shared_utility_features_disabled=["MemoryView"],
             nthreads=JOBS,
             quiet=True,
         )
@@ -64,7 +67,7 @@ class IncrementalBuild(build_ext):
             list(executor.map(lambda extension: self.link(extension, by_name), self.extensions))
 
     def link(self, extension: Extension, translated: dict[str, Extension]) -> None:
-        pyx = Path(extension.sources[0])
+        pyx = Path(*extension.name.split(".")).with_suffix(".pyx")
         module = translated[extension.name]
         flags = [*MODULE_FLAGS, f"-I{pyx.parent}"]
         objects = [self.compile(Path(module.sources[0]), "module", flags, list(map(Path, module.depends)))]
@@ -89,12 +92,12 @@ class IncrementalBuild(build_ext):
         return str(target)
 
 
+def extensions() -> list[Extension]:
+    sources = sorted(CORE.rglob("*.pyx"))
+    modules = [Extension(".".join(path.with_suffix("").parts), [str(path)]) for path in sources]
+    return [*modules, Extension(RUNTIME, [])]
+
+
 if __name__ == "__main__":
     runpy.run_path("derive.py", run_name="__main__")
-    setup(
-        ext_modules=[
-            Extension(".".join(path.with_suffix("").parts), [str(path)])
-            for path in sorted(CORE.rglob("*.pyx"))
-        ],
-        cmdclass={"build_ext": IncrementalBuild},
-    )
+    setup(ext_modules=extensions(), cmdclass={"build_ext": IncrementalBuild})

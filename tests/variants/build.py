@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import setup
 
 import setup as recipe
 
@@ -79,10 +79,7 @@ def main(name):
     shutil.copy("pyproject.toml", folder)
     setup(
         script_args=["--quiet", "build_ext", "--build-lib", str(folder)],
-        ext_modules=[
-            Extension(".".join(path.with_suffix("").parts), [str(path)])
-            for path in sorted(recipe.CORE.rglob("*.pyx"))
-        ],
+        ext_modules=recipe.extensions(),
         cmdclass={"build_ext": build},
     )
 
