@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import lightgrad
-from benchmarks import machine, report
-from benchmarks.growth import growth_text, measure_growth
+from benchmarks import machine, manual, report
+from benchmarks.growth import measure_growth
 from benchmarks.measure import measure
 from benchmarks.rows import ROWS, SWEEPS
 from benchmarks.rows.footprint import installed_bytes
@@ -25,14 +25,16 @@ NAMES = [*ROWS, "growth"]
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but {', '.join(SWEEPS)}"
+        "rows", nargs="*", help=f"all, or any of {', '.join(NAMES)}; by default all but {', '.join(SWEEPS)}"
     )
     parser.add_argument(
         "--cases", nargs="+", default=[], help="only those whose names contain one of these; skips the probes"
     )
     parser.add_argument("--threads", type=int, help="use this many cores (Linux); by default all")
-    parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results.json and chart.png")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for results, tables and chart")
     options = parser.parse_args()
+    if options.rows == ["all"]:
+        options.rows = NAMES
     if unknown := set(options.rows) - set(NAMES):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
     threads = options.threads or lightgrad.get_num_threads()
@@ -53,20 +55,15 @@ def main() -> None:
     for name in options.rows or [name for name in NAMES if name not in SWEEPS]:
         if name == "growth":
             record[name] = measure_growth(options.cases)
-            print(f"\n{growth_text(record[name])}", flush=True)
+            print(f"\n{report.growth_text(record[name])}", flush=True)
         else:
             results[name] = measure(ROWS[name], options.cases)
-            print(f"\n{report.row_text(results[name], described)}", flush=True)
-        if name == "footprint":
-            results[name]["installed_bytes"] = installed_bytes()
-            print(f"  target at most 10 MB installed: {installed_bytes() / 1e6:.1f} MB")
+            if name == "footprint":
+                results[name]["installed_bytes"] = installed_bytes()
+            print(f"\n{report.row_text(ROWS[name], results[name], described)}", flush=True)
         (options.out / "results.json").write_text(json.dumps(record, indent=1))
-    if options.cases:
-        return
-    try:
-        report.draw_chart(results, described, options.out / "chart.png")
-    except ModuleNotFoundError:
-        print("\nNo chart: matplotlib is not installed.")
+    if not options.cases:
+        manual.write_beside(options.out / "results.json")
 
 
 if __name__ == "__main__":

@@ -60,11 +60,3 @@ def measure_growth(words: Sequence[str] = ()) -> dict[str, dict[str, float]]:
             time = 10 * statistics.median(times)
             results[name] = {"arithmetic": large_work / small_work, "time": time, "memory": memory}
     return results
-
-
-def growth_text(results: dict[str, dict[str, float]]) -> str:
-    lines = [
-        f"  {name}: " + ", ".join(f"{kind} {factor:.1f}x" for kind, factor in factors.items())
-        for name, factors in results.items()
-    ]
-    return "\n".join(["Growth at ten times the size", *lines])

@@ -37,6 +37,7 @@ class Case:
     items: int = 1  # times are per item: an op, a token
     flops: float = 0  # in float32 terms, so a float64 operation counts twice
     bytes: float = 0  # that must pass through memory
+    cell: tuple[str, str] | None = None  # its line and column, in a row that is shown as a grid
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Row:
     checked_calls: int = 1  # how many first results must agree; training rows follow a few steps
     tolerance: float = 1e-4  # relative to the largest value of the answer
     rounds: int = 15
+    # The resident memory to compare: the process's peak, or how far the calls raise it above their inputs.
+    memory: Literal["peak", "growth"] | None = None
 
 
 def random_array(*shape: int, seed: int = 0, dtype: str = "float32") -> np.ndarray[Any, Any]:

@@ -10,7 +10,9 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,8 +36,13 @@ def _answer(result: Any) -> np.ndarray[Any, Any]:
     return values[:: len(values) // COMPARED_VALUES + 1].astype(np.float64)
 
 
-def _prepare(row: Row, contender: str, index: int) -> Prepared:
-    made = row.contenders[contender](*row.cases[index].arguments)
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # where getrusage starts from the parent's peak
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _prepared(row: Row, index: int, made: Callable[[], Any] | Prepared) -> Prepared:
     if isinstance(made, Prepared):
         return made
     results = np.concatenate([_answer(made()) for _ in range(row.checked_calls)])
@@ -59,12 +66,14 @@ def _move_to_core(turn: int) -> None:
 
 def _serve(pipe: Connection, row_name: str, contender: str) -> None:
     row = ROWS[row_name]
-    run, calls = None, 1
+    run, calls, baseline = None, 1, 0
     for request, index in iter(pipe.recv, None):
         try:
             if request == "prepare":
-                run = prepared = None
-                prepared = _prepare(row, contender, index)
+                run = made = prepared = None
+                made = row.contenders[contender](*row.cases[index].arguments)
+                baseline = _peak_bytes() if row.memory == "growth" else 0
+                prepared = _prepared(row, index, made)
                 run = prepared.run
                 reply: Any = prepared.answers, prepared.flops
                 calls = 1
@@ -78,9 +87,7 @@ def _serve(pipe: Connection, row_name: str, contender: str) -> None:
                     _seconds_per_call(run, warm_up)
                 reply = _seconds_per_call(run, calls)
             else:
-                reply = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-                    1 if sys.platform == "darwin" else 1024
-                )
+                reply = _peak_bytes() - baseline
         except ModuleNotFoundError as error:
             reply = NotInstalled(error.name)
         except Exception:
@@ -98,7 +105,7 @@ class Worker:
         self.ask("memory")
 
     def ask(self, request: str, index: int = 0) -> Any:
-        """To "prepare" a case gives answers and flops; "time" seconds per call; "memory" peak bytes."""
+        """To "prepare" a case gives answers and flops; "time" seconds per call; "memory" the row's bytes."""
         assert self._process.pid is not None
         os.kill(self._process.pid, signal.SIGCONT)
         self._pipe.send((request, index))

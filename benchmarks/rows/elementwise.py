@@ -67,7 +67,12 @@ ROWS = [
         "elementwise",
         "Elementwise, reductions, norms",
         [
-            Case(f"{op} {rows}x{columns}", (op, rows, columns), bytes=4 * rows * columns * arrays)
+            Case(
+                f"{op} {rows}x{columns}",
+                (op, rows, columns),
+                bytes=4 * rows * columns * arrays,
+                cell=(op, f"{rows}x{columns}"),
+            )
             for op, (_, arrays) in OPS.items()
             for rows, columns in SHAPES
         ],

@@ -145,6 +145,7 @@ ROWS = [
         checked_calls=2,
         tolerance=1e-3,
         rounds=9,
+        memory="peak",
     ),
     Row(
         "decode",

@@ -34,9 +34,9 @@ def product(
 
 
 def case(dtype: str, batch: tuple[int, ...], m: int, k: int, n: int, flip: str) -> Case:
-    name = f"{dtype} {'x'.join(map(str, (*batch, m, k, n)))}" + "".join(f" {x}.T" for x in flip)
+    sizes = "x".join(map(str, (*batch, m, k, n))) + "".join(f" {x}.T" for x in flip)
     flops = 2 * math.prod(batch) * m * k * n * (2 if dtype == "float64" else 1)
-    return Case(name, (dtype, batch, m, k, n, flip), flops=flops)
+    return Case(f"{dtype} {sizes}", (dtype, batch, m, k, n, flip), flops=flops, cell=(sizes, dtype))
 
 
 PEERS = ("NumPy", "PyTorch")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import product
@@ -64,7 +65,7 @@ ROWS = [
     sweep(
         "matmul-sweep",
         "Matmul, many shapes",
-        [matmul.case("float32", (), *shape) for shape in PRODUCTS],
+        [replace(matmul.case("float32", (), *shape), cell=None) for shape in PRODUCTS],
         matmul.ROWS[0].contenders,
     ),
     sweep(
