@@ -231,3 +231,15 @@ def test_finfo_follows_from_the_format(dtype):
     limits, two = lg.finfo(dtype), Fraction(2)
     assert (limits.eps, limits.tiny) == (two**-fraction, two ** (1 - exponent))
     assert limits.max == -limits.min == (2 - two**-fraction) * two**exponent
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid"])
+def test_fifth_derivatives_of_activations(name, torch):
+    def derivatives(m):
+        x = m.linspace(-2, 2, 37, dtype=m.float64).requires_grad_()
+        y = getattr(m, name)(x * x) * x
+        for _ in range(5):
+            (y,) = m.autograd.grad((y * x).sum(), x, create_graph=True)
+            yield y.tolist()
+
+    np.testing.assert_allclose(list(derivatives(lightgrad)), list(derivatives(torch)), rtol=1e-10, atol=1e-10)

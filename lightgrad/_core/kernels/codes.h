@@ -45,7 +45,9 @@
     /* (input, lowest, highest), with bounds in order */ \
     X(CLAMP, clamp) \
     /* a + b * c, rounded twice like the two ops */ \
-    X(ADD_PRODUCT, add_product)
+    X(ADD_PRODUCT, add_product) \
+    /* (gradient, gradient, forward output) -> their product times the slope's derivative by the output */ \
+    X(TANH_CURVATURE, tanh_curvature) X(SIGMOID_CURVATURE, sigmoid_curvature)
 
 #define LG_REDUCE_OPS(X) \
     X(SUM, sum) X(SUM_SQUARES, sum_squares) X(MAX, max) X(MIN, min)

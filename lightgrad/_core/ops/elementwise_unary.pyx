@@ -11,14 +11,15 @@ from lightgrad._core.kernels.array cimport compute_dtype, is_floating
 from lightgrad._core.kernels.codes cimport (
     ABS, ACOS, ASIN, ATAN, BINARY_COUNT, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR,
     GE, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL,
-    NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGN, SILU,
-    SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, UNARY_NAMES, DType,
+    NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGMOID_CURVATURE,
+    SIGN, SILU, SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, TANH_CURVATURE,
+    UNARY_NAMES, DType, TernaryOp,
 )
 from lightgrad._core.ops.elementwise_binary cimport (
-    binary, compared, minus, number, over, plus, raw_binary, scaled, selected, times, zeroed_where,
+    binary, binary_name, compared, minus, number, over, plus, raw_binary, scaled, selected, times,
 )
 from lightgrad._core.ops.views cimport cast, copied
-from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
@@ -87,9 +88,68 @@ cdef TensorBase derivative_from_result(UnaryOp op, TensorBase grad, TensorBase y
         return times(scaled(grad, -0.5), times(y, times(y, y)))
     if op == RECIPROCAL:
         return times(unary(NEG, grad), times(y, y))
-    if op == RELU:
-        return zeroed_where(compared(LE, y, 0), grad)
-    return times(grad, one_minus(times(y, y)) if op == TANH else times(y, one_minus(y)))
+    return activation_gradient(backward_kernel(op), grad, y)
+
+
+@cython.final
+cdef class ActivationGradient(Op):
+    """grad * slope(y), for the result y of ReLU, tanh or the sigmoid."""
+
+    cdef BinaryOp kernel
+
+    cdef str op_name(self):
+        return binary_name(self.kernel)
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef TensorBase y = load(self, 1)
+        if operand == 0:
+            return activation_gradient(self.kernel, grad, y)
+        kernel = TANH_CURVATURE if self.kernel == TANH_BACKWARD else SIGMOID_CURVATURE
+        return curvature(kernel, widened(grad), widened(load(self, 0)), widened(y))
+
+
+@cython.final
+cdef class Curvature(Op):
+    """a * b * (c - 2 y), with c = 0 for tanh and 1 for the sigmoid. Its derivatives have the same form."""
+
+    cdef TernaryOp kernel
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        if operand == 2:
+            return curvature(TANH_CURVATURE, grad, load(self, 0), load(self, 1))
+        return curvature(self.kernel, grad, load(self, 1 - operand), load(self, 2))
+
+
+cdef TensorBase curvature(TernaryOp kernel, TensorBase a, TensorBase b, TensorBase y):
+    """For three tensors of one shape and one wide type."""
+    cdef double started = op_started()
+    cdef TensorBase out = new_like(y)
+    kernels_of(y).ternary(kernel, &out.array, &a.array, &b.array, &y.array)
+    cdef Curvature action
+    if recording(a, b, y):
+        action = Curvature.__new__(Curvature)
+        action.kernel = kernel
+        record(action, out, a, b, y)
+        save(action, 0, a)
+        save(action, 1, b)
+        save(action, 2, y)
+    op_finished(started, "Curvature", out, a, b, y)
+    return out
+
+
+cdef TensorBase activation_gradient(BinaryOp kernel, TensorBase grad, TensorBase y):
+    cdef double started = op_started()
+    cdef TensorBase out = raw_binary(kernel, grad, y)
+    cdef TensorBase curved = None if kernel == RELU_BACKWARD else y  # ReLU's slope has no slope
+    cdef ActivationGradient action
+    if recording(grad, curved, None):
+        action = ActivationGradient.__new__(ActivationGradient)
+        action.kernel = kernel
+        record(action, out, grad, curved, None)
+        save(action, 0, grad if has_edge(action, 1) else None)
+        save(action, 1, y)
+    op_finished(started, binary_name(kernel), out, grad, y, None)
+    return out
 
 
 cdef TensorBase derivative_from_operand(UnaryOp op, TensorBase grad, TensorBase x):

@@ -113,6 +113,9 @@ template <class C> DEVICE C clamp(C x, C lowest, C highest) { return minimum(max
 // Adding -0 keeps the product from being fused into the sum.
 template <class C> DEVICE C add_product(C a, C b, C c) { return a + fma(b, c, C(-0.0)); }
 
+template <class C> DEVICE C tanh_curvature(C a, C b, C y) { return a * b * (-2 * y); }
+template <class C> DEVICE C sigmoid_curvature(C a, C b, C y) { return a * b * (1 - 2 * y); }
+
 #define CASE(code, expression)                                        \
     case code:                                                        \
         FOR_LANES(lane) {                                             \

@@ -180,6 +180,8 @@ RARE_BINARY(floor_divide, a, b, NAME(vfloor_divide)(a, b))
 
 TERNARY(clamp, x, lowest, highest, vmin(highest, vmax(lowest, x)))
 TERNARY(add_product, a, b, c, a + NAME(rounded_product)(b, c))
+TERNARY(tanh_curvature, a, b, y, a * b * (-2 * y))
+TERNARY(sigmoid_curvature, a, b, y, a * b * (1 - 2 * y))
 
 UNARY(identity, x)
 UNARY(square, x * x)
