@@ -1,16 +1,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
-from lightgrad.nn.functional import conv1d, conv2d, pad
+from lightgrad.nn.functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, pad
 from lightgrad.nn.functional._conv import padding_pairs
-from lightgrad.nn.functional._windows import Sizes, per_axis
+from lightgrad.nn.functional._windows import Sizes, as_batch, per_axis
 from lightgrad.tensor import Tensor
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
@@ -20,6 +20,8 @@ class _Convolution(Module):
     _axes: ClassVar[int]
     _convolve: Callable[..., Tensor]
     bias: Parameter | None
+    transposed: ClassVar[bool] = False
+    output_padding: tuple[int, ...]
 
     def __init__(
         self,
@@ -50,7 +52,8 @@ class _Convolution(Module):
         )
         self.padding_mode = padding_mode
         self._padding_widths()  # refuses a bad string now
-        self.weight = new_parameter((out_channels, in_channels // groups, *self.kernel_size), device, dtype)
+        outer, inner = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        self.weight = new_parameter((outer, inner // groups, *self.kernel_size), device, dtype)
         self.register_parameter("bias", new_parameter((out_channels,), device, dtype) if bias else None)
         self.reset_parameters()
 
@@ -75,6 +78,7 @@ class _Convolution(Module):
         settings = {
             "padding": (self.padding, (0,) * self._axes),
             "dilation": (self.dilation, (1,) * self._axes),
+            "output_padding": (self.output_padding, (0,) * self._axes),
             "groups": (self.groups, 1),
             "bias": (self.bias is not None, True),
             "padding_mode": (self.padding_mode, "zeros"),
@@ -87,12 +91,91 @@ class _Convolution(Module):
 class Conv1d(_Convolution):
     """`conv1d` with learned filters, from (batch, in_channels, length) to (batch, out_channels, length')."""
 
-    _axes = 1
+    _axes, output_padding = 1, (0,)
     _convolve = staticmethod(conv1d)
 
 
 class Conv2d(_Convolution):
     """`conv2d` with learned filters, from (batch, in_channels, h, w) to (batch, out_channels, h', w')."""
 
-    _axes = 2
+    _axes, output_padding = 2, (0, 0)
     _convolve = staticmethod(conv2d)
+
+
+class Conv3d(_Convolution):
+    """`conv3d` with learned filters, on (batch, in_channels, depth, height, width)."""
+
+    _axes, output_padding = 3, (0, 0, 0)
+    _convolve = staticmethod(conv3d)
+
+
+class _TransposedConvolution(_Convolution):
+    transposed = True
+    padding: tuple[int, ...]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        name = type(self).__name__
+        if padding_mode != "zeros":
+            raise ArgumentError(f"{name}: padding_mode must be 'zeros', got {padding_mode!r}")
+        if isinstance(padding, str):
+            raise ArgumentError(f"{name}: padding must be integers, got {padding!r}")
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, groups, bias, padding_mode, device, dtype)
+        self.output_padding = per_axis(name, "output_padding", output_padding, self._axes, 0)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        """`output_size` chooses among the sizes that a stride leaves open, in place of `output_padding`."""
+        extras = self.output_padding if output_size is None else self._extras_for(input, output_size)
+        settings = self.stride, self.padding, extras, self.groups, self.dilation
+        return self._convolve(input, self.weight, self.bias, *settings)
+
+    def _extras_for(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
+        name = type(self).__name__
+        lengths = as_batch(name, input, self._axes).shape[2:]
+        if len(output_size) not in (self._axes, input.ndim):
+            raise ArgumentError(
+                f"{name}: output_size must have {self._axes} or {input.ndim} sizes, got {tuple(output_size)}"
+            )
+        axes = zip(lengths, self.kernel_size, self.stride, self.padding, self.dilation, strict=True)
+        least = tuple((n - 1) * stride + step * (k - 1) + 1 - 2 * width for n, k, stride, width, step in axes)
+        wanted = tuple(output_size)[-self._axes :]
+        extras = tuple(size - smallest for size, smallest in zip(wanted, least, strict=True))
+        if not all(0 <= extra < stride for extra, stride in zip(extras, self.stride, strict=True)):
+            most = tuple(smallest + stride - 1 for smallest, stride in zip(least, self.stride, strict=True))
+            raise ArgumentError(f"{name}: output_size must be from {least} to {most}, got {wanted}")
+        return extras
+
+
+class ConvTranspose1d(_TransposedConvolution):
+    """`conv_transpose1d` with learned filters, on (batch, in_channels, length)."""
+
+    _axes = 1
+    _convolve = staticmethod(conv_transpose1d)
+
+
+class ConvTranspose2d(_TransposedConvolution):
+    """`conv_transpose2d` with learned filters, on (batch, in_channels, height, width)."""
+
+    _axes = 2
+    _convolve = staticmethod(conv_transpose2d)
+
+
+class ConvTranspose3d(_TransposedConvolution):
+    """`conv_transpose3d` with learned filters, on (batch, in_channels, depth, height, width)."""
+
+    _axes = 3
+    _convolve = staticmethod(conv_transpose3d)

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from lightgrad._core.cpu import (
     attention,
+    conv,
     elementwise,
     index,
     loss,

@@ -7,7 +7,7 @@ from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, Redu
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
-    AdamSettings, AdamTensor, AttentionProblem, CrossEntropyProblem, Kernels, Rotation,
+    AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Kernels, Rotation,
 )
 
 cdef object backend = None
@@ -113,6 +113,30 @@ cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const 
                            const Array* means) except -1:
     backend.rms_norm_backward(
         view(grad_x), view(grad_weight), view(grad_out), view(x), view(weight), view(inv_rms), view(means)
+    )
+
+
+cdef object conv_settings(const ConvSettings* settings, const Array* x):
+    slides = [(settings.stride[i], settings.dilation[i], settings.padding[i]) for i in range(x.ndim - 2)]
+    return backend.ConvSettings(slides, settings.groups)
+
+
+cdef int conv(const Array* out, const Array* x, const Array* weight, const Array* bias,
+              const ConvSettings* settings) except -1:
+    backend.conv(view(out), view(x), view(weight), view(bias), conv_settings(settings, x))
+
+
+cdef int conv_input_gradient(const Array* grad_x, const Array* grad_out, const Array* weight,
+                             const Array* bias, const ConvSettings* settings) except -1:
+    backend.conv_input_gradient(
+        view(grad_x), view(grad_out), view(weight), view(bias), conv_settings(settings, grad_x)
+    )
+
+
+cdef int conv_weight_gradient(const Array* grad_weight, const Array* grad_out, const Array* x,
+                              const Array* grad_bias, const ConvSettings* settings) except -1:
+    backend.conv_weight_gradient(
+        view(grad_weight), view(grad_out), view(x), view(grad_bias), conv_settings(settings, x)
     )
 
 
@@ -227,6 +251,9 @@ def install(functions):
     # sort
 
     # conv
+    table.conv = conv
+    table.conv_input_gradient = conv_input_gradient
+    table.conv_weight_gradient = conv_weight_gradient
 
     # pooling
 

@@ -48,6 +48,14 @@ cdef struct CrossEntropyProblem:
     const Array* count  # int64 (): how many targets are not ignored
 
 
+cdef struct ConvSettings:
+    # For each spatial axis. The padding is that before it.
+    int64_t stride[3]
+    int64_t dilation[3]
+    int64_t padding[3]
+    int64_t groups
+
+
 cdef struct AdamTensor:
     # Four runs of `size` consecutive elements of one floating type.
     char* param
@@ -219,9 +227,16 @@ cdef struct Kernels:
     # END sort
 
     # SPARE conv
-    void* spare_conv_0
-    void* spare_conv_1
-    void* spare_conv_2
+    # Row-major arrays of one floating type, with one to three spatial axes: x is (batch, in, ...), `out` is
+    # (batch, out, ...), and the weight (out, in / groups, ...) has at least one tap. Along each axis, tap t of
+    # out[i] meets x[i * stride + t * dilation - padding], or a zero if there is none. `bias` is NULL, or is
+    # added to the channels of the result. `grad_bias` is NULL if an operand is empty, and may be otherwise.
+    int (*conv)(const Array* out, const Array* x, const Array* weight, const Array* bias,
+                const ConvSettings* settings) except -1
+    int (*conv_input_gradient)(const Array* grad_x, const Array* grad_out, const Array* weight,
+                               const Array* bias, const ConvSettings* settings) except -1
+    int (*conv_weight_gradient)(const Array* grad_weight, const Array* grad_out, const Array* x,
+                                const Array* grad_bias, const ConvSettings* settings) except -1
     void* spare_conv_3
     void* spare_conv_4
     void* spare_conv_5

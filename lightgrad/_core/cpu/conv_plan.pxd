@@ -1,0 +1,222 @@
+# The geometry of a convolution, its choice of method, and how it is cut into blocks.
+#
+# A target is computed from a source: the output from the input, or, `backward`, the input's gradient from the
+# output's. Along each axis, tap t of position p reads the source at p * step + shift_of(t), and adds to the
+# target at p * spread + phase_of(t % period). So strides cost nothing in either direction.
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.cpu.conv_loops cimport Arithmetic, Loops, loops_for
+from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.ranges cimport ceil_div
+from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
+from lightgrad._core.kernels.codes cimport FLOAT32, DType
+from lightgrad._core.kernels.table cimport ConvSettings
+
+
+cdef enum:
+    AXES = 4  # images, depth, height and width; those that a problem lacks have size 1
+    HEIGHT = 2
+    WIDTH = 3
+
+    BLOCK_BYTES = 1 << 18  # what a block should stage, to stay in the second-level cache
+    MOST_BLOCK_BYTES = 1 << 20  # with the margins that its windows need
+    FEWEST_POSITIONS = 32  # of a block, to repay reading the weights
+    MOST_POSITIONS = 1024
+    FEWEST_LINES = 8  # of a block whose lines are cut, to repay its margins
+
+    TILE = 4  # the side of a tile of outputs in Winograd's method
+    WIDE_TILE = 6  # and of its inputs
+    POINTS = WIDE_TILE * WIDE_TILE
+    FEWEST_WINOGRAD_CHANNELS = 16  # to repay transforming the pixels
+    FEWEST_WINOGRAD_TILES = 16  # and the weights
+
+cdef struct Axis:
+    int64_t source_size, source_stride, target_size, target_stride
+    int64_t taps, stride, dilation, padding
+    int64_t positions, step, spread, period
+    int64_t phases  # staged rows of the target for each position
+    int64_t lowest, span  # of the shifts
+    int64_t block, blocks  # positions in a block, and how many blocks that makes
+    bint apart  # each tap's pixels are staged by themselves, since the range that holds all would be longer
+    int64_t extent, row_stride  # of a block's staged source
+
+# Where a tensor keeps its channels.
+cdef struct Channels:
+    char* data
+    DType dtype
+    int64_t count, stride, group_stride
+
+cdef struct Plan:
+    const Loops* loops
+    const Arithmetic* arithmetic
+    DType wide
+    int64_t size  # of a wide element
+    bint backward, winograd
+    Axis axes[AXES]
+    Channels source, target
+    int64_t taps, phases, positions, pixels, blocks  # products over the axes; `pixels` is of the target
+
+    # A vector holds neighbouring channels of one group, or, `lanewise`, one channel of neighbouring groups.
+    bint lanewise
+    int64_t lanes, groups
+    int64_t team_size, teams  # a team is the groups that share vectors
+    int64_t per_vector  # channels of a group
+
+    # An item of work is a block, for a slice of a team's channels.
+    int64_t source_slice, target_slice
+    int64_t source_pitch, target_pitch  # of staged rows
+    int64_t block_positions, source_rows, target_rows
+
+
+cdef inline int64_t shift_of(const Plan* plan, const Axis* axis, int64_t tap) noexcept nogil:
+    cdef int64_t reach = tap * axis.dilation - axis.padding
+    if not plan.backward:
+        return reach
+    return -(reach // axis.stride) if reach >= 0 else ceil_div(-reach, axis.stride)
+
+
+cdef inline int64_t phase_of(const Plan* plan, const Axis* axis, int64_t number) noexcept nogil:
+    if plan.winograd or axis.spread == 1:
+        return number
+    return shift_of(plan, axis, number) * axis.stride + number * axis.dilation - axis.padding
+
+
+cdef inline int64_t vectors_of(const Plan* plan, int64_t channels) noexcept nogil:
+    return ceil_div(channels, plan.per_vector)
+
+
+cdef inline int64_t pitch_for(const Plan* plan, int64_t channels) noexcept nogil:
+    """Long rows get an odd number of vectors, so that they do not crowd into a few sets of the cache."""
+    cdef int64_t vectors = vectors_of(plan, channels)
+    return (vectors | (vectors >= 4)) * plan.lanes
+
+
+cdef inline int64_t panel_width(const Plan* plan, int64_t vectors) noexcept nogil:
+    """In vectors. A last panel of one vector is slow, so two even ones are preferred."""
+    cdef int64_t most = plan.arithmetic.most_panel_vectors
+    if plan.lanewise:
+        return 1
+    return 2 if vectors % most == 1 and vectors % 2 == 0 else min(vectors, most)
+
+
+cdef inline void describe_axis(const Plan* plan, Axis* axis) noexcept:
+    cdef int64_t a = axis.stride, b = axis.dilation
+    cdef int64_t first = shift_of(plan, axis, 0), last = shift_of(plan, axis, axis.taps - 1)
+    axis.lowest, axis.span = min(first, last), max(first, last) - min(first, last) + 1
+    axis.step, axis.spread = 1 if plan.backward else axis.stride, axis.stride if plan.backward else 1
+    while b:
+        a, b = b, a % b
+    axis.period = axis.stride // a if plan.backward else 1
+    axis.phases = min(axis.period, axis.taps)
+    axis.positions = ceil_div(axis.target_size, axis.spread)
+
+
+cdef inline bint suits_winograd(const Plan* plan) noexcept:
+    cdef const Axis* axes = &plan.axes[0]
+    cdef int64_t tiles = axes[0].positions * axes[1].positions
+    cdef int index
+    for index in range(HEIGHT, AXES):
+        if axes[index].taps != 3 or axes[index].stride != 1 or axes[index].dilation != 1:
+            return False
+        tiles *= ceil_div(axes[index].positions, TILE)
+    return (
+        plan.wide == FLOAT32 and not plan.lanewise and axes[1].taps == 1 and axes[1].stride == 1
+        and min(plan.source.count, plan.target.count) >= FEWEST_WINOGRAD_CHANNELS
+        and tiles >= FEWEST_WINOGRAD_TILES and 2 * plan.pixels >= tiles * TILE * TILE
+    )
+
+
+cdef inline void describe(Plan* plan, const Array* target, const Array* source, const Array* weight,
+                          const ConvSettings* settings, bint backward, bint winograd_allowed) noexcept:
+    """All but the slices and the blocks. No array is empty."""
+    cdef int index, dimension
+    cdef Axis* axis
+    plan.loops, plan.wide = loops_for(current_isa()), compute_dtype(source.dtype)
+    plan.arithmetic, plan.size = plan.loops.arithmetic[<int>plan.wide], item_size(plan.wide)
+    plan.backward, plan.groups, plan.lanes = backward, settings.groups, plan.arithmetic.lanes
+
+    cdef int64_t source_stride = 1, target_stride = 1
+    for index in range(WIDTH, 0, -1):
+        axis, dimension = &plan.axes[index], source.ndim - AXES + index
+        axis.source_stride, axis.target_stride = source_stride, target_stride
+        axis.source_size = axis.target_size = axis.taps = axis.stride = axis.dilation = 1
+        axis.padding = 0
+        if dimension >= 2:
+            axis.source_size, axis.target_size = source.shape[dimension], target.shape[dimension]
+            axis.taps, axis.stride = weight.shape[dimension], settings.stride[dimension - 2]
+            axis.dilation, axis.padding = settings.dilation[dimension - 2], settings.padding[dimension - 2]
+        source_stride, target_stride = source_stride * axis.source_size, target_stride * axis.target_size
+    axis = &plan.axes[0]
+    axis.source_size = axis.target_size = source.shape[0]
+    axis.source_stride, axis.target_stride = source.shape[1] * source_stride, target.shape[1] * target_stride
+    axis.taps, axis.stride, axis.dilation, axis.padding = 1, 1, 1, 0
+
+    cdef int64_t sources = source.shape[1] // plan.groups, targets = target.shape[1] // plan.groups
+    plan.source = Channels(source.data, source.dtype, sources, source_stride, sources * source_stride)
+    plan.target = Channels(target.data, target.dtype, targets, target_stride, targets * target_stride)
+    plan.pixels = source.shape[0] * target_stride
+    # Lanewise products load twice as much, so they must save a third of the multiply-adds.
+    plan.lanewise = (
+        3 * ceil_div(plan.groups, plan.lanes) * targets <= 2 * plan.groups * ceil_div(targets, plan.lanes)
+    )
+    plan.team_size = plan.lanes if plan.lanewise else 1
+    plan.teams, plan.per_vector = ceil_div(plan.groups, plan.team_size), plan.lanes // plan.team_size
+
+    for index in range(AXES):
+        describe_axis(plan, &plan.axes[index])
+    plan.winograd = winograd_allowed and suits_winograd(plan)
+    plan.taps = plan.phases = plan.positions = 1
+    for index in range(AXES):
+        axis = &plan.axes[index]
+        if plan.winograd and index >= HEIGHT:  # a position is then a tile
+            axis.step = axis.spread = axis.phases = TILE
+            axis.positions, axis.span = ceil_div(axis.target_size, TILE), WIDE_TILE
+        plan.taps *= axis.taps
+        plan.phases *= axis.phases
+        plan.positions *= axis.positions
+
+
+cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:
+    """Makes blocks of up to `wanted` positions, and gives about the bytes that one needs."""
+    cdef int64_t most, whole_range, lines = plan.axes[1].positions * plan.axes[HEIGHT].positions
+    cdef double targets = 1
+    cdef Axis* axis
+    cdef int index
+    plan.blocks = plan.block_positions = plan.source_rows = 1
+    for index in range(WIDTH, -1, -1):
+        axis, most = &plan.axes[index], wanted // plan.block_positions
+        if index == WIDTH:  # lines are cut only if they are long, since short runs of memory are slow
+            most = min(most, max(most * axis.step // min(lines, <int64_t>FEWEST_LINES), 64) // axis.step)
+        axis.blocks = ceil_div(axis.positions, max(most, 1))
+        axis.block = ceil_div(axis.positions, axis.blocks)
+        whole_range = (axis.block - 1) * axis.step + axis.span
+        axis.apart = <double>axis.taps * axis.block < whole_range and not (plan.winograd and index >= HEIGHT)
+        axis.extent, axis.row_stride = axis.taps * axis.block if axis.apart else whole_range, plan.source_rows
+        plan.source_rows *= axis.extent
+        plan.block_positions *= axis.block
+        plan.blocks *= axis.blocks
+        targets *= min(axis.block * axis.spread, axis.target_size)
+    plan.target_rows = plan.block_positions * plan.phases
+    cdef double elements = <double>plan.source_rows * plan.source_pitch + plan.target_rows * plan.target_pitch
+    return elements * plan.size + (plan.source_rows + targets) * sizeof(int64_t)
+
+
+cdef inline void cut(Plan* plan, int64_t source_slice, int64_t target_slice, int64_t blocks_wanted) noexcept:
+    plan.source_slice, plan.target_slice = source_slice, target_slice
+    plan.source_pitch = source_slice if source_slice < plan.per_vector else pitch_for(plan, source_slice)
+    plan.target_pitch = pitch_for(plan, target_slice)
+    cdef int64_t position_bytes = (plan.source_pitch + plan.target_pitch) * plan.phases * plan.size
+    cdef int64_t wanted = min(BLOCK_BYTES // position_bytes, plan.positions // blocks_wanted)
+    cdef int64_t fewest = FEWEST_POSITIONS if plan.winograd else 2 * FEWEST_POSITIONS
+    wanted = max(min(wanted, <int64_t>MOST_POSITIONS), fewest)
+    wanted = <int64_t>1 << (bit_length(wanted) - 1)  # the sides of images tend to be powers of two
+    while shape_blocks(plan, wanted) > <double>MOST_BLOCK_BYTES and wanted > FEWEST_POSITIONS:
+        wanted //= 2
+
+
+cdef inline int bit_length(int64_t number) noexcept nogil:
+    cdef int bits = 0
+    while number >> bits:
+        bits += 1
+    return bits
