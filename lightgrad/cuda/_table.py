@@ -3,9 +3,8 @@
 # ruff: noqa: F401
 from lightgrad.cuda._arrays import host_call
 from lightgrad.cuda._attention import AttentionProblem, attention, attention_backward
-from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
 from lightgrad.cuda._conv import ConvSettings, conv, conv_input_gradient, conv_weight_gradient
-from lightgrad.cuda._elementwise import binary, copy, fill, unary, where
+from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
 from lightgrad.cuda._index import embedding, embedding_backward
 from lightgrad.cuda._loss import CrossEntropyProblem, cross_entropy, cross_entropy_backward
 from lightgrad.cuda._matmul import gemm

@@ -16,7 +16,14 @@ from lightgrad.nn._activations import (
 )
 from lightgrad.nn._attention import MultiheadAttention
 from lightgrad.nn._containers import ModuleDict, ModuleList, ParameterList, Sequential
-from lightgrad.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from lightgrad.nn._convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from lightgrad.nn._layers import (
     CosineSimilarity,
     Dropout,

@@ -8,7 +8,15 @@ from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
-from lightgrad.nn.functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, pad
+from lightgrad.nn.functional import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    pad,
+)
 from lightgrad.nn.functional._conv import padding_pairs
 from lightgrad.nn.functional._windows import Sizes, as_batch, per_axis
 from lightgrad.tensor import Tensor

@@ -8,7 +8,7 @@ import pytest
 import lightgrad
 from lightgrad.errors import AutogradError
 from lightgrad.nn import functional as F
-from lightgrad.nn.functional import _conv, _loss_linear
+from lightgrad.nn.functional import _loss_linear
 from tests.op_table import FLOATS, Op, checks, constant, indices, normal, positive
 
 NAMES = """
@@ -27,13 +27,6 @@ def test_every_promised_name_is_public():
 def check_row(row, torch):
     checks.run_checks([row], [checks.check_against_pytorch], torch=torch)
     checks.run_checks([row], [checks.check_single_gradients, checks.check_narrow_floats])
-
-
-@pytest.mark.parametrize("groups", [1, 2])
-def test_convolution_of_a_batch_in_pieces(groups, torch, monkeypatch):
-    monkeypatch.setattr(_conv, "_CPU_COLUMNS", 2000)
-    operands = (5, 4, 6, 6), (6, 4 // groups, 3, 3), (6,)
-    check_row(Op("F.conv2d", *operands, groups=groups, dtypes=FLOATS, rounds_once=False), torch)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

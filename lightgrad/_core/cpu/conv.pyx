@@ -12,8 +12,8 @@ from lightgrad._core.cpu.conv_blocks cimport (
     runs_of, source_tiles, stage, target_tiles, unstage,
 )
 from lightgrad._core.cpu.conv_loops cimport (
-    WINOGRAD_INPUT, WINOGRAD_OUTPUT, WINOGRAD_OUTPUT_GRADIENT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT, Piece,
-    Product, Squares,
+    WINOGRAD_INPUT, WINOGRAD_OUTPUT, WINOGRAD_OUTPUT_GRADIENT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT,
+    Piece, Product, Squares,
 )
 from lightgrad._core.cpu.conv_plan cimport (
     POINTS, WIDE_TILE, Channels, Plan, bit_length, cut, describe, panel_width, vectors_of,
@@ -21,7 +21,7 @@ from lightgrad._core.cpu.conv_plan cimport (
 from lightgrad._core.cpu.conv_tables cimport Block, Pieces, Taps, list_taps, locate
 from lightgrad._core.cpu.ranges cimport THREADED_COST, UNLOCKED_COST, ceil_div, run_ranges
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport Array, element_count, item_size
+from lightgrad._core.kernels.array cimport Array, element_count
 from lightgrad._core.kernels.codes cimport FLOAT32, SUM
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport (

@@ -4,9 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.conv_loops cimport Piece, Runs, Squares, Transfer, TransferLoop
-from lightgrad._core.cpu.conv_plan cimport (
-    AXES, HEIGHT, POINTS, TILE, WIDE_TILE, Channels, Plan, vectors_of,
-)
+from lightgrad._core.cpu.conv_plan cimport AXES, HEIGHT, POINTS, TILE, WIDE_TILE, Channels, Plan, vectors_of
 from lightgrad._core.cpu.conv_tables cimport (
     Block, Line, Pieces, Taps, list_source, list_target, list_windows, locate, most_source_pieces,
     most_target_pieces, target_extent,

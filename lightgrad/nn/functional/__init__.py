@@ -14,7 +14,14 @@ from lightgrad.nn.functional._activations import (
     softplus,
 )
 from lightgrad.nn.functional._attention import scaled_dot_product_attention
-from lightgrad.nn.functional._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from lightgrad.nn.functional._conv import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from lightgrad.nn.functional._dropout import dropout, dropout2d
 from lightgrad.nn.functional._index import embedding, one_hot
 from lightgrad.nn.functional._loss import (

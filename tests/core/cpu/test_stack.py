@@ -24,6 +24,7 @@ def use_every_kernel(dtype):
         x @ x, x.T @ x.T, x[:16] @ x.T, tall.T @ tall,
         x.softmax(0), x.softmax(1), x.log_softmax(0), x.log_softmax(1),
         functional.rms_norm(x, (128,), row), functional.swiglu(x, x), functional.embedding(indices, x),
+        functional.conv2d(leaf(4, 16, 8, 8), leaf(16, 16, 3, 3), padding=1),
         functional.cross_entropy(x, indices), *lightgrad.rope(heads, heads),
         functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True),
         functional.scaled_dot_product_attention(heads[:, :, :1], heads, heads),
