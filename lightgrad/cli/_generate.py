@@ -7,11 +7,11 @@ from typing import Any, Literal
 import lightgrad
 from lightgrad.cli._numbers import number, seed
 from lightgrad.cli._terminal import CommandError, show
-from lightgrad.cli._text import check_known
 from lightgrad.models import Llama
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
-from lightgrad.models._training import DTYPES
+from lightgrad.training.data import check_known
+from lightgrad.training.trainer import DTYPES
 
 DEFAULT_LENGTH = 400
 DEFAULT_TEMPERATURE = 0.7

@@ -4,7 +4,7 @@ import argparse
 import math
 from collections.abc import Callable
 
-from lightgrad.models._training import LARGEST_COUNT, LARGEST_SEED
+from lightgrad.training.trainer import LARGEST_COUNT, LARGEST_SEED
 
 
 def number(kind: type[int] | type[float], lowest: int, highest: float = math.inf) -> Callable[[str], float]:

@@ -13,14 +13,14 @@ from lightgrad import distributed
 from lightgrad.cli import _train_options
 from lightgrad.cli._generate import DEFAULT_LENGTH, show_continuation, tokenizer_of
 from lightgrad.cli._interruption import Interruption
-from lightgrad.cli._run_folder import RunFolder, check_free, locked, read_checkpoint
 from lightgrad.cli._terminal import CommandError, announce, progress_bar, show
-from lightgrad.cli._text import check_encoding, check_files, read_tokens
-from lightgrad.models import Llama, LlamaConfig, _hub
-from lightgrad.models._checkpoints import Checkpoint, Fingerprints, fingerprints_of
+from lightgrad.models import Llama, LlamaConfig, hub
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
-from lightgrad.models._training import DivergenceError, Trainer
 from lightgrad.models._weights import WEIGHTS_FILE
+from lightgrad.training.checkpoints import Checkpoint, Fingerprints, fingerprints_of
+from lightgrad.training.data import check_encoding, check_files, read_tokens
+from lightgrad.training.run_folder import RunFolder, check_free, locked, read_checkpoint
+from lightgrad.training.trainer import DivergenceError, Trainer
 
 SAMPLE_PROMPT_LENGTH = 32
 PRETRAINED_SAMPLE_LENGTH = 48
@@ -116,8 +116,8 @@ def _prepare(
 def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None) -> Llama:
     """Also notes the commit of a model from the hub in the options."""
     folder = Path(options.model)
-    if options.commit or _hub.is_hub_id(options.model):
-        folder = _hub.download(options.model, options.commit)
+    if options.commit or hub.is_hub_id(options.model):
+        folder = hub.download(options.model, options.commit)
         options.commit = folder.name
     if checkpoint and checkpoint.recipe.round_frozen:
         model = Llama.from_pretrained(folder, lightgrad.bfloat16, device=options.device)

@@ -14,8 +14,8 @@ from lightgrad.cli._numbers import count, number, seed
 from lightgrad.cli._terminal import CommandError
 from lightgrad.errors import DeviceError, FileFormatError
 from lightgrad.models import LlamaConfig
-from lightgrad.models._checkpoints import Checkpoint
-from lightgrad.models._training import DTYPES, Recipe
+from lightgrad.training.checkpoints import Checkpoint
+from lightgrad.training.trainer import DTYPES, Recipe
 
 WARM_UP_SHARE = 0.1
 HELD_OUT_SHARE = 0.1

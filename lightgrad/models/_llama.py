@@ -11,7 +11,7 @@ import lightgrad
 from lightgrad import nn
 from lightgrad._files import PathLike
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from lightgrad.models import _hub, _pretrained
+from lightgrad.models import hub, pretrained
 from lightgrad.models._config import LlamaConfig, as_list
 from lightgrad.models._decoder import Decoder, LayerCache
 from lightgrad.models._layers import Projection, operand_for
@@ -221,7 +221,7 @@ class Llama(nn.Module):
         with lightgrad.no_grad():
             for name, projection in self._projections().items():
                 weights[f"{name}.weight"] = projection.merged_weight().cpu()
-        return _pretrained.write_folder(
+        return pretrained.write_folder(
             folder, self.config, weights, self.generation_settings, self.tokenizer, set_aside
         )
 
@@ -243,17 +243,17 @@ class Llama(nn.Module):
             raise DTypeError(f"Llama.from_pretrained: needs a floating-point dtype or 'auto', got {dtype!r}")
         device = lightgrad.empty(0, device=device).device  # a missing GPU is reported before any download
         folder = Path(folder_or_hub_id)
-        if _hub.is_hub_id(folder_or_hub_id):
-            folder = _hub.download(str(folder_or_hub_id), revision)
+        if hub.is_hub_id(folder_or_hub_id):
+            folder = hub.download(str(folder_or_hub_id), revision)
         elif revision is not None:
             raise ArgumentError(f"Llama.from_pretrained: revision is for hub ids, and {folder} is a folder")
 
-        config = _pretrained.read_config(folder)
+        config = pretrained.read_config(folder)
         with open_weights(folder) as weights:
             model = cls(config, _draw_weights=False)
             weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
         model.tokenizer = read_tokenizer(folder)
-        model.generation_settings = _pretrained.read_generation_settings(folder)
+        model.generation_settings = pretrained.read_generation_settings(folder)
         return model.eval()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import lightgrad
 from lightgrad.cli import _train, main
-from lightgrad.models._training import Recipe, Trainer
+from lightgrad.training.trainer import Recipe, Trainer
 from tests.models.helpers import TEXT, contents, tiny
 
 LORA, MIXED = {"lora": 2, "lora_alpha": 2.0}, {"dtype": "bfloat16"}

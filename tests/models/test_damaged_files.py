@@ -12,10 +12,11 @@ import sys
 import pytest
 
 import lightgrad as lg
-from tests.stored.test_version_1 import STORED
+from tests.scripts import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_AS binds only on Linux")
 
+STORED = ROOT / "tests" / "stored" / "version_1"
 INDEX = "model.safetensors.index.json"
 CHECKPOINT = "checkpoint.safetensors"
 

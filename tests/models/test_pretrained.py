@@ -11,7 +11,7 @@ import pytest
 import lightgrad as lg
 from lightgrad._core.kernels import allocator
 from lightgrad.errors import ArgumentError, FileFormatError, UnsupportedError
-from lightgrad.models import Llama, _pretrained, _tokenizer
+from lightgrad.models import Llama, _tokenizer, pretrained
 from tests.models.helpers import IDS, INDEX, TEXT, assert_close, contents, their_tiny, tiny
 
 
@@ -169,7 +169,7 @@ def test_a_failed_export_leaves_the_old_folder_whole(base, monkeypatch):
         raise OSError("no space")
 
     before, model = contents(base), Llama.from_pretrained(base, lg.bfloat16)
-    monkeypatch.setattr(_pretrained, "write_tensors", full_disk)
+    monkeypatch.setattr(pretrained, "write_tensors", full_disk)
     with pytest.raises(OSError, match="no space"):
         model.save_pretrained(base)
     assert contents(base) == before

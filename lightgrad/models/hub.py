@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lightgrad._extras import require
 from lightgrad._files import PathLike
-from lightgrad.models import _pretrained, _weights
+from lightgrad.models import _weights, pretrained
 from lightgrad.models._tokenizer import TOKENIZER_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -22,12 +22,12 @@ def is_hub_id(source: PathLike) -> bool:
 
 def download(hub_id: str, revision: str | None) -> Path:
     """The model's folder in the hub's cache, named after its commit. Only what Llama reads is fetched."""
-    hub = require("huggingface_hub", "hub", f"{hub_id} is not a folder here, and downloading it")
+    client = require("huggingface_hub", "hub", f"{hub_id} is not a folder here, and downloading it")
 
     def fetch(names: Sequence[str], revision: str | None) -> Path:
         try:
             patterns = [glob.escape(name) for name in names]
-            return Path(hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
+            return Path(client.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
         except Exception as error:  # the classes depend on the HTTP library, which changes with the version
             cause = " ".join(str(error).split()) or type(error).__name__
             raise FileNotFoundError(
@@ -35,9 +35,9 @@ def download(hub_id: str, revision: str | None) -> Path:
             ) from error
 
     # huggingface_hub lists a commit once, keeps the list, and fetches those of the names that are in it.
-    folder = fetch(_pretrained.SETTINGS_FILES, revision)
+    folder = fetch(pretrained.SETTINGS_FILES, revision)
     commit = folder.name
-    _pretrained.read_config(folder)  # an unsupported model is refused before its weights are fetched
+    pretrained.read_config(folder)  # an unsupported model is refused before its weights are fetched
     fetch([*TOKENIZER_FILES, _weights.WEIGHTS_FILE, _weights.INDEX_FILE], commit)
     if (shards := _weights.file_names(folder)) != [_weights.WEIGHTS_FILE]:
         fetch(shards, commit)

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad.cli import _interruption, _run_folder
+from lightgrad.cli import _interruption
 from lightgrad.models import Llama
+from lightgrad.training import run_folder
 from tests.models.helpers import CHECKPOINT, TEXT, contents, read_log, tiny
 
 SHORT = ["--steps", "7", "--save-every", "2", "--context", "16", "--batch-size", "3", "--seed", "5"]
@@ -113,7 +114,7 @@ def test_resuming_refuses_what_would_be_another_run(run, fails, interrupted, tex
     text_file.write_bytes(TEXT.replace("fox", "the", 1).encode())
     assert "the text or the tokenizer has changed" in fails(*resume)
     text_file.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-16"))
-    with _run_folder.locked(interrupted):
+    with run_folder.locked(interrupted):
         assert "another run is writing" in fails(*resume)
     assert contents(interrupted) == before
 

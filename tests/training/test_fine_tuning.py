@@ -7,7 +7,7 @@ import lightgrad as lg
 from lightgrad._core.kernels import allocator
 from lightgrad.errors import ArgumentError
 from lightgrad.models import Llama
-from lightgrad.models._training import Recipe, Trainer
+from lightgrad.training.trainer import Recipe, Trainer
 from tests.models.helpers import IDS, assert_close, losses_in, tiny
 
 

@@ -18,10 +18,10 @@ from lightgrad.errors import FileFormatError, UnsupportedError
 from lightgrad.models._config import LlamaConfig
 from lightgrad.models._llama import Llama
 from lightgrad.models._tokenizer import BYTE_VALUES
-from lightgrad.models._training import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
 from lightgrad.ops.random import default_generator
 from lightgrad.serialization import load, save
 from lightgrad.tensor import Array, Tensor
+from lightgrad.training.trainer import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
 
 FORMAT = "lightgrad-checkpoint"
 VERSION = 2

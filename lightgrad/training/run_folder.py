@@ -12,9 +12,9 @@ from typing import Any
 
 from lightgrad._files.atomic import remove_leftovers, replacing
 from lightgrad.cli._terminal import CommandError
-from lightgrad.models._checkpoints import Checkpoint, Fingerprints, write_checkpoint
-from lightgrad.models._pretrained import MODEL_FILES
-from lightgrad.models._training import DivergenceError, Step, Trainer
+from lightgrad.models.pretrained import MODEL_FILES
+from lightgrad.training.checkpoints import Checkpoint, Fingerprints, write_checkpoint
+from lightgrad.training.trainer import DivergenceError, Step, Trainer
 
 CHECKPOINT_FILE = "checkpoint.lightgrad"  # some loaders take every *.safetensors for a shard of the model
 LOG_FILE = "log.jsonl"

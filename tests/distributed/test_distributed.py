@@ -152,7 +152,7 @@ def test_a_signal_to_one_rank_saves_and_the_ranks_resume_with_the_same_bits(
     script = """
 import signal
 from lightgrad.cli import main
-from lightgrad.models._training import Trainer
+from lightgrad.training.trainer import Trainer
 
 *command, folder = sys.argv[1:]
 assert main([*command, "--out", f"{folder}/unbroken"]) == 0
