@@ -1,16 +1,13 @@
 """`lightgrad generate`: continues a prompt, and prints the text as it comes."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import lightgrad
 from lightgrad.cli._numbers import number, seed
 from lightgrad.cli._terminal import CommandError, show
-from lightgrad.models import Llama
-from lightgrad.models._sampling import Sampler
-from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
-from lightgrad.training.data import check_known
+from lightgrad.models import ByteTokenizer, Llama, Tokenizer, stream_text
 from lightgrad.training.trainer import DTYPES
 
 DEFAULT_LENGTH = 400
@@ -56,10 +53,10 @@ def run(options: argparse.Namespace) -> int:
 
 def tokenizer_of(model: Llama, source: str) -> Tokenizer:
     if model.tokenizer is None:
-        if model.config.vocab_size != BYTE_VALUES:
+        if model.config.vocab_size != ByteTokenizer.vocab_size:
             raise CommandError(
                 f"{source} has no tokenizer.json, and is not a byte-level model: "
-                f"it has {model.config.vocab_size} tokens, not {BYTE_VALUES}"
+                f"it has {model.config.vocab_size} tokens, not {ByteTokenizer.vocab_size}"
             )
         model.tokenizer = ByteTokenizer()
     return model.tokenizer
@@ -73,36 +70,11 @@ def show_continuation(
     given: Mapping[str, Any],
     settings: Mapping[str, Any],
 ) -> None:
-    ids = tokenizer.encode(prompt) or model._special("bos") or tokenizer.encode("\n")
-    if not ids:
-        raise CommandError("the prompt has no tokens, and the model has none to start from")
-    check_known(max(ids), model.config.vocab_size)
     defaults = {"max_new_tokens": DEFAULT_LENGTH, "temperature": DEFAULT_TEMPERATURE}
-    sampler = Sampler([ids], model._special("eos"), seed, given=given, settings=settings, defaults=defaults)
-    start = tokenizer._start or [token for token in ids[:1] if token in model._special("bos")]
+    pieces = stream_text(model, tokenizer, prompt, seed, given=given, settings=settings, defaults=defaults)
     show(prompt, end="")
     try:
-        for text in tokenizer._decode_stream(ids, _continuation(model, ids, len(start), sampler)):
+        for text in pieces:
             show(text, end="")
     finally:
         show("")
-
-
-def _continuation(model: Llama, prompt: list[int], start_length: int, sampler: Sampler) -> Iterator[int]:
-    """The new tokens, without the stop token. The prompt begins with `start_length` start tokens."""
-    context, length = model.config.max_position_embeddings, sampler.max_new_tokens
-    kept = max(1, context - max(1, context // 4))
-    start = prompt[: min(start_length, kept - 1)]
-    recent = list(prompt)
-    while length > 0:
-        # A model knows no distance beyond its context. When that is full, it forgets the first quarter,
-        # apart from the start token, on which much of its attention rests.
-        if len(recent) >= context:
-            recent = start + recent[len(start) - kept :]
-        count = min(length, max(1, context - len(recent)))
-        for (token,) in model._new_tokens(lightgrad.tensor([recent], device=model.device), count, sampler):
-            if token in sampler.stops:
-                return
-            recent.append(token)
-            yield token
-        length -= count

@@ -14,9 +14,7 @@ from lightgrad.cli import _train_options
 from lightgrad.cli._generate import DEFAULT_LENGTH, show_continuation, tokenizer_of
 from lightgrad.cli._interruption import Interruption
 from lightgrad.cli._terminal import CommandError, announce, progress_bar, show
-from lightgrad.models import Llama, LlamaConfig, hub
-from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
-from lightgrad.models._weights import WEIGHTS_FILE
+from lightgrad.models import ByteTokenizer, Llama, LlamaConfig, Tokenizer, hub, pretrained
 from lightgrad.training.checkpoints import Checkpoint, Fingerprints, fingerprints_of
 from lightgrad.training.data import check_encoding, check_files, read_tokens
 from lightgrad.training.run_folder import RunFolder, check_free, locked, read_checkpoint
@@ -26,7 +24,7 @@ SAMPLE_PROMPT_LENGTH = 32
 PRETRAINED_SAMPLE_LENGTH = 48
 
 SMALL_LLAMA = LlamaConfig(
-    vocab_size=BYTE_VALUES,
+    vocab_size=ByteTokenizer.vocab_size,
     hidden_size=128,
     intermediate_size=384,
     num_hidden_layers=4,
@@ -44,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     checkpoint = read_checkpoint(options.out) if options.resume else None
     if checkpoint:
         _train_options.fill_in_from(checkpoint, options)
-        if checkpoint.finished and (options.out / WEIGHTS_FILE).exists():
+        if checkpoint.finished and pretrained.has_saved_weights(options.out):
             announce(f"the run in {options.out} has finished, after step {checkpoint.recipe.steps}")
             return 0
         _train_options.find_sources(checkpoint, options)
@@ -93,7 +91,8 @@ def _prepare(
         model.gradient_checkpointing_enable()
 
     tokenizer = tokenizer_of(model, options.model)
-    tokens = read_tokens(options.files, options.encoding, tokenizer, model.config.vocab_size)
+    with progress_bar(desc="reading", unit=" tokens", unit_scale=True, delay=2, leave=False) as bar:
+        tokens = read_tokens(options.files, options.encoding, tokenizer, model.config.vocab_size, bar.update)
     if checkpoint:
         recipe = checkpoint.recipe
     else:
@@ -125,8 +124,8 @@ def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None
         model = Llama.from_pretrained(
             folder, "auto" if options.lora else lightgrad.float32, device=options.device
         )
-    if model.tokenizer and checkpoint:
-        model.tokenizer._uses_settings = checkpoint.recipe.tokenizer_settings
+    if model.tokenizer and checkpoint and not checkpoint.recipe.tokenizer_settings:
+        model.tokenizer.ignore_settings()
     return model.float() if model.lm_head.weight.dtype is lightgrad.float64 else model
 
 

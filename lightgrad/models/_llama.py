@@ -127,6 +127,18 @@ class Llama(nn.Module):
             self.compute_dtype = lightgrad.float32
         return self
 
+    @classmethod
+    def trained_shapes(cls, config: LlamaConfig, lora_rank: int = 0) -> dict[str, tuple[int, ...]]:
+        """The shapes of all weights, or of those that `add_lora` adds, found without allocating any."""
+        model = cls(config, _draw_weights=False)
+        if not lora_rank:
+            return {name: tuple(weight.shape) for name, weight in model.named_parameters()}
+        shapes: dict[str, tuple[int, ...]] = {}
+        for name, projection in model._projections().items():
+            shapes[f"{name}.lora_A"] = lora_rank, projection.in_features
+            shapes[f"{name}.lora_B"] = projection.out_features, lora_rank
+        return shapes
+
     def _projections(self) -> dict[str, Projection]:
         """Those that LoRA adapts: all but the head."""
         modules = self.model.named_modules(prefix="model")
@@ -160,7 +172,7 @@ class Llama(nn.Module):
         self._check_unpadded(prompts)
         sampler = Sampler(
             prompts,
-            self._special("eos") if eos_token_id is None else as_list(eos_token_id),
+            self.special_tokens("eos") if eos_token_id is None else as_list(eos_token_id),
             seed,
             given={
                 "max_new_tokens": max_new_tokens,
@@ -174,15 +186,15 @@ class Llama(nn.Module):
         steps = self._new_tokens(input_ids, sampler.max_new_tokens, sampler)
         return lightgrad.cat([input_ids, *(_column(tokens, input_ids) for tokens in steps)], dim=1)
 
-    def _special(self, role: str) -> list[int]:
+    def special_tokens(self, role: str) -> list[int]:
         """The ids of the "bos", "eos" or "pad" tokens."""
         name = f"{role}_token_id"
         return as_list(self.generation_settings.get(name)) or as_list(getattr(self.config, name))
 
     def _check_unpadded(self, prompts: list[list[int]]) -> None:
         """Without a mask, padding would be read as text. A stop token often serves as padding too."""
-        in_text = self._special("eos") + self._special("bos")
-        for token in {*self._special("pad"), *self._special("eos")}:
+        in_text = self.special_tokens("eos") + self.special_tokens("bos")
+        for token in {*self.special_tokens("pad"), *self.special_tokens("eos")}:
             left, right = ({_run_of(token, row[::way]) for row in prompts} for way in (1, -1))
             # As text, it can begin every prompt alike, or end a turn.
             if (len(left) > 1 or (len(right) > 1 < max(right))) if token in in_text else any(left | right):
@@ -194,7 +206,7 @@ class Llama(nn.Module):
     def _new_tokens(self, ids: Tensor, count: int, sampler: Sampler) -> Iterator[list[int]]:
         """The next token of each row, as soon as it is chosen."""
         stops = sampler.stops
-        padding = self._special("pad") + stops
+        padding = self.special_tokens("pad") + stops
         cache = self.new_cache()
         ended = [False] * ids.shape[0]
         for _ in range(count):
@@ -209,11 +221,12 @@ class Llama(nn.Module):
 
     # Folders
 
-    def save_pretrained(self, folder: PathLike) -> None:
-        """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in."""
-        self._save(Path(folder), set_aside=False)
+    def save_pretrained(self, folder: PathLike, *, set_aside: bool = False) -> Path | None:
+        """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in.
 
-    def _save(self, folder: Path, set_aside: bool) -> Path | None:
+        Other files that would be loaded as part of this model are refused. With `set_aside` they are moved to
+        a new subfolder, which is returned.
+        """
         # A tied head is left out, as transformers leaves it out.
         weights: dict[str, Tensor] = {
             name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
@@ -222,7 +235,7 @@ class Llama(nn.Module):
             for name, projection in self._projections().items():
                 weights[f"{name}.weight"] = projection.merged_weight().cpu()
         return pretrained.write_folder(
-            folder, self.config, weights, self.generation_settings, self.tokenizer, set_aside
+            Path(folder), self.config, weights, self.generation_settings, self.tokenizer, set_aside
         )
 
     @classmethod

@@ -7,6 +7,7 @@ import errno
 import itertools
 import json
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -46,7 +47,18 @@ class Tokenizer:
     def __init__(self, files: dict[str, bytes], path: Path) -> None:
         self._files = files
         self._path = path
-        self._uses_settings = True  # or tokenizer.json alone; set before the first use
+        self._uses_settings = True
+
+    def ignore_settings(self) -> None:
+        """Makes tokenizer.json alone decide the ids. It must be called before the first use."""
+        self._uses_settings = False
+
+    @staticmethod
+    def check_known(token: int, vocab_size: int) -> None:
+        if token >= vocab_size:
+            raise ArgumentError(
+                f"the tokenizer gives token {token:.0f}, but the model has only {vocab_size} tokens"
+            )
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, with the special tokens that the tokenizer puts round one."""
@@ -55,7 +67,7 @@ class Tokenizer:
         except UnicodeEncodeError as error:
             raise ArgumentError(f"encode: the text is not valid Unicode at character {error.start}") from None
         ids: list[int] = self._backend.encode(text).ids
-        return ids if self._template_start else self._start + ids
+        return ids if self._template_start else self.start + ids
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids, special tokens included. Bytes that are no character become U+FFFD."""
@@ -100,15 +112,15 @@ class Tokenizer:
         return list(sample.ids[: len(list(itertools.takewhile(bool, sample.special_tokens_mask)))])
 
     @cached_property
-    def _start(self) -> list[int]:
+    def start(self) -> list[int]:
         """The ids that every text begins with."""
         if self._template_start or not (token := _tokenizer_settings.start_token(self._settings)):
             return self._template_start
         return [self._backend.token_to_id(token)]
 
-    def _encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
+    def encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
         """The ids of a text that arrives in blocks of any length, after the start token if there is one."""
-        yield self._start
+        yield self.start
 
         # Some tokenizers treat the start of a text specially. So each piece is encoded behind the end of the
         # one before it, whose ids are then dropped.
@@ -125,7 +137,7 @@ class Tokenizer:
     def _encode_each(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def _decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
+    def decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """The text that each id adds to the prompt. A character that spans ids waits for the last of them."""
         from tokenizers.decoders import DecodeStream
 
@@ -156,9 +168,14 @@ class Tokenizer:
 class ByteTokenizer(Tokenizer):
     """Each byte of UTF-8 is a token. It needs no library, and its files describe it to those that do."""
 
+    vocab_size = BYTE_VALUES
+
     def __init__(self) -> None:
         super().__init__(_byte_tokenizer_files(), Path(TOKENIZER_FILE))
-        self._start = []
+
+    @cached_property
+    def start(self) -> list[int]:
+        return []
 
     def encode(self, text: str) -> list[int]:
         return list(text.encode(errors="surrogateescape"))
@@ -166,10 +183,10 @@ class ByteTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return bytes(ids).decode(errors="replace")
 
-    def _encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
-        return (memoryview(block.encode()) for block in blocks)
+    def encode_long(self, blocks: Iterable[str]) -> Iterator[Sequence[int]]:
+        return (array("B", block.encode()) for block in blocks)
 
-    def _decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
+    def decode_stream(self, prompt: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         return codecs.iterdecode((bytes([token]) for token in ids), "utf-8", "replace")
 
 

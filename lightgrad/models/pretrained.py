@@ -26,6 +26,11 @@ SETTINGS_FILES = (CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE)
 MODEL_FILES = (WEIGHTS_FILE, INDEX_FILE, *SETTINGS_FILES, *TOKENIZER_FILES)
 
 
+def has_saved_weights(folder: Path) -> bool:
+    """Whether the file is there that `write_folder` puts the weights in."""
+    return (folder / WEIGHTS_FILE).exists()
+
+
 def read_config(folder: Path) -> LlamaConfig:
     """config.json, with the stop tokens of generation_config.json, at which transformers stops."""
     path = folder / CONFIG_FILE

@@ -15,9 +15,7 @@ import numpy as np
 
 import lightgrad
 from lightgrad.errors import FileFormatError, UnsupportedError
-from lightgrad.models._config import LlamaConfig
-from lightgrad.models._llama import Llama
-from lightgrad.models._tokenizer import BYTE_VALUES
+from lightgrad.models import ByteTokenizer, Llama, LlamaConfig
 from lightgrad.ops.random import default_generator
 from lightgrad.serialization import load, save
 from lightgrad.tensor import Array, Tensor
@@ -154,10 +152,10 @@ class Checkpoint:
             raise FileFormatError(f"{self.path} is damaged: {error!s:.300}") from error
 
     def _check_weights(self) -> None:
-        shapes = _trained_shapes(self.config, self.recipe.lora)
+        shapes = Llama.trained_shapes(self.config, self.recipe.lora)
         if self.options.get("model") is None:
             size = sum(map(math.prod, shapes.values()))
-            if self.recipe.lora or self.config.vocab_size != BYTE_VALUES:
+            if self.recipe.lora or self.config.vocab_size != ByteTokenizer.vocab_size:
                 raise ValueError("it names no model, and is not the training of a new byte-level one")
             if not self._history and size > _LARGEST_NEW_MODEL:
                 raise ValueError(f"its config calls for a new model of {size:,} parameters")
@@ -250,14 +248,3 @@ def _checked_history(saved: dict[str, Any], recipe: Recipe) -> list[Step]:
     if not log.isfinite().all():
         raise ValueError("the log has numbers that are not finite")
     return [Step(number, *row) for number, row in enumerate(log.tolist(), 1)]
-
-
-def _trained_shapes(config: LlamaConfig, lora: int) -> dict[str, tuple[int, ...]]:
-    model = Llama(config, _draw_weights=False)
-    if not lora:
-        return {name: tuple(weight.shape) for name, weight in model.named_parameters()}
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, projection in model._projections().items():
-        shapes[f"{name}.lora_A"] = lora, projection.in_features
-        shapes[f"{name}.lora_B"] = projection.out_features, lora
-    return shapes

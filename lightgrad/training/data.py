@@ -5,41 +5,43 @@ import codecs
 import contextlib
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import puremagic
 from charset_normalizer.utils import identify_sig_or_bom
 
-from lightgrad.cli._terminal import CommandError, progress_bar
-from lightgrad.models._tokenizer import BYTE_VALUES, Tokenizer
+from lightgrad.errors import LightgradError
+from lightgrad.models import ByteTokenizer, Tokenizer
 from lightgrad.tensor import Array
 
 _BLOCK_LENGTH = 1 << 20  # characters
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")  # "surrogateescape" turns an undecodable byte into a surrogate
 
 
-def read_tokens(paths: Sequence[Path], encoding: str | None, tokenizer: Tokenizer, vocab_size: int) -> Array:
+class TextError(LightgradError):
+    """A file cannot be trained on. The message says why, and what the user can do."""
+
+
+def read_tokens(
+    paths: Sequence[Path],
+    encoding: str | None,
+    tokenizer: Tokenizer,
+    vocab_size: int,
+    progress: Callable[[int], object] = lambda count: None,
+) -> Array:
     """The tokens of the files, end to end, or without any of Python's manual, in the narrowest dtype."""
     texts: list[Iterable[str]] = [read_text(path, encoding) for path in paths] or [[_python_manual()]]
-    dtype = np.min_scalar_type(max(vocab_size, BYTE_VALUES) - 1)
+    dtype = np.min_scalar_type(max(vocab_size, ByteTokenizer.vocab_size) - 1)
     tokens = array.array(dtype.char)  # grows in place, where joining pieces would need a second copy
-    with progress_bar(desc="reading", unit=" tokens", unit_scale=True, delay=2, leave=False) as bar:
-        for text in texts:
-            for piece in tokenizer._encode_long(text):
-                ids = np.asarray(piece)
-                check_known(ids.max(initial=0), vocab_size)
-                tokens.frombytes(ids.astype(dtype).tobytes())
-                bar.update(len(ids))
+    for text in texts:
+        for piece in tokenizer.encode_long(text):
+            ids = np.asarray(piece)
+            tokenizer.check_known(ids.max(initial=0), vocab_size)
+            tokens.frombytes(ids.astype(dtype).tobytes())
+            progress(len(ids))
     return np.frombuffer(tokens, dtype)
-
-
-def check_known(token: int, vocab_size: int) -> None:
-    if token >= vocab_size:
-        raise CommandError(
-            f"the tokenizer gives token {token:.0f}, but the model has only {vocab_size} tokens"
-        )
 
 
 def _python_manual() -> str:
@@ -47,9 +49,7 @@ def _python_manual() -> str:
     try:
         from pydoc_data.topics import topics
     except ImportError:
-        raise CommandError(
-            "this Python lacks pydoc_data.topics, the default text: name a text file"
-        ) from None
+        raise TextError("this Python lacks pydoc_data.topics, the default text: name a text file") from None
     return "\n".join(topics.values())
 
 
@@ -57,7 +57,7 @@ def check_files(paths: Sequence[Path]) -> None:
     for path in paths:
         path.stat()
         if path.is_dir():
-            raise CommandError(f"{path} is a folder: name the text files in it, such as {path / '*.txt'}")
+            raise TextError(f"{path} is a folder: name the text files in it, such as {path / '*.txt'}")
 
 
 def check_encoding(paths: Sequence[Path], encoding: str) -> None:
@@ -66,7 +66,7 @@ def check_encoding(paths: Sequence[Path], encoding: str) -> None:
         return
     for path in paths:
         if path.is_file() and _is_unmarked_utf_8(path):  # a pipe can be read only once
-            raise CommandError(
+            raise TextError(
                 f"{path} is UTF-8, which --encoding {encoding} would garble: "
                 "convert the other files to UTF-8, and leave the option out"
             )
@@ -79,7 +79,7 @@ def _is_unmarked_utf_8(path: Path) -> bool:
             return False
     try:
         return sum(not block.isascii() for block in read_text(path, None)) > 0
-    except CommandError:
+    except TextError:
         return False
 
 
@@ -107,10 +107,10 @@ def read_text(path: Path, encoding: str | None) -> Iterator[str]:
         except UnicodeError as error:
             fault = f"{path} is not valid {codec.upper()}: {error}"
             if marked:
-                raise CommandError(f"{fault}; the file is damaged or cut short") from None
-            raise CommandError(_diagnosis(path, start, fault)) from None
+                raise TextError(f"{fault}; the file is damaged or cut short") from None
+            raise TextError(_diagnosis(path, start, fault)) from None
     if is_blank:
-        raise CommandError(f"{path} is empty: it holds no text to train on")
+        raise TextError(f"{path} is empty: it holds no text to train on")
     if last != "\n":
         yield "\n"
 
@@ -134,5 +134,5 @@ def _codec(encoding: str) -> str:
     try:
         "a".encode(encoding)  # also refuses codecs such as hex, which are not for text
     except (LookupError, ValueError):
-        raise CommandError(f"--encoding: {encoding!r} is not a known text encoding") from None
+        raise TextError(f"--encoding: {encoding!r} is not a known text encoding") from None
     return codecs.lookup(encoding).name

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lightgrad._files.atomic import remove_leftovers, replacing
-from lightgrad.cli._terminal import CommandError
+from lightgrad.errors import LightgradError
 from lightgrad.models.pretrained import MODEL_FILES
 from lightgrad.training.checkpoints import Checkpoint, Fingerprints, write_checkpoint
 from lightgrad.training.trainer import DivergenceError, Step, Trainer
@@ -22,6 +22,10 @@ CURVE_FILE = "loss.png"
 _VERSION_1_FILE = "checkpoint.safetensors"
 _LOCK_FILE = ".lightgrad-lock"
 _PENDING = ".lightgrad-run-"  # and a number: where a run works until it can replace the folder's
+
+
+class RunFolderError(LightgradError):
+    """A folder cannot take this run. The message says why, and what the user can do."""
 
 
 def _run_files(folder: Path) -> list[str]:
@@ -44,17 +48,17 @@ def _newest_checkpoint(folder: Path) -> Path | None:
 
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
-        raise CommandError(f"--out needs a folder, but {folder} is a file")
+        raise RunFolderError(f"--out needs a folder, but {folder} is a file")
     if not overwrite and (found := _run_files(folder)):
         resume = "--resume or " if _newest_checkpoint(folder) else ""
-        raise CommandError(
+        raise RunFolderError(
             f"{folder} already holds a run ({found[0]}): choose another --out, or pass {resume}--overwrite"
         )
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     if not (path := _newest_checkpoint(folder)):
-        raise CommandError(f"there is no run to resume in {folder}: it has no {CHECKPOINT_FILE}")
+        raise RunFolderError(f"there is no run to resume in {folder}: it has no {CHECKPOINT_FILE}")
     return Checkpoint(path)
 
 
@@ -68,7 +72,7 @@ def locked(folder: Path) -> Iterator[None]:
             if not os.fstat(lock.fileno()).st_nlink:  # its holder has just removed it
                 raise BlockingIOError
         except BlockingIOError:
-            raise CommandError(f"another run is writing to {folder}") from None
+            raise RunFolderError(f"another run is writing to {folder}") from None
         except OSError:
             pass  # some network file systems have no locks
         try:
@@ -98,7 +102,7 @@ class RunFolder:
         self._holds_progress = resumed is not None
         if resumed:
             if not resumed.is_current():
-                raise CommandError(f"another run has written to {path} since this one read its checkpoint")
+                raise RunFolderError(f"another run has written to {path} since this one read its checkpoint")
             self.workplace = resumed.path.parent
             if resumed.path.name == _VERSION_1_FILE:
                 resumed.path.rename(path / CHECKPOINT_FILE)
@@ -144,7 +148,7 @@ class RunFolder:
     def finish(self, unit: str, held_out_loss: float) -> Path | None:
         """Exports the model, and replaces an earlier run. Returns where files in the way were put, if any."""
         self._trainer.optimizer.state.clear()  # room for the export
-        set_aside = self._trainer.model._save(self.path, set_aside=True)
+        set_aside = self._trainer.model.save_pretrained(self.path, set_aside=True)
         # Until the checkpoint says that the run has finished, --resume does all of this again.
         has_replaced, self.workplace = self.workplace != self.path, self.path
         self._write_log()

@@ -12,7 +12,7 @@ import numpy as np
 import lightgrad
 from lightgrad import distributed
 from lightgrad.errors import LightgradError
-from lightgrad.models._llama import Llama
+from lightgrad.models import Llama
 from lightgrad.nn.utils import clip_grad_norm_
 from lightgrad.optim import AdamW
 from lightgrad.tensor import Array, Tensor

@@ -149,7 +149,7 @@ def test_a_text_encoded_in_pieces_has_the_ids_of_the_whole(base, monkeypatch):
     monkeypatch.setattr(_tokenizer, "_PIECE_LENGTH", 40)
     tokenizer = Llama.from_pretrained(base).tokenizer
     blocks = [TEXT[start : start + 7] for start in range(0, len(TEXT), 7)]
-    assert np.concatenate(list(tokenizer._encode_long(blocks))).tolist() == tokenizer.encode(TEXT)
+    assert np.concatenate(list(tokenizer.encode_long(blocks))).tolist() == tokenizer.encode(TEXT)
 
 
 def test_streamed_text_survives_tokens_that_are_parts_of_characters(base):
@@ -160,7 +160,7 @@ def test_streamed_text_survives_tokens_that_are_parts_of_characters(base):
     fallback.decoder = tokenizers.decoders.ByteFallback()
     fallback.save(str(base / "tokenizer.json"))
     tokenizer = Llama.from_pretrained(base).tokenizer
-    pieces = tokenizer._decode_stream(tokenizer.encode("€€€€"), tokenizer.encode("😀é"))
+    pieces = tokenizer.decode_stream(tokenizer.encode("€€€€"), tokenizer.encode("😀é"))
     assert [piece for piece in pieces if piece] == ["😀", "é"]
 
 

@@ -49,7 +49,7 @@ def test_logits_and_greedy_text(torch, ours, theirs, their_tokenizer, run):
 def test_a_text_encoded_in_pieces_has_the_ids_of_the_whole(ours, monkeypatch):
     monkeypatch.setattr(_tokenizer, "_PIECE_LENGTH", 200)
     text = topics["formatstrings"] + "你好，世界。\n" * 200  # noqa: RUF001 (Chinese punctuation)
-    pieces = ours.tokenizer._encode_long([text])
+    pieces = ours.tokenizer.encode_long([text])
     assert [token for piece in pieces for token in piece] == ours.tokenizer.encode(text)
 
 

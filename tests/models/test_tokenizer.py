@@ -59,7 +59,7 @@ def test_ids_and_text_are_those_of_transformers(transformers, settings, files, t
     for text in TEXTS:
         ids = theirs(text).input_ids
         assert ours.encode(text) == ids
-        assert [token for piece in ours._encode_long([text]) for token in piece] == ids
+        assert [token for piece in ours.encode_long([text]) for token in piece] == ids
         assert ours.decode(ids[1:]) == theirs.decode(ids[1:])
 
 
@@ -68,7 +68,7 @@ def test_add_bos_token_gives_one_start_token(starts, tmp_path):
     tokenizer = write(tmp_path, LLAMA | {"add_bos_token": True}, starts)
     expected = [WORDS.index(word) for word in ("<s>", "▁Hi", ".", "</s>")]
     assert tokenizer.encode("Hi.</s>") == expected
-    assert [token for piece in tokenizer._encode_long(["Hi.</s>"]) for token in piece] == expected
+    assert [token for piece in tokenizer.encode_long(["Hi.</s>"]) for token in piece] == expected
 
 
 def test_damaged_settings_are_named(tmp_path):
@@ -93,5 +93,5 @@ def test_a_stray_byte_in_a_stream_spoils_nothing_else(prompt, data, tmp_path):
     tokenizer = write(tmp_path, LLAMA)
     ids = [WORDS.index({32: "▁", 97: "a"}.get(byte, f"<0x{byte:02X}>")) for byte in data]
     expected = data.decode(errors="replace")
-    assert "".join(tokenizer._decode_stream(tokenizer.encode(prompt), ids)) == expected
-    assert "".join(ByteTokenizer()._decode_stream(prompt.encode(), data)) == expected
+    assert "".join(tokenizer.decode_stream(tokenizer.encode(prompt), ids)) == expected
+    assert "".join(ByteTokenizer().decode_stream(prompt.encode(), data)) == expected
