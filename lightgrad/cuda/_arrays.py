@@ -13,8 +13,8 @@ import numpy as np
 from lightgrad._core import factories
 from lightgrad._core.interop import from_memory, note_read
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda import _index, _random
-from lightgrad.cuda._views import DType, Sizes, View
+from lightgrad.cuda import _index
+from lightgrad.cuda._views import DType, View
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -69,9 +69,3 @@ def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
 def raising_linalg_errors() -> Any:
     """A context in which a failed factorisation raises. By default CuPy returns whatever is in the memory."""
     return cupyx.errstate(linalg="raise")
-
-
-def uniform_draws(stream: np.random.Generator, shape: Sizes, dtype: DType) -> Any:
-    drawn = factories.empty(shape, dtype=dtype, device="cuda")
-    _random.uniform(View(drawn.data_ptr(), dtype, (drawn.numel(),), (1,)), stream)
-    return drawn

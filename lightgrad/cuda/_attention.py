@@ -13,6 +13,7 @@ from lightgrad.cuda._elementwise import copied, copy, fill
 from lightgrad.cuda._launch import WHOLE_PACKS, Kernel, any_array, block_each, struct
 from lightgrad.cuda._matmul import gemm
 from lightgrad.cuda._memory import empty
+from lightgrad.cuda._random import Stream, drop_weights
 from lightgrad.cuda._views import PACK_BYTES, DType, View, ceil_div, merged_axes, wide
 
 MAX_SCORES = 1 << 26  # elements in a block's scores, unless one query for each head is more than that
@@ -34,6 +35,8 @@ class AttentionProblem(NamedTuple):
     scale: float
     causal: bool
     causal_offset: int
+    stream: Stream
+    dropout_p: float
 
 
 class _Block:
@@ -43,7 +46,7 @@ class _Block:
         batch, heads = problem.query.shape[:2]
         _, kv_heads, keys, _ = problem.key.shape
         first_visible = start + problem.causal_offset + 1 if problem.causal else keys
-        self.start, self.stop, self.scale = start, stop, problem.scale
+        self.problem, self.start, self.stop, self.scale = problem, start, stop, problem.scale
         self.keys = min(max(first_visible + stop - start - 1, 0), keys)
         self.stacked_shape = (batch, kv_heads, heads // kv_heads * (stop - start))
         self.query = self.gathered(problem.query)
@@ -74,6 +77,12 @@ class _Block:
         result = self.new_matrices(wide(stacked.dtype))
         gemm(result, stacked, per_key.transposed(), scale)
         return result
+
+    def drop(self, matrices: View) -> None:
+        problem = self.problem
+        if problem.dropout_p:
+            shape = problem.query.shape[2], problem.key.shape[2]
+            drop_weights(matrices, range(self.start, self.stop), shape, problem.stream, problem.dropout_p)
 
     def mix_into(self, per_query: View, weights: View, per_key: View, scale: float = 1.0) -> None:
         target = self.part(per_query)
@@ -110,6 +119,7 @@ def _attend(block: _Block, out: View, log_sum_exp: View) -> None:
     _masked_softmax[block.variant](
         block.grid, weights, block.part(log_sum_exp), scores, block.masking, block.rows
     )
+    block.drop(weights)
     block.mix_into(out, weights, block.value)
 
 
@@ -122,9 +132,11 @@ def _differentiate(block: _Block, grad_query: View, key_sums: View, value_sums: 
     grad = block.gathered(grad_out)
     scores, grad_weights = block.dots(block.query, block.key, block.scale), block.dots(grad, block.value)
     weights, grad_scores = block.new_matrices(grad.dtype), block.new_matrices(grad.dtype)
+    block.drop(grad_weights)
     _masked_softmax_backward[block.variant](
         block.grid, grad_scores, weights, grad_weights, scores, block.masking, block.rows
     )
+    block.drop(weights)
     gemm(block.seen(value_sums), weights.transposed(), grad, 1.0, 1.0)
     gemm(block.seen(key_sums), grad_scores.transposed(), block.query, block.scale, 1.0)
     block.mix_into(grad_query, grad_scores, block.key, block.scale)

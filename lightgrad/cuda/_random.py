@@ -2,40 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
+from typing import TypeAlias
 
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._elementwise import fill
-from lightgrad.cuda._launch import Kernel, thread_each
-from lightgrad.cuda._views import View, ceil_div
+from lightgrad.cuda._launch import Kernel, Variant, struct, thread_each
+from lightgrad.cuda._views import View, ceil_div, wide
 
-PCG64_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
-THREAD_SHARE = 64  # draws, which repay the thread's jump to its first
+Stream: TypeAlias = tuple[int, int]  # a key and a counter, as int64
 
-_uniform = Kernel("random.cu", "uniform", [(dtypes.float32,), (dtypes.float64,)], Stream=np.dtype("V48"))
+WORD_TRIALS = 32
+
+_STREAM = struct("", "key counter")
+_WIDE: list[Variant] = [(dtypes.float32,), (dtypes.float64,)]
+_draw = Kernel("random.cu", "draw", _WIDE, Stream=_STREAM)
+_integers = Kernel("random.cu", "integers", [()], Stream=_STREAM)
+_bernoulli = Kernel("random.cu", "bernoulli", [()], Stream=_STREAM)
+_dropout = Kernel(
+    "random.cu",
+    "dropout",
+    _WIDE,
+    Stream=_STREAM,
+    Window=struct("", "stride columns first rows all_rows width"),
+)
 
 
-def _skip(bits: Any, draws: int) -> bytes:
-    """Moves the generator on, and returns the kernel's `Stream` for the draws that it skipped."""
-    with bits.lock:
-        before = bits.state
-        # `advance` alone would drop the half of a draw that NumPy keeps for the next 32-bit number.
-        bits.state = before | {"state": bits.advance(draws).state["state"]}
-    numbers = (before["state"]["state"], PCG64_MULTIPLIER, before["state"]["inc"])
-    return b"".join(number.to_bytes(16, "little") for number in numbers)
+def _draw_blocks(out: View, stream: Stream, shift: float, scale: float, is_normal: bool) -> None:
+    blocks = ceil_div(out.size * wide(out.dtype).itemsize, 16)
+    _draw[wide(out.dtype)](thread_each(blocks), out, out.size, stream, shift, scale, is_normal)
 
 
-def uniform(out: View, stream: np.random.Generator) -> None:
-    """Fills a float32 or float64 vector with what `stream.random` would give."""
-    per_draw = 8 // out.dtype.itemsize
-    # A float32 that is half of a draw, at either end, is left to NumPy.
-    first = min(int(per_draw == 2 and stream.bit_generator.state["has_uint32"]), out.size)
-    draws, last = divmod(out.size - first, per_draw)
-    if first:
-        fill(out.narrowed(0, 0, 1), stream.random(dtype=np.float32))
-    grid = thread_each(ceil_div(draws, THREAD_SHARE))
-    _uniform[out.dtype](grid, out.narrowed(0, first, out.size), _skip(stream.bit_generator, draws), draws)
-    if last:
-        fill(out.narrowed(0, out.size - 1, out.size), stream.random(dtype=np.float32))
+def uniform(out: View, stream: Stream, shift: float, scale: float) -> None:
+    _draw_blocks(out, stream, shift, scale, False)
+
+
+def normal(out: View, stream: Stream, shift: float, scale: float) -> None:
+    _draw_blocks(out, stream, shift, scale, True)
+
+
+def integers(out: View, stream: Stream, lowest: int, highest: int) -> None:
+    _integers[()](thread_each(out.size), out, out.size, stream, lowest, highest)
+
+
+def bernoulli(out: View, stream: Stream, p: float) -> None:
+    _bernoulli[()](thread_each(out.size), out, out.size, stream, p)
+
+
+def dropout(out: View, x: View, stream: Stream, p: float) -> None:
+    _dropout[wide(x.dtype)](thread_each(x.size), out, x, x.size, (0, x.size, 0, 1, 1, 0), stream, p)
+
+
+def drop_weights(weights: View, queries: range, shape: tuple[int, int], stream: Stream, p: float) -> None:
+    """In place, on evenly spaced rows that hold some queries of each head. `shape` is all (queries, keys)."""
+    width = ceil_div(shape[1], WORD_TRIALS) * WORD_TRIALS
+    window = weights.strides[-2], weights.shape[-1], queries.start, len(queries), shape[0], width
+    _dropout[wide(weights.dtype)](
+        thread_each(weights.size), weights, weights, weights.size, window, stream, p
+    )

@@ -6,11 +6,22 @@ from lightgrad.cuda._attention import AttentionProblem, attention, attention_bac
 from lightgrad.cuda._conv import ConvSettings, conv, conv_input_gradient, conv_weight_gradient
 from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
 from lightgrad.cuda._index import embedding, embedding_backward
-from lightgrad.cuda._loss import CrossEntropyProblem, cross_entropy, cross_entropy_backward
+from lightgrad.cuda._loss import (
+    CrossEntropyProblem,
+    LossProblem,
+    NllProblem,
+    cross_entropy,
+    cross_entropy_backward,
+    elementwise_loss,
+    elementwise_loss_backward,
+    nll_loss,
+    nll_loss_backward,
+)
 from lightgrad.cuda._matmul import gemm
 from lightgrad.cuda._memory import allocate, download, synchronize, upload
 from lightgrad.cuda._norm import rms_norm, rms_norm_backward
 from lightgrad.cuda._optimizer import AdamSettings, AdamTensor, adam
+from lightgrad.cuda._random import bernoulli, dropout, integers, normal, uniform
 from lightgrad.cuda._reduce import reduce
 from lightgrad.cuda._rope import rope
 from lightgrad.cuda._softmax import softmax, softmax_backward

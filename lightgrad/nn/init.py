@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import lightgrad
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.arrays import array_module, from_array, to_array
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.random import Generator, held_within
-from lightgrad.tensor import Tensor
+from lightgrad.ops.host import host_call
+from lightgrad.ops.random import Generator, bounds_within
+from lightgrad.tensor import Array, Tensor
 
 __all__ = [
     "calculate_gain",
@@ -111,7 +112,7 @@ def trunc_normal_(
             rejected = uniform_(lightgrad.empty_like(scores), generator=generator) >= density
         scores, pending = draws.where(pending, scores), pending & rejected
     with no_grad():
-        return tensor.copy_(held_within(scores * std + mean, tensor.dtype, a, b, closed=True))
+        return tensor.copy_((scores * std + mean).clamp(*bounds_within(tensor.dtype, a, b)))
 
 
 def _fans(op: str, tensor: Tensor) -> tuple[int, int]:
@@ -171,6 +172,11 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator)
 
 
+def _orthonormal_columns(xp: Any, tall: Array) -> Any:
+    q, r = xp.linalg.qr(tall)
+    return q * xp.sign(r.diagonal())  # without the signs, some matrices would never be drawn
+
+
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """A random matrix with orthonormal rows or columns, times `gain`. Axes after the first count as one."""
     columns, _ = _fans("orthogonal_", tensor)
@@ -178,8 +184,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.numel() == 0:
         return tensor
     tall = tensor.new_empty(max(rows, columns), min(rows, columns), dtype=lightgrad.float64)
-    xp = array_module(tall)
-    q, r = xp.linalg.qr(to_array(normal_(tall, generator=generator)))
-    basis = from_array(q * xp.sign(r.diagonal()))  # without the signs, some matrices would never be drawn
+    basis = host_call(_orthonormal_columns, normal_(tall, generator=generator))
     with no_grad():
         return tensor.copy_(gain * (basis.T if rows < columns else basis).reshape(tensor.shape))

@@ -53,11 +53,3 @@ def check_indices(op: str, indices: Array, size: int, *, negative: bool = False)
     if not all_within(from_numpy(indices), lowest, size):
         outside = indices[(indices < lowest) | (indices >= size)]
         raise OutOfRangeError(complaint.format(index=outside[0], size=size))
-
-
-def uniform_draws(stream: np.random.Generator, like: Tensor, dtype: dtypes.dtype) -> Tensor:
-    """`stream.random` in float32 or float64, in the shape of `like`. A GPU computes the same itself."""
-    if like.device.type == "cpu":
-        return from_array(stream.random(like.shape, np.float64 if dtype is dtypes.float64 else np.float32))
-    drawn: Tensor = cupy_arrays().uniform_draws(stream, tuple(like.shape), dtype)
-    return drawn

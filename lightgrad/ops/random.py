@@ -1,6 +1,6 @@
-"""Seeded random numbers. The streams are NumPy's PCG64, so they differ from PyTorch's.
+"""Seeded random numbers. They differ from PyTorch's, but a seed gives the same tensors on every device.
 
-They are drawn on the host for every device, so a seed gives the same tensors on each.
+A generator is NumPy's PCG64. Each draw takes 128 bits of it, which name the stream that a kernel computes.
 """
 
 from __future__ import annotations
@@ -8,23 +8,24 @@ from __future__ import annotations
 import math
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lightgrad._core import factories
-from lightgrad._core.interop import numpy_view
+from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.ops import random as core
 from lightgrad._core.ops.elementwise import result_type
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import expect_floating, promoted_pair
-from lightgrad.ops.arrays import array_module, from_array, to_array, uniform_draws
 from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.creation import options_like
+from lightgrad.ops.host import host_call
 from lightgrad.ops.limits import finfo
 from lightgrad.tensor import Array, Tensor
 
@@ -55,14 +56,14 @@ class Generator:
         import json  # here, to keep importing lightgrad quick
 
         state = {"seed": self._seed, "stream": self._stream().bit_generator.state}
-        return from_array(np.frombuffer(json.dumps(state).encode(), np.uint8).copy())
+        return from_numpy(np.frombuffer(json.dumps(state).encode(), np.uint8).copy())
 
     def set_state(self, new_state: Tensor) -> Generator:
         import json
 
-        stream = np.random.PCG64()
+        stream, codes = np.random.PCG64(), expect_tensor("set_state", new_state).flatten().tolist()
         try:
-            state = json.loads(numpy_view(expect_tensor("set_state", new_state).cpu()).tobytes())
+            state = json.loads(bytes(codes))
             stream.state = state["stream"]
             self.manual_seed(state["seed"])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
@@ -112,43 +113,57 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
-def _stream_of(generator: Generator | None) -> np.random.Generator:
+def numpy_generator(generator: Generator | None) -> np.random.Generator:
+    """What a generator, or the default one, takes its bits from. Drawing from it moves the generator on."""
     if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"generator must be a lightgrad.Generator, got {type(generator).__name__}")
     return (generator or default_generator)._stream()
 
 
+def next_stream(generator: Generator | None) -> Sequence[int]:
+    """A key and a counter for one kernel."""
+    stream: list[int] = numpy_generator(generator).bit_generator.random_raw(2).tolist()
+    return stream
+
+
 def _drawn_dtype(op: str, like: Tensor) -> dtypes.dtype:
     if not expect_tensor(op, like).is_floating_point():
         raise DTypeError(f"{op}: needs a floating-point dtype, got {like.dtype}")
-    return dtypes.float64 if like.dtype is dtypes.float64 else dtypes.float32
+    return dtypes.computed_in(like.dtype)
 
 
-def _draw(op: str, like: Tensor, sample: Callable[..., Array]) -> Tensor:
-    dtype = np.float64 if _drawn_dtype(op, like) is dtypes.float64 else np.float32
-    return from_array(sample(like.shape, dtype=dtype))
+def _rounded_down(x: float, limits: finfo) -> float:
+    """The largest number of a dtype that is not above `x`."""
+    if abs(x) > limits.max:
+        return limits.max if x > 0 else -math.inf
+    spacing = 2.0 ** (math.frexp(max(abs(x), limits.tiny))[1] - 1) * limits.eps
+    return math.floor(x / spacing) * spacing
 
 
-def held_within(values: Tensor, dtype: dtypes.dtype, a: float, b: float, *, closed: bool) -> Tensor:
-    """`values`, moved just enough that rounding to `dtype` leaves them in [a, b), or [a, b] if `closed`."""
-    number = numpy_view(factories.empty((), dtype=dtype)).dtype.type
-    with np.errstate(over="ignore"):
-        lowest, highest = number(a), number(b)
-    if float(lowest) < a:
-        lowest = np.nextafter(lowest, number(math.inf))
-    if float(highest) > b or (float(highest) == b and not closed):
-        highest = np.nextafter(highest, number(-math.inf))
-    return values.clamp(float(lowest), float(highest)) if lowest <= highest else values
+def bounds_within(dtype: dtypes.dtype, a: float, b: float) -> tuple[float, float]:
+    """What to clamp to, so that rounding to `dtype` leaves values in [a, b] if it has any number there."""
+    limits = finfo(dtype)
+    lowest, highest = -_rounded_down(-a, limits), _rounded_down(b, limits)
+    return (lowest, highest) if lowest <= highest else (-math.inf, math.inf)
 
 
 def _uniform(op: str, like: Tensor, a: float, b: float, generator: Generator | None) -> Tensor:
-    """Draws for a tensor like this one, in the wide type."""
-    values = uniform_draws(_stream_of(generator), like, _drawn_dtype(op, like))
-    if (a, b) != (0, 1):
-        values.mul_(b - a).add_(a)
-    elif values.dtype is like.dtype:
-        return values
-    return held_within(values, like.dtype, a, b, closed=False)
+    is_exact = _drawn_dtype(op, like) is like.dtype and (a, b) == (0, 1)
+    values = core.uniform(like, next_stream(generator), a, b - a)
+    return values if is_exact else values.clamp_(*bounds_within(like.dtype, a, math.nextafter(b, -math.inf)))
+
+
+def _normal(op: str, like: Tensor, mean: float, std: float, generator: Generator | None) -> Tensor:
+    if not std >= 0:
+        raise ArgumentError(f"{op}: std must not be negative, got {std}")
+    _drawn_dtype(op, like)
+    return core.normal(like, next_stream(generator), mean, std)
+
+
+def _laid_out_as(made: Tensor, values: Tensor, requires_grad: bool) -> Tensor:
+    """New row-major values in the dtype and memory format of `made`, which is as new."""
+    fits = made.is_contiguous() and made.dtype is values.dtype and made.device == values.device
+    return (values if fits else made.copy_(values)).requires_grad_(requires_grad)
 
 
 @method
@@ -165,24 +180,26 @@ def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Gener
 @method
 def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with draws from a normal distribution."""
-    if not std >= 0:
-        raise ArgumentError(f"normal_: std must not be negative, got {std}")
-    return input.copy_(_draw("normal_", input, _stream_of(generator).standard_normal).mul_(std).add_(mean))
+    return input.copy_(_normal("normal_", input, mean, std, generator))
 
 
 def _trials(op: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
-    """Bools of the shape and on the device of `like`, each true with probability p."""
+    """A tensor like this one, in which each element is 1 with probability p."""
     in_range = (p >= 0) & (p <= 1)
     if not (in_range if isinstance(in_range, bool) else in_range.all()):
         raise ArgumentError(f"{op}: probabilities must be from 0 to 1, got {p}")
-    return uniform_draws(_stream_of(generator), expect_tensor(op, like), dtypes.float64) < p
+    if not getattr(p, "ndim", 0):
+        return core.bernoulli(like, next_stream(generator), p.item() if isinstance(p, Tensor) else p)
+    # float32 draws would give every chance below 2 ** -24 that one.
+    draws = core.uniform(like.new_empty(like.shape, dtype=dtypes.float64), next_stream(generator), 0, 1)
+    return (draws < p).to(like.dtype)
 
 
 @op
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones and zeros: each is 1 with the probability in the input, or with `p` if that is given."""
     chance = expect_floating("bernoulli", input).detach() if p is None else p
-    return _trials("bernoulli", input, chance, generator).to(input.dtype)
+    return _trials("bernoulli", expect_tensor("bernoulli", input), chance, generator)
 
 
 @method
@@ -203,8 +220,8 @@ def normal(
 ) -> Tensor:
     """Normal draws: of a `size` for two numbers, or elementwise where `mean` or `std` is a tensor."""
     if not (is_tensor(mean) or is_tensor(std)):
-        made = normal_(factories.empty(size=size, **options), float(mean), float(std), generator=generator)
-        return made.requires_grad_(requires_grad)
+        made = factories.empty(size=size, **options)
+        return _laid_out_as(made, _normal("normal", made, float(mean), float(std), generator), requires_grad)
     if size is not None or requires_grad or options:
         raise TypeError("normal: with a tensor as mean or std, the only option is generator")
     centre, spread = (x.detach() for x in promoted_pair("normal", mean, std, wide=True))
@@ -220,7 +237,7 @@ def rand(
 ) -> Tensor:
     """Uniform draws from [0, 1). The size and the options are those of `empty`."""
     made = factories.empty(*sizes, **options)
-    return made.copy_(_uniform("rand", made, 0, 1, generator)).requires_grad_(requires_grad)
+    return _laid_out_as(made, _uniform("rand", made, 0, 1, generator), requires_grad)
 
 
 @op(method=False)
@@ -229,9 +246,7 @@ def randn(
 ) -> Tensor:
     """Standard normal draws. The size and the options are those of `empty`."""
     made = factories.empty(*sizes, **options)
-    return made.copy_(_draw("randn", made, _stream_of(generator).standard_normal)).requires_grad_(
-        requires_grad
-    )
+    return _laid_out_as(made, _normal("randn", made, 0, 1, generator), requires_grad)
 
 
 @op(method=False)
@@ -246,14 +261,10 @@ def randn_like(input: Tensor, **options: Any) -> Tensor:
     return randn(**options_like("randn_like", input, options), size=input.shape)
 
 
-def _integers(
-    op: str, values: Array, dtype: dtypes.dtype | None, requires_grad: bool, **options: Any
-) -> Tensor:
-    drawn = from_array(values)
-    made = factories.empty(values.shape, dtype=dtype or dtypes.int64, **options).copy_(drawn)
-    if made.dtype is not dtypes.int64 and not drawn.to(made.dtype).long().equal(drawn):
+def _integers(op: str, made: Tensor, values: Tensor, requires_grad: bool) -> Tensor:
+    if made.dtype is not dtypes.int64 and not values.to(made.dtype).long().equal(values):
         raise DTypeError(f"{op}: {made.dtype} cannot hold all the values in the range")
-    return made.requires_grad_(requires_grad)
+    return _laid_out_as(made, values, requires_grad)
 
 
 @op(method=False)
@@ -276,8 +287,11 @@ def randint(
         raise TypeError(f"randint: size must be a tuple of integers, got {size!r}")
     if operator.index(low) >= operator.index(high):
         raise ArgumentError(f"randint: the range from {low} to {high} is empty")
-    values = np.asarray(_stream_of(generator).integers(int(low), int(high), tuple(size)))
-    return _integers("randint", values, dtype, requires_grad, **options)
+    if not (int(low) >= -(2**63) and int(high) <= 2**63):
+        raise ArgumentError(f"randint: the range from {low} to {high} does not fit in int64")
+    made = factories.empty(size, dtype=dtype or dtypes.int64, **options)
+    values = core.integers(made, next_stream(generator), int(low), int(high) - 1)
+    return _integers("randint", made, values, requires_grad)
 
 
 @op(method=False)
@@ -292,24 +306,29 @@ def randperm(
     """The integers from 0 to n - 1 in a random order."""
     if operator.index(n) < 0:
         raise ArgumentError(f"randperm: n must not be negative, got {n}")
-    return _integers("randperm", _stream_of(generator).permutation(int(n)), dtype, requires_grad, **options)
+    made = factories.empty(n, dtype=dtype or dtypes.int64, **options)
+    order = host_call(lambda _: numpy_generator(generator).permutation(int(n)), device="cpu")
+    return _integers("randperm", made, order, requires_grad)
 
 
-def _draw_with_replacement(weights: Tensor, count: int, stream: np.random.Generator) -> Tensor:
+def _search_rows(xp: Any, rows: Array, points: Array) -> Any:
+    return xp.stack([xp.searchsorted(*pair, side="right") for pair in zip(rows, points, strict=True)])
+
+
+def _draw_with_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """Finds where uniform draws fall among each row's running shares of its total, of which the last is 1."""
     totals = weights.cumsum(1)
     shares = totals / totals[:, -1:]
-    draws = from_array(stream.random((len(weights), count))).to(weights.device)
+    draws = core.uniform(weights.new_empty(len(weights), count), next_stream(generator), 0, 1)
     if count == 1 or not len(weights):
         return (shares[:, None] <= draws[..., None]).sum(2)
-    xp, rows = array_module(weights), zip(to_array(shares), to_array(draws), strict=True)
-    return from_array(xp.stack([xp.searchsorted(row, points, side="right") for row, points in rows]))
+    return host_call(_search_rows, shares, draws)
 
 
-def _draw_without_replacement(weights: Tensor, count: int, stream: np.random.Generator) -> Tensor:
+def _draw_without_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """The largest log-weights after Gumbel noise is added are such a draw, in order."""
-    noise = from_array(stream.gumbel(size=weights.shape)).to(weights.device)
-    return (weights.log() + noise).topk(count).indices
+    draws = core.uniform(weights, next_stream(generator), 2.0**-53, 1)  # half a step from both 0 and 1
+    return (weights.log() - (-draws.log()).log()).topk(count).indices
 
 
 @op
@@ -326,4 +345,4 @@ def multinomial(
     if num_samples < 1 or not (as_if_replaced or ((weights > 0).sum(1) >= num_samples).all()):
         raise ArgumentError(f"multinomial: cannot draw {num_samples} samples (replacement={replacement})")
     draw = _draw_with_replacement if as_if_replaced else _draw_without_replacement
-    return draw(weights, num_samples, _stream_of(generator)).reshape(*input.shape[:-1], num_samples)
+    return draw(weights, num_samples, generator).reshape(*input.shape[:-1], num_samples)

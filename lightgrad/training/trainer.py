@@ -14,6 +14,7 @@ from lightgrad import distributed
 from lightgrad.errors import LightgradError
 from lightgrad.models import Llama
 from lightgrad.nn.utils import clip_grad_norm_
+from lightgrad.ops.random import numpy_generator
 from lightgrad.optim import AdamW
 from lightgrad.tensor import Array, Tensor
 
@@ -97,7 +98,8 @@ class Trainer:
         """One update. If the loss or a gradient is not finite, it raises and leaves the weights alone."""
         recipe, number = self.recipe, len(self.history) + 1
         places = len(self.training_tokens) - recipe.context
-        starts = lightgrad.randint(0, places, (recipe.batch_size,), generator=self.batches).numpy()
+        # NumPy's draws, and not randint's, are part of the checkpoint's format.
+        starts = numpy_generator(self.batches).integers(places, size=recipe.batch_size)
         if self.model.config.attention_dropout:
             # Ranks need different masks, and a checkpoint holds the generator of only one.
             entropy = np.random.SeedSequence([recipe.seed, number, distributed.get_rank()])

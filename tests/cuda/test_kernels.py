@@ -1,14 +1,11 @@
 """The fused kernels at sizes that the op table does not reach: whole packs, several warps, several turns."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import lightgrad
 from lightgrad.cuda import _attention, _launch, _norm, _optimizer
 from lightgrad.nn import functional as F
-from lightgrad.ops.arrays import uniform_draws
 from tests.op_table import layouts
 from tests.op_table.running import assert_close
 
@@ -251,18 +248,3 @@ def test_adam_takes_many_tensors_in_one_launch(activity):
     activity.launches.clear()
     optimizer.step()
     assert activity.launches == {"adam<float, 4>": 1}
-
-
-def test_uniform_draws_continue_numpys_stream():
-    ours, numpys = np.random.default_rng(5), np.random.default_rng(5)
-    for size, dtype in itertools.product([0, 1, 7, 2, 100_001, 64], ["float32", "float64"]):
-        like = lightgrad.empty(size, device="cuda")
-        drawn = uniform_draws(ours, like, getattr(lightgrad, dtype))
-        assert drawn.is_cuda
-        np.testing.assert_array_equal(host(drawn), numpys.random(size, dtype), strict=True)
-    assert ours.random(3, "float32").tolist() == numpys.random(3, "float32").tolist()
-
-
-def test_dropout_draws_on_the_device(activity):
-    F.dropout(lightgrad.ones(100, device="cuda"))
-    assert activity.launches["uniform<float>"] == 1

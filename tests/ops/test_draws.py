@@ -1,13 +1,17 @@
 """Draws in narrow dtypes, and the default generator's state."""
 
+import json
 import os
+import pickle
 import signal
 import threading
 
+import numpy as np
 import pytest
 
 import lightgrad as lg
 from lightgrad import nn
+from lightgrad._core.ops.random import uniform
 from lightgrad.errors import ArgumentError
 from lightgrad.utils.data import DataLoader, TensorDataset
 
@@ -56,6 +60,22 @@ def test_a_range_that_overflows_is_refused():
         lg.empty(3).uniform_(-3e38, 3e38)
 
 
+def test_float16_draws_stay_in_a_range_of_denormals():
+    draws = lg.empty(1000, dtype=lg.float16).uniform_(-1e-7, 2**-23)
+    assert sorted(set(draws.tolist())) == [-(2**-24), 0, 2**-24]
+
+
+def test_a_stored_state_gives_a_known_stream():
+    """The state is in the first release's format. PCG64's next two outputs are the kernel's stream."""
+    stream = {"bit_generator": "PCG64", "state": {"state": 1, "inc": 3}, "has_uint32": 0, "uinteger": 0}
+    bits, text = np.random.PCG64(), json.dumps({"seed": 0, "stream": stream})
+    bits.state = stream
+    generator = lg.Generator().set_state(lg.tensor(list(text.encode()), dtype=lg.uint8))
+    for each in (pickle.loads(pickle.dumps(generator)), generator):
+        bits.state = stream
+        assert lg.rand(9, generator=each).equal(uniform(lg.empty(9), bits.random_raw(2).tolist(), 0, 1))
+
+
 def test_seeds():
     chosen = lg.seed()
     first = lg.rand(4)
@@ -91,9 +111,8 @@ def test_a_resumed_run_repeats_its_dropout_and_shuffling(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_child_draws_although_another_thread_was_drawing_at_the_fork():
-    generator = lg.Generator().manual_seed(3)
-    expected = lg.randn(6, generator=lg.Generator().manual_seed(3))[3:]
-    lg.randn(3, generator=generator)
+    generator, twin = lg.Generator().manual_seed(3), lg.Generator().manual_seed(3)
+    _, _, expected = (lg.randn(3, generator=each) for each in (generator, twin, twin))
     holding, done = threading.Event(), threading.Event()
 
     def draw_slowly():

@@ -10,6 +10,7 @@ from lightgrad._core.cpu import (
     matmul,
     norm,
     optimizer,
+    random,
     reduce,
     rope,
     softmax,

@@ -72,6 +72,7 @@ cdef void run_task(const Forward* job, int64_t task, Workspace* workspace) noexc
     block.value = row_range(block.value, first_key, job.span_keys)
     block.mask = column_range(block.mask, first_key, job.span_keys)
     block.visible -= first_key
+    block.first_key = first_key
     workspace.state = state_of_task(job, task)
     attend(plan, &block, workspace)
 

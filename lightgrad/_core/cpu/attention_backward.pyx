@@ -9,8 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.attention_blocks cimport (
-    SCORE_ROWS, Arena, Block, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, head_of,
-    lay_out_workspace, make_plan, multiply_padded, prepare, reserve, score, statistic_at, take,
+    SCORE_ROWS, Arena, Block, Dropped, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, drop,
+    head_of, lay_out_workspace, make_plan, multiply_padded, prepare, reserve, score, statistic_at, take,
 )
 from lightgrad._core.cpu.blocks cimport (
     MANY_ROWS, WIDEST_VECTOR, Matrix, RightOperand, Update, column_range, copy_wide, dense, multiply,
@@ -85,6 +85,7 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
     cdef Update update = scaling(plan.problem.scale, 1)
     cdef const RightOperand* keys = &workspace.forward.keys.operand
     cdef Matrix scores, grad_scores, rows
+    cdef Dropped dropped
     cdef int64_t strip, row, offset
     for strip in range(ceil_div(block.query.rows, SCORE_ROWS)):
         row = strip * SCORE_ROWS
@@ -96,6 +97,8 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
         grad_scores.data = workspace.grad_scores + offset
         rows = row_range(grad_out[0], row, SCORE_ROWS)
         multiply_padded(grad_scores, &rows, &workspace.transposed_values.operand, 1)
+        if plan.problem.dropout.p:
+            drop(plan, block, &grad_scores, row, key, &dropped)
         plan.kernels.softmax_gradient(
             &scores,
             grad_scores.data,
@@ -103,6 +106,8 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
             statistic_at(plan, workspace.weight, row),
             statistic_at(plan, workspace.delta, row),
         )
+        if plan.problem.dropout.p:
+            plan.kernels.drop(&scores, &dropped)
         rows = row_range(workspace.grad_query, row, scores.rows)
         multiply(&rows, &grad_scores, &workspace.keys.operand, &update)
 
@@ -139,8 +144,7 @@ cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, 
         copy_wide(plan.blocks, &block.query, workspace.forward.query)
         copy_wide(plan.blocks, &grad_out, workspace.grad_out)
 
-    cdef int64_t first_lse = (batch * plan.heads + head) * plan.queries + first_query
-    cdef char* lse = statistic_at(plan, job.lse.data, first_lse)
+    cdef char* lse = statistic_at(plan, job.lse.data, block.first_row)
     cdef const RunningSoftmax* state = &workspace.forward.state
     if not plan.kernels.weights_from_lse(rows, workspace.shift, workspace.weight, lse):
         attend(plan, &block, &workspace.forward)

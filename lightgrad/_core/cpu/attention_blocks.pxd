@@ -1,6 +1,6 @@
 # What attention's forward and backward passes share. simd/attention_blocks.h documents the kernels.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, last_two_axes, round_up
 from lightgrad._core.kernels.array cimport Array, item_size
@@ -11,6 +11,7 @@ from lightgrad._core.kernels.table cimport AttentionProblem
 cdef extern from "simd/attention_blocks.h" nogil:
     enum:
         SCORE_ROWS "LG_SCORE_ROWS"
+        KEY_BLOCK "LG_SCORE_COLUMNS"
         SCORE_MARGIN "LG_SCORE_MARGIN"
 
     ctypedef struct RunningSoftmax "lg_running_softmax":
@@ -18,12 +19,19 @@ cdef extern from "simd/attention_blocks.h" nogil:
         char* total
         Matrix sums
 
+    ctypedef struct Bits "lg_stream":
+        uint64_t key, counter
+
+    ctypedef struct Dropped "lg_dropped_scores":
+        pass
+
     ctypedef struct AttentionKernels "lg_attention_kernels":
         void (*hide)(const Matrix* scores, const Matrix* mask, int64_t visible, int64_t step) noexcept nogil
         void (*softmax_step)(const Matrix* scores, char* maximum, char* total,
                              const Matrix* sums) noexcept nogil
         void (*softmax_gradient)(const Matrix* scores, char* gradients, const char* shift, const char* weight,
                                  const char* delta) noexcept nogil
+        void (*drop)(const Matrix* scores, const Dropped* dropped) noexcept nogil
         void (*start)(int64_t rows, char* maximum, char* total) noexcept nogil
         void (*merge)(const RunningSoftmax* state, const RunningSoftmax* other) noexcept nogil
         void (*finish)(const Matrix* out, char* lse, const RunningSoftmax* state) noexcept nogil
@@ -34,11 +42,14 @@ cdef extern from "simd/attention_blocks.h" nogil:
 
     ctypedef struct AttentionTable "lg_attention_table":
         const AttentionKernels* of[<int>DTYPE_COUNT]
+        void (*choose_dropped)(Dropped* dropped, const Matrix* scores, Bits stream, double p, int64_t row,
+                               int64_t key, int64_t keys) noexcept nogil
 
 
 cdef struct Plan:
     const AttentionProblem* problem
     const BlocksTable* blocks
+    const AttentionTable* table
     const AttentionKernels* kernels
     DType wide
     int64_t batch, heads, kv_heads, queries, keys, head_dim, value_dim
@@ -51,6 +62,7 @@ cdef struct Plan:
 cdef struct Block:
     Matrix query, key, value, mask  # `key` and `value` end with the last row that any of the queries sees
     int64_t visible, step  # query i sees the keys before visible + i * step
+    int64_t first_row, first_key  # among the weights of all heads
 
 
 # A right operand that is kept for as long as the same rows are asked for.
@@ -89,6 +101,10 @@ cdef void multiply_padded(Matrix c, const Matrix* a, const RightOperand* b, doub
 # The masked scores of up to SCORE_ROWS queries against a block of keys, up to the last key that they see.
 cdef Matrix score(const Plan* plan, const Block* block, const RightOperand* keys, int64_t first_row,
                   int64_t first_key, char* buffer) noexcept nogil
+
+# Applies dropout to a matrix that is laid out as `score` gave it, and keeps the trials for another.
+cdef void drop(const Plan* plan, const Block* block, const Matrix* scores, int64_t first_row,
+               int64_t first_key, Dropped* dropped) noexcept nogil
 
 # Leaves the result in the workspace's `state`. Its queries must be wide.
 cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noexcept nogil

@@ -19,7 +19,6 @@ cdef extern from "simd/attention_blocks.h" nogil:
 
 cdef enum:
     QUERY_BLOCK = 12 * SCORE_ROWS
-    KEY_BLOCK = 256
     BLOCK_ELEMENTS = 1 << 16  # very wide heads get fewer rows to a block
     # Work, in multiply-adds, beside that of the products:
     SOFTMAX_WORK = 32  # for each score
@@ -30,7 +29,8 @@ cdef void make_plan(Plan* plan, const AttentionProblem* problem) noexcept nogil:
     cdef int isa = current_isa()
     cdef const Array* query = problem.query
     plan.problem, plan.wide = problem, compute_dtype(query.dtype)
-    plan.blocks, plan.kernels = blocks_table(isa), lg_attention_for(isa).of[<int>query.dtype]
+    plan.blocks, plan.table = blocks_table(isa), lg_attention_for(isa)
+    plan.kernels = plan.table.of[<int>query.dtype]
     plan.batch, plan.heads, plan.queries = query.shape[0], query.shape[1], query.shape[2]
     plan.kv_heads, plan.keys = problem.key.shape[1], problem.key.shape[2]
     plan.head_dim, plan.value_dim = query.shape[3], problem.value.shape[3]
@@ -39,7 +39,7 @@ cdef void make_plan(Plan* plan, const AttentionProblem* problem) noexcept nogil:
     plan.query_block = even_step(plan.queries, min(QUERY_BLOCK, round_up(row_limit, SCORE_ROWS)), SCORE_ROWS)
     plan.query_block = max(1, min(plan.query_block, plan.queries))
     plan.query_blocks = ceil_div(plan.queries, plan.query_block)
-    plan.key_block = round_up(max(1, min(KEY_BLOCK, row_limit, plan.keys)), WIDEST_VECTOR)
+    plan.key_block = round_up(max(1, min(<int64_t>KEY_BLOCK, row_limit, plan.keys)), WIDEST_VECTOR)
     plan.score_stride = plan.key_block + SCORE_MARGIN
     plan.work = <double>plan.batch * plan.heads * (plan.queries + READ_WORK) * plan.keys
     plan.work *= plan.head_dim + plan.value_dim + SOFTMAX_WORK
@@ -66,6 +66,7 @@ cdef Block block_of(const Plan* plan, int64_t batch, int64_t head, int64_t first
     cdef Block block
     block.query = row_range(head_of(problem.query, batch, head), first_query, plan.query_block)
     block.visible, block.step = plan.keys, 0
+    block.first_row, block.first_key = (batch * plan.heads + head) * plan.queries + first_query, 0
     if problem.causal:
         block.visible = first_query + 1 + min(max(problem.causal_offset, -plan.queries), plan.keys)
         block.step = 1
@@ -112,9 +113,21 @@ cdef Matrix score(const Plan* plan, const Block* block, const RightOperand* keys
     return scores
 
 
+cdef void drop(const Plan* plan, const Block* block, const Matrix* scores, int64_t first_row,
+               int64_t first_key, Dropped* dropped) noexcept nogil:
+    cdef Bits stream
+    stream.key, stream.counter = plan.problem.dropout.stream.key, plan.problem.dropout.stream.counter
+    plan.table.choose_dropped(
+        dropped, scores, stream, plan.problem.dropout.p, block.first_row + first_row,
+        block.first_key + first_key, plan.keys,
+    )
+    plan.kernels.drop(scores, dropped)
+
+
 cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noexcept nogil:
     cdef const RunningSoftmax* state = &workspace.state
     cdef Matrix scores, sums
+    cdef Dropped dropped
     cdef Update update = scaling(1, 0)
     cdef int64_t strip, row, key = 0
     plan.kernels.start(block.query.rows, state.maximum, state.total)
@@ -133,6 +146,8 @@ cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noe
                 statistic_at(plan, state.total, row),
                 &sums if key > 0 else NULL,
             )
+            if plan.problem.dropout.p:
+                drop(plan, block, &scores, row, key, &dropped)
             multiply(&sums, &scores, &workspace.values.operand, &update)
         update.beta = 1
         key += plan.key_block

@@ -1,1 +1,1 @@
-"""Cross-entropy from logits, with no array of probabilities in between."""
+"""Losses, each with its reduction in the same pass. Cross-entropy makes no array of probabilities."""

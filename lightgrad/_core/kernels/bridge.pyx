@@ -7,7 +7,8 @@ from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, Redu
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
-    AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Kernels, Rotation,
+    AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Dropout, Kernels,
+    LossProblem, NllProblem, Rotation, Stream,
 )
 
 cdef object backend = None
@@ -83,10 +84,14 @@ cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Arra
     )
 
 
+cdef tuple stream_of(Stream stream):
+    return <int64_t>stream.key, <int64_t>stream.counter
+
+
 cdef object attention_problem(const AttentionProblem* problem):
     return backend.AttentionProblem(
         view(problem.query), view(problem.key), view(problem.value), view(problem.mask), problem.scale,
-        problem.causal, problem.causal_offset,
+        problem.causal, problem.causal_offset, stream_of(problem.dropout.stream), problem.dropout.p,
     )
 
 
@@ -173,6 +178,56 @@ cdef int cross_entropy_backward(const Array* grad_logits, const Array* grad_loss
     backend.cross_entropy_backward(view(grad_logits), view(grad_loss), cross_entropy_problem(problem))
 
 
+cdef object nll_problem(const NllProblem* problem):
+    return backend.NllProblem(
+        problem.op.decode(), view(problem.target), view(problem.weight), problem.ignore_index,
+        <int>problem.reduction, view(problem.total),
+    )
+
+
+cdef int nll_loss(const Array* loss, const Array* x, const NllProblem* problem) except -1:
+    backend.nll_loss(view(loss), view(x), nll_problem(problem))
+
+
+cdef int nll_loss_backward(const Array* grad_x, const Array* grad_loss, const NllProblem* problem) except -1:
+    backend.nll_loss_backward(view(grad_x), view(grad_loss), nll_problem(problem))
+
+
+cdef object loss_problem(const LossProblem* problem):
+    return backend.LossProblem(
+        <int>problem.op, view(problem.input), view(problem.target), problem.delta, <int>problem.reduction
+    )
+
+
+cdef int elementwise_loss(const Array* loss, const LossProblem* problem) except -1:
+    backend.elementwise_loss(view(loss), loss_problem(problem))
+
+
+cdef int elementwise_loss_backward(const Array* grad_input, const Array* grad_loss,
+                                   const LossProblem* problem) except -1:
+    backend.elementwise_loss_backward(view(grad_input), view(grad_loss), loss_problem(problem))
+
+
+cdef int uniform(const Array* out, Stream stream, double shift, double scale) except -1:
+    backend.uniform(view(out), stream_of(stream), shift, scale)
+
+
+cdef int normal(const Array* out, Stream stream, double shift, double scale) except -1:
+    backend.normal(view(out), stream_of(stream), shift, scale)
+
+
+cdef int integers(const Array* out, Stream stream, int64_t lowest, int64_t highest) except -1:
+    backend.integers(view(out), stream_of(stream), lowest, highest)
+
+
+cdef int bernoulli(const Array* out, Stream stream, double p) except -1:
+    backend.bernoulli(view(out), stream_of(stream), p)
+
+
+cdef int dropout(const Array* out, const Array* x, const Dropout* settings) except -1:
+    backend.dropout(view(out), view(x), stream_of(settings.stream), settings.p)
+
+
 cdef int embedding(const Array* out, const Array* table, const Array* indices) except -1:
     backend.embedding(view(out), view(table), view(indices))
 
@@ -239,6 +294,10 @@ def install(functions):
     table.softmax_backward = softmax_backward
 
     # loss
+    table.nll_loss = nll_loss
+    table.nll_loss_backward = nll_loss_backward
+    table.elementwise_loss = elementwise_loss
+    table.elementwise_loss_backward = elementwise_loss_backward
     table.cross_entropy = cross_entropy
     table.cross_entropy_backward = cross_entropy_backward
 
@@ -260,6 +319,11 @@ def install(functions):
     # recurrent
 
     # random
+    table.uniform = uniform
+    table.normal = normal
+    table.integers = integers
+    table.bernoulli = bernoulli
+    table.dropout = dropout
 
     # optimizer
     table.adam = adam

@@ -7,10 +7,10 @@
 # compute_dtype() of the data's type; the 16-bit types are computed in float32 and rounded once.
 # Results do not depend on the number of threads.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from lightgrad._core.kernels.array cimport Array
-from lightgrad._core.kernels.codes cimport BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
+from lightgrad._core.kernels.codes cimport BinaryOp, DType, LossOp, ReduceOp, TernaryOp, UnaryOp
 
 
 cdef struct Rotation:
@@ -19,6 +19,17 @@ cdef struct Rotation:
     int64_t first_row
     bint interleaved  # pairs are (2i, 2i + 1), not (i, i + rotary_dim / 2)
     bint inverse
+
+
+# Names a stream of random bits: Philox4x32-10 under `key`, whose block n has the counter (n, counter).
+cdef struct Stream:
+    uint64_t key, counter
+
+
+# Element i is multiplied by 0 if the stream's trial i succeeds (see `bernoulli`), else by 1 / (1 - p).
+cdef struct Dropout:
+    Stream stream
+    double p
 
 
 cdef struct AttentionProblem:
@@ -30,6 +41,7 @@ cdef struct AttentionProblem:
     double scale
     bint causal  # query i sees the keys j <= i + causal_offset
     int64_t causal_offset
+    const Dropout* dropout  # of the weights (batch, heads, queries, keys rounded up to a multiple of 32)
 
 
 cdef enum Reduction:
@@ -54,6 +66,24 @@ cdef struct ConvSettings:
     int64_t dilation[3]
     int64_t padding[3]
     int64_t groups
+
+
+cdef struct NllProblem:
+    const char* op  # for errors
+    const Array* target  # int64, row-major: n * inner of them
+    const Array* weight  # NULL or wide (classes,), row-major
+    int64_t ignore_index
+    Reduction reduction
+    # Written by the forward kernel and read by the backward one:
+    const Array* total  # float64 (): the weights of the targets that are not ignored
+
+
+cdef struct LossProblem:
+    LossOp op
+    const Array* input  # float32 or float64, row-major
+    const Array* target  # likewise, in the input's shape and type
+    double delta  # positive: where HUBER_LOSS and SMOOTH_L1_LOSS become straight
+    Reduction reduction
 
 
 cdef struct AdamTensor:
@@ -176,10 +206,16 @@ cdef struct Kernels:
                                   const CrossEntropyProblem* problem) except -1
 
     # SPARE loss
-    void* spare_loss_0
-    void* spare_loss_1
-    void* spare_loss_2
-    void* spare_loss_3
+    # -weight[target] * x[i, target, j], for `x` (n, classes, inner) of a wide type, with any strides. The
+    # other arrays are row-major in that type. The rest is as for cross_entropy, with `total` for the count.
+    int (*nll_loss)(const Array* loss, const Array* x, const NllProblem* problem) except -1
+    int (*nll_loss_backward)(const Array* grad_x, const Array* grad_loss, const NllProblem* problem) except -1
+
+    # The arrays are row-major in the input's type; `loss` and `grad_loss` are () unless REDUCE_NONE. The
+    # forward kernel raises ArgumentError if an operand of BINARY_CROSS_ENTROPY is not between 0 and 1.
+    int (*elementwise_loss)(const Array* loss, const LossProblem* problem) except -1
+    int (*elementwise_loss_backward)(const Array* grad_input, const Array* grad_loss,
+                                     const LossProblem* problem) except -1
     void* spare_loss_4
     void* spare_loss_5
     void* spare_loss_6
@@ -267,11 +303,17 @@ cdef struct Kernels:
     # END recurrent
 
     # SPARE random
-    void* spare_random_0
-    void* spare_random_1
-    void* spare_random_2
-    void* spare_random_3
-    void* spare_random_4
+    # Draws fill a row-major array, and element i gets the same bits at any size, on every device and
+    # instruction set. cpu/simd/random_bits.h and random_body.h define them.
+    # Floating: shift + scale * x, rounded, for x uniform in [0, 1) or standard normal.
+    int (*uniform)(const Array* out, Stream stream, double shift, double scale) except -1
+    int (*normal)(const Array* out, Stream stream, double shift, double scale) except -1
+    # int64, from `lowest` to `highest` inclusive.
+    int (*integers)(const Array* out, Stream stream, int64_t lowest, int64_t highest) except -1
+    # Any type: 1 where a trial with the chance `p` succeeds, else 0.
+    int (*bernoulli)(const Array* out, Stream stream, double p) except -1
+    # Row-major arrays of one floating type; in place allowed.
+    int (*dropout)(const Array* out, const Array* x, const Dropout* settings) except -1
     void* spare_random_5
     void* spare_random_6
     void* spare_random_7

@@ -9,10 +9,11 @@ from lightgrad._core.interop cimport note_read
 from lightgrad._core.kernels.array cimport Array, compute_dtype, is_floating
 from lightgrad._core.kernels.codes cimport BOOL
 from lightgrad._core.kernels.dtypes cimport dtype_of
-from lightgrad._core.kernels.table cimport AttentionProblem
+from lightgrad._core.kernels.table cimport AttentionProblem, Dropout
 from lightgrad._core.ops.operands cimport (
     check_matches, expect_floating, propagate_composed, with_dense_last_axis,
 )
+from lightgrad._core.ops.random cimport dropped, parse_dropout
 from lightgrad._core.ops.views cimport cast, expanded
 from lightgrad._core.tape.actions cimport GradientSlots, Op
 from lightgrad._core.tape.observers cimport op_finished, op_started
@@ -20,12 +21,15 @@ from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
-    TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_like, new_tensor,
+    TensorBase, array_or_null, check_same_device, expect_tensor, kernels_of, new_filled, new_like, new_tensor,
 )
 from lightgrad._core.tensor.shapes cimport broadcasts_to, copy_layout, shape_of
 
 cdef enum:
     QUERY, KEY, VALUE, MASK, OUT, LOG_SUM_EXP
+
+cdef enum:
+    WORD_TRIALS = 32
 
 
 cdef TensorBase new_heads(TensorBase model, const Array* shaped):
@@ -37,15 +41,29 @@ cdef TensorBase new_heads(TensorBase model, const Array* shaped):
     return made
 
 
+cdef object dropout_factors(TensorBase query, TensorBase key, const Dropout* dropout):
+    """What the kernel multiplies each weight by, for the composed form. None without dropout."""
+    if dropout.p == 0:
+        return None
+    cdef Array padded
+    copy_layout(&padded, &query.array)
+    padded.shape[3] = (key.array.shape[2] + WORD_TRIALS - 1) // WORD_TRIALS * WORD_TRIALS
+    ones = new_filled(&padded, compute_dtype(padded.dtype), query.buffer.device, 1)
+    return dropped(ones, dropout)[..., : key.array.shape[2]]
+
+
 @cython.final
 cdef class Attention(Op):
     cdef double scale
     cdef bint causal
+    cdef Dropout dropout
 
     cdef int propagate(self, GradientSlots grads) except -1:
         cdef TensorBase mask = load(self, MASK)
         if grad_enabled():
-            return propagate_composed(self, grads, composed.attention, (mask, self.scale, self.causal))
+            factors = dropout_factors(load(self, QUERY), load(self, KEY), &self.dropout)
+            settings = mask, self.scale, self.causal, factors
+            return propagate_composed(self, grads, composed.attention, settings)
         cdef TensorBase query = with_dense_last_axis(load(self, QUERY))
         cdef TensorBase key = with_dense_last_axis(load(self, KEY))
         cdef TensorBase value = with_dense_last_axis(load(self, VALUE))
@@ -54,7 +72,8 @@ cdef class Attention(Op):
         cdef TensorBase grad_query = new_heads(query, &query.array)
         cdef TensorBase grad_key = new_heads(key, &key.array), grad_value = new_heads(value, &value.array)
         cdef AttentionProblem problem = AttentionProblem(
-            &query.array, &key.array, &value.array, array_or_null(mask), self.scale, self.causal, 0
+            &query.array, &key.array, &value.array, array_or_null(mask), self.scale, self.causal, 0,
+            &self.dropout,
         )
         try:
             out = with_dense_last_axis(load(self, OUT))
@@ -110,9 +129,10 @@ cdef TensorBase prepared_mask(TensorBase mask, TensorBase query, TensorBase key)
     return expanded(mask, &scores)
 
 
-def attention(query, key, value, attn_mask, double scale, bint causal):
+def attention(query, key, value, attn_mask, double scale, bint causal, double dropout_p=0, stream=(0, 0)):
     """softmax(query @ key.mT * scale + mask) @ value, in memory linear in the sequence length."""
     cdef str op = "scaled_dot_product_attention"
+    cdef Dropout dropout = parse_dropout(op, dropout_p, stream)
     cdef TensorBase q = expect_floating(op, "query", query)
     cdef TensorBase k = expect_tensor(op, key), v = expect_tensor(op, value), mask = None
     check_matches(op, "key", k, "query", q)
@@ -121,7 +141,8 @@ def attention(query, key, value, attn_mask, double scale, bint causal):
     if attn_mask is not None:
         mask = prepared_mask(expect_tensor(op, attn_mask), q, k)
         if recording(mask, None, None):  # a learned bias: its gradient is as large as the scores anyway
-            return cast(composed.attention(q, k, v, mask, scale, causal), q.array.dtype)
+            factors = dropout_factors(q, k, &dropout)
+            return cast(composed.attention(q, k, v, mask, scale, causal, factors), q.array.dtype)
         note_read(mask)
 
     cdef double started = op_started()
@@ -134,13 +155,13 @@ def attention(query, key, value, attn_mask, double scale, bint causal):
     cdef TensorBase dense_q = with_dense_last_axis(q)
     cdef TensorBase dense_k = with_dense_last_axis(k), dense_v = with_dense_last_axis(v)
     cdef AttentionProblem problem = AttentionProblem(
-        &dense_q.array, &dense_k.array, &dense_v.array, array_or_null(mask), scale, causal, 0
+        &dense_q.array, &dense_k.array, &dense_v.array, array_or_null(mask), scale, causal, 0, &dropout
     )
     kernels_of(out).attention(&out.array, &log_sum_exp.array, &problem)
     cdef Attention action
     if recording(q, k, v):
         action = Attention.__new__(Attention)
-        action.scale, action.causal = scale, causal
+        action.scale, action.causal, action.dropout = scale, causal, dropout
         record(action, out, q, k, v)
         for place, kept in enumerate((q, k, v, mask, out, log_sum_exp)):
             save(action, place, <TensorBase>kept)

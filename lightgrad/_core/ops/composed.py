@@ -56,6 +56,27 @@ def cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, reduction: 
     return losses.sum() if reduction == "sum" else losses.sum() / (~ignored).sum().clamp(min=1)
 
 
+def input_slope(loss: str, x: Tensor, target: Tensor, delta: float) -> Tensor:
+    """The derivative of an elementwise loss by its input."""
+    x, target = _widened(x), _widened(target)
+    if loss == "binary_cross_entropy_with_logits":  # from the logit's side, where nothing cancels
+        return ((1 - target) - (-x).sigmoid()).where(x > 0, x.sigmoid() - target)
+    difference = x - target
+    if loss == "binary_cross_entropy":  # not that of the bounded logarithms, which is 0 where `x` is worst
+        return difference / (x * (1 - x)).clamp(min=1e-12)
+    if loss in ("mse_loss", "l1_loss"):
+        return 2 * difference if loss == "mse_loss" else difference.sign()
+    bounded = difference.detach().clamp(-delta, delta).where(difference.abs() >= delta, difference)
+    return bounded if loss == "huber_loss" else bounded / delta
+
+
+def target_slope(loss: str, x: Tensor, target: Tensor, delta: float) -> Tensor:
+    x = _widened(x)
+    if loss == "binary_cross_entropy":
+        return (-x).log1p().clamp(min=-100) - x.log().clamp(min=-100)
+    return -x if loss == "binary_cross_entropy_with_logits" else -input_slope(loss, x, target, delta)
+
+
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     """What each query takes of each key, (batch, heads, queries, keys), in the wide type."""
     scores = _widened(query) * scale @ _widened(key).mT
@@ -76,8 +97,14 @@ def with_heads_of(query: Tensor, x: Tensor) -> Tensor:
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    causal: bool,
+    dropout_factors: Tensor | None,
 ) -> Tensor:
     """Shapes are (batch, heads, seq, dim). Unlike the kernel, this holds all the scores at once."""
     weights = attention_weights(query, with_heads_of(query, key), mask, scale, causal)
-    return weights @ with_heads_of(query, value)
+    return (weights if dropout_factors is None else weights * dropout_factors) @ with_heads_of(query, value)

@@ -28,7 +28,7 @@ template <class Real, int N> struct MaskedRow {
         if (key >= visible) return -infinity<Real>();
         if (!mask.data) return score;
         const int64 offset = mask_origin + key * key_stride;
-        if (mask.dtype != BOOL) return score + static_cast<const Real*>(mask.data)[offset];
+        if (mask.dtype != LG_BOOL) return score + static_cast<const Real*>(mask.data)[offset];
         return static_cast<const boolean*>(mask.data)[offset] ? score : -infinity<Real>();
     }
 

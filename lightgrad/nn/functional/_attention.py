@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
 
-from lightgrad._core.kernels import dtypes
-from lightgrad._core.ops import attention
-from lightgrad._core.ops.composed import attention_weights, with_heads_of
-from lightgrad.errors import DTypeError, ShapeError
+from lightgrad._core.ops.attention import attention
+from lightgrad.errors import ShapeError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_probability
-from lightgrad.nn.functional._dropout import dropout
 from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.random import next_stream
 from lightgrad.tensor import Tensor
-
-
-def _attention_with_dropout(
-    p: float, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
-) -> Tensor:
-    op = "scaled_dot_product_attention"
-    expect_probability(op, "dropout_p", p)
-    heads, key_heads = query.shape[1], key.shape[1]
-    if heads != key_heads and (key_heads == 0 or heads % key_heads):
-        raise ShapeError(f"{op}: {heads} heads cannot share {key_heads} key heads")
-    if mask is not None:
-        mask = broadcast_operand(op, "attn_mask", mask, (*query.shape[:3], key.shape[2]))
-        if mask.dtype is not dtypes.bool_ and not mask.is_floating_point():
-            raise DTypeError(f"{op}: attn_mask must be bool or floating point, not {mask.dtype}")
-    weights = attention_weights(query, with_heads_of(query, key), mask, scale, causal)
-    return (dropout(weights, p) @ with_heads_of(query, value)).to(query.dtype)
 
 
 def scaled_dot_product_attention(
@@ -49,17 +30,18 @@ def scaled_dot_product_attention(
     Shapes are (..., heads, queries, dim), (..., kv_heads, keys, dim) and (..., kv_heads, keys, value_dim).
     With `enable_gqa`, consecutive query heads share a key head. A bool `attn_mask` keeps where it is true,
     and a floating one is added. With `is_causal`, query i sees keys 0 to i. A query that sees no key gives 0.
-    `dropout_p` drops attention weights, for which all of them are held at once.
+    `dropout_p` drops attention weights.
     """
     op = "scaled_dot_product_attention"
-    attend = functools.partial(_attention_with_dropout, dropout_p) if dropout_p else attention.attention
+    expect_probability(op, "dropout_p", dropout_p)
+    stream = next_stream(None) if dropout_p else (0, 0)
     q, k, v = expect_tensor(op, query).shape, expect_tensor(op, key).shape, expect_tensor(op, value).shape
     if len(q) < 2 or len(k) < 2 or len(v) < 2:
         raise ShapeError(f"{op}: query, key and value need two or more axes, got {q[:]}, {k[:]} and {v[:]}")
     if scale is None:
         scale = 1 / math.sqrt(max(q[-1], 1))
     if len(q) == len(k) == len(v) == 4 and q[0] == k[0] and k[:2] == v[:2] and (enable_gqa or q[1] == k[1]):
-        return attend(query, key, value, attn_mask, scale, is_causal)
+        return attention(query, key, value, attn_mask, scale, is_causal, dropout_p, stream)
 
     # Bring the leading axes to (batch, heads). Grouped key heads stay as they are.
     grouped = enable_gqa and min(len(q), len(k), len(v)) > 2
@@ -77,12 +59,14 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         attn_mask = broadcast_operand(op, "attn_mask", attn_mask, (*leading, q[-2], k[-2]))
     key_heads = k[-3:-2] if grouped else leading[-1:]
-    out = attend(
+    out = attention(
         four_axes(query, leading[-1:], q[-2:]),
         four_axes(key, key_heads, k[-2:]),
         four_axes(value, key_heads, v[-2:]),
         None if attn_mask is None else four_axes(attn_mask, leading[-1:], (q[-2], k[-2])),
         scale,
         is_causal,
+        dropout_p,
+        stream,
     )
     return out.reshape(*leading, q[-2], v[-1])

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.elementwise import result_type, where
+from lightgrad._core.ops.loss import elementwise_loss
 from lightgrad.errors import ArgumentError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
 from lightgrad.ops.arguments import expect_floating
-from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, floating, widened
 from lightgrad.ops.elementwise_compiled import softplus
-from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
+
+
+def _are_alike(input: Tensor, target: Tensor) -> bool:
+    """Whether the kernel takes them as they are, and so can reduce in the same pass."""
+    return (
+        isinstance(input, Tensor)
+        and isinstance(target, Tensor)
+        and input.dtype is target.dtype
+        and input.shape == target.shape
+        and input.is_floating_point()
+        and input.is_cuda == target.is_cuda
+    )
 
 
 def _reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Tensor) -> Tensor:
@@ -52,6 +63,8 @@ def mse_loss(
 ) -> Tensor:
     """The squared differences: their (weighted) "mean", their "sum", or with "none" each."""
     op = "mse_loss"
+    if weight is None and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction)
     losses = _weighted(op, _difference(op, input, target) ** 2, weight, normalized=reduction == "mean")
     return _reduced(op, losses, reduction, input, target)
 
@@ -61,16 +74,15 @@ def l1_loss(
 ) -> Tensor:
     """The absolute differences: their (weighted) "mean", their "sum", or with "none" each."""
     op = "l1_loss"
+    if weight is None and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction)
     losses = _weighted(op, _difference(op, input, target).abs(), weight, normalized=reduction == "mean")
     return _reduced(op, losses, reduction, input, target)
 
 
-def _huber(difference: Tensor, delta: float) -> Tensor:
-    # Each branch sees only its own elements, or an infinity in one would make the other's gradient NaN.
-    near = ~(difference.detach().abs() >= delta)  # NaN too, whose gradient only the parabola passes on
-    parabola = 0.5 * where(near, difference, 0) ** 2
-    line = delta * (where(near, 0, difference).abs() - 0.5 * delta)
-    return where(near, parabola, line)
+def _of_difference(op: str, difference: Tensor, delta: float) -> Tensor:
+    x = floating(difference)
+    return elementwise_loss(op, x, x.new_zeros(()).expand(x.shape), "none", delta)
 
 
 def huber_loss(
@@ -80,7 +92,9 @@ def huber_loss(
     op = "huber_loss"
     if not delta > 0:
         raise ArgumentError(f"{op}: delta must be positive, got {delta}")
-    losses = _weighted(op, _huber(_difference(op, input, target), delta), weight)
+    if weight is None and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction, delta)
+    losses = _weighted(op, _of_difference(op, _difference(op, input, target), delta), weight)
     return _reduced(op, losses, reduction, input, target)
 
 
@@ -89,38 +103,17 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", be
     op = "smooth_l1_loss"
     if not beta >= 0:
         raise ArgumentError(f"{op}: beta must not be negative, got {beta}")
+    if beta and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction, beta)
     difference = _difference(op, input, target)
-    losses = _huber(difference, beta) / beta if beta else difference.abs()
+    losses = _of_difference(op, difference, beta) if beta else difference.abs()
     return _reduced(op, losses, reduction, input, target)
-
-
-def _bounded_logs(p: Tensor) -> tuple[Tensor, Tensor]:
-    """log(p) and log(1 - p), no lower than -100."""
-    return p.log().clamp(min=-100), (-p).log1p().clamp(min=-100)
-
-
-class BinaryCrossEntropy(BuiltinOp):
-    """It has its own derivative because that of the bounded logarithms is 0 where a prediction is worst."""
-
-    @staticmethod
-    def forward(ctx: Any, p: Tensor, target: Tensor) -> Tensor:
-        ctx.save_for_backward(p, target)
-        log_yes, log_no = _bounded_logs(p)
-        return (target - 1) * log_no - target * log_yes
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
-        p, target = ctx.saved_tensors
-        p_grad = grad * (p - target) / (p * (1 - p)).clamp(min=1e-12)
-        if not ctx.needs_input_grad[1]:
-            return p_grad, None
-        log_yes, log_no = _bounded_logs(p)
-        return p_grad, grad * (log_no - log_yes)
 
 
 def _binary_operands(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     expect_shape(op, "the target", expect_floating(op, target), expect_floating(op, input).shape)
-    return widened(input), widened(target)
+    wide = dtypes.computed_in(result_type(input, target))
+    return input.to(wide), target.to(wide)
 
 
 def _scaled(op: str, role: str, values: Tensor, factors: Tensor | None) -> Tensor:
@@ -132,12 +125,9 @@ def binary_cross_entropy(
 ) -> Tensor:
     """-(target * log(input) + (1 - target) * log(1 - input)), with logarithms no lower than -100."""
     op = "binary_cross_entropy"
-    operands = _binary_operands(op, input, target)
-    both = stack([operand.detach() for operand in operands])
-    outside = ~((both >= 0) & (both <= 1))
-    if outside.any():
-        raise ArgumentError(f"{op}: input and target must be between 0 and 1, got {both[outside][0].item()}")
-    losses = _scaled(op, "weight", BinaryCrossEntropy.apply(*operands), weight)
+    if weight is None and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction)
+    losses = _scaled(op, "weight", elementwise_loss(op, *_binary_operands(op, input, target), "none"), weight)
     return _reduced(op, losses, reduction, input, target)
 
 
@@ -151,13 +141,18 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
+    if weight is None and pos_weight is None and _are_alike(input, target):
+        return elementwise_loss(op, input, target, reduction)
     logits, positive = _binary_operands(op, input, target)
-    negative, positive = 1 - positive, _scaled(op, "pos_weight", positive, pos_weight)
-    # In terms of the side that the logit is on, no value or slope is a difference of two large ones.
-    says_yes = logits > 0
-    confidence = where(says_yes, logits, -logits)
-    doubt = softplus(-confidence) if pos_weight is None else (negative + positive) * softplus(-confidence)
-    losses = where(says_yes, negative, positive) * confidence + doubt
+    if pos_weight is None:
+        losses = elementwise_loss(op, logits, positive, "none")
+    else:
+        negative, positive = 1 - positive, _scaled(op, "pos_weight", positive, pos_weight)
+        # In terms of the side that the logit is on, no value or slope is a difference of two large ones.
+        says_yes = logits > 0
+        confidence = where(says_yes, logits, -logits)
+        doubt = (negative + positive) * softplus(-confidence)
+        losses = where(says_yes, negative, positive) * confidence + doubt
     return _reduced(op, _scaled(op, "weight", losses, weight), reduction, input, target)
 
 

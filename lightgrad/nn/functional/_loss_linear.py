@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.matmul import add_product_, widening_linear
 from lightgrad._core.ops.slicing import cat
@@ -15,7 +14,7 @@ from lightgrad.autograd.grad_mode import set_grad_enabled
 from lightgrad.autograd.passes import grad as differentiate
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.nn.functional._checks import expect_reduction, expect_shape
-from lightgrad.nn.functional._loss_classes import cross_entropy, index_weights
+from lightgrad.nn.functional._loss_classes import cross_entropy, total_weight
 from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
 from lightgrad.tensor import Tensor
@@ -184,7 +183,7 @@ def wide_linear_cross_entropy(
 
     expect_shape(_OP, "the target", target, (*batch, *logits_shape[1:]))
     criterion = _Criterion(logits_shape, -100 if ignore_index is None else ignore_index, label_smoothing)
-    *_, counts = index_weights(_OP, target, weight, logits_shape[0], criterion.ignore_index)
+    total = total_weight(_OP, target, weight, logits_shape[0], criterion.ignore_index)
     x, indices = (input, target) if batch else (input.unsqueeze(0), target.unsqueeze(0))
     loss: Tensor = LinearCrossEntropy.apply(
         criterion, reduction != "none", is_grad_enabled(), x, matrix, bias, indices, weight
@@ -192,7 +191,7 @@ def wide_linear_cross_entropy(
     if reduction != "mean":
         return loss if batch else loss.reshape(())
     # A mean of nothing is NaN, but its gradient is 0, as in `cross_entropy`.
-    count = counts.sum(dtype=dtypes.float64).to(loss.dtype)
+    count = total.to(loss.dtype)
     is_empty = count == 0
     return where(is_empty, math.nan, loss / where(is_empty, 1, count))
 

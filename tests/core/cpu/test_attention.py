@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 import lightgrad
 from lightgrad._core.kernels import allocator
-from lightgrad.nn.functional import scaled_dot_product_attention
+from lightgrad.nn.functional import dropout, scaled_dot_product_attention
 from tests.core.harness import at_any_thread_count, fenced
 
 # As a share of an array's largest element. In bfloat16 the gradients start from a rounded output.
@@ -40,15 +40,18 @@ def operands(rng, shape, dtype):
     return [fenced(rng.standard_normal((batch, *size)).astype(dtype)).swapaxes(1, 2) for size in sizes]
 
 
-def by_kernel(arrays, mask=None, causal=False):
+def by_kernel(arrays, mask=None, causal=False, dropout_p=0, create_graph=False):
     inputs = [lightgrad.from_numpy(x).requires_grad_() for x in arrays[:3]]
     mask = None if mask is None else lightgrad.from_numpy(mask)
-    out = scaled_dot_product_attention(*inputs, mask, is_causal=causal, enable_gqa=True)
-    out.backward(lightgrad.from_numpy(arrays[3]))
-    return [out.detach().numpy(), *(x.grad.numpy() for x in inputs)]
+    lightgrad.manual_seed(0)
+    out = scaled_dot_product_attention(*inputs, mask, dropout_p, causal, enable_gqa=True)
+    gradients = lightgrad.autograd.grad(
+        out, inputs, lightgrad.from_numpy(arrays[3]), create_graph=create_graph
+    )
+    return [x.detach().numpy() for x in (out, *gradients)]
 
 
-def by_definition(arrays, mask=None, causal=False):
+def by_definition(arrays, mask=None, causal=False, factors=1):
     query, key, value, grad = (x.astype(float) for x in arrays)
     scale, group = max(query.shape[-1], 1) ** -0.5, query.shape[1] // key.shape[1]
     keys, values = key.repeat(group, 1), value.repeat(group, 1)
@@ -60,17 +63,17 @@ def by_definition(arrays, mask=None, causal=False):
     highest = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(highest == -np.inf, 0, highest))
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
-    grad_weights = grad @ values.mT
+    grad_weights = grad @ values.mT * factors
     grad_scores = scale * weights * (grad_weights - (weights * grad_weights).sum(-1, keepdims=True))
 
     def over_groups(x):
         return x.reshape(*key.shape[:2], group, *x.shape[2:]).sum(2)
 
     return [
-        weights @ values,
+        weights * factors @ values,
         grad_scores @ keys,
         over_groups(grad_scores.mT @ query),
-        over_groups(weights.mT @ grad),
+        over_groups((weights * factors).mT @ grad),
     ]
 
 
@@ -87,6 +90,25 @@ def test_matches_the_definition_at_any_thread_count(isa, rng, dtype, shape, caus
     arrays = operands(rng, shape, dtype)
     results = at_any_thread_count(lambda: by_kernel(arrays, causal=causal))
     assert_close(results, by_definition(arrays, causal=causal), dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "causal", "dtype"),
+    [
+        (SHAPES["ragged"], False, np.float64),
+        (SHAPES["several blocks"], True, np.float32),
+        (SHAPES["shares"], True, bfloat16),
+        (SHAPES["long cache"], False, np.float32),
+        ((1, 1, 1, 14, 100, 1500, 7), False, np.float32),  # blocks of 48 keys start within a word of trials
+    ],
+)
+def test_dropout(isa, rng, shape, causal, dtype):
+    arrays, (batch, heads, _, queries, keys, *_) = operands(rng, shape, dtype), shape
+    lightgrad.manual_seed(0)
+    factors = dropout(lightgrad.ones(batch, heads, queries, keys + -keys % 32, dtype=lightgrad.float64), 0.3)
+    expected = by_definition(arrays, None, causal, factors.numpy()[..., :keys])
+    assert_close(at_any_thread_count(lambda: by_kernel(arrays, None, causal, 0.3)), expected, dtype)
+    assert_close(by_kernel(arrays, None, causal, 0.3, create_graph=True), expected, dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,9 +4,11 @@
 #define LG_ATTENTION_BLOCKS_H
 
 #include "cpu/simd/blocks.h"
+#include "cpu/simd/random.h"
 
 enum {
-    LG_SCORE_ROWS = 12,  /* at most, in one call */
+    LG_SCORE_ROWS = 12, /* at most, in one call */
+    LG_SCORE_COLUMNS = 256,
     LG_SCORE_MARGIN = 16 /* zeros that follow the last vector of a row of gradients */
 };
 
@@ -16,6 +18,13 @@ typedef struct {
     char *total;    /* of exp(score - maximum) */
     lg_matrix sums; /* of exp(score - maximum) * value; not to be read where `total` is 0 */
 } lg_running_softmax;
+
+/* The trials of dropout for some rows of scores. */
+typedef struct {
+    double p;
+    int64_t row_words, first; /* a row's first trial is at this bit of its first word */
+    uint64_t words[LG_SCORE_ROWS * (LG_SCORE_COLUMNS / LG_WORD_TRIALS + 1) + 8]; /* and room for a vector */
+} lg_dropped_scores;
 
 /* Statistics are wide, with one element for each row. */
 typedef struct {
@@ -31,6 +40,9 @@ typedef struct {
      * into those of the scores. */
     void (*softmax_gradient)(const lg_matrix *scores, char *gradients, const char *shift, const char *weight,
                              const char *delta);
+
+    /* Multiplies each score by 0 or by 1 / (1 - p). */
+    void (*drop)(const lg_matrix *scores, const lg_dropped_scores *dropped);
 
     /* The rest take any number of rows, and `out` has the table's element type. */
 
@@ -54,6 +66,10 @@ typedef struct {
 
 typedef struct {
     const lg_attention_kernels *of[LG_DTYPE_COUNT]; /* floating types only */
+
+    /* The trials for `scores`, which start at (row, key) of all the weights. `key` is in whole vectors. */
+    void (*choose_dropped)(lg_dropped_scores *dropped, const lg_matrix *scores, lg_stream stream, double p,
+                           int64_t row, int64_t key, int64_t keys);
 } lg_attention_table;
 
 LG_DECLARE_TABLES(lg_attention_table, lg_attention)

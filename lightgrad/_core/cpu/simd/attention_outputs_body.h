@@ -35,6 +35,7 @@ static const lg_attention_kernels NAME(kernels) = {
     .hide = WIDE(hide),
     .softmax_step = WIDE(softmax_step),
     .softmax_gradient = WIDE(softmax_gradient),
+    .drop = WIDE(drop),
     .start = WIDE(start),
     .merge = WIDE(merge),
     .finish = NAME(finish),

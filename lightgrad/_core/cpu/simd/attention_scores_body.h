@@ -111,6 +111,17 @@ static void NAME(softmax_gradient)(const lg_matrix *scores, char *gradients, con
     }
 }
 
+static void NAME(drop)(const lg_matrix *scores, const lg_dropped_scores *dropped) {
+    const int64_t columns = scores->columns, first = dropped->first;
+    const vreal scale = vconst(dropout_scale(dropped->p));
+    for (int64_t row = 0; row < scores->rows; row++) {
+        const uint64_t *words = dropped->words + row * dropped->row_words;
+        real *line = NAME(row_of)(scores, row);
+        for (int64_t i = 0; i < columns; i += LANES)
+            vstore(line + i, vload(line + i) * vkeep(~vsuccesses(scale, words, first + i), scale));
+    }
+}
+
 static void NAME(start)(int64_t rows, char *maximum, char *total) {
     for (int64_t row = 0; row < rows; row++) {
         ((real *)maximum)[row] = -INFINITY;
