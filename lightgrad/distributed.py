@@ -24,10 +24,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.pool import get_num_threads, set_num_threads
+from lightgrad._core.ops.slicing import cat
 from lightgrad._extras import require
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, DTypeError, UnsupportedError
 from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -134,7 +138,7 @@ class _World:
         sharers = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
         host.Free()
         if not any(os.environ.get(f"{library}_NUM_THREADS", "").strip() for library in ("LIGHTGRAD", "OMP")):
-            lightgrad.set_num_threads(max(1, lightgrad.get_num_threads() // sharers))
+            set_num_threads(max(1, get_num_threads() // sharers))
 
     def _abort_on_uncaught_errors(self) -> None:
         report = sys.excepthook
@@ -261,7 +265,7 @@ def _broadcast(caller: str, tensors: list[Tensor], src: int) -> None:
 
 def all_reduce(tensor: Tensor) -> None:
     """Overwrites the tensor with its sum over the ranks. Autograd does not see this."""
-    if expect_tensor("all_reduce", tensor).dtype is lightgrad.bool:
+    if expect_tensor("all_reduce", tensor).dtype is dtypes.bool_:
         raise DTypeError("all_reduce: cannot sum bool tensors; convert to an integer dtype")
     if world := _others():
         world.agree("all_reduce", [tensor])
@@ -288,7 +292,7 @@ def all_reduce_gradients(
     world.add_up(holders)
     for parameter, count in zip(distinct, holders, strict=True):
         if count and parameter.grad is None:
-            parameter.grad = lightgrad.zeros_like(parameter)
+            parameter.grad = zeros_like(parameter)
 
     def combine(values: Array) -> None:
         world.add_up(values)
@@ -316,8 +320,8 @@ def _buckets(tensors: Iterable[Tensor], cap_mb: float) -> Iterator[list[Tensor]]
 
 def _exchange(tensors: list[Tensor], collective: Callable[[Array], None]) -> None:
     """Packs the tensors into one array on the host, lets `collective` overwrite it, and unpacks it."""
-    with lightgrad.no_grad():
-        packed = widened(lightgrad.cat([tensor.flatten().cpu() for tensor in tensors]))
+    with no_grad():
+        packed = widened(cat([tensor.flatten().cpu() for tensor in tensors]))
         values = packed.numpy()
         for start in range(0, len(values), _LONGEST_MESSAGE):
             collective(values[start : start + _LONGEST_MESSAGE])

@@ -287,7 +287,7 @@ def _to_numpy(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     # A copy, since the values may be saved for another backward pass.
-    return value.item() if value.ndim == 0 else value.cpu().numpy().copy()
+    return value.item() if value.ndim == 0 else np.array(value.cpu())
 
 
 def _directions(what: str, given: Any, model: Any) -> list[Tensor]:

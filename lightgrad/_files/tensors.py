@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.interop import from_numpy
 from lightgrad._files import PathLike
 from lightgrad._files.atomic import replacing
 from lightgrad.errors import ArgumentError, DTypeError, FileFormatError
@@ -61,7 +61,7 @@ class TensorReader:
             values = self._handle.get_tensor(name)
             if values.dtype == np.bool_:  # any byte but 0 is true, and the kernels count on 1
                 np.not_equal(values.view(np.uint8), 0, out=values)
-            return lightgrad.from_numpy(values)
+            return from_numpy(values)
         except SafetensorError as error:
             raise FileFormatError(f"{self.path} is damaged: {error}") from error
         except (DTypeError, TypeError, AttributeError) as error:  # the last two: NumPy lacks the type too

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lightgrad._core.interop import from_memory
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.tape.function import NoDerivative
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.autograd.passes import grad
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, UnsupportedError
 from lightgrad.interop.data import tensor
-from lightgrad.ops.arrays import array_module, to_array
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Array, Tensor
 
@@ -154,7 +154,7 @@ def _random_like(y: Tensor, stream: np.random.Generator, strided: bool) -> Tenso
 
 
 def _flat(x: Tensor) -> Array:
-    return np.array(to_array(x.detach().cpu()), np.float64).ravel()
+    return np.array(x.detach().flatten().tolist(), np.float64)
 
 
 class _Directions:
@@ -255,14 +255,14 @@ class _Check:
         return jacobians
 
     def moved(self, x: Tensor, step: Array) -> dict[int, Array]:
-        """The outputs at x + step. Writing through the array leaves other graphs that hold x usable."""
-        values = to_array(x)
-        original = values.copy()
+        """The outputs at x + step. The write is not counted, so other graphs that hold x stay usable."""
+        values = from_memory(x.data_ptr(), x.shape, x.stride(), x.dtype, x.device, x, False)
+        original = values.clone()
         try:
-            values += array_module(x).asarray(step)
+            values.copy_(original + tensor(step, device=x.device))
             return {i: _flat(y) for i, y in self.evaluate().items()}
         finally:
-            values[...] = original
+            values.copy_(original)
 
     def mismatch(
         self, found: _Jacobians, expected: _Jacobians, source: str, atol: float, rtol: float

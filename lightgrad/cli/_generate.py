@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad.cli._numbers import number, seed
 from lightgrad.cli._terminal import CommandError, show
 from lightgrad.models import ByteTokenizer, Llama, Tokenizer, stream_text
@@ -39,10 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    dtype = getattr(lightgrad, options.dtype)
+    dtype = DTYPES[options.dtype]
     # The CPU widens bfloat16 weights inside its products: the same result from half the memory traffic.
-    as_stored = dtype is lightgrad.float32 and lightgrad.device(options.device).type == "cpu"
-    weight_dtype: lightgrad.dtype | Literal["auto"] = "auto" if as_stored else dtype
+    as_stored = dtype is dtypes.float32 and Device(options.device).type == "cpu"
+    weight_dtype: dtypes.dtype | Literal["auto"] = "auto" if as_stored else dtype
     model = Llama.from_pretrained(options.model, weight_dtype, device=options.device)
     model.compute_dtype = dtype
     given = {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p")}

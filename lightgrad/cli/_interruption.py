@@ -5,8 +5,8 @@ import threading
 import time
 from typing import Any, Self
 
-import lightgrad
 from lightgrad import distributed
+from lightgrad.interop.data import tensor
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 1.0  # a launcher may pass on a signal that the terminal has delivered already
@@ -37,7 +37,7 @@ class Interruption:
 
     def exit_status(self) -> int:
         """What a shell reports for the signal that any rank has noted, or 0. Every rank must ask."""
-        noted = lightgrad.tensor([int(self._signal == number) for number in _SIGNALS])
+        noted = tensor([int(self._signal == number) for number in _SIGNALS])
         distributed.all_reduce(noted)
         return next(
             (128 + number for number, ranks in zip(_SIGNALS, noted.tolist(), strict=True) if ranks), 0

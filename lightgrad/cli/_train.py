@@ -8,13 +8,15 @@ import shlex
 import time
 from pathlib import Path
 
-import lightgrad
 from lightgrad import distributed
+from lightgrad._core.kernels import dtypes
 from lightgrad.cli import _train_options
 from lightgrad.cli._generate import DEFAULT_LENGTH, show_continuation, tokenizer_of
 from lightgrad.cli._interruption import Interruption
 from lightgrad.cli._terminal import CommandError, announce, progress_bar, show
+from lightgrad.interop.data import tensor
 from lightgrad.models import ByteTokenizer, Llama, LlamaConfig, Tokenizer, hub, pretrained
+from lightgrad.ops.random import manual_seed
 from lightgrad.training.checkpoints import Checkpoint, Fingerprints, fingerprints_of
 from lightgrad.training.data import check_encoding, check_files, read_tokens
 from lightgrad.training.run_folder import RunFolder, check_free, locked, read_checkpoint
@@ -79,7 +81,7 @@ def _prepare(
     check_files(options.files)  # a mistyped name is reported before the model is downloaded
     if options.encoding and not checkpoint:
         check_encoding(options.files, options.encoding)
-    lightgrad.manual_seed(options.seed)
+    manual_seed(options.seed)
     if options.model is not None:
         model = _pretrained_model(options, checkpoint)
         if checkpoint and model.config != checkpoint.config:
@@ -119,14 +121,14 @@ def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None
         folder = hub.download(options.model, options.commit)
         options.commit = folder.name
     if checkpoint and checkpoint.recipe.round_frozen:
-        model = Llama.from_pretrained(folder, lightgrad.bfloat16, device=options.device)
+        model = Llama.from_pretrained(folder, dtypes.bfloat16, device=options.device)
     else:
         model = Llama.from_pretrained(
-            folder, "auto" if options.lora else lightgrad.float32, device=options.device
+            folder, "auto" if options.lora else dtypes.float32, device=options.device
         )
     if model.tokenizer and checkpoint and not checkpoint.recipe.tokenizer_settings:
         model.tokenizer.ignore_settings()
-    return model.float() if model.lm_head.weight.dtype is lightgrad.float64 else model
+    return model.float() if model.lm_head.weight.dtype is dtypes.float64 else model
 
 
 def _another_model(name: str, checkpoint: Checkpoint, difference: str) -> CommandError:
@@ -137,7 +139,7 @@ def _another_model(name: str, checkpoint: Checkpoint, difference: str) -> Comman
 
 
 def _check_same_as_rank_0(description: str) -> None:
-    ours = lightgrad.tensor(list(hashlib.sha256(description.encode()).digest()))
+    ours = tensor(list(hashlib.sha256(description.encode()).digest()))
     theirs = ours.clone()
     distributed.broadcast(theirs)
     if not ours.equal(theirs):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import lightgrad
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad.cli._numbers import count, number, seed
 from lightgrad.cli._terminal import CommandError
 from lightgrad.errors import DeviceError, FileFormatError
@@ -42,7 +42,7 @@ def _is_argument(value: object) -> bool:
 
 def _is_device(value: object) -> bool:
     try:
-        return isinstance(value, str) and bool(lightgrad.device(value))
+        return isinstance(value, str) and bool(Device(value))
     except DeviceError:
         return False
 

@@ -1,9 +1,9 @@
 """The CUDA device, through CuPy. Importing this package does not import CuPy."""
 
-import lightgrad as _lightgrad
 from lightgrad.cuda import backend as _backend
 from lightgrad.cuda._settings import matmul_settings as _matmul_settings
 from lightgrad.errors import DeviceError as _DeviceError
+from lightgrad.ops import random as _random_ops
 
 __all__ = [
     "device_count",
@@ -38,7 +38,7 @@ def synchronize() -> None:
 def manual_seed(seed: int) -> None:
     """Seeds the one generator that serves both devices. Without a GPU it does nothing, as in PyTorch."""
     if is_available():
-        _lightgrad.manual_seed(seed)
+        _random_ops.manual_seed(seed)
 
 
 manual_seed_all = manual_seed

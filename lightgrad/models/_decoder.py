@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import lightgrad
 from lightgrad import nn
+from lightgrad._core.factories import empty
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ShapeError
 from lightgrad.models._config import LlamaConfig
 from lightgrad.models._layers import Norm, Projection, TokenEmbedding
 from lightgrad.nn.functional import scaled_dot_product_attention, swiglu
+from lightgrad.ops.creation import arange
+from lightgrad.ops.rope import rope
 from lightgrad.tensor import Tensor
 from lightgrad.utils.checkpoint import checkpoint
 
@@ -37,7 +40,7 @@ class LayerCache:
 
     def _grown(self, store: Tensor, capacity: int) -> Tensor:
         batch, _, heads, head_dim = store.shape
-        grown = lightgrad.empty(batch, capacity, heads, head_dim, dtype=store.dtype, device=store.device)
+        grown = empty(batch, capacity, heads, head_dim, dtype=store.dtype, device=store.device)
         grown[:, : self.length] = store[:, : self.length]
         return grown
 
@@ -62,14 +65,14 @@ class Attention(nn.Module):
         q = self.q_proj(x).view(batch, seq, heads, head_dim)
         k = self.k_proj(x).view(batch, seq, kv_heads, head_dim)
         v = self.v_proj(x).view(batch, seq, kv_heads, head_dim)
-        q, k = lightgrad.rope(q, k, offset=past, base=config.rope_theta, scaling=config.rope_scaling)
+        q, k = rope(q, k, offset=past, base=config.rope_theta, scaling=config.rope_scaling)
         if cache is not None:
             k, v = cache.extend(k, v)
 
         # is_causal pairs the first query with the first key, which is wrong once keys are cached.
         mask = None
         if past and seq > 1:
-            positions = lightgrad.arange(past + seq, device=x.device)
+            positions = arange(past + seq, device=x.device)
             mask = positions <= positions[past:, None]
         mixed = scaled_dot_product_attention(
             q.transpose(1, 2),
@@ -121,7 +124,7 @@ class Decoder(nn.Module):
         self.gradient_checkpointing = False
 
     def forward(
-        self, input_ids: Tensor, cache: list[LayerCache] | None = None, dtype: lightgrad.dtype | None = None
+        self, input_ids: Tensor, cache: list[LayerCache] | None = None, dtype: dtypes.dtype | None = None
     ) -> Tensor:
         """Every layer computes in the dtype of its input, which is `dtype` or else the embedding's."""
         x = self.embed_tokens(input_ids).to(dtype)

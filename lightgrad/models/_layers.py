@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 
-import lightgrad
 from lightgrad import nn
+from lightgrad._core.factories import empty, zeros
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.matmul import widening_linear
 from lightgrad.nn.functional import linear, rms_norm
 from lightgrad.ops.basics import widened
@@ -17,7 +18,7 @@ from lightgrad.tensor import Tensor
 
 
 def _unfilled(*shape: int) -> nn.Parameter:
-    return nn.Parameter(lightgrad.zeros(()).expand(*shape))
+    return nn.Parameter(zeros(()).expand(*shape))
 
 
 class Projection(nn.Linear):
@@ -32,9 +33,9 @@ class Projection(nn.Linear):
 
     def add_lora(self, rank: int, scale: float) -> None:
         """The update starts at zero, from the values that the PEFT library starts with."""
-        dtype = lightgrad.float64 if self.weight.dtype is lightgrad.float64 else lightgrad.float32
+        dtype = dtypes.float64 if self.weight.dtype is dtypes.float64 else dtypes.float32
         bound = 1 / math.sqrt(self.in_features)
-        down = lightgrad.empty(rank, self.in_features, dtype=dtype).uniform_(-bound, bound)
+        down = empty(rank, self.in_features, dtype=dtype).uniform_(-bound, bound)
         self.lora_A = nn.Parameter(down.to(self.weight.device))
         self.lora_B = nn.Parameter(self.lora_A.new_zeros(self.out_features, rank))
         self.lora_scale = scale
@@ -55,7 +56,7 @@ class Projection(nn.Linear):
 
 def operand_for(input: Tensor, weight: Tensor) -> Tensor:
     """The weight in a dtype that a product with `input` takes. A product widens bfloat16 as it reads it."""
-    is_widened = input.dtype is lightgrad.float32 and weight.dtype is lightgrad.bfloat16
+    is_widened = input.dtype is dtypes.float32 and weight.dtype is dtypes.bfloat16
     return weight if is_widened else weight.to(input.dtype)
 
 

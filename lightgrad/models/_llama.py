@@ -7,10 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import lightgrad
 from lightgrad import nn
+from lightgrad._core.factories import empty, full
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.ops.slicing import cat
 from lightgrad._files import PathLike
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lightgrad.interop.data import tensor
 from lightgrad.models import hub, pretrained
 from lightgrad.models._config import LlamaConfig, as_list
 from lightgrad.models._decoder import Decoder, LayerCache
@@ -41,7 +46,7 @@ class Llama(nn.Module):
             raise TypeError(f"Llama: expected a lightgrad.models.LlamaConfig, got {type(config)}")
         self.config = config
         self.tokenizer: Tokenizer | None = None
-        self.compute_dtype: lightgrad.dtype | None = None
+        self.compute_dtype: dtypes.dtype | None = None
         self.generation_settings: dict[str, Any] = {}
         self.model = Decoder(config)
         self.lm_head = Projection(config.hidden_size, config.vocab_size, bias=False)
@@ -53,14 +58,14 @@ class Llama(nn.Module):
     def _draw_weights(self) -> None:
         for name, parameter in self.named_parameters():
             if parameter.ndim == 2:
-                parameter.data = lightgrad.empty(parameter.shape).normal_(0.0, self.config.initializer_range)
+                parameter.data = empty(parameter.shape).normal_(0.0, self.config.initializer_range)
             else:
-                parameter.data = lightgrad.full(parameter.shape, 0.0 if name.endswith(".bias") else 1.0)
+                parameter.data = full(parameter.shape, 0.0 if name.endswith(".bias") else 1.0)
         if (padding := self.model.embed_tokens.padding_idx) is not None:
             self.model.embed_tokens.weight.data[padding].zero_()
 
     @property
-    def device(self) -> lightgrad.device:
+    def device(self) -> Device:
         return self.lm_head.weight.device
 
     def forward(self, input_ids: Tensor, *, cache: list[LayerCache] | None = None) -> Tensor:
@@ -123,8 +128,8 @@ class Llama(nn.Module):
         self.requires_grad_(False)
         for projection in projections:
             projection.add_lora(rank, 1.0 if alpha is None else alpha / rank)
-        if self.compute_dtype is None and self.lm_head.weight.dtype is lightgrad.bfloat16:
-            self.compute_dtype = lightgrad.float32
+        if self.compute_dtype is None and self.lm_head.weight.dtype is dtypes.bfloat16:
+            self.compute_dtype = dtypes.float32
         return self
 
     @classmethod
@@ -184,7 +189,7 @@ class Llama(nn.Module):
             defaults={"max_new_tokens": 20, "temperature": 0},
         )
         steps = self._new_tokens(input_ids, sampler.max_new_tokens, sampler)
-        return lightgrad.cat([input_ids, *(_column(tokens, input_ids) for tokens in steps)], dim=1)
+        return cat([input_ids, *(_column(tokens, input_ids) for tokens in steps)], dim=1)
 
     def special_tokens(self, role: str) -> list[int]:
         """The ids of the "bos", "eos" or "pad" tokens."""
@@ -210,7 +215,7 @@ class Llama(nn.Module):
         cache = self.new_cache()
         ended = [False] * ids.shape[0]
         for _ in range(count):
-            with lightgrad.no_grad():
+            with no_grad():
                 chosen = sampler.choose(self.lm_head(self.model(ids, cache, self.compute_dtype)[:, -1]))
             tokens = [padding[0] if done else token for token, done in zip(chosen, ended, strict=True)]
             yield tokens
@@ -231,7 +236,7 @@ class Llama(nn.Module):
         weights: dict[str, Tensor] = {
             name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
         }
-        with lightgrad.no_grad():
+        with no_grad():
             for name, projection in self._projections().items():
                 weights[f"{name}.weight"] = projection.merged_weight().cpu()
         return pretrained.write_folder(
@@ -242,9 +247,9 @@ class Llama(nn.Module):
     def from_pretrained(
         cls,
         folder_or_hub_id: PathLike,
-        dtype: lightgrad.dtype | Literal["auto"] = lightgrad.float32,
+        dtype: dtypes.dtype | Literal["auto"] = dtypes.float32,
         *,
-        device: lightgrad.device | str = "cpu",
+        device: Device | str = "cpu",
         revision: str | None = None,
     ) -> Self:
         """Loads a folder in Hugging Face's layout, or a hub id "owner/name", in evaluation mode.
@@ -254,7 +259,7 @@ class Llama(nn.Module):
         """
         if dtype != "auto" and not getattr(dtype, "is_floating_point", False):
             raise DTypeError(f"Llama.from_pretrained: needs a floating-point dtype or 'auto', got {dtype!r}")
-        device = lightgrad.empty(0, device=device).device  # a missing GPU is reported before any download
+        device = empty(0, device=device).device  # a missing GPU is reported before any download
         folder = Path(folder_or_hub_id)
         if hub.is_hub_id(folder_or_hub_id):
             folder = hub.download(str(folder_or_hub_id), revision)
@@ -283,4 +288,4 @@ def _run_of(token: int, row: list[int]) -> int:
 
 
 def _column(tokens: list[int], like: Tensor) -> Tensor:
-    return lightgrad.tensor(tokens, dtype=like.dtype, device=like.device)[:, None]
+    return tensor(tokens, dtype=like.dtype, device=like.device)[:, None]

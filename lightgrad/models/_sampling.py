@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, UnsupportedError
+from lightgrad.ops.host import host_call
+from lightgrad.ops.random import Generator, multinomial
 from lightgrad.tensor import Array, Tensor
 
 _TOP_K = 50  # what `do_sample` means without a `top_k`: transformers leaves its defaults out of the file
@@ -104,23 +106,28 @@ class Sampler:
                     f"generation_config.json: max_length is {settings['max_length']}, and the prompt has "
                     f"{self._prompt_length} tokens: give a number of new tokens"
                 )
-        self._generator = None if seed is None else lightgrad.Generator().manual_seed(seed)
+        self._generator = None if seed is None else Generator().manual_seed(seed)
 
     def choose(self, logits: Tensor) -> list[int]:
         """The next token of each row, from `logits` (batch, vocab_size)."""
-        scores = logits.to("cpu", lightgrad.float64, copy=True).numpy()
-        if not math.isfinite(largest := scores.max()):
-            raise ArgumentError(f"Llama.generate: a logit is {largest}, so the model's weights are unusable")
-        for row, row_scores in zip(self._rows, scores, strict=True):
-            self._penalise(row, row_scores)
+        scores = logits.to("cpu", dtypes.float64)
         if self._settings["temperature"] == 0:
-            tokens: list[int] = scores.argmax(-1).tolist()
+            chosen = host_call(lambda _, scores: self._penalised(scores).argmax(-1), scores)
         else:
-            weights = lightgrad.from_numpy(np.stack([self._weights(row) for row in scores]))
-            tokens = lightgrad.multinomial(weights, 1, generator=self._generator).flatten().tolist()
+            weights = host_call(lambda _, scores: [*map(self._weights, self._penalised(scores))], scores)
+            chosen = multinomial(weights, 1, generator=self._generator)
+        tokens: list[int] = chosen.flatten().tolist()
         for row, token in zip(self._rows, tokens, strict=True):
             row.append(token)
         return tokens
+
+    def _penalised(self, logits: Array) -> Array:
+        if not math.isfinite(largest := logits.max()):
+            raise ArgumentError(f"Llama.generate: a logit is {largest}, so the model's weights are unusable")
+        scores = logits.copy()
+        for row, row_scores in zip(self._rows, scores, strict=True):
+            self._penalise(row, row_scores)
+        return scores
 
     def _penalise(self, row: list[int], scores: Array) -> None:
         if (penalty := self._settings.get("repetition_penalty", 1)) != 1:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import lightgrad
 from lightgrad import nn
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files.settings import read_json_object
 from lightgrad._files.tensors import TensorReader, read_tensors
 from lightgrad.errors import FileFormatError, UnsupportedError
+from lightgrad.ops.elementwise_logic import equal
 from lightgrad.tensor import Tensor
 
 WEIGHTS_FILE = "model.safetensors"
@@ -64,14 +66,14 @@ class StoredWeights:
                     raise FileFormatError(f"{reader.path} repeats {name} from {self._readers[name].path}")
                 self._readers[name] = reader
 
-    def exact_dtype(self) -> lightgrad.dtype:
+    def exact_dtype(self) -> dtypes.dtype:
         """The narrowest dtype that holds every stored value."""
         stored = {reader.dtype_name(name) for name, reader in self._readers.items()}
         if stored == {"BF16"}:
-            return lightgrad.bfloat16
-        return lightgrad.float64 if "F64" in stored else lightgrad.float32
+            return dtypes.bfloat16
+        return dtypes.float64 if "F64" in stored else dtypes.float32
 
-    def load_into(self, model: nn.Module, dtype: lightgrad.dtype, device: lightgrad.device) -> None:
+    def load_into(self, model: nn.Module, dtype: dtypes.dtype, device: Device) -> None:
         """Gives every parameter its memory and its values."""
         sources = self._sources(model)
         # Each weight is held twice for a moment, so the largest go first, while the rest take no memory.
@@ -112,7 +114,7 @@ class StoredWeights:
         first, *repeats = names
         value = self._readers[first].read(first)
         for name in repeats:
-            if not lightgrad.equal(self._readers[name].read(name), value):
+            if not equal(self._readers[name].read(name), value):
                 raise FileFormatError(
                     f"{self.path}: tie_word_embeddings is set, but {name} differs from {first}"
                 )

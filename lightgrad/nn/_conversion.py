@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-import lightgrad
+from lightgrad._core.factories import empty
+from lightgrad._core.tensor import formats
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import DTypeError
 from lightgrad.tensor import Tensor
 
 
 def conversion(
-    *args: Any, memory_format: lightgrad.memory_format | None = None, **kwargs: Any
+    *args: Any, memory_format: formats.memory_format | None = None, **kwargs: Any
 ) -> Callable[[Tensor], Tensor]:
     """`Tensor.to` with these arguments, except that only floating-point tensors change their dtype.
 
     `memory_format` applies to tensors of four or five axes, which are convolutions' weights.
     """
-    dtype = lightgrad.empty(0).to(*args, **kwargs).dtype
+    dtype = empty(0).to(*args, **kwargs).dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"Module.to: needs a floating-point dtype, got {dtype}")
     done: dict[Tensor, Tensor] = {}  # so that a buffer of two modules stays one
@@ -35,7 +37,7 @@ def conversion(
 
 def convert_in_place(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
     grad = parameter.grad
-    with lightgrad.no_grad():
+    with no_grad():
         data, grad_data = fn(parameter), None if grad is None else fn(grad)
     if data is parameter and grad_data is grad:
         return

@@ -6,18 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import lightgrad
+from lightgrad._core.factories import empty
+from lightgrad._core.kernels import devices, dtypes
 from lightgrad.nn import init
 from lightgrad.nn._parameter import Parameter
 from lightgrad.tensor import Tensor
 
-Device: TypeAlias = "lightgrad.device | str | None"
-DType: TypeAlias = "lightgrad.dtype | None"
+Device: TypeAlias = devices.device | str | None
+DType: TypeAlias = dtypes.dtype | None
 
 
 def new_parameter(shape: Sequence[int], device: Device, dtype: DType) -> Parameter:
     """An uninitialised parameter, for `reset_parameters` to fill."""
-    return Parameter(lightgrad.empty(shape, device=device, dtype=dtype))
+    return Parameter(empty(shape, device=device, dtype=dtype))
 
 
 def fill_for_fan_in(fan_in: int, *parameters: Tensor | None) -> None:

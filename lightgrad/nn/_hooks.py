@@ -5,18 +5,16 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightgrad.errors import UnsupportedError
+from lightgrad.nn._interface import ModuleLike
 from lightgrad.utils import _hooks
-
-if TYPE_CHECKING:
-    from lightgrad.nn._module import Module
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def _before(hook: _hooks.Hook, with_kwargs: bool, module: Module, arguments: Arguments) -> Arguments:
+def _before(hook: _hooks.Hook, with_kwargs: bool, module: ModuleLike, arguments: Arguments) -> Arguments:
     args, kwargs = arguments
     result = hook(module, args, kwargs) if with_kwargs else hook(module, args)
     if result is None:
@@ -28,12 +26,14 @@ def _before(hook: _hooks.Hook, with_kwargs: bool, module: Module, arguments: Arg
     return result
 
 
-def _after(hook: _hooks.Hook, with_kwargs: bool, module: Module, arguments: Arguments, output: Any) -> Any:
+def _after(
+    hook: _hooks.Hook, with_kwargs: bool, module: ModuleLike, arguments: Arguments, output: Any
+) -> Any:
     result = hook(module, *arguments, output) if with_kwargs else hook(module, arguments[0], output)
     return output if result is None else result
 
 
-def call_with_hooks(module: Module, arguments: Arguments) -> Any:
+def call_with_hooks(module: ModuleLike, arguments: Arguments) -> Any:
     if module._backward_hooks or module._backward_pre_hooks:
         raise UnsupportedError(
             f"{module._get_name()}: a module's backward hooks are not supported; use Tensor.register_hook"
@@ -57,7 +57,7 @@ def call_with_hooks(module: Module, arguments: Arguments) -> Any:
     return output
 
 
-def _forward_hooks(module: Module, ids: Container[int]) -> list[tuple[int, _hooks.Hook, bool]]:
+def _forward_hooks(module: ModuleLike, ids: Container[int]) -> list[tuple[int, _hooks.Hook, bool]]:
     with_kwargs = module._forward_hooks_with_kwargs
     return [(id, hook, id in with_kwargs) for id, hook in module._forward_hooks.items() if id in ids]
 
@@ -65,16 +65,16 @@ def _forward_hooks(module: Module, ids: Container[int]) -> list[tuple[int, _hook
 class WithModule:
     """A hook with its module as the first argument. The link is weak, so the module is freed at once."""
 
-    def __init__(self, hook: _hooks.Hook, module: Module) -> None:
+    def __init__(self, hook: _hooks.Hook, module: ModuleLike) -> None:
         self.__setstate__((hook, module))
 
     def __call__(self, *args: Any) -> Any:
         return self.hook(self.module(), *args)
 
-    def __getstate__(self) -> tuple[_hooks.Hook, Module | None]:
+    def __getstate__(self) -> tuple[_hooks.Hook, ModuleLike | None]:
         return self.hook, self.module()
 
-    def __setstate__(self, state: tuple[_hooks.Hook, Module]) -> None:
+    def __setstate__(self, state: tuple[_hooks.Hook, ModuleLike]) -> None:
         self.hook, self.module = state[0], weakref.ref(state[1])
 
 
@@ -96,12 +96,14 @@ class Hooks:
     before: list[Hook]
     after: list[Hook]
 
-    def run_before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    def run_before(self, module: ModuleLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         for hook in list(self.before):
             args, kwargs = _before(hook._function, hook._with_kwargs, module, (args, kwargs))
         return args, kwargs
 
-    def run_after(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+    def run_after(
+        self, module: ModuleLike, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+    ) -> Any:
         for hook in list(self.after):
             output = _after(hook._function, hook._with_kwargs, module, (args, kwargs), output)
         return output

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import lightgrad
 from lightgrad._core.modules import set_linear_forward
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import OutOfRangeError, UnsupportedError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
@@ -92,7 +92,7 @@ class Embedding(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        with lightgrad.no_grad():
+        with no_grad():
             self.weight.normal_()
             if self.padding_idx is not None:
                 self.weight[self.padding_idx].zero_()

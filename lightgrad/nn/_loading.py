@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
-import lightgrad
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError
+from lightgrad.nn._interface import ModuleLike
 from lightgrad.nn._parameter import Parameter
 from lightgrad.tensor import Tensor
-
-if TYPE_CHECKING:
-    from lightgrad.nn._module import Module
 
 EXTRA_STATE = "_extra_state"
 
@@ -28,12 +26,7 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
-def overrides(module: Module, method: str) -> bool:
-    """Whether the module, or a subclass, replaces one of `Module`'s methods."""
-    return method in vars(module) or getattr(type(module), method) is not getattr(lightgrad.nn.Module, method)
-
-
-def stored_tensors(module: Module) -> dict[str, Tensor]:
+def stored_tensors(module: ModuleLike) -> dict[str, Tensor]:
     """The module's own parameters and persistent buffers."""
     transient = module._non_persistent_buffers_set
     buffers = [(name, buffer) for name, buffer in module._buffers.items() if name not in transient]
@@ -41,7 +34,7 @@ def stored_tensors(module: Module) -> dict[str, Tensor]:
 
 
 def match(
-    module: Module,
+    module: ModuleLike,
     state: Mapping[str, Any],
     prefix: str,
     assign: bool,
@@ -62,7 +55,7 @@ def match(
         else:
             yield name, target, source
     known = set(targets)
-    if overrides(module, "set_extra_state"):
+    if module._overrides_method("set_extra_state"):
         known.add(EXTRA_STATE)
         if prefix + EXTRA_STATE not in state:
             keys.missing_keys.append(prefix + EXTRA_STATE)
@@ -74,9 +67,9 @@ def match(
             keys.unexpected_keys.append(key)
 
 
-def put(module: Module, name: str, target: Tensor, source: Tensor, assign: bool) -> None:
+def put(module: ModuleLike, name: str, target: Tensor, source: Tensor, assign: bool) -> None:
     if not assign:
-        with lightgrad.no_grad():
+        with no_grad():
             target.copy_(source)
     elif not isinstance(target, Parameter):
         setattr(module, name, source)
@@ -86,7 +79,7 @@ def put(module: Module, name: str, target: Tensor, source: Tensor, assign: bool)
         setattr(module, name, Parameter(source, target.requires_grad))
 
 
-def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+def load(root: ModuleLike, state_dict: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"load_state_dict: expected a mapping, got {type(state_dict).__name__}")
     if strays := [key for key in state_dict if not isinstance(key, str)]:
@@ -97,16 +90,16 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
     if not assign:
         state_dict = _apart_from(modules, state_dict)
 
-    def check(module: Module, state: dict[str, Any], prefix: str) -> None:
+    def check(module: ModuleLike, state: dict[str, Any], prefix: str) -> None:
         list(match(module, state, prefix, assign, keys, errors))
 
-    def take(module: Module, state: dict[str, Any], prefix: str) -> None:
+    def take(module: ModuleLike, state: dict[str, Any], prefix: str) -> None:
         own = dict((metadata or {}).get(prefix[:-1], {}))
         if assign:
             own["assign_to_params_buffers"] = True
         module._load_from_state_dict(state, prefix, own, True, *keys, errors)
 
-    def walk(visit: Callable[..., None], module: Module, state: dict[str, Any], prefix: str) -> None:
+    def walk(visit: Callable[..., None], module: ModuleLike, state: dict[str, Any], prefix: str) -> None:
         visit(module, state, prefix)
         shares: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in state.items():
@@ -139,14 +132,14 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
     return keys
 
 
-def _tree(module: Module, prefix: str) -> Iterator[tuple[str, Module]]:
+def _tree(module: ModuleLike, prefix: str) -> Iterator[tuple[str, ModuleLike]]:
     yield prefix, module
     for name, child in module._modules.items():
         if child is not None:
             yield from _tree(child, f"{prefix}{name}.")
 
 
-def _apart_from(modules: dict[str, Module], state: Mapping[str, Any]) -> dict[str, Any]:
+def _apart_from(modules: dict[str, ModuleLike], state: Mapping[str, Any]) -> dict[str, Any]:
     """Copies each value that lies in another of the modules' tensors, which loading may overwrite first."""
     own = {prefix + name: x for prefix, one in modules.items() for name, x in stored_tensors(one).items()}
     memory = {x._buffer for x in own.values()}
@@ -159,13 +152,17 @@ def _apart_from(modules: dict[str, Module], state: Mapping[str, Any]) -> dict[st
     return {key: x.detach().clone() if is_at_risk(key, x) else x for key, x in state.items()}
 
 
-def _loads_its_own_way(module: Module) -> bool:
+def _loads_its_own_way(module: ModuleLike) -> bool:
     has_hooks = bool(module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks)
-    return has_hooks or overrides(module, "_load_from_state_dict") or overrides(module, "set_extra_state")
+    return (
+        has_hooks
+        or module._overrides_method("_load_from_state_dict")
+        or module._overrides_method("set_extra_state")
+    )
 
 
 @contextlib.contextmanager
-def _undone_on_error(modules: list[Module]) -> Iterator[None]:
+def _undone_on_error(modules: list[ModuleLike]) -> Iterator[None]:
     registries: list[Any] = [members for one in modules for members in (one._parameters, one._buffers)]
     contents = [dict(registry) for registry in registries]
     tensors = {tensor for members in contents for tensor in members.values() if tensor is not None}

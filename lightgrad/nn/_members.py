@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from lightgrad.nn._module import Module
+from lightgrad.nn._interface import ModuleLike
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = (
@@ -35,7 +34,7 @@ def new_attributes() -> dict[str, Any]:
     }
 
 
-def upgrade_stored(module: Module) -> bool:
+def upgrade_stored(module: ModuleLike) -> bool:
     """Converts a module pickled by version 0.1, whose members are attributes too. False if not one."""
     attributes = vars(module)
     if "_transient_buffers" not in attributes:
@@ -51,7 +50,7 @@ def upgrade_stored(module: Module) -> bool:
     return True
 
 
-def registry_of(module: Module, name: str) -> str | None:
+def registry_of(module: ModuleLike, name: str) -> str | None:
     attributes = vars(module)
     for registry in REGISTRIES:
         if name in attributes.get(registry, ()):
@@ -59,7 +58,7 @@ def registry_of(module: Module, name: str) -> str | None:
     return None
 
 
-def check_member(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+def check_member(module: ModuleLike, registry: str, name: str, member: object, kind: type) -> None:
     owner = type(module).__name__
     if registry not in vars(module):
         raise AttributeError(f"{owner}: call super().__init__() before setting {name!r}")
@@ -75,7 +74,7 @@ def check_member(module: Module, registry: str, name: str, member: object, kind:
         raise KeyError(f"{owner} already has an attribute {name!r}")
 
 
-def register(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+def register(module: ModuleLike, registry: str, name: str, member: object, kind: type) -> None:
     """It never asks `hasattr`, which would run a subclass's `__getattr__` on a half-made module."""
     check_member(module, registry, name, member, kind)
     members = vars(module)[registry]
@@ -84,7 +83,7 @@ def register(module: Module, registry: str, name: str, member: object, kind: typ
     members[name] = member
 
 
-def make_room(module: Module, registry: str, name: str, member: object, kind: type) -> None:
+def make_room(module: ModuleLike, registry: str, name: str, member: object, kind: type) -> None:
     """Frees a name for an assignment to `registry`, once it is certain that the member will be taken."""
     check_member(module, registry, name, member, kind)
     vars(module).pop(name, None)

@@ -5,7 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.modules import install_shortcuts, set_module_class
 from lightgrad.errors import ArgumentError
 from lightgrad.nn import _loading, _members
@@ -309,22 +310,22 @@ class Module:
         return self._apply(conversion(*args, **kwargs))
 
     def float(self) -> Self:
-        return self._apply(conversion(lightgrad.float32))
+        return self._apply(conversion(dtypes.float32))
 
     def double(self) -> Self:
-        return self._apply(conversion(lightgrad.float64))
+        return self._apply(conversion(dtypes.float64))
 
     def half(self) -> Self:
-        return self._apply(conversion(lightgrad.float16))
+        return self._apply(conversion(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self._apply(conversion(lightgrad.bfloat16))
+        return self._apply(conversion(dtypes.bfloat16))
 
     def cpu(self) -> Self:
         return self._apply(conversion("cpu"))
 
     def cuda(self, device: int | None = None) -> Self:
-        return self._apply(conversion(lightgrad.device("cuda", device)))
+        return self._apply(conversion(Device("cuda", device)))
 
     # State
 
@@ -354,7 +355,7 @@ class Module:
         """Adds this module's own state, without its children's."""
         for name, tensor in _loading.stored_tensors(self).items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if _loading.overrides(self, "get_extra_state"):
+        if self._overrides_method("get_extra_state"):
             destination[prefix + EXTRA_STATE] = self.get_extra_state()
 
     def get_extra_state(self) -> Any:
@@ -390,7 +391,7 @@ class Module:
         assign = local_metadata.get("assign_to_params_buffers", False)
         for name, target, source in _loading.match(self, state_dict, prefix, assign, keys, error_msgs):
             _loading.put(self, name, target, source, assign)
-        if prefix + EXTRA_STATE in state_dict and _loading.overrides(self, "set_extra_state"):
+        if prefix + EXTRA_STATE in state_dict and self._overrides_method("set_extra_state"):
             self.set_extra_state(state_dict[prefix + EXTRA_STATE])
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
@@ -417,6 +418,10 @@ class Module:
         return add_hook(self._load_state_dict_post_hooks, hook)
 
     # Printing
+
+    def _overrides_method(self, name: str) -> bool:
+        """Whether this module, or its class, replaces one of `Module`'s methods."""
+        return name in vars(self) or getattr(type(self), name) is not getattr(Module, name)
 
     def _get_name(self) -> str:
         return type(self).__name__

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
-import lightgrad
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, AutogradError
+from lightgrad.interop.data import tensor
 from lightgrad.ops.basics import widened
+from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
@@ -23,7 +25,7 @@ def clip_grad_value_(
     """Limits each element of the gradients to [-clip_value, clip_value], in place."""
     if not clip_value >= 0:
         raise ArgumentError(f"clip_grad_value_: clip_value must be at least 0, got {clip_value}")
-    with lightgrad.no_grad():
+    with no_grad():
         for grad in _gradients(parameters):
             grad.clamp_(-clip_value, clip_value)
 
@@ -40,11 +42,11 @@ def clip_grad_norm_(
         raise ArgumentError(f"clip_grad_norm_: max_norm must be at least 0, got {max_norm}")
     grads = _gradients(parameters)
     if not grads:
-        return lightgrad.tensor(0.0)
+        return tensor(0.0)
 
     order = float(norm_type)
-    with lightgrad.no_grad():
-        total = lightgrad.stack([grad.norm(order) for grad in grads]).norm(order)
+    with no_grad():
+        total = stack([grad.norm(order) for grad in grads]).norm(order)
         if error_if_nonfinite and not total.isfinite():
             raise AutogradError(
                 f"clip_grad_norm_: the gradients' norm is {total.item()}, which is non-finite"

@@ -6,14 +6,12 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.rope import Angles, rotate
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import as_tensor
-from lightgrad.ops.arrays import check_indices, from_array, to_array
+from lightgrad.ops.arrays import check_indices, to_array
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.ops.rope_tables import Spectrum, shared_table, spectrum_of, table_at
@@ -56,15 +54,13 @@ def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[T
         positions = positions.to(q.device)
         rows = arange(positions.numel(), device=q.device).view(positions.shape)
         return table_at(spectrum, positions.flatten(), q.dtype), rows
-    values = to_array(positions)
-    first, last = int(values.min(initial=0)), int(values.max(initial=0))
+    first, last = (int(positions.amin()), int(positions.amax())) if positions.numel() else (0, 0)
     if first < 0 or last >= LAST_POSITION:
-        raise ArgumentError(f"rope: positions must be from 0 to 2**53, got {values.min()} to {values.max()}")
+        raise ArgumentError(f"rope: positions must be from 0 to 2**53, got {first} to {last}")
     table = shared_table(spectrum, last + 1, q.dtype, q.device)
     if table is None:
-        distinct, inverse = np.unique(values, return_inverse=True)
-        table = table_at(spectrum, from_array(distinct).to(q.device), q.dtype)
-        positions = from_array(inverse.reshape(values.shape))
+        distinct, positions = positions.unique(return_inverse=True)
+        table = table_at(spectrum, distinct.to(q.device), q.dtype)
     return table, positions.to(q.device)
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.interop.data import tensor
 from lightgrad.ops.creation import arange
+from lightgrad.ops.host import host_call
 from lightgrad.tensor import Array, Tensor
 
 CACHE_BYTES = 64 << 20
@@ -137,14 +138,18 @@ def table_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
 
 @lru_cache(maxsize=CACHE_TABLES)
 def _frequencies_on(spectrum: Spectrum, device: Device) -> Tensor:
-    return from_array(frequencies(spectrum)[0]).to(device)
+    return tensor(frequencies(spectrum)[0], device=device)
 
 
 def table_at(spectrum: Spectrum, positions: Tensor, dtype: dtypes.dtype) -> Tensor:
     """(positions, 2, pairs) on their device: cosines and sines, computed in float64 and rounded once."""
-    xp, amplitude = array_module(positions), frequencies(spectrum)[1]
-    angles = to_array(positions.double()[:, None] * _frequencies_on(spectrum, positions.device))
-    return from_array(xp.stack([xp.cos(angles), xp.sin(angles)], axis=1) * amplitude, table_dtype(dtype))
+    amplitude = frequencies(spectrum)[1]
+
+    def table(xp: Any, angles: Array) -> Any:
+        return xp.stack([xp.cos(angles), xp.sin(angles)], axis=1) * amplitude
+
+    angles = positions.double()[:, None] * _frequencies_on(spectrum, positions.device)
+    return host_call(table, angles, dtype=table_dtype(dtype))
 
 
 _tables: OrderedDict[tuple[Spectrum, dtypes.dtype, Device], Tensor] = OrderedDict()

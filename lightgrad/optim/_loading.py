@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.interop.data import tensor
 from lightgrad.optim._settings import Group, set_setting
 from lightgrad.tensor import Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.optim._optimizer import Optimizer
+
+class _Recipient(Protocol):
+    """What loading needs to know of an optimizer."""
+
+    defaults: Group
+    param_groups: list[Group]
+
+    def _check_param_group(self, group: Group) -> None: ...
+    def _param_state_keys(self, group: Group, state: Mapping[str, Any]) -> list[str]: ...
 
 
 def read(
-    optimizer: Optimizer, state_dict: Mapping[str, Any], has_stock_step: bool
+    optimizer: _Recipient, state_dict: Mapping[str, Any], has_stock_step: bool
 ) -> tuple[list[Group], dict[Any, Any]]:
     """Checked copies of the groups and the state. Only for a stock step is it known what the state needs."""
     caller = f"{type(optimizer).__name__}.load_state_dict"
@@ -53,7 +61,7 @@ def read(
             if name == "step":
                 if value is None:
                     raise ArgumentError(f"{caller}: parameter {key} has no step count")
-                entry[name] = lightgrad.tensor(int(value)) if has_stock_step else value
+                entry[name] = tensor(int(value)) if has_stock_step else value
             elif (found := tuple(value.shape) if isinstance(value, Tensor) else None) != parameter.shape:
                 raise ShapeError(
                     f"{caller}: parameter {key} needs {name} of shape {tuple(parameter.shape)}, got {found}"
@@ -71,7 +79,7 @@ def _copied(value: Any, parameter: Tensor | None = None) -> Any:
     if isinstance(value, Tensor):
         if parameter is None:
             return value.detach().clone()
-        follows = value.is_floating_point() and parameter.dtype in (lightgrad.float32, lightgrad.float64)
+        follows = value.is_floating_point() and parameter.dtype in (dtypes.float32, dtypes.float64)
         return value.detach().to(parameter.device, parameter.dtype if follows else value.dtype, copy=True)
     if isinstance(value, dict):
         copied = copy.copy(value)

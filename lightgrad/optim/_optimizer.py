@@ -4,8 +4,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-import lightgrad
 from lightgrad._core.ops.optimizer import clear_grads
+from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.optim import _loading
 from lightgrad.optim._settings import Group, number
@@ -162,7 +162,7 @@ class Optimizer:
         """Updates each parameter that has a gradient. Calls `closure` first, and returns its result."""
         loss = None
         if closure is not None:
-            with lightgrad.enable_grad():
+            with enable_grad():
                 loss = closure()
         for group in self.param_groups:
             self._descend_param_group(group)

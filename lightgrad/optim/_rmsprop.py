@@ -1,7 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import lightgrad
+from lightgrad.autograd.grad_mode import no_grad
+from lightgrad.interop.data import tensor
+from lightgrad.ops.creation import zeros_like
 from lightgrad.optim._optimizer import Optimizer, Parameters
 from lightgrad.optim._settings import Group, check_settings, descent_gradient, number
 from lightgrad.tensor import Tensor
@@ -48,17 +50,17 @@ class RMSprop(Optimizer):
 
     def _descend_param_group(self, group: Group) -> None:
         keys, settings = _averages(group), {key: number(group[key]) for key in _SETTINGS}
-        with lightgrad.no_grad():
+        with no_grad():
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
                 state = self.state[parameter]
                 if "step" not in state:
-                    state["step"] = lightgrad.tensor(0)
+                    state["step"] = tensor(0)
                 state["step"] += 1
                 for key in keys:
                     if key not in state:
-                        state[key] = lightgrad.zeros_like(parameter)
+                        state[key] = zeros_like(parameter)
                 grad = descent_gradient(parameter, parameter.grad, group)
                 parameter.sub_(_direction(grad, state, settings), alpha=settings["lr"])
 

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import lightgrad
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError
 from lightgrad.optim._optimizer import Optimizer, Parameters
 from lightgrad.optim._settings import Group, check_settings, descent_gradient, number
@@ -53,7 +53,7 @@ class SGD(Optimizer):
     def _descend_param_group(self, group: Group) -> None:
         step_size, momentum = -number(group["lr"]), number(group["momentum"])
         adjusted = group["maximize"] or group["weight_decay"]
-        with lightgrad.no_grad():
+        with no_grad():
             for parameter in group["params"]:
                 direction = parameter.grad
                 if direction is None:

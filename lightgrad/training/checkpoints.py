@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import FileFormatError, UnsupportedError
 from lightgrad.models import ByteTokenizer, Llama, LlamaConfig
-from lightgrad.ops.random import default_generator
+from lightgrad.ops.random import Generator, default_generator
 from lightgrad.serialization import load, save
 from lightgrad.tensor import Array, Tensor
 from lightgrad.training.trainer import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
@@ -88,7 +89,7 @@ def write_checkpoint(
         "weights": {name: weight.detach() for name, weight in trained.items()},
         "optimizer": {name: {key: state[key] for key in _MOMENTS} for name, state in states.items()},
         "random": {"batches": trainer.batches.get_state(), "default": default_generator.get_state()},
-        "log": lightgrad.from_numpy(log),
+        "log": from_numpy(log),
     }
     save(checkpoint, path)
 
@@ -162,10 +163,10 @@ class Checkpoint:
         if not self._history:
             shapes = {}
         for name, shape in shapes.items():
-            _check_tensor(name, self._weights[name], shape, lightgrad.float32)
+            _check_tensor(name, self._weights[name], shape, dtypes.float32)
             for key in () if self.finished else _MOMENTS:
                 _check_tensor(
-                    f"{key} of {name}", _field(self._moments, name, dict)[key], shape, lightgrad.float32
+                    f"{key} of {name}", _field(self._moments, name, dict)[key], shape, dtypes.float32
                 )
         for name in (*self._weights, *self._moments):
             if name not in shapes:
@@ -198,14 +199,14 @@ def _field(saved: dict[str, Any], name: str, kind: type) -> Any:
     return saved[name]
 
 
-def _check_tensor(name: str, value: object, shape: tuple[int, ...], dtype: lightgrad.dtype) -> None:
+def _check_tensor(name: str, value: object, shape: tuple[int, ...], dtype: dtypes.dtype) -> None:
     if not isinstance(value, Tensor) or value.shape != shape or value.dtype is not dtype:
         raise ValueError(f"{name} must be a {dtype} tensor of shape {shape}")
 
 
 def _check_generator_state(name: str, state: Tensor) -> None:
     try:
-        lightgrad.Generator().set_state(state)
+        Generator().set_state(state)
     except (ValueError, RecursionError):
         raise ValueError(f"its random state {name!r} is not a generator's") from None
 
@@ -244,7 +245,7 @@ def _checked_history(saved: dict[str, Any], recipe: Recipe) -> list[Step]:
     step, log = _field(saved, "step", int), saved["log"]
     if not 0 <= step <= recipe.steps:
         raise ValueError(f"it is at step {step} of {recipe.steps}")
-    _check_tensor("the log", log, (step, 3), lightgrad.float64)
+    _check_tensor("the log", log, (step, 3), dtypes.float64)
     if not log.isfinite().all():
         raise ValueError("the log has numbers that are not finite")
     return [Step(number, *row) for number, row in enumerate(log.tolist(), 1)]

@@ -9,16 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-import lightgrad
 from lightgrad import distributed
+from lightgrad._core.factories import zeros
+from lightgrad._core.kernels import dtypes
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import LightgradError
+from lightgrad.interop.data import tensor
 from lightgrad.models import Llama
 from lightgrad.nn.utils import clip_grad_norm_
-from lightgrad.ops.random import numpy_generator
+from lightgrad.ops.random import Generator, manual_seed, numpy_generator
+from lightgrad.ops.shapes import stack
 from lightgrad.optim import AdamW
 from lightgrad.tensor import Array, Tensor
 
-DTYPES = ("float32", "bfloat16")  # of the activations
+# Of the activations. Not float16, whose small gradients vanish unless the loss is scaled.
+DTYPES = {"float32": dtypes.float32, "bfloat16": dtypes.bfloat16}
 LARGEST_COUNT = 2**31 - 1
 LARGEST_SEED = 2**63 - 1
 
@@ -80,7 +85,7 @@ class Trainer:
         self.recipe = recipe
         self.training_tokens, self.held_out_tokens = np.split(tokens, [len(tokens) - recipe.held_out])
         self.micro_batch_size = micro_batch_size or recipe.batch_size
-        model.compute_dtype = getattr(lightgrad, recipe.dtype)
+        model.compute_dtype = DTYPES[recipe.dtype]
         if recipe.lora:
             model.add_lora(recipe.lora, recipe.lora_alpha)
         self.trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
@@ -91,7 +96,7 @@ class Trainer:
             recipe.eps,
             recipe.weight_decay,
         )
-        self.batches = lightgrad.Generator().manual_seed(recipe.seed)
+        self.batches = Generator().manual_seed(recipe.seed)
         self.history: list[Step] = []
 
     def step(self) -> Step:
@@ -103,9 +108,9 @@ class Trainer:
         if self.model.config.attention_dropout:
             # Ranks need different masks, and a checkpoint holds the generator of only one.
             entropy = np.random.SeedSequence([recipe.seed, number, distributed.get_rank()])
-            lightgrad.manual_seed(int(entropy.generate_state(1)[0]))
+            manual_seed(int(entropy.generate_state(1)[0]))
         self.model.train()
-        total = lightgrad.zeros((), device=self.model.device)
+        total = zeros((), device=self.model.device)
         for part in self._loss_parts(self.training_tokens, starts):
             part.backward()
             total += part.detach()
@@ -113,7 +118,7 @@ class Trainer:
         distributed.all_reduce_gradients(self.trained.values(), average=False)
         norm = clip_grad_norm_(self.trained.values(), recipe.max_grad_norm)
 
-        loss, grad_norm = lightgrad.stack([total, norm]).tolist()  # the step's one wait for a GPU
+        loss, grad_norm = stack([total, norm]).tolist()  # the step's one wait for a GPU
         _check_finite(f"the loss at step {number}", loss)
         _check_finite(f"the gradient's norm at step {number}", grad_norm)
         lr = self.optimizer.param_groups[0]["lr"] = recipe.lr_at(number)
@@ -127,8 +132,8 @@ class Trainer:
         self.model.eval()
         context = self.recipe.context
         starts = np.arange(0, len(self.held_out_tokens) - context, context)
-        total = lightgrad.zeros((), dtype=lightgrad.float64, device=self.model.device)
-        with lightgrad.no_grad():
+        total = zeros((), dtype=dtypes.float64, device=self.model.device)
+        with no_grad():
             for part in self._loss_parts(self.held_out_tokens, starts):
                 total += part
         distributed.all_reduce(total)
@@ -139,7 +144,7 @@ class Trainer:
         context = self.recipe.context
         share = np.array_split(starts, distributed.get_world_size())[distributed.get_rank()]
         windows = tokens[share[:, None] + np.arange(context + 1)].astype(np.int64)
-        ids = lightgrad.from_numpy(windows).to(self.model.device)
+        ids = tensor(windows, device=self.model.device)
         for first in range(0, len(share), self.micro_batch_size):
             part = ids[first : first + self.micro_batch_size]
             yield self.model.loss(part, part, num_items_in_batch=len(starts) * context)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from lightgrad._core.interop import numpy_view
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.tape.saving import checksum
-from lightgrad.tensor import Tensor
+from lightgrad.ops.host import host_call
+from lightgrad.tensor import Array, Tensor
 
 _Sketches = tuple[Tensor, Tensor]  # of both runs, still on the GPU
 
@@ -22,11 +23,13 @@ def _state_of(x: Tensor) -> Hashable:
     return x._buffer.serial, x._buffer.version, x.data_ptr(), x.shape, x.stride()
 
 
+def _checksum_of_array(_: Any, values: Array) -> Array:
+    return np.frombuffer(checksum(values.ravel().view(np.uint8).data), np.uint8)
+
+
 def _checksum(x: Tensor) -> bytes:
-    unrepeated = (
-        x if x.is_contiguous() else x[tuple(slice(None if step else 1) for step in x.stride())].contiguous()
-    )
-    return checksum(numpy_view(unrepeated).ravel().view(np.uint8).data)
+    unrepeated = x if x.is_contiguous() else x[tuple(slice(None if step else 1) for step in x.stride())]
+    return bytes(host_call(_checksum_of_array, unrepeated).tolist())
 
 
 def _sketch(x: Tensor) -> Tensor:

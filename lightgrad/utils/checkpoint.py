@@ -144,7 +144,7 @@ class _Segment:
             self.outside.forget(tensors.values())
         # A generator that was not drawn from is left alone, since other threads may be using it.
         for generator, state in list(self.random_states.items()):
-            if generator.get_state().numpy().tobytes() == state.numpy().tobytes():
+            if generator.get_state().equal(state):
                 del self.random_states[generator]
         self.finished = True
         return result

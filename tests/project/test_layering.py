@@ -137,7 +137,7 @@ ARRAY_VIEWS = re.compile(
 # Where values enter and leave: the devices, other libraries, files and other processes.
 DOORS = """
     _core.interop _core.operators _core.kernels tensor cuda interop ops.host _files serialization distributed
-    utils.data._channel
+    training.checkpoints utils.data._channel
 """
 
 

@@ -8,7 +8,8 @@ import socket
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-import lightgrad
+from lightgrad._core.factories import empty
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import AutogradError
 from lightgrad.tensor import Tensor
 
@@ -36,8 +37,8 @@ def _bytes_of(tensor: Tensor) -> memoryview:
     return memoryview(cast(Any, tensor._buffer))[: tensor.nbytes]
 
 
-def _on_host(shape: tuple[int, ...], dtype: lightgrad.dtype) -> Tensor:
-    return lightgrad.empty(shape, dtype=dtype, device="cpu")
+def _on_host(shape: tuple[int, ...], dtype: dtypes.dtype) -> Tensor:
+    return empty(shape, dtype=dtype, device="cpu")
 
 
 def pack(message: object) -> list[Any]:

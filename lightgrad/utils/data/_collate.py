@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.interop.data import as_tensor, tensor
+from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 
@@ -18,11 +20,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
         raise ArgumentError("default_collate: the batch has no samples")
     first = batch[0]
     if isinstance(first, Tensor):
-        return lightgrad.stack(list(batch))
+        return stack(list(batch))
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.ndarray | np.generic | int | float):
-        return lightgrad.tensor(batch, lightgrad.float64 if isinstance(first, float) else None)
+        return tensor(batch, dtypes.float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
         return _like(first, {key: default_collate([sample[key] for sample in batch]) for key in first})
     if not isinstance(first, Sequence):
@@ -36,7 +38,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 def default_convert(data: Any) -> Any:
     """One sample, with its NumPy arrays of numbers as tensors."""
     if isinstance(data, np.ndarray | np.generic):
-        return data if data.dtype.kind in "OSU" else lightgrad.as_tensor(data)
+        return data if data.dtype.kind in "OSU" else as_tensor(data)
     if isinstance(data, Mapping):
         return _like(data, {key: default_convert(part) for key, part in data.items()})
     if isinstance(data, tuple | list):

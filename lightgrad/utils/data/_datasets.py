@@ -7,10 +7,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-import lightgrad
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.random import Generator
+from lightgrad.ops.random import Generator, randperm
 from lightgrad.tensor import Tensor
 
 T_co = TypeVar("T_co", covariant=True)
@@ -86,6 +85,6 @@ def random_split(
             counts[part % len(counts)] += 1
     if sum(counts) != total or any(count < 0 or count % 1 for count in counts):
         raise ArgumentError(f"random_split: lengths {list(lengths)} do not divide up {total} samples")
-    order = lightgrad.randperm(total, generator=generator).tolist()
+    order = randperm(total, generator=generator).tolist()
     bounds = itertools.pairwise(itertools.accumulate(map(int, counts), initial=0))
     return [Subset(dataset, order[start:end]) for start, end in bounds]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import lightgrad
+from lightgrad.interop.data import is_tensor
 from lightgrad.utils.data._collate import default_collate
 from lightgrad.utils.data._datasets import IterableDataset, Subset, TensorDataset, samples_at
 
@@ -81,7 +81,7 @@ def _sliced(dataset: Any, indices: Sequence[Any]) -> list[Any] | None:
         return None
     if type(dataset) is TensorDataset:
         return list(dataset[indices])
-    if lightgrad.is_tensor(dataset.indices):
+    if is_tensor(dataset.indices):
         return _sliced(dataset.dataset, dataset.indices[indices].tolist())
     return _sliced(dataset.dataset, [dataset.indices[index] for index in indices])
 

@@ -13,15 +13,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.process import BaseProcess
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lightgrad.errors import WorkerError
 from lightgrad.utils.data import _worker
 from lightgrad.utils.data._channel import Channel, Parcel, pack
 from lightgrad.utils.data._fetching import Fetcher
-
-if TYPE_CHECKING:
-    from lightgrad.utils.data._loader import DataLoader
 
 
 def _stop(processes: list[BaseProcess], channels: list[Channel]) -> None:
@@ -38,10 +35,21 @@ def _stop(processes: list[BaseProcess], channels: list[Channel]) -> None:
             process.join()
 
 
+class WorkerSettings(Protocol):
+    """The attributes of a DataLoader that are about its workers."""
+
+    num_workers: int
+    timeout: float
+    prefetch_factor: int | None
+    persistent_workers: bool
+    worker_init_fn: Callable[[int], object] | None
+    multiprocessing_context: Any
+
+
 class Pool:
     """Each worker answers its requests in order. They all end when the pool is closed or freed."""
 
-    def __init__(self, loader: DataLoader[Any], fetcher: Fetcher) -> None:
+    def __init__(self, loader: WorkerSettings, fetcher: Fetcher) -> None:
         self.processes: list[BaseProcess] = []
         self.user: Callable[[], WorkerPass | None] = lambda: None
         self._channels: list[Channel] = []
@@ -143,7 +151,7 @@ class Pool:
 class WorkerPass:
     """Batches in the sampler's order. The workers take turns, and each is kept `prefetch_factor` ahead."""
 
-    def __init__(self, loader: DataLoader[Any], pool: Pool, indices: Iterator[Any], seed: int) -> None:
+    def __init__(self, loader: WorkerSettings, pool: Pool, indices: Iterator[Any], seed: int) -> None:
         self._pool, self._indices, self._is_persistent = pool, indices, loader.persistent_workers
         self._due: deque[int | Exception] = deque()  # who has each batch, or why it could not be asked for
         workers = range(len(pool.processes))

@@ -13,9 +13,10 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.ops.random import Generator
+from lightgrad.interop.data import as_tensor
+from lightgrad.ops.random import Generator, randint, randperm
 from lightgrad.tensor import Tensor
 
 T_co = TypeVar("T_co", covariant=True)
@@ -28,11 +29,11 @@ def expect_count(owner: object, name: str, value: Any, least: int = 1, most: int
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return int(lightgrad.randint(2**62, (), generator=generator))
+    return int(randint(2**62, (), generator=generator))
 
 
 def _shuffled(count: int, generator: Generator | None) -> list[int]:
-    order: list[int] = lightgrad.randperm(count, generator=generator).tolist()
+    order: list[int] = randperm(count, generator=generator).tolist()
     return order
 
 
@@ -87,7 +88,7 @@ class RandomSampler(Sampler[int]):
 
         def draw() -> list[int]:
             if self.replacement:
-                return cast("list[int]", lightgrad.randint(size, (1024,), generator=own).tolist())
+                return cast("list[int]", randint(size, (1024,), generator=own).tolist())
             return _shuffled(size, own)
 
         return itertools.islice(itertools.chain.from_iterable(iter(draw, None)), count)
@@ -122,7 +123,7 @@ class WeightedRandomSampler(Sampler[int]):
         expect_count(self, "num_samples", num_samples)
         if not isinstance(replacement, bool):
             raise TypeError(f"WeightedRandomSampler: replacement must be True or False, got {replacement!r}")
-        self.weights = lightgrad.as_tensor(weights, lightgrad.float64)
+        self.weights = as_tensor(weights, dtypes.float64)
         if self.weights.ndim != 1:
             raise ShapeError(f"WeightedRandomSampler: needs 1-D weights, got {tuple(self.weights.shape)}")
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator

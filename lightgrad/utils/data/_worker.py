@@ -22,8 +22,9 @@ from typing import Any
 
 import numpy as np
 
-import lightgrad
+from lightgrad._core.kernels.pool import set_num_threads
 from lightgrad.errors import WorkerError
+from lightgrad.ops.random import manual_seed
 from lightgrad.utils.data import _fetching
 from lightgrad.utils.data._channel import Channel, Parcel, pack
 from lightgrad.utils.data._fetching import Exhausted, Fetcher, WorkerInfo
@@ -50,7 +51,7 @@ class Job:
 def run(end: socket.socket, job: Job | None, id: int, num_workers: int, parent: int | None) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the loader's process to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    lightgrad.set_num_threads(1)
+    set_num_threads(1)
     channel, ended = Channel(end), threading.Event()
     requests: queue.SimpleQueue[Parcel | None] = queue.SimpleQueue()
     replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
@@ -118,7 +119,7 @@ class _Server:
         fetcher, worker_init_fn = self._job.parts
         if self._is_new:  # a persistent worker's streams go on, since worker_init_fn may have seeded them
             seed = base_seed + self._id
-            lightgrad.manual_seed(seed)
+            manual_seed(seed)
             random.seed(seed)
             np.random.seed(np.random.SeedSequence(seed).generate_state(4))  # `[seed]` would repeat `random`
             _fetching.this_worker = WorkerInfo(self._id, self._num_workers, seed, fetcher.dataset)
