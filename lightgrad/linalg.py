@@ -1,12 +1,14 @@
 """Linear algebra on matrices, or batches of them in the leading axes, with `torch.linalg`'s arguments.
 
-The factorisations are NumPy's or CuPy's. They and their derivatives run in float64, and are rounded once.
+`cholesky` and `solve_triangular` run on our own kernels, in the input's precision or float32 if that is
+more. The other factorisations are NumPy's or CuPy's: they and their derivatives run in float64, and are
+rounded once.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lightgrad._core.kernels import dtypes
@@ -22,7 +24,7 @@ from lightgrad.ops.arguments import (
     numpy_spellings,
 )
 from lightgrad.ops.basics import expect_tensor, widened
-from lightgrad.ops.linalg import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, Svd
+from lightgrad.ops.linalg import Cholesky, Det, Eigh, Inv, LinAlgError, Slogdet, Solve, SolveTriangular, Svd
 from lightgrad.tensor import Axes, Tensor
 
 __all__ = [
@@ -64,38 +66,48 @@ def _matrices(op: str, x: Tensor) -> Tensor:
         raise ShapeError(f"{op}: needs a matrix or a batch of matrices, got shape {tuple(x.shape)}")
     if x.numel() == 0:  # LAPACK is called for each matrix, however empty
         limited_count(op, "empty matrices", math.prod(x.shape[:-2]))
-    return x.double()
+    return x
 
 
 def _square_matrices(op: str, x: Tensor) -> Tensor:
-    matrices = _matrices(op, x)
-    if x.shape[-2] != x.shape[-1]:
+    if _matrices(op, x).shape[-2] != x.shape[-1]:
         raise ShapeError(f"{op}: needs square matrices, got shape {tuple(x.shape)}")
-    return matrices
+    return x
 
 
 def inv(A: Tensor) -> Tensor:
     """The inverse. A singular matrix raises LinAlgError."""
-    return Inv.apply(_square_matrices("linalg.inv", A)).to(A.dtype)
+    return Inv.apply(_square_matrices("linalg.inv", A).double()).to(A.dtype)
 
 
 def det(A: Tensor) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices too."""
-    return Det.apply(_square_matrices("linalg.det", A)).to(A.dtype, copy=True)  # backward keeps the original
+    determinant = Det.apply(_square_matrices("linalg.det", A).double())
+    return determinant.to(A.dtype, copy=True)  # backward keeps the original
 
 
 def slogdet(A: Tensor) -> SignAndLog:
     """`(sign, logabsdet)` of the determinant; 0 and -inf for a singular matrix."""
-    return SignAndLog(*(part.to(A.dtype) for part in Slogdet.apply(_square_matrices("linalg.slogdet", A))))
+    parts = Slogdet.apply(_square_matrices("linalg.slogdet", A).double())
+    return SignAndLog(*(part.to(A.dtype) for part in parts))
 
 
-def _solved(op: str, a: Tensor, b: Tensor, left: bool) -> Tensor:
-    """x with a @ x = b, or with x @ a = b."""
+def _solved(op: str, solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, left: bool) -> Tensor:
+    """x with a @ x = b, or with x @ a = b, which `solver` sees transposed."""
     if b.shape[-2 if left else -1] != a.shape[-1]:
         raise ShapeError(f"{op}: A {tuple(a.shape)} and B {tuple(b.shape)} do not align (left={left})")
+    if not left:
+        return _solved(op, solver, a.mT, b.mT, True).mT
+    if a.shape[:-2] == b.shape[:-2]:
+        return solver(a, b)
+    # Right-hand sides that share a matrix become its columns, so it is factored once and its gradient summed.
     batch = broadcast_shape(op, a.shape[:-2], b.shape[:-2])
-    a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
-    return Solve.apply(a, b, op) if left else Solve.apply(a.mT, b.mT, op).mT
+    own = (1,) * (len(batch) + 2 - a.ndim) + tuple(a.shape)
+    kept = [axis for axis in range(len(batch)) if own[axis] != 1]
+    order = [*kept, len(batch), *(axis for axis in range(len(batch)) if own[axis] == 1), len(batch) + 1]
+    gathered = b.expand(*batch, -1, -1).permute(order)
+    x = solver(a.reshape(*(own[axis] for axis in kept), *own[-2:]), gathered.flatten(len(kept) + 1))
+    return x.reshape(gathered.shape).permute([order.index(axis) for axis in range(len(order))]).contiguous()
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
@@ -105,12 +117,12 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """
     op = "linalg.solve"
     check_alike(op, A, B)
-    a = _square_matrices(op, A)
-    if B.ndim != 1 and B.shape != A.shape[:-1]:
-        return _solved(op, a, _matrices(op, B), left).to(A.dtype)
-    if not left:
+    holds_vectors = _square_matrices(op, A).shape[:-1] == B.shape or B.ndim == 1
+    if holds_vectors and not left:
         raise ShapeError(f"{op}: with left=False, B must hold matrices, got shape {tuple(B.shape)}")
-    return _solved(op, a, B.double().unsqueeze(-1), left).squeeze(-1).to(A.dtype)
+    columns = B.unsqueeze(-1) if holds_vectors else _matrices(op, B)
+    x = _solved(op, lambda a, b: Solve.apply(a, b, op), A.double(), columns.double(), left)
+    return (x.squeeze(-1) if holds_vectors else x).to(A.dtype)
 
 
 def solve_triangular(
@@ -119,19 +131,18 @@ def solve_triangular(
     """`solve` for matrices B, reading one triangle of A. With `unitriangular`, its diagonal is ones."""
     op = "linalg.solve_triangular"
     check_alike(op, A, B)
-    a, b = _square_matrices(op, A), _matrices(op, B)
-    a = a.triu(int(unitriangular)) if upper else a.tril(-int(unitriangular))
-    if unitriangular:
-        a = a + a.new_ones(a.shape[-1]).diag()
-    if upper == left:
-        return _solved(op, a, b, left).to(A.dtype)
-    # Reversed, the system is upper triangular. Elimination then swaps no rows, and is plain substitution.
-    return _solved(op, a.flip(-2, -1), b.flip(-2, -1), left).flip(-2, -1).to(A.dtype)
+
+    def solver(a: Tensor, b: Tensor) -> Tensor:
+        if not unitriangular and b.numel() and (a.detach().diagonal(0, -2, -1) == 0).any():
+            raise LinAlgError(f"{op}: the matrix is singular")
+        return SolveTriangular.apply(a, b, bool(upper) == bool(left), bool(unitriangular))
+
+    return _solved(op, solver, widened(_square_matrices(op, A)), widened(_matrices(op, B)), left).to(A.dtype)
 
 
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.mT = A, for a symmetric positive-definite A; with `upper`, L.mT."""
-    a = _square_matrices("linalg.cholesky", A)
+    a = widened(_square_matrices("linalg.cholesky", A))
     return (Cholesky.apply(a.mT).mT if upper else Cholesky.apply(a)).to(A.dtype)
 
 
@@ -139,7 +150,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigensystem:
     """`(eigenvalues, eigenvectors)`, ascending and in columns, of the symmetric matrix in A's triangle."""
     if UPLO not in ("L", "U", "l", "u"):
         raise ArgumentError(f"linalg.eigh: UPLO must be 'L' or 'U', got {UPLO!r}")
-    parts = Eigh.apply(_square_matrices("linalg.eigh", A), UPLO.upper())
+    parts = Eigh.apply(_square_matrices("linalg.eigh", A).double(), UPLO.upper())
     return Eigensystem(*(part.to(A.dtype) for part in parts))
 
 
@@ -150,7 +161,7 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
 
 def svd(A: Tensor, full_matrices: bool = True) -> SingularSystem:
     """`(U, S, Vh)` with U @ diag(S) @ Vh = A and S descending. With `full_matrices`, U and Vh are square."""
-    parts = Svd.apply(_matrices("linalg.svd", A), full_matrices)
+    parts = Svd.apply(_matrices("linalg.svd", A).double(), full_matrices)
     return SingularSystem(*(part.to(A.dtype) for part in parts))
 
 

@@ -6,6 +6,7 @@ from lightgrad.cuda._attention import AttentionProblem, attention, attention_bac
 from lightgrad.cuda._conv import ConvSettings, conv, conv_input_gradient, conv_weight_gradient
 from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
 from lightgrad.cuda._index import embedding, embedding_backward
+from lightgrad.cuda._linalg import cholesky, cholesky_backward, solve_triangular
 from lightgrad.cuda._loss import (
     CrossEntropyProblem,
     LossProblem,
@@ -22,6 +23,7 @@ from lightgrad.cuda._memory import allocate, download, synchronize, upload
 from lightgrad.cuda._norm import rms_norm, rms_norm_backward
 from lightgrad.cuda._optimizer import AdamSettings, AdamTensor, adam
 from lightgrad.cuda._random import bernoulli, dropout, integers, normal, uniform
+from lightgrad.cuda._recurrent import Recurrence, recurrent, recurrent_backward
 from lightgrad.cuda._reduce import reduce
 from lightgrad.cuda._rope import rope
 from lightgrad.cuda._softmax import softmax, softmax_backward

@@ -1,29 +1,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, TypeAlias
 
-import lightgrad
+from lightgrad._core.ops.slicing import cat
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
-from lightgrad.nn.functional import dropout, linear
+from lightgrad.nn.functional import dropout
 from lightgrad.nn.functional._checks import expect_probability, expect_shape
 from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.recurrent import Weights, recurrent
+from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 State: TypeAlias = Sequence[Tensor]  # the output first
 _MOST_LAYERS = 10_000  # each takes little memory, so a mistaken count would run for hours before it failed
-
-
-class _Cell(NamedTuple):
-    """The parameters of one direction of one layer. The fields are the stems of their names."""
-
-    weight_ih: Tensor
-    weight_hh: Tensor
-    bias_ih: Tensor | None = None
-    bias_hh: Tensor | None = None
-    weight_hr: Tensor | None = None
 
 
 class _Recurrent(Module):
@@ -86,21 +78,6 @@ class _Recurrent(Module):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def _step(self, cell: _Cell, from_input: Tensor, state: State) -> State:
-        """The next state, given the input's share of the gates, (batch, gates * hidden_size)."""
-        raise NotImplementedError
-
-    def _scan(self, x: Tensor, suffix: str, state: State) -> tuple[Tensor, State]:
-        """Runs one direction of one layer over (seq, batch, features)."""
-        cell = _Cell._make(getattr(self, stem + suffix, None) for stem in _Cell._fields)
-        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
-        projected = linear(x, cell.weight_ih, cell.bias_ih)  # one product for all steps
-        outputs = []
-        for from_input in projected.unbind()[order]:
-            state = self._step(cell, from_input, state)
-            outputs.append(state[0])
-        return lightgrad.stack(outputs[order]), state
-
     def _run(self, input: Tensor, given: State | None, state_sizes: Sequence[int]) -> tuple[Tensor, State]:
         name = type(self).__name__
         if expect_tensor(name, input).ndim not in (2, 3) or input.shape[-1] != self.input_size:
@@ -115,6 +92,8 @@ class _Recurrent(Module):
         initial = [x.new_zeros(shape) for shape in shapes] if given is None else given
         for part, shape in zip(initial, shapes, strict=True):
             expect_shape(name, "the initial state", expect_tensor(name, part), shape)
+        if input.ndim == 2:
+            x, initial = x.unsqueeze(1), [part.unsqueeze(1) for part in initial]
 
         finals: list[State] = []
         for layer in range(self.num_layers):
@@ -122,13 +101,16 @@ class _Recurrent(Module):
                 x = dropout(x, self.dropout, self.training)
             directions = []
             for suffix in self._suffixes(layer):
-                outputs, final = self._scan(x, suffix, [part[len(finals)] for part in initial])
+                weights = Weights._make(getattr(self, stem + suffix, None) for stem in Weights._fields)
+                state = [part[len(finals)] for part in initial]
+                outputs, *final = recurrent(name, x, state, weights, suffix.endswith("reverse"))
                 directions.append(outputs)
                 finals.append(final)
-            x = lightgrad.cat(directions, -1) if self.bidirectional else directions[0]
-        return x.transpose(0, 1) if swapped else x, [
-            lightgrad.stack(part) for part in zip(*finals, strict=True)
-        ]
+            x = cat(directions, -1) if self.bidirectional else directions[0]
+        last = [stack(part) for part in zip(*finals, strict=True)]
+        if input.ndim == 2:
+            return x.squeeze(1), [part.squeeze(1) for part in last]
+        return x.transpose(0, 1) if swapped else x, last
 
     def extra_repr(self) -> str:
         usual = {
@@ -162,16 +144,6 @@ class LSTM(_Recurrent):
         )
         return output, (hidden, memory)
 
-    def _step(self, cell: _Cell, from_input: Tensor, state: State) -> State:
-        hidden, memory = state
-        n = self.hidden_size
-        scores = from_input + linear(hidden, cell.weight_hh, cell.bias_hh)
-        gates = scores.sigmoid()  # one call for three gates is cheaper than leaving out the candidate
-        admit, keep, emit = gates[..., :n], gates[..., n : 2 * n], gates[..., 3 * n :]
-        memory = keep * memory + admit * scores[..., 2 * n : 3 * n].tanh()
-        hidden = emit * memory.tanh()
-        return hidden if cell.weight_hr is None else linear(hidden, cell.weight_hr), memory
-
 
 class GRU(_Recurrent):
     """Layers of gated recurrent units: `output, h_n = gru(input, h_0)`. The shapes are those of `LSTM`."""
@@ -181,12 +153,3 @@ class GRU(_Recurrent):
     def forward(self, input: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
         output, (hidden,) = self._run(input, None if hx is None else (hx,), (self.hidden_size,))
         return output, hidden
-
-    def _step(self, cell: _Cell, from_input: Tensor, state: State) -> State:
-        (hidden,) = state
-        n = self.hidden_size
-        from_hidden = linear(hidden, cell.weight_hh, cell.bias_hh)
-        gates = (from_input[..., : 2 * n] + from_hidden[..., : 2 * n]).sigmoid()
-        reset, keep = gates[..., :n], gates[..., n:]
-        candidate = (from_input[..., 2 * n :] + reset * from_hidden[..., 2 * n :]).tanh()
-        return (candidate + keep * (hidden - candidate),)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 
 from lightgrad._core.ops import elementwise
+from lightgrad._core.ops.linalg import lower_mask
 from lightgrad._core.ops.slicing import diagonal as diagonal_view
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.host import host_call
 from lightgrad.tensor import Tensor
 
 
@@ -46,21 +46,13 @@ def trace(input: Tensor) -> Tensor:
     return diagonal_view(input).sum()
 
 
-def _lower_mask(op: str, x: Tensor, diagonal: int) -> Tensor:
-    if expect_tensor(op, x).ndim < 2:
-        raise ShapeError(f"{op}: needs at least 2 dimensions, got shape {tuple(x.shape)}")
-    rows, columns = x.shape[-2:]
-    limited = max(-rows, min(operator.index(diagonal), columns))
-    return host_call(lambda xp: xp.tri(rows, columns, limited, dtype=bool), device=x.device)
-
-
 @op(in_place=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zeroes what is above a diagonal of the last two axes."""
-    return elementwise.where(_lower_mask("tril", input, diagonal), input, False)
+    return elementwise.where(lower_mask("tril", input, operator.index(diagonal)), input, False)
 
 
 @op(in_place=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zeroes what is below a diagonal of the last two axes."""
-    return elementwise.where(_lower_mask("triu", input, diagonal - 1), False, input)
+    return elementwise.where(lower_mask("triu", input, operator.index(diagonal) - 1), False, input)

@@ -1,4 +1,7 @@
-"""The ops behind `lightgrad.linalg`, with their derivatives. They take float64 matrices of checked shapes."""
+"""The ops behind `lightgrad.linalg`, with their derivatives.
+
+They take matrices of checked shapes: float64 ones, or also float32 for those that run on our own kernels.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops import linalg as compiled
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, LightgradError
-from lightgrad.interop.exchange import cupy_arrays
-from lightgrad.ops.arrays import array_module, from_array, to_array
 from lightgrad.ops.basics import BuiltinOp
+from lightgrad.ops.composed import composed_gradients
 from lightgrad.ops.creation import arange, eye
+from lightgrad.ops.host import host_results
 from lightgrad.ops.scan import products_of_others
 from lightgrad.tensor import Tensor
 
@@ -30,14 +35,18 @@ def _is_finite(x: Tensor) -> bool:
 
 
 def _computed(routine: str, failure: str | None, *matrices: Tensor, **options: Any) -> Any:
-    """What a routine of the array module's `linalg` gives, as tensors. `failure` is its error message."""
-    function = getattr(array_module(matrices[0]).linalg, routine)
+    """What a routine of NumPy's or CuPy's `linalg` gives, as tensors. `failure` is its error message."""
+
+    def call(xp: Any, *arrays: Any) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            result = getattr(xp.linalg, routine)(*arrays, **options)
+        return tuple(result) if isinstance(result, tuple) else (result,)
+
     try:
-        with cupy_arrays().raising_linalg_errors() if matrices[0].is_cuda else np.errstate(all="ignore"):
-            result = function(*map(to_array, matrices), **options)
+        results = host_results(call, *matrices)
     except np.linalg.LinAlgError:
         raise LinAlgError(failure) from None
-    return tuple(map(from_array, result)) if isinstance(result, tuple) else from_array(result)
+    return results if len(results) > 1 else results[0]
 
 
 def _identity_like(matrices: Tensor) -> Tensor:
@@ -96,6 +105,26 @@ class Solve(BuiltinOp):
         return -(grad_b @ x.mT) if ctx.needs_input_grad[0] else None, grad_b, None
 
 
+class SolveTriangular(BuiltinOp):
+    """`Solve` for one triangle of a, whose diagonal is ones with `unit`."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
+        x = compiled.solve_triangular(a, b, upper, unit)
+        ctx.upper, ctx.unit = upper, unit
+        ctx.save_for_backward(a, x if ctx.needs_input_grad[0] else None)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
+        a, x = ctx.saved_tensors
+        grad_b = SolveTriangular.apply(a.mT, grad, not ctx.upper, ctx.unit)
+        if x is None:
+            return None, grad_b, None, None
+        whole = -grad_b @ x.mT
+        return whole.triu(int(ctx.unit)) if ctx.upper else whole.tril(-int(ctx.unit)), grad_b, None, None
+
+
 def _cofactors_by_minors(a: Tensor) -> Tensor:
     """The definition. It costs n ** 2 determinants, but has every derivative at every matrix."""
     positions = arange(a.shape[-1], device=a.device)
@@ -105,6 +134,30 @@ def _cofactors_by_minors(a: Tensor) -> Tensor:
     return Det.apply(minors) * signs.outer(signs)
 
 
+class Cofactors(BuiltinOp):
+    """Of finite matrices, however ill-conditioned. Between the singular vectors a matrix is diagonal, and its
+    minors are products of singular values."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> Tensor:
+        u, s, vh = Svd.apply(a, False)
+        orientation = Det.apply(u @ vh).sign()[..., None, None]
+        ctx.save_for_backward(a, u, s, vh, orientation)
+        cofactors: Tensor = orientation * (u * products_of_others(s).unsqueeze(-2)) @ vh
+        return cofactors
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        a, u, s, vh, orientation = ctx.saved_tensors
+        if is_grad_enabled():  # the singular vectors have no derivative where values are equal
+            return composed_gradients(lambda x: [_cofactors_by_minors(x)], [a], [True], [grad])
+        on_diagonal = _identity_like(a) == 1
+        without_both = products_of_others(s.unsqueeze(-2).where(~on_diagonal, 1)).masked_fill(on_diagonal, 0)
+        turned = u.mT @ grad @ vh.mT
+        diagonal = (without_both * turned.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)
+        return orientation * u @ (diagonal.diag_embed() - without_both * turned.mT) @ vh
+
+
 def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
     """The derivative of the determinant, by the cheapest route that is accurate."""
     with contextlib.suppress(LinAlgError):
@@ -112,12 +165,7 @@ def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
         condition = a.detach().abs().amax((-2, -1)) * inverse.detach().abs().amax((-2, -1))
         if not (condition > _WORST_CONDITION).any():
             return determinant[..., None, None] * inverse.mT
-    if is_grad_enabled() or not _is_finite(a):
-        return _cofactors_by_minors(a)
-    u, s, vh = Svd.apply(a, False)
-    orientation = (Det.apply(u) * Det.apply(vh))[..., None, None]
-    cofactors: Tensor = orientation * (u * products_of_others(s).unsqueeze(-2)) @ vh
-    return cofactors
+    return Cofactors.apply(a) if _is_finite(a) else _cofactors_by_minors(a)
 
 
 class Det(BuiltinOp):
@@ -146,13 +194,19 @@ class Slogdet(BuiltinOp):
         return Solve.apply(a.mT, grad[..., None, None] * _identity_like(a), "the gradient of linalg.slogdet")
 
 
+def _has_failed(lower: Tensor) -> bool:
+    return lower.numel() > 0 and bool(lower[..., -1, -1].isnan().any())
+
+
 class Cholesky(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
-        failure = "linalg.cholesky: the matrix is not positive definite"
-        lower: Tensor = _computed("cholesky", failure, a)
-        if lower.isnan().any():
-            raise LinAlgError(failure)
+        lower = compiled.cholesky(a)
+        if _has_failed(lower):
+            # The matrix may be positive definite by less than float32's rounding errors.
+            lower = compiled.cholesky(a.double()).to(a.dtype) if a.dtype is dtypes.float32 else lower
+            if _has_failed(lower):
+                raise LinAlgError("linalg.cholesky: the matrix is not positive definite")
         ctx.save_for_backward(lower)
         return lower
 
@@ -160,9 +214,11 @@ class Cholesky(BuiltinOp):
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         # As in PyTorch, the gradient is for symmetric changes of the input, and so is symmetric.
         (lower,) = ctx.saved_tensors
-        inner = (lower.mT @ grad).tril()
-        inner = (inner + inner.tril(-1).mT) / 2
-        return Solve.apply(lower.mT, Solve.apply(lower.mT, inner, "linalg.cholesky").mT, "linalg.cholesky")
+        if not is_grad_enabled():
+            return compiled.cholesky_backward(grad, lower)
+        inner = (lower.mT @ grad.tril()).tril()
+        half = SolveTriangular.apply(lower.mT, (inner + inner.tril(-1).mT) / 2, True, False)
+        return SolveTriangular.apply(lower.mT, half.mT, True, False)
 
 
 class Eigh(BuiltinOp):

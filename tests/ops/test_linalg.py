@@ -15,3 +15,41 @@ def test_the_extra_singular_vectors_have_no_gradient():
 def test_linalg_errors_can_be_caught_as_in_pytorch_and_numpy():
     assert issubclass(lightgrad.linalg.LinAlgError, RuntimeError)
     assert issubclass(lightgrad.linalg.LinAlgError, np.linalg.LinAlgError)
+
+
+@pytest.mark.parametrize("nullity", [0, 1, 2, 3])
+def test_the_second_derivative_of_an_ill_conditioned_determinant(rng, nullity):
+    """Moving a matrix in two rows changes its determinant by a product, which a difference finds exactly."""
+    n = 40
+    u, v = (np.linalg.qr(rng.standard_normal((n, n))).Q for _ in range(2))
+    matrix = u * ([1.0] * (n - 4) + [1e-9] + [1.0] * (3 - nullity) + [0.0] * nullity) @ v
+    first, second = (np.outer(np.eye(n)[row], rng.standard_normal(n)) for row in (3, 7))
+    a = lightgrad.tensor(matrix, requires_grad=True)
+    (slopes,) = lightgrad.autograd.grad(lightgrad.linalg.det(a), a, create_graph=True)
+    (curvatures,) = lightgrad.autograd.grad(slopes, a, lightgrad.tensor(first))
+    corners = np.linalg.det([matrix + first + second, matrix + first, matrix + second, matrix])
+    assert (curvatures.numpy() * second).sum() == pytest.approx(corners @ [1, -1, -1, 1], abs=1e-13)
+
+
+def test_the_third_derivative_of_a_singular_determinant():
+    a = lightgrad.zeros(3, 3, dtype=lightgrad.float64, requires_grad=True)
+    value = lightgrad.linalg.det(a)
+    for place in ((0, 1), (1, 0), (2, 2)):
+        value = lightgrad.autograd.grad(value, a, create_graph=True)[0][place]
+    assert value.item() == pytest.approx(-1)
+
+
+def test_a_matrix_that_float32_cannot_factor_is_factored_in_float64():
+    a = np.array([[3, 5], [5, np.nextafter(np.float32(25 / 3), np.float32(9))]], np.float32)
+    a = np.stack([a * np.float32(scale) for scale in np.linspace(1, 2, 200)])
+    a = a[np.linalg.eigvalsh(a.astype(np.float64))[:, 0] > 0]
+    assert lightgrad._core.ops.linalg.cholesky(lightgrad.tensor(a)).isnan().any()
+    expected = np.linalg.cholesky(a.astype(np.float64))
+    np.testing.assert_allclose(lightgrad.linalg.cholesky(lightgrad.tensor(a)), expected, rtol=1e-6)
+
+
+def test_a_zero_on_the_diagonal_of_a_triangle_raises():
+    a, b = lightgrad.tensor([[1.0, 2.0], [3.0, 0.0]]), lightgrad.ones(2, 1)
+    with pytest.raises(lightgrad.linalg.LinAlgError, match="singular"):
+        lightgrad.linalg.solve_triangular(a, b, upper=True)
+    assert lightgrad.linalg.solve_triangular(a, b, upper=True, unitriangular=True).tolist() == [[-1], [1]]

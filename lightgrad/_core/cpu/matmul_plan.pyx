@@ -69,7 +69,8 @@ cdef inline int64_t batch_stride(const Array* array, int axis) noexcept nogil:
 
 
 cdef void collect_batch(Job* job, const Array* c, const Array* a, const Array* b) noexcept nogil:
-    """Lists the batch axes, innermost first. One that only brings more rows for the same b joins the rows."""
+    """Lists the batch axes, innermost first. One that only brings more rows for the same b joins the rows,
+    and one that brings more vectors for the same a makes columns of them."""
     cdef Gemm* first = &job.first
     cdef int64_t size, rows, c_stride, a_stride, b_stride
     cdef int axis
@@ -83,6 +84,10 @@ cdef void collect_batch(Job* job, const Array* c, const Array* a, const Array* b
             first.c.row_stride, first.a.row_stride = c_stride, a_stride
         if b_stride == 0 and c_stride == rows * first.c.row_stride and a_stride == rows * first.a.row_stride:
             first.c.rows = first.a.rows = rows * size
+            continue
+        if a_stride == 0 and first.c.columns == 1 and first.update.bias == NULL:
+            first.c.column_stride, first.b.column_stride = c_stride, b_stride
+            first.c.columns = first.b.columns = size
             continue
         job.batch[job.batch_ndim] = BatchAxis(
             size, c_stride * item_size(c.dtype), a_stride * item_size(a.dtype), b_stride * item_size(b.dtype)

@@ -8,7 +8,7 @@ from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
     AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Dropout, Kernels,
-    LossProblem, NllProblem, Rotation, Stream,
+    LossProblem, NllProblem, Recurrence, RecurrenceGradients, Rotation, Stream,
 )
 
 cdef object backend = None
@@ -74,6 +74,36 @@ cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) e
 cdef int gemm(const Array* c, const Array* a, const Array* b, double alpha, double beta,
               const Array* bias) except -1:
     backend.gemm(view(c), view(a), view(b), alpha, beta, view(bias))
+
+
+cdef int solve_triangular(const Array* x, const Array* a, bint upper, bint unit) except -1:
+    backend.solve_triangular(view(x), view(a), upper, unit)
+
+
+cdef int cholesky(const Array* lower, const Array* a) except -1:
+    backend.cholesky(view(lower), view(a))
+
+
+cdef int cholesky_backward(const Array* grad_a, const Array* grad_lower, const Array* lower) except -1:
+    backend.cholesky_backward(view(grad_a), view(grad_lower), view(lower))
+
+
+cdef object recurrence(const Recurrence* problem):
+    return backend.Recurrence(
+        problem.is_lstm, view(problem.weight), view(problem.bias), view(problem.gates), view(problem.hidden),
+        view(problem.memory),
+    )
+
+
+cdef int recurrent(const Recurrence* problem) except -1:
+    backend.recurrent(recurrence(problem))
+
+
+cdef int recurrent_backward(const RecurrenceGradients* grads, const Recurrence* problem) except -1:
+    backend.recurrent_backward(
+        view(grads.out), view(grads.gates), view(grads.scores), view(grads.hidden), view(grads.carried),
+        recurrence(problem),
+    )
 
 
 cdef int rope(const Array* q_out, const Array* k_out, const Array* q, const Array* k,
@@ -275,6 +305,9 @@ def install(functions):
     table.gemm = gemm
 
     # linalg
+    table.solve_triangular = solve_triangular
+    table.cholesky = cholesky
+    table.cholesky_backward = cholesky_backward
 
     # rope
     table.rope = rope
@@ -317,6 +350,8 @@ def install(functions):
     # pooling
 
     # recurrent
+    table.recurrent = recurrent
+    table.recurrent_backward = recurrent_backward
 
     # random
     table.uniform = uniform

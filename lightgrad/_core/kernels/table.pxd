@@ -86,6 +86,27 @@ cdef struct LossProblem:
     Reduction reduction
 
 
+cdef struct Recurrence:
+    # One direction of an LSTM or GRU layer, with 4 or 3 gates in PyTorch's order, in float32 or float64. Each
+    # step of an array is row-major. The scores of step t are hidden[t] @ weight.T + bias.
+    bint is_lstm
+    const Array* weight  # (gates * units, units), any strides
+    const Array* bias  # NULL or (gates * units,), row-major
+    const Array* gates  # (steps, batch, gates * units): the input's share, which forward turns into the gates
+    # (steps + 1, batch, units). The first step is given, and forward writes the others.
+    const Array* hidden
+    const Array* memory  # an LSTM's cell state; for a GRU, the candidate's scores
+
+
+cdef struct RecurrenceGradients:
+    const Array* out  # given: of hidden[1:], with consecutive elements on the last axis
+    const Array* gates  # of the input's share
+    const Array* scores  # for an LSTM, the same array as `gates`
+    # (batch, units), row-major. They are given for the last state, and are turned into those of the first.
+    const Array* hidden
+    const Array* carried  # of an LSTM's memory; for a GRU, a second term of the gradient of `hidden`
+
+
 cdef struct AdamTensor:
     # Four runs of `size` consecutive elements of one floating type.
     char* param
@@ -139,9 +160,14 @@ cdef struct Kernels:
                 const Array* bias) except -1
 
     # SPARE linalg
-    void* spare_linalg_0
-    void* spare_linalg_1
-    void* spare_linalg_2
+    # Batches of matrices, (batch, rows, columns), all float32 or all float64. Outputs are row-major, and
+    # inputs have any strides. Only the triangle in question has any effect. Denormals may count as zero.
+    # Overwrites x with the solution of a @ solution = x. With `unit`, a's diagonal is taken to be ones.
+    int (*solve_triangular)(const Array* x, const Array* a, bint upper, bint unit) except -1
+    # From a's lower triangle. The last element of the factor is NaN if a is not positive definite.
+    int (*cholesky)(const Array* lower, const Array* a) except -1
+    # The symmetric grad_a with tril(grad_a @ lower) = tril(grad_lower) / 2.
+    int (*cholesky_backward)(const Array* grad_a, const Array* grad_lower, const Array* lower) except -1
     void* spare_linalg_3
     void* spare_linalg_4
     void* spare_linalg_5
@@ -292,8 +318,9 @@ cdef struct Kernels:
     # END pooling
 
     # SPARE recurrent
-    void* spare_recurrent_0
-    void* spare_recurrent_1
+    # Backward may give zero for a gradient below the type's smallest normal number over its epsilon.
+    int (*recurrent)(const Recurrence* problem) except -1
+    int (*recurrent_backward)(const RecurrenceGradients* grads, const Recurrence* problem) except -1
     void* spare_recurrent_2
     void* spare_recurrent_3
     void* spare_recurrent_4

@@ -4,17 +4,20 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from lightgrad._core.ops.views import permute
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.kernels.array cimport (
-    MAX_DIMS, Array, common_dtype, compute_dtype, is_floating, is_narrow_float,
+    MAX_DIMS, Array, common_dtype, compute_dtype, element_count, is_floating, is_narrow_float,
 )
 from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, INT64, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport plus
-from lightgrad._core.ops.views cimport cast, flattened_to_rows, matrix_transposed, with_axis, without_axes
-from lightgrad._core.tape.actions cimport GradientSlots, Op, TapeAction, has_edge
+from lightgrad._core.ops.views cimport (
+    cast, flattened_to_rows, matrix_transposed, reshaped, with_axis, without_axes,
+)
+from lightgrad._core.tape.actions cimport GradientSlots, Op, TapeAction, has_edge, read_operand_shape
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport SavedTensor, load, save
@@ -25,8 +28,13 @@ from lightgrad._core.tensor.base cimport (
 from lightgrad._core.tensor.ids cimport box_id
 from lightgrad._core.tensor.shapes cimport (
     append_axis, broadcast_shapes, broadcasts_to, copy_layout, find_view_strides, int_tuple, may_overlap,
-    set_row_major, shape_of,
+    overlaps_itself, set_row_major, shape_of,
 )
+
+
+cdef enum:
+    NARROW = 16  # fewer columns than this leave a vector's lanes idle
+    LARGE = 1 << 12  # elements of a matrix whose packing for each member of a batch would be felt
 
 
 cdef inline void as_matrices(Array* matrices, const Array* x, int ndim, bint vector_is_row) noexcept:
@@ -56,6 +64,59 @@ cdef inline bint fold_batch(Array* matrices) noexcept:
     return True
 
 
+cdef inline Array transposed(Array x) noexcept:
+    cdef int last = x.ndim - 1
+    x.shape[last - 1], x.shape[last] = x.shape[last], x.shape[last - 1]
+    x.strides[last - 1], x.strides[last] = x.strides[last], x.strides[last - 1]
+    return x
+
+
+cdef inline bint is_one_matrix(const Array* matrices) noexcept:
+    cdef int axis
+    for axis in range(matrices.ndim - 2):
+        if matrices.shape[axis] != 1:
+            return False
+    return True
+
+
+cdef bint multiply_stacked(TensorBase out, Array c, Array a, Array b, const Array* bias) except -1:
+    """c = a @ b + bias as one tall product, where b is one matrix. Unless the strides allow that, it takes
+    copies, and returns False if those would cost more than reading b for each member of the batch."""
+    cdef Array tall_a = a, tall_c = c
+    cdef int last = b.ndim - 1
+    cdef bint a_folds = fold_batch(&tall_a), c_folds = fold_batch(&tall_c)
+    cdef TensorBase stacked, result
+    if not (a_folds and c_folds) and (
+        element_count(&b) < LARGE or b.shape[last] < 2 * a.shape[last - 1] or overlaps_itself(&a)
+    ):
+        return False
+    if not a_folds:
+        stacked = new_tensor(&a, a.dtype, out.buffer.device)
+        kernels_of(out).copy(&stacked.array, &a)
+        tall_a = stacked.array
+        fold_batch(&tall_a)
+    if not c_folds:
+        result = new_tensor(&c, c.dtype, out.buffer.device)
+        tall_c = result.array
+        fold_batch(&tall_c)
+    b.shape[0], b.strides[0] = b.shape[last - 1], b.strides[last - 1]
+    b.shape[1], b.strides[1], b.ndim = b.shape[last], b.strides[last], 2
+    kernels_of(out).gemm(&tall_c, &tall_a, &b, 1, 0, bias)
+    if not c_folds:
+        kernels_of(out).copy(&c, &result.array)
+    return True
+
+
+cdef int multiply_batches(TensorBase out, Array* c, Array* a, Array* b, const Array* bias) except -1:
+    if is_one_matrix(b):
+        if multiply_stacked(out, c[0], a[0], b[0], bias):
+            return 0
+    elif is_one_matrix(a) and b.shape[b.ndim - 1] < NARROW and bias == NULL:
+        if multiply_stacked(out, transposed(c[0]), transposed(b[0]), transposed(a[0]), NULL):
+            return 0
+    return kernels_of(out).gemm(c, a, b, 1, 0, bias)
+
+
 cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bias):
     """a @ b + bias, for operands whose inner sizes agree."""
     cdef int ndim = max(a.array.ndim, b.ndim, 2), axis
@@ -82,10 +143,10 @@ cdef TensorBase raw_product(str op, TensorBase a, const Array* b, TensorBase bia
     cdef TensorBase out = new_tensor(&shaped, common_dtype(a.array.dtype, b.dtype), a.buffer.device)
     result.data, result.dtype = out.array.data, out.array.dtype
     set_row_major(&result)
-    if ndim > 2 and b.ndim <= 2 and fold_batch(&left):
-        fold_batch(&result)
-        as_matrices(&right, b, 2, False)
-    kernels_of(out).gemm(&result, &left, &right, 1, 0, array_or_null(bias))
+    if ndim == 2:
+        kernels_of(out).gemm(&result, &left, &right, 1, 0, array_or_null(bias))
+    elif element_count(&result) != 0:
+        multiply_batches(out, &result, &left, &right, array_or_null(bias))
     return out
 
 
@@ -109,6 +170,50 @@ cdef int add_product(GradientSlots grads, Op action, int operand, TensorBase a, 
             return kernels_of(total).gemm(&result, &left, &b.array, 1, 1, NULL)
     total = None
     return grads.add(action, operand, product(a, b))
+
+
+cdef TensorBase with_batch_in_depth(TensorBase x, int summed, int ndim, bint is_left):
+    """Merges the batch axes in the mask `summed`, which counts `ndim` axes, with the one that a product sums
+    over. x has all of them in full, apart from those of size 1."""
+    while x.array.ndim < ndim:
+        x = with_axis(x, 0)
+    cdef list kept = [axis for axis in range(ndim - 2) if not summed >> axis & 1]
+    cdef list merged = [axis for axis in range(ndim - 2) if summed >> axis & 1] + [ndim - 2 + is_left]
+    cdef Array shaped
+    cdef int64_t depth = 1
+    shaped.ndim = 0
+    for axis in kept:
+        append_axis(&shaped, x.array.shape[axis], 0)
+    for axis in merged:
+        depth *= x.array.shape[axis]
+    append_axis(&shaped, x.array.shape[ndim - 2] if is_left else depth, 0)
+    append_axis(&shaped, depth if is_left else x.array.shape[ndim - 1], 0)
+    order = kept + [ndim - 2] + merged if is_left else kept + merged + [ndim - 1]
+    return reshaped(permute(x, order), &shaped)
+
+
+cdef int add_summed_product(GradientSlots grads, Op action, int operand, TensorBase a,
+                            TensorBase b) except -1:
+    """`add_product` for an operand that may have been broadcast. If the products would be larger than their
+    factors, the GEMM sums them as it goes."""
+    cdef int ndim = max(a.array.ndim, b.array.ndim), summed = 0, axis
+    if ndim == 2:
+        return add_product(grads, action, operand, a, b)
+    cdef Array target
+    read_operand_shape(action, operand, &target)
+    cdef TensorBase grad = b if operand else a  # it has every batch axis in full
+    cdef double copies = 1
+    for axis in range(ndim - 2):
+        if axis < ndim - target.ndim or target.shape[axis - ndim + target.ndim] == 1:
+            summed |= 1 << axis
+            copies *= grad.array.shape[axis]
+    cdef double factors = <double>element_count(&a.array) + element_count(&b.array)
+    if target.ndim < 2 or copies <= 1 or copies * element_count(&target) <= factors:
+        return add_product(grads, action, operand, a, b)
+    a, b = with_batch_in_depth(a, summed, ndim, True), with_batch_in_depth(b, summed, ndim, False)
+    if target.ndim == 2:
+        return add_product(grads, action, operand, a, b)
+    return grads.add(action, operand, reshaped(product(a, b), &target))
 
 
 @cython.final
@@ -165,7 +270,7 @@ cdef class MatMulBackward(Op):
         if grads.wants(self, 0):
             rhs = load(self, 1)
             rhs = with_axis(rhs, 0) if self.rhs_ndim == 1 else matrix_transposed(rhs)
-            add_product(grads, self, 0, grad, rhs)
+            add_summed_product(grads, self, 0, grad, rhs)
         if not grads.wants(self, 1):
             return 0
         lhs = load(self, 0)
@@ -175,7 +280,7 @@ cdef class MatMulBackward(Op):
             lhs = with_axis(lhs, 0)
         if self.rhs_ndim == 1:
             return grads.add(self, 1, without_axes(product(matrix_transposed(lhs), grad), 0b10))
-        return add_product(grads, self, 1, matrix_transposed(lhs), grad)
+        return add_summed_product(grads, self, 1, matrix_transposed(lhs), grad)
 
 
 cdef TensorBase checked_product(TensorBase a, TensorBase b):

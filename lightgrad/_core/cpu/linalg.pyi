@@ -1,0 +1,1 @@
+"""Triangular solves, the Cholesky factorisation and its derivative."""

@@ -1,0 +1,1 @@
+"""The time loops of LSTM and GRU layers."""
