@@ -32,6 +32,8 @@ class OutsideTensors:
 
     What the function only reads must stay as it is until backward. What it updates itself, such as running
     statistics, may change, and is put back after a second run.
+
+    Of nested functions only the innermost is watched, and it tells the outer ones what is news to them.
     """
 
     def __init__(self) -> None:
@@ -39,19 +41,27 @@ class OutsideTensors:
         self._first_inside = empty(0)._buffer.serial
         self._seen: dict[int, _Sighting] = {}  # by the tensor's id(); it is kept alive
         self._updated: set[Buffer] = set()
+        self._outer: OutsideTensors | None = None
 
     def __contains__(self, tensor: Tensor) -> bool:
         return tensor._buffer.serial < self._first_inside
 
     @contextmanager
-    def watching(self, arguments: Iterable[Tensor]) -> Iterator[None]:
+    def watching(self, arguments: Iterable[Tensor], outer: OutsideTensors | None) -> Iterator[None]:
+        self._outer = outer
         for argument in arguments:
             self._note(argument)
         add_observer(self._observe)
+        if outer is not None:
+            remove_observer(outer._observe)
         try:
             yield
         finally:
             remove_observer(self._observe)
+            self._outer = None
+            if outer is not None:
+                add_observer(outer._observe)
+                outer.op_count += self.op_count
         self._updated |= {seen.buffer for seen in self._seen.values() if seen.buffer.version != seen.version}
 
     def forget(self, tensors: Iterable[Tensor]) -> None:
@@ -87,9 +97,17 @@ class OutsideTensors:
                 x.copy_(values)
 
     def _note(self, tensor: Tensor) -> None:
-        if tensor in self and id(tensor) not in self._seen:
-            buffer = tensor._buffer
-            self._seen[id(tensor)] = _Sighting(tensor, buffer, buffer.version, tensor.requires_grad)
+        buffer = tensor._buffer
+        level: OutsideTensors | None = self
+        while level is not None and buffer.serial < level._first_inside and id(tensor) not in level._seen:
+            level._seen[id(tensor)] = _Sighting(tensor, buffer, buffer.version, tensor.requires_grad)
+            level = level._outer
+
+    def _note_update(self, buffer: Buffer) -> None:
+        level: OutsideTensors | None = self
+        while level is not None and buffer.serial < level._first_inside and buffer not in level._updated:
+            level._updated.add(buffer)
+            level = level._outer
 
     def _observe(
         self,
@@ -105,4 +123,4 @@ class OutsideTensors:
         for buffer in [result._buffer for result in results if result in self]:
             # An op that only takes a view lists the same memory among its operands.
             if action is None and buffer.version and all(x._buffer is not buffer for x in operands):
-                self._updated.add(buffer)
+                self._note_update(buffer)

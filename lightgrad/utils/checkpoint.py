@@ -44,14 +44,40 @@ def checkpoint(
     """
     if not is_grad_enabled():
         return function(*args, **kwargs)
-    return _Segment(function, preserve_rng_state).record(args, kwargs)  # type: ignore[no-any-return]
+    outer = swap_packer(_drop)
+    try:
+        if outer is _drop:
+            return function(*args, **kwargs)
+        if isinstance(outer, _SecondRun) and not outer.runs_backward:
+            # Only the arguments are wanted. Nothing will go backward through this call, or those inside it.
+            for x in _distinct_tensors([*args, *kwargs.values()]):
+                outer(x.data)
+            return function(*args, **kwargs)
+        return _Segment(function, preserve_rng_state).record(args, kwargs, outer)  # type: ignore[no-any-return]
+    finally:
+        swap_packer(outer)
+
+
+def _drop(tensor: Tensor) -> Callable[[], Tensor]:
+    return _refuse_dropped
+
+
+def _refuse_dropped() -> Tensor:
+    raise AutogradError(
+        "checkpoint: backward has reached a result that a nested function made when it ran again; "
+        "use the results of its first run"
+    )
+
+
+def _distinct_tensors(values: list[Any]) -> list[Tensor]:
+    return list({id(x): x for x in values if isinstance(x, Tensor)}.values())
 
 
 @contextmanager
-def _packing(packer: Packer) -> Iterator[Packer | None]:
+def _packing(packer: Packer) -> Iterator[None]:
     outer = swap_packer(packer)
     try:
-        yield outer
+        yield
     finally:
         swap_packer(outer)
 
@@ -87,6 +113,19 @@ class _Recomputed:
         return self.tensor
 
 
+class _SecondRun:
+    """The packer of a second run, which keeps what is saved, and compares it with the first run's."""
+
+    def __init__(self, first: Fingerprints, runs_backward: bool) -> None:
+        self.comparison, self.runs_backward = Comparison(first), runs_backward
+        self.saved: list[_Recomputed] = []
+
+    def __call__(self, tensor: Tensor) -> _Recomputed:
+        self.comparison.add(tensor)
+        self.saved.append(_Recomputed(tensor))
+        return self.saved[-1]
+
+
 class _Placeholder:
     """What an entry keeps for a saved tensor. The recomputed values go when the entry lets go of it."""
 
@@ -113,7 +152,9 @@ class _PackedArgument:
 
 
 class _Segment:
-    """One call of a function, with all that it takes to repeat it."""
+    """One call of a function, with all that it takes to repeat it. It is the packer of the first run."""
+
+    latest_second_run = object()  # of any segment; a new token for each
 
     def __init__(self, function: Callable[..., Any], preserve_rng_state: bool) -> None:
         self.function, self.preserve_rng_state = function, preserve_rng_state
@@ -127,21 +168,24 @@ class _Segment:
         self.placeholders: list[weakref.ref[_Placeholder]] = []
         self.filled_count = 0  # the placeholders from here on hold no values
         self.finished = False
+        self.runs_backward = True  # through checkpointed ops, until the first run has shown otherwise
 
-    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], outer: Packer | None) -> Any:
         self.arguments, self.keywords = _in_new_containers([*args, *kwargs.values()], {}), list(kwargs)
         if self.preserve_rng_state:
             generators = [default_generator, *(x for x in self.arguments if isinstance(x, Generator))]
             self.random_states = {generator: generator.get_state() for generator in generators}
-        tensors = {id(x): x for x in self.arguments if isinstance(x, Tensor)}
-        with _packing(self.pack) as outer_packer, self.outside.watching(tensors.values()):
-            if outer_packer is not None:
-                packed = {key: _PackedArgument(x, outer_packer) for key, x in tensors.items()}
+        tensors, latest_second_run = _distinct_tensors(self.arguments), _Segment.latest_second_run
+        enclosing = outer.outside if isinstance(outer, _Segment) else None
+        with _packing(self), self.outside.watching(tensors, enclosing):
+            if outer is not None:
+                packed = {id(x): _PackedArgument(x, outer) for x in tensors}
                 self.arguments = [packed.get(id(x), x) for x in self.arguments]
-                self.borrowed = {x._buffer.serial for x in tensors.values()}
+                self.borrowed = {x._buffer.serial for x in tensors}
             result = self.function(*args, **kwargs)
-        if outer_packer is not None:
-            self.outside.forget(tensors.values())
+        self.runs_backward = _Segment.latest_second_run is not latest_second_run
+        if outer is not None:
+            self.outside.forget(tensors)
         # A generator that was not drawn from is left alone, since other threads may be using it.
         for generator, state in list(self.random_states.items()):
             if generator.get_state().equal(state):
@@ -149,7 +193,7 @@ class _Segment:
         self.finished = True
         return result
 
-    def pack(self, tensor: Tensor) -> _Placeholder:
+    def __call__(self, tensor: Tensor) -> _Placeholder:
         outlives = tensor in self.outside and tensor._buffer.serial not in self.borrowed
         self.fingerprints.add(tensor, outlives=outlives)
         placeholder = _Placeholder(self, len(self.placeholders), self.outside.op_count)
@@ -159,15 +203,15 @@ class _Segment:
     def recompute(self) -> list[_Recomputed]:
         """Runs the function again, and hands what it saves to the placeholders that are still in use."""
         self.outside.check_unchanged()
-        comparison = Comparison(self.fingerprints)
-        saved = self.saved_by_second_run(comparison)
+        second_run = self.run_again()
+        saved = second_run.saved
         expected = len(self.placeholders)  # still growing, if the function itself runs a backward pass
         if len(saved) < expected or (self.finished and len(saved) > expected):
             raise AutogradError(
                 f"checkpoint: the function saved {expected} tensors for backward, but {len(saved)} when it "
                 f"ran again; it must do the same each time"
             )
-        for recomputed, is_same in zip(saved, comparison.verdicts(), strict=True):
+        for recomputed, is_same in zip(saved, second_run.comparison.verdicts(), strict=True):
             recomputed.differs = not is_same
         for reference, recomputed in zip(self.placeholders, saved, strict=False):
             if placeholder := reference():
@@ -184,14 +228,9 @@ class _Segment:
             f"arguments; and a random draw repeats only as preserve_rng_state says"
         )
 
-    def saved_by_second_run(self, comparison: Comparison) -> list[_Recomputed]:
-        saved: list[_Recomputed] = []
-
-        def collect(tensor: Tensor) -> _Recomputed:
-            comparison.add(tensor)
-            saved.append(_Recomputed(tensor))
-            return saved[-1]
-
+    def run_again(self) -> _SecondRun:
+        _Segment.latest_second_run = object()
+        second_run = _SecondRun(self.fingerprints, self.runs_backward)
         # A tensor that was passed twice is again one object, for functions that ask `query is key`.
         unpacked = {id(x): x.unpacked() for x in self.arguments if isinstance(x, _PackedArgument)}
         arguments = [unpacked.get(id(x), x) for x in _in_new_containers(self.arguments, {})]
@@ -201,9 +240,9 @@ class _Segment:
             for generator, state in self.random_states.items():
                 undo.callback(generator.set_state, generator.get_state())
                 generator.set_state(state)
-            with self.outside.undoing_updates(), ComputationGraph(), enable_grad(), _packing(collect):
+            with self.outside.undoing_updates(), ComputationGraph(), enable_grad(), _packing(second_run):
                 self.function(*arguments[:positional], **kwargs)
-        return saved
+        return second_run
 
     def release_after(self, op_number: int) -> None:
         """Backward has passed the later ops, so their values can go even if the graph is retained."""
