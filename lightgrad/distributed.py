@@ -277,7 +277,7 @@ def all_reduce_gradients(
 ) -> None:
     """Overwrites each gradient with its mean over the ranks, or with its sum if not `average`.
 
-    Gradients travel together, up to `bucket_cap_mb` MiB at a time, and bfloat16 is summed in float32. A
+    Gradients travel together, up to `bucket_cap_mb` MiB at a time, and 16-bit floats add in float32. A
     missing gradient counts as zero, and stays None only if it is missing on every rank.
     """
     if isinstance(parameters, Tensor):

@@ -132,8 +132,9 @@ def _variables(op: str, arguments: tuple[Any, ...]) -> dict[int, Tensor]:
     if not variables:
         raise ArgumentError(f"{op}: at least one input must be a tensor that requires grad")
     for position, x in variables.items():
-        if x.dtype is dtypes.bfloat16:
-            raise DTypeError(f"{op}: input {position} is bfloat16, which is too coarse; use float64")
+        if x.dtype in dtypes.NARROW_FLOATS:
+            name = str(x.dtype).rpartition(".")[2]
+            raise DTypeError(f"{op}: input {position} is {name}, which is too coarse; use float64")
         expanded = any(size > 1 and step == 0 for size, step in zip(x.shape, x.stride(), strict=True))
         if x._buffer.readonly or (expanded and x.numel()):
             raise ArgumentError(f"{op}: input {position} is read-only or expanded; clone() it")

@@ -41,7 +41,7 @@ class Projection(nn.Linear):
         self.lora_scale = scale
 
     def merged_weight(self) -> Tensor:
-        """The weight with its update, which is too small to survive rounding to bfloat16."""
+        """The weight with its update, which is too small to survive rounding to 16 bits."""
         if self.lora_scale is None:
             return self.weight
         update = widened(self.lora_B) @ widened(self.lora_A)
@@ -55,8 +55,8 @@ class Projection(nn.Linear):
 
 
 def operand_for(input: Tensor, weight: Tensor) -> Tensor:
-    """The weight in a dtype that a product with `input` takes. A product widens bfloat16 as it reads it."""
-    is_widened = input.dtype is dtypes.float32 and weight.dtype is dtypes.bfloat16
+    """The weight in a dtype that a product with `input` takes. It widens 16-bit floats as it reads them."""
+    is_widened = input.dtype is dtypes.float32 and weight.dtype in dtypes.NARROW_FLOATS
     return weight if is_widened else weight.to(input.dtype)
 
 

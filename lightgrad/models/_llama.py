@@ -115,7 +115,7 @@ class Llama(nn.Module):
     def add_lora(self, rank: int, alpha: float | None = None) -> Self:
         """Freezes the model, and adds `alpha / rank * B @ A` to the seven projections of each layer.
 
-        `alpha` defaults to the rank. A and B are float32, and so are the activations over bfloat16 weights
+        `alpha` defaults to the rank. A and B are float32, and so are the activations over 16-bit weights
         unless `compute_dtype` says otherwise. The model computes the same until B is trained.
         """
         if operator.index(rank) < 1:
@@ -128,7 +128,7 @@ class Llama(nn.Module):
         self.requires_grad_(False)
         for projection in projections:
             projection.add_lora(rank, 1.0 if alpha is None else alpha / rank)
-        if self.compute_dtype is None and self.lm_head.weight.dtype is dtypes.bfloat16:
+        if self.compute_dtype is None and self.lm_head.weight.dtype in dtypes.NARROW_FLOATS:
             self.compute_dtype = dtypes.float32
         return self
 
@@ -254,8 +254,9 @@ class Llama(nn.Module):
     ) -> Self:
         """Loads a folder in Hugging Face's layout, or a hub id "owner/name", in evaluation mode.
 
-        The dtype "auto" is the narrowest that holds the stored weights exactly. `revision` is a branch, a tag
-        or a commit on the hub. No code is run from the folder.
+        The dtype "auto" is the narrowest that holds the stored weights exactly, apart from float16, which
+        trains badly and so must be asked for. `revision` is a branch, a tag or a commit on the hub. No code
+        is run from the folder.
         """
         if dtype != "auto" and not getattr(dtype, "is_floating_point", False):
             raise DTypeError(f"Llama.from_pretrained: needs a floating-point dtype or 'auto', got {dtype!r}")

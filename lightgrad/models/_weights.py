@@ -67,7 +67,7 @@ class StoredWeights:
                 self._readers[name] = reader
 
     def exact_dtype(self) -> dtypes.dtype:
-        """The narrowest dtype that holds every stored value."""
+        """The narrowest dtype that holds every stored value. Never float16, in which gradients vanish."""
         stored = {reader.dtype_name(name) for name, reader in self._readers.items()}
         if stored == {"BF16"}:
             return dtypes.bfloat16

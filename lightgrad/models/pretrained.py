@@ -6,9 +6,11 @@ import json
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from lightgrad._core.kernels.dtypes import promote_types
 from lightgrad._files.atomic import replacing
 from lightgrad._files.settings import read_json_object
 from lightgrad._files.tensors import write_tensors
@@ -77,8 +79,8 @@ def write_folder(
             f"save_pretrained: tie_word_embeddings={config.tie_word_embeddings} does not describe this "
             "model's lm_head, so the folder would load as another model"
         )
-    # transformers loads every weight as this dtype, so it must be the widest.
-    widest = max((weight.dtype for weight in weights.values()), key=lambda dtype: dtype.itemsize)
+    # transformers loads every weight as this dtype, so it must hold them all.
+    widest = reduce(promote_types, (weight.dtype for weight in weights.values()))
     token_ids = {
         name: token
         for name in ("bos_token_id", "pad_token_id")

@@ -74,7 +74,7 @@ def read(
 def _copied(value: Any, parameter: Tensor | None = None) -> Any:
     """A deep copy, with tensors where the parameter is and in its dtype, as in PyTorch.
 
-    Counts and integers keep their dtype, and so does the precise copy of a bfloat16 parameter.
+    Counts and integers keep their dtype, and so does the precise copy of a 16-bit parameter.
     """
     if isinstance(value, Tensor):
         if parameter is None:

@@ -3,6 +3,7 @@ from typing import Any
 
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.interop.data import tensor
+from lightgrad.ops.basics import widened
 from lightgrad.ops.creation import zeros_like
 from lightgrad.optim._optimizer import Optimizer, Parameters
 from lightgrad.optim._settings import Group, check_settings, descent_gradient, number
@@ -62,7 +63,12 @@ class RMSprop(Optimizer):
                     if key not in state:
                         state[key] = zeros_like(parameter)
                 grad = descent_gradient(parameter, parameter.grad, group)
-                parameter.sub_(_direction(grad, state, settings), alpha=settings["lr"])
+                # In float16, eps and the squares of ordinary gradients would be zero.
+                averages = {key: widened(state[key]) for key in keys}
+                parameter.sub_(_direction(widened(grad), averages, settings), alpha=settings["lr"])
+                for key, average in averages.items():
+                    if average is not state[key]:
+                        state[key].copy_(average)
 
 
 def _averages(group: Group) -> list[str]:

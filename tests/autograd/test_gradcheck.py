@@ -90,3 +90,11 @@ def test_gradcheck_refuses_what_it_cannot_check():
     with pytest.warns(UserWarning, match="float64") as warned:
         assert gradcheck(lightgrad.sin, lightgrad.ones(1, requires_grad=True), eps=1e-2)
     assert warned[0].filename == __file__
+
+
+@pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_16_bit_floats_are_refused(check, dtype):
+    x = lightgrad.ones(2, dtype=getattr(lightgrad, dtype), requires_grad=True)
+    with pytest.raises(TypeError, match=f"input 0 is {dtype}, which is too coarse"):
+        check(lightgrad.tanh, x)

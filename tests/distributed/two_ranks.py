@@ -9,7 +9,17 @@ assert distributed.get_world_size() == 2
 assert lg.get_num_threads() == max(1, threads_alone // 2)
 distributed._LONGEST_MESSAGE = 7  # so that tensors span messages
 
-for dtype in (lg.float32, lg.float64, lg.bfloat16, lg.int64, lg.int32, lg.uint8):
+for dtype in (
+    lg.float32,
+    lg.float64,
+    lg.bfloat16,
+    lg.float16,
+    lg.int64,
+    lg.int32,
+    lg.int16,
+    lg.int8,
+    lg.uint8,
+):
     whole = (lg.arange(24).reshape(4, 6) * (rank + 1)).to(dtype)
     distributed.all_reduce(whole.T[::2])
     expected = [[x * (rank + 1 if x % 2 else 3) for x in range(row, row + 6)] for row in range(0, 24, 6)]
@@ -44,4 +54,9 @@ if rank:
     on_one.grad = lg.tensor([4.0, 6.0])
 distributed.all_reduce_gradients([on_one, narrow, on_none, narrow], average=False)
 assert (on_one.grad.tolist(), narrow.grad.tolist(), on_none.grad) == ([4, 6], [3, 3], None)
+
+half = nn.Parameter(lg.ones(2, dtype=lg.float16))
+half.grad = lg.full_like(half, 60_000)  # the sum is beyond float16, and the mean is not
+distributed.all_reduce_gradients([half])
+assert (half.grad.dtype, half.grad.tolist()) == (lg.float16, [60_000, 60_000])
 print("passed")

@@ -31,7 +31,7 @@ def test_single_and_sharded_files_of_each_dtype(torch, transformers, dtype, shar
     assert_close(as_stored(lg.tensor(IDS)), expected)
 
 
-@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16])
+@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16, lg.float16])
 def test_loading_holds_one_copy_of_the_weights(dtype, tmp_path):
     tiny(hidden_size=256, intermediate_size=512, num_hidden_layers=8).save_pretrained(tmp_path)
     allocator.empty_cache()

@@ -14,7 +14,7 @@ def leaf(values, dtype=None):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
-@pytest.mark.parametrize("dtype", [lightgrad.float64, lightgrad.bfloat16])
+@pytest.mark.parametrize("dtype", [lightgrad.float64, lightgrad.bfloat16, lightgrad.float16])
 def test_copies_keep_everything_but_the_memory(duplicate, dtype):
     x = lightgrad.nn.Parameter(lightgrad.tensor([[1, 2], [3, 4]], dtype).T)
     (x * x).sum().backward()
@@ -24,6 +24,13 @@ def test_copies_keep_everything_but_the_memory(duplicate, dtype):
     x.data.zero_()
     x.grad.zero_()
     assert (first.tolist(), first.grad.tolist()) == ([[1, 3], [2, 4]], [[2, 6], [4, 8]])
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.float16, lightgrad.int16, lightgrad.int8])
+def test_the_small_dtypes_and_their_tensors(dtype):
+    view = lightgrad.tensor([-128, 0, 127], dtype)[::2]
+    for copied, its_dtype in (copy.deepcopy((view, dtype)), pickle.loads(pickle.dumps((view, dtype)))):
+        assert copied.dtype is its_dtype is dtype and copied.tolist() == [-128, 127]
 
 
 def test_a_result_pickles_as_a_leaf_but_cannot_be_deep_copied():

@@ -15,6 +15,7 @@ import safetensors.numpy
 
 import lightgrad as lg
 from lightgrad.errors import ArgumentError, FileFormatError
+from tests.op_table import ALL
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_numpy_scalars_become_pythons(path):
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int64", "int32", "uint8", "bool"])
+@pytest.mark.parametrize("dtype", ALL)
 def test_tensors_of_every_dtype_and_layout(dtype, path):
     x = lg.arange(6).reshape(2, 3).to(getattr(lg, dtype))
     views = [x, x.T, x[:, ::2], x[:, ::-1], x[1], x[0].expand(2, 3), x[1, 1], x[:0]]
@@ -102,7 +103,7 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16, lg.int64])
+@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16, lg.float16, lg.int8, lg.int64])
 @pytest.mark.parametrize("route", ["list", "flat dict", "deepcopy"])
 def test_a_write_reaches_the_same_elements_as_it_would_in_the_originals(route, dtype, path):
     for chosen in itertools.permutations(VIEWS, 3):
@@ -254,9 +255,10 @@ def test_pytorchs_safetensors_files_load(path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import save_file
 
-    save_file({"x": torch.tensor([1.5, -2], dtype=torch.bfloat16)}, path)
-    (x,) = lg.load(str(path), map_location="cpu", weights_only=True).values()
-    assert (x.dtype, x.tolist()) == (lg.bfloat16, [1.5, -2])
+    for name in ("bfloat16", "float16", "int16", "int8"):
+        save_file({"x": torch.tensor([100, -2], dtype=getattr(torch, name))}, path)
+        (x,) = lg.load(str(path), map_location="cpu", weights_only=True).values()
+        assert (x.dtype, x.tolist()) == (getattr(lg, name), [100, -2])
     save_file({"x": torch.zeros(1, dtype=torch.complex64)}, path)
     with pytest.raises(FileFormatError, match="'x' has the unsupported dtype C64"):
         lg.load(path)

@@ -103,3 +103,13 @@ def test_random_split_deals_each_sample_once(lengths, sizes):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("dtype", ["float16", "int16", "int8"])
+def test_the_small_dtypes_are_kept(dtype, workers):
+    rows = np.array([[-128, 1, 2], [3, 4, 127]], dtype)
+    samples = [(row, row[0], lightgrad.from_numpy(row)) for row in rows]
+    (batch,) = DataLoader(samples, batch_size=2, num_workers=workers)
+    assert {part.dtype for part in batch} == {getattr(lightgrad, dtype)}
+    assert [part.tolist() for part in batch] == [rows.tolist(), [-128, 3], rows.tolist()]
