@@ -242,4 +242,4 @@ def test_fifth_derivatives_of_activations(name, torch):
             (y,) = m.autograd.grad((y * x).sum(), x, create_graph=True)
             yield y.tolist()
 
-    np.testing.assert_allclose(list(derivatives(lightgrad)), list(derivatives(torch)), rtol=1e-10, atol=1e-10)
+    np.testing.assert_allclose(list(derivatives(lg)), list(derivatives(torch)), rtol=1e-10, atol=1e-10)
