@@ -2,8 +2,9 @@ from __future__ import annotations
 
 import math
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.composed import attention_weights
+from lightgrad._core.ops.slicing import cat
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.nn import init
 from lightgrad.nn._factory import Device, DType, new_parameter
@@ -20,7 +21,7 @@ _NAME = "MultiheadAttention"
 
 def _additive(role: str, mask: Tensor, like: Tensor) -> Tensor:
     """A mask as a term of the scores. Here, unlike in `scaled_dot_product_attention`, true means hidden."""
-    if mask.dtype is lightgrad.bool:
+    if mask.dtype is dtypes.bool_:
         return like.new_zeros(()).masked_fill(mask, -math.inf)
     if not mask.is_floating_point():
         raise DTypeError(f"{_NAME}: {role} must be bool or floating point, not {mask.dtype}")
@@ -173,7 +174,7 @@ class MultiheadAttention(Module):
     def _with_extra_tokens(self, x: Tensor, learned: Tensor | None) -> Tensor:
         if learned is not None:
             token = learned.reshape(1, self.num_heads, 1, self.head_dim)
-            x = lightgrad.cat([x, token.expand(len(x), -1, -1, -1)], 2)
+            x = cat([x, token.expand(len(x), -1, -1, -1)], 2)
         return pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
 
     def _merged_mask(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import lightgrad
+from lightgrad._core.kernels import dtypes
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.creation import empty_like, eye, ones_like
 from lightgrad.ops.host import host_call
 from lightgrad.ops.random import Generator, bounds_within
 from lightgrad.tensor import Array, Tensor
@@ -67,7 +68,7 @@ def eye_(tensor: Tensor) -> Tensor:
     if expect_tensor("eye_", tensor).ndim != 2:
         raise ShapeError(f"eye_: needs a matrix, got shape {tuple(tensor.shape)}")
     with no_grad():
-        return tensor.copy_(lightgrad.eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
+        return tensor.copy_(eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
@@ -99,17 +100,17 @@ def trunc_normal_(
     mostly_inside = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.5
     mode = min(max(0, low), high)
     reach = 40 / max(abs(mode), 4)  # past this distance from the mode, the density has fallen by exp(-40)
-    scores = lightgrad.empty_like(expect_tensor("trunc_normal_", tensor), dtype=lightgrad.float64)
-    pending = lightgrad.ones_like(scores, dtype=lightgrad.bool)
+    scores = empty_like(expect_tensor("trunc_normal_", tensor), dtype=dtypes.float64)
+    pending = ones_like(scores, dtype=dtypes.bool_)
     while pending.any():  # rejection sampling
-        draws = lightgrad.empty_like(scores)
+        draws = empty_like(scores)
         if mostly_inside:
             normal_(draws, generator=generator)
             rejected = (draws < low) | (draws > high)
         else:
             uniform_(draws, max(low, mode - reach), min(high, mode + reach), generator)
             density = ((mode - draws) * (mode + draws) / 2).exp()
-            rejected = uniform_(lightgrad.empty_like(scores), generator=generator) >= density
+            rejected = uniform_(empty_like(scores), generator=generator) >= density
         scores, pending = draws.where(pending, scores), pending & rejected
     with no_grad():
         return tensor.copy_((scores * std + mean).clamp(*bounds_within(tensor.dtype, a, b)))
@@ -183,7 +184,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     rows = len(tensor)
     if tensor.numel() == 0:
         return tensor
-    tall = tensor.new_empty(max(rows, columns), min(rows, columns), dtype=lightgrad.float64)
+    tall = tensor.new_empty(max(rows, columns), min(rows, columns), dtype=dtypes.float64)
     basis = host_call(_orthonormal_columns, normal_(tall, generator=generator))
     with no_grad():
         return tensor.copy_(gain * (basis.T if rows < columns else basis).reshape(tensor.shape))
