@@ -14,6 +14,7 @@ from lightgrad._core import factories
 from lightgrad._core.interop import from_memory, note_read
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda import _index
+from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import DType, View
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
@@ -63,7 +64,8 @@ def host_call(function: Any, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
     flat = indices.astype(np.int64, order="C", copy=False)
-    _index.check_indices(complaint, View(flat.data.ptr, dtypes.int64, (flat.size,), (1,)), lowest, size)
+    index = View(flat.data.ptr, dtypes.int64, (flat.size,), (1,))
+    _index.locate(empty(index.shape, index.dtype), None, index, size, lowest < 0, complaint)
 
 
 def raising_linalg_errors() -> Any:

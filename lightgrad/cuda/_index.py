@@ -5,40 +5,49 @@ from __future__ import annotations
 import cupy
 
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._launch import PACKS_OR_ELEMENTS, Kernel, block_each, thread_each
-from lightgrad.cuda._memory import index_guard
-from lightgrad.cuda._views import View, pack_lanes
+from lightgrad.cuda._launch import Kernel, Variant, thread_each
+from lightgrad.cuda._memory import as_cupy, index_guard
+from lightgrad.cuda._views import Axis, Sizes, View, merged_axes, row_major_strides, wide
 
-_embedding = Kernel("index.cu", "embedding", PACKS_OR_ELEMENTS)
-_embedding_backward = Kernel("index.cu", "embedding_backward", PACKS_OR_ELEMENTS)
-_check_indices = Kernel("index.cu", "check_indices", [()])
-
-_BAD_ROW = "embedding: index {index} is out of range for a table of {size} rows"
-
-
-def embedding(out: View, table: View, indices: View) -> None:
-    count, (table_rows, columns) = indices.size, table.shape
-    lanes = pack_lanes(table.dtype, columns, out, table)
-    grid, guard = block_each(count, columns // lanes), index_guard(_BAD_ROW, table_rows)
-    _embedding[table.dtype, lanes](grid, out, table, indices, guard, count, columns)
+_COMPUTED: list[Variant] = [(dtypes.int64,), (dtypes.float32,), (dtypes.float64,)]
+_locate = Kernel("index.cu", "locate", [()])
+_take = Kernel("index.cu", "take", _COMPUTED)
+_put = Kernel("index.cu", "put", [(dtypes.int64,), (dtypes.float64,)])
 
 
-def _stable_order(indices: View) -> View:
-    memory = cupy.cuda.UnownedMemory(indices.address, indices.nbytes, None, 0)
-    order = cupy.ndarray(indices.shape, cupy.int64, cupy.cuda.MemoryPointer(memory, 0)).argsort()
-    return View(order.data.ptr, dtypes.int64, indices.shape, (1,), order)
+def locate(offsets: View, outer: View | None, index: View, size: int, from_end: bool, complaint: str) -> None:
+    guard = index_guard(complaint, size, -size if from_end else 0)
+    _locate[()](thread_each(index.size), offsets, outer, index, guard, index.size)
 
 
-def embedding_backward(grad_table: View, grad_out: View, indices: View, padding: int) -> None:
-    count, (table_rows, columns) = indices.size, grad_table.shape
-    if count == 0:
-        return
-    lanes = pack_lanes(grad_table.dtype, columns, grad_table, grad_out)
-    grid, guard = block_each(count, columns // lanes), index_guard(_BAD_ROW, table_rows)
-    _embedding_backward[grad_table.dtype, lanes](
-        grid, grad_table, grad_out, indices, _stable_order(indices), guard, padding, count, columns
+def _layouts(
+    table: View, picked: View, offsets: View, axis: int, span: int
+) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
+    """`items` and `places` of the kernels."""
+
+    def standing(strides: Sizes, axes: int) -> Sizes:
+        return (*strides[:axis], 0, *strides[axis + axes :])
+
+    shape, spanned = picked.shape, table.shape[axis : axis + span]
+    steps = standing(picked.strides, 1), standing(table.strides, span), offsets.broadcast_strides(len(shape))
+    return (
+        merged_axes(shape, row_major_strides(shape), *steps),
+        merged_axes(spanned, row_major_strides(spanned), table.strides[axis : axis + span]),
     )
 
 
-def check_indices(complaint: str, indices: View, lowest: int, size: int) -> None:
-    _check_indices[()](thread_each(indices.size), indices, index_guard(complaint, size, lowest), indices.size)
+def take(picked: View, table: View, offsets: View, axis: int, span: int) -> None:
+    items, places = _layouts(table, picked, offsets, axis, span)
+    _take[wide(table.dtype)](thread_each(picked.size), items, places, picked, table, offsets)
+
+
+def put(table: View, picked: View, offsets: View, axis: int, span: int, adding: bool) -> None:
+    if picked.size == 0:
+        return
+    sorter = cupy.ascontiguousarray(cupy.argsort(as_cupy(offsets), axis=axis, kind="stable"))
+    order = offsets._replace(address=sorter.data.ptr, owner=sorter)
+    items, places = _layouts(table, picked, offsets, axis, span)
+    along = picked.shape[axis], row_major_strides(offsets.shape)[axis], picked.strides[axis]
+    _put[dtypes.float64 if table.dtype.is_floating_point else dtypes.int64](
+        thread_each(picked.size), items, places, table, picked, offsets, order, *along, adding
+    )

@@ -39,6 +39,12 @@ def empty(shape: Sizes, dtype: DType) -> View:
     return View(address, dtype, shape, row_major_strides(shape), owner)
 
 
+def as_cupy(x: View) -> Any:
+    """A CuPy array on a row-major view that is not empty."""
+    memory = cupy.cuda.UnownedMemory(x.address, x.nbytes, x.owner, 0)
+    return cupy.ndarray(x.shape, str(x.dtype).removeprefix("lightgrad."), cupy.cuda.MemoryPointer(memory, 0))
+
+
 def upload(out: View, host_address: int) -> None:
     """Does not wait for the device. The host may change its memory as soon as this returns."""
     stream = cupy.cuda.get_current_stream()

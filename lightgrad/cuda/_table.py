@@ -5,7 +5,7 @@ from lightgrad.cuda._arrays import host_call
 from lightgrad.cuda._attention import AttentionProblem, attention, attention_backward
 from lightgrad.cuda._conv import ConvSettings, conv, conv_input_gradient, conv_weight_gradient
 from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
-from lightgrad.cuda._index import embedding, embedding_backward
+from lightgrad.cuda._index import locate, put, take
 from lightgrad.cuda._linalg import cholesky, cholesky_backward, solve_triangular
 from lightgrad.cuda._loss import (
     CrossEntropyProblem,
@@ -26,6 +26,8 @@ from lightgrad.cuda._random import bernoulli, dropout, integers, normal, uniform
 from lightgrad.cuda._recurrent import Recurrence, recurrent, recurrent_backward
 from lightgrad.cuda._reduce import reduce
 from lightgrad.cuda._rope import rope
+from lightgrad.cuda._scan import scan
 from lightgrad.cuda._softmax import softmax, softmax_backward
+from lightgrad.cuda._sort import first_in_order
 from lightgrad.cuda._swiglu import swiglu, swiglu_backward
 from lightgrad.cuda._views import View

@@ -7,7 +7,8 @@ from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
-from lightgrad._core.ops.index_gather import plain_gather
+from lightgrad._core.ops.index import Selection, elements, put, slices
+from lightgrad._core.ops.index import take as take_selected
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -20,33 +21,9 @@ from lightgrad.ops.arguments import (
     numpy_spellings,
     operand_on,
 )
-from lightgrad.ops.arrays import array_module, check_indices, from_array, to_array
 from lightgrad.ops.basics import expect_tensor, widened
-from lightgrad.ops.index_selections import Put, Selection, SpreadSum, Take, along, index_for
-from lightgrad.tensor import Array, Number, Operand, Tensor
-
-
-def _checked_picks(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Array]:
-    axis = axis_index(op, dim, x.ndim)
-    if expect_tensor(op, index).dtype not in (dtypes.int64, dtypes.int32) and index.numel():
-        raise DTypeError(f"{op}: the index must be int64 or int32, not {index.dtype}")
-    picks = index_for(op, x, at_least_vector(op, index))
-    check_indices(op, picks, x.shape[axis])
-    return axis, picks
-
-
-def _select_elements(op: str, x: Tensor, dim: int, index: Tensor) -> Selection:
-    axis, picks = _checked_picks(op, x, dim, index)
-    if picks.ndim != x.ndim or any(picks.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
-        raise ShapeError(f"{op}: index {tuple(index.shape)} does not fit input {tuple(x.shape)}")
-    return along(x, axis, picks)
-
-
-def _select_slices(op: str, x: Tensor, dim: int, index: Tensor) -> Selection:
-    axis, picks = _checked_picks(op, x, dim, index)
-    if picks.ndim > 1:
-        raise ShapeError(f"{op}: the index must be a vector, got shape {tuple(index.shape)}")
-    return (*[slice(None)] * axis, picks)
+from lightgrad.ops.host import host_call, host_results
+from lightgrad.tensor import Number, Operand, Tensor
 
 
 @op
@@ -55,40 +32,82 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """Picks along `dim`: for dim 1 of a matrix, out[i, j] = input[i, index[i, j]]."""
     if sparse_grad:
         raise UnsupportedError("gather: sparse_grad is not supported")
-    if (plain := plain_gather(input, dim, index)) is not None:
-        return plain
-    x = at_least_vector("gather", input)
-    picked = Take.apply(x, _select_elements("gather", x, dim, index))
-    return picked if index.ndim else picked.squeeze(0)
+    return take_selected(input, elements("gather", input, dim, index))
 
 
 @op
 @numpy_spellings
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
-    x = at_least_vector("index_select", input)
-    picked = Take.apply(x, _select_slices("index_select", x, dim, index))
+    picked = take_selected(input, slices("index_select", input, dim, index))
     return picked if input.ndim else picked.reshape(())
 
 
-def _values_to_scatter(op: str, x: Tensor, index: Tensor, src: Any) -> Tensor:
-    """A number, or the corner of a tensor, in the shape of the index."""
-    shape = index.shape or (1,)
+@op
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at positions in the flattened tensor, in the shape of `index`."""
+    if expect_tensor("take", index).dtype is not dtypes.int64:
+        raise DTypeError(f"take: the index must be int64, not {index.dtype}")
+    return expect_tensor("take", input).flatten()[index.flatten()].reshape(index.shape)
+
+
+@op
+@numpy_spellings
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, after broadcasting the two on the other axes; without a `dim`, after flattening them."""
+    op = "take_along_dim"
+    x, index = expect_tensor(op, input), expect_tensor(op, indices)
+    if dim is None:
+        x, index, dim = x.flatten(), index.flatten(), 0
+    if x.ndim != index.ndim:
+        raise ShapeError(f"{op}: shapes {tuple(x.shape)} and {tuple(index.shape)} differ in their axes")
+    axis = axis_index(op, dim, x.ndim)
+    if x.ndim:
+        others = broadcast_shape(op, *(y.shape[:axis] + y.shape[axis + 1 :] for y in (x, index)))
+        x, index = (y.expand(*others[:axis], -1, *others[axis:]) for y in (x, index))
+    return take_selected(x, elements(op, x, axis, index))
+
+
+# Each op that writes does so in place, and costs what it touches. Its other form starts with a copy.
+
+
+def _copy(op: str, x: Tensor) -> Tensor:
+    return expect_tensor(op, x).clone()
+
+
+def _scatter(op: str, x: Tensor, dim: int, index: Tensor, src: Any, *, adding: bool) -> Tensor:
+    """Takes a number, or the corner of a tensor that has the shape of the index."""
+    selection = elements(op, x, dim, index)
     if not is_tensor(src):
-        return x.new_full((), src).expand(shape)
+        return put(op, x, selection, x.new_full((), src), adding)
     check_alike(op, x, src)
-    values = at_least_vector(op, src)
-    if values.ndim != len(shape) or any(have < need for have, need in zip(values.shape, shape, strict=True)):
-        raise ShapeError(f"{op}: index {tuple(index.shape)} does not fit src {tuple(src.shape)}")
-    return values[tuple(map(slice, shape))]
+    if src.shape != index.shape:
+        values, shape = at_least_vector(op, src), index.shape or (1,)
+        if values.ndim != len(shape) or any(map(operator.lt, values.shape, shape)):
+            raise ShapeError(f"{op}: index {tuple(index.shape)} does not fit src {tuple(src.shape)}")
+        src = values[tuple(map(slice, shape))].reshape(index.shape)
+    return put(op, x, selection, src, adding)
 
 
-def _added(x: Tensor, values: Tensor, selection: Selection) -> Tensor:
-    total = SpreadSum.apply(widened(values), selection, x.shape or (1,))
-    return (widened(x) + total.reshape(x.shape)).to(x.dtype)
+@method
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """`scatter`, in place."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give either src or value")
+    if reduce not in (None, "add"):
+        raise UnsupportedError(f"scatter: reduce={reduce!r} is not supported")
+    return _scatter("scatter", self, dim, index, value if src is None else src, adding=bool(reduce))
 
 
-@op(in_place=True)
+@op
 def scatter(
     input: Tensor,
     dim: int,
@@ -99,40 +118,77 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """A copy with `src` or a number put along `dim`: for dim 1, out[i, index[i, j]] = src[i, j]."""
-    if (src is None) == (value is None):
-        raise TypeError("scatter: give either src or value")
-    if reduce not in (None, "add"):
-        raise UnsupportedError(f"scatter: reduce={reduce!r} is not supported")
-    x = at_least_vector("scatter", input)
-    selection = _select_elements("scatter", x, dim, index)
-    values = _values_to_scatter("scatter", x, index, value if src is None else src)
-    if reduce:
-        return _added(input, values, selection)
-    written = Put.apply(x, values, selection)
-    return written if input.ndim else written.squeeze(0)
+    return scatter_(_copy("scatter", input), dim, index, src, value=value, reduce=reduce)
 
 
-@op(in_place=True)
+@method
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, in place."""
+    return _scatter("scatter_add", self, dim, index, expect_tensor("scatter_add", src), adding=True)
+
+
+@op
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Like `scatter`, but adds: for dim 1, out[i, index[i, j]] += src[i, j]."""
-    op = "scatter_add"
-    selection = _select_elements(op, at_least_vector(op, input), dim, index)
-    return _added(input, _values_to_scatter(op, input, index, expect_tensor(op, src)), selection)
+    return scatter_add_(_copy("scatter_add", input), dim, index, src)
 
 
-@op(in_place=True)
+def _slices_for(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Selection:
+    check_alike(op, x, source)
+    selection = slices(op, x, dim, index)
+    if (source.shape or (1,)) != selection.shape:
+        raise ShapeError(f"{op}: source must have shape {selection.shape}, got {tuple(source.shape)}")
+    return selection
+
+
+@method
+def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """`index_add`, in place."""
+    op = "index_add"
+    selection = _slices_for(op, self, dim, index, source)
+    if not is_constant(op, alpha, 1):
+        source = widened(source) * (alpha if self.is_floating_point() else self.new_full((), alpha))
+        if self.dtype in dtypes.NARROW_FLOATS:  # the products are not rounded before they are summed
+            return self.copy_(put(op, widened(self), selection, source.float(), True))
+    return put(op, self, selection, source.to(self.dtype), True)
+
+
+@op
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """A copy with `alpha` times slice i of `source` added to slice index[i], along `dim`."""
-    check_alike("index_add", input, source)
-    x, values = at_least_vector("index_add", input), at_least_vector("index_add", source)
-    selection = _select_slices("index_add", x, dim, index)
-    expected = list(x.shape)
-    expected[dim] = index.numel()
-    if list(values.shape) != expected:
-        raise ShapeError(f"index_add: source must have shape {tuple(expected)}, got {tuple(source.shape)}")
-    if not is_constant("index_add", alpha, 1):
-        values = widened(values) * (alpha if x.is_floating_point() else x.new_full((), alpha))
-    return _added(input, values, selection)
+    return index_add_(_copy("index_add", input), dim, index, source, alpha=alpha)
+
+
+@method
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy`, in place."""
+    return put("index_copy", self, _slices_for("index_copy", self, dim, index, source), source)
+
+
+@op
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy in which slice index[i] along `dim` is slice i of `source`."""
+    return index_copy_(_copy("index_copy", input), dim, index, source)
+
+
+def _filler(op: str, x: Tensor, value: Operand) -> Tensor:
+    filler = operand_on(op, value, expect_tensor(op, x).dtype, x.device)
+    if filler.ndim != 0:
+        raise ShapeError(f"{op}: value must be one number, got shape {tuple(filler.shape)}")
+    return filler
+
+
+@method
+def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`index_fill`, in place."""
+    op = "index_fill"
+    return put(op, self, slices(op, self, dim, index, from_end=True), _filler(op, self, value))
+
+
+@op
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices along `dim` at the positions in the vector `index`."""
+    return index_fill_(_copy("index_fill", input), dim, index, value)
 
 
 @op
@@ -150,7 +206,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         addends = weights.double()
     size = max(int(input.amax()) + 1 if len(input) else 0, minlength)
     totals = addends.new_zeros(size)
-    return _added(totals, addends, _select_slices("bincount", totals, 0, input.long()))
+    return put("bincount", totals, slices("bincount", totals, 0, input.long()), addends, True)
 
 
 def _expect_mask(op: str, mask: Tensor) -> Tensor:
@@ -162,9 +218,7 @@ def _expect_mask(op: str, mask: Tensor) -> Tensor:
 @op(in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """The input with `value` wherever the bool tensor `mask` is true."""
-    filler = operand_on("masked_fill", value, expect_tensor("masked_fill", input).dtype, input.device)
-    if filler.ndim != 0:
-        raise ShapeError(f"masked_fill: value must be one number, got shape {tuple(filler.shape)}")
+    filler = _filler("masked_fill", input, value)
     broadcast_shape("masked_fill", input.shape, _expect_mask("masked_fill", mask).shape)
     return elementwise.where(mask, filler, input)
 
@@ -181,11 +235,9 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: as (count, ndim), or with `as_tuple` a vector for each axis."""
     x = at_least_vector("nonzero", input)
-    xp = array_module(x)
-    positions = xp.nonzero(to_array(x))
     if as_tuple:
-        return tuple(from_array(part, dtypes.int64) for part in positions)
-    return from_array(xp.stack(positions, axis=1)[:, : input.ndim], dtypes.int64)
+        return host_results(lambda xp, values: xp.nonzero(values), x)
+    return host_call(lambda xp, values: xp.stack(xp.nonzero(values), axis=1)[:, : input.ndim], x)
 
 
 @op(method=False)

@@ -12,25 +12,9 @@ from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
 from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
-from lightgrad.ops.arrays import from_array, to_array
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
 from lightgrad.ops.limits import finfo
 from lightgrad.tensor import Tensor
-
-
-def _wide_copy(x: Tensor) -> Tensor:
-    """In 64 bits, so that a long run does not drift."""
-    return x.to(dtypes.float64 if x.is_floating_point() else dtypes.int64, copy=True)
-
-
-def _accumulated(method: str, x: Tensor, axis: int) -> Tensor:
-    """A running sum or product. A GPU computes it in place, as fresh memory costs more than the pass."""
-    if not x.is_cuda:
-        return scan.cumsum(x, axis) if method == "cumsum" else scan.cumprod(x, axis)
-    wide = _wide_copy(x.transpose(axis, -1))
-    values = to_array(wide)
-    getattr(values, method)(axis=-1, out=values)
-    return wide.to(x.dtype).transpose(axis, -1).contiguous().detach()  # no view
 
 
 def _reversed(x: Tensor, axis: int = -1) -> Tensor:
@@ -61,7 +45,7 @@ def _weighted_tails(terms: Tensor, x: Tensor) -> Tensor:
 
 def _may_divide(products: Tensor) -> bool:
     """Whether the quick rule, product / element, is right: no zero, overflow or underflow is involved."""
-    if products.is_cuda or products.dtype is dtypes.bfloat16 or is_grad_enabled():
+    if products.is_cuda or products.dtype in dtypes.NARROW_FLOATS or is_grad_enabled():
         return False  # asking would wait for a GPU, and the rule loses digits when differentiated
     sizes, limits = products.abs(), finfo(products.dtype)
     return bool(((sizes >= limits.tiny / limits.eps) & (sizes <= limits.max * limits.eps)).all())
@@ -75,7 +59,7 @@ class Cumsum(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
         ctx.axis = axis
-        return _accumulated("cumsum", x, axis)
+        return scan.cumsum(x, axis)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -87,7 +71,7 @@ class Cumprod(BuiltinOp):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        products = _accumulated("cumprod", x, -1)
+        products = scan.cumprod(x, -1)
         ctx.save_for_backward(x, products)
         return products
 
@@ -104,10 +88,7 @@ class Cumprod(BuiltinOp):
 class Prod(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
-        if x.is_cuda:
-            product = from_array(to_array(_wide_copy(x)).prod(axis=axis), x.dtype)
-        else:
-            product = scan.prod(x, axis).squeeze(axis).detach()  # no view
+        product = scan.prod(x, axis)
         ctx.axis = axis
         ctx.save_for_backward(x, product)
         return product

@@ -24,10 +24,8 @@ from lightgrad.ops.arguments import (
     limited_count,
     numpy_spellings,
 )
-from lightgrad.ops.arrays import array_module
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
-from lightgrad.ops.index_selections import Take, index_for
 from lightgrad.tensor import Tensor
 
 clone = op(views.clone)
@@ -260,9 +258,10 @@ def repeat_interleave(
     if counts.numel() == 1:
         result = _copies_along(x, axis, int(counts), each=True)
     else:
-        xp = array_module(x)
-        picks = xp.searchsorted(index_for(op, x, counts).cumsum(), xp.arange(int(counts.sum())), side="right")
-        result = Take.apply(x, (*[slice(None)] * axis, picks))
+        # Each element's copies end where a mark is, so the marks so far count the elements that are done.
+        ends = counts.cumsum(0)
+        marks = ends.new_zeros(int(counts.sum()) + 1).index_add_(0, ends, ends.new_ones(ends.shape))
+        result = x.index_select(axis, marks[:-1].cumsum(0))
     if output_size not in (None, result.shape[axis]):
         raise ShapeError(f"{op}: output_size is {output_size}, but the counts come to {result.shape[axis]}")
     return result

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, reduce
-from lightgrad._core.ops.index_gather import plain_gather
+from lightgrad._core.ops.index import elements, take
 from lightgrad._core.ops.sort import first_in_order
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
 from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
-from lightgrad.ops.arrays import array_module, from_array, to_array
 from lightgrad.ops.basics import BuiltinOp, expect_tensor
-from lightgrad.ops.index_selections import Take, along
-from lightgrad.tensor import Array, Tensor
+from lightgrad.ops.host import host_call
+from lightgrad.tensor import Tensor
 
 
 class ValuesAndIndices(NamedTuple):
@@ -26,29 +25,19 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
-def _found_at(x: Tensor, axis: int, positions: Array) -> ValuesAndIndices:
-    indices = from_array(positions.copy(), dtypes.int64)  # the caller may change these; backward needs ours
-    if x.ndim == 0:
-        return ValuesAndIndices(x.clone(), indices.squeeze(0))
-    values = plain_gather(x, axis, indices)
-    return ValuesAndIndices(Take.apply(x, along(x, axis, positions)) if values is None else values, indices)
+def _found_at(op: str, x: Tensor, axis: int, positions: Tensor) -> ValuesAndIndices:
+    indices = positions if x.ndim else positions.squeeze(0)
+    return ValuesAndIndices(take(x, elements(op, x, axis, indices)), indices)
 
 
-def _stable_order(op: str, x: Tensor, axis: int, count: int, descending: bool) -> Any:
+def _stable_order(op: str, x: Tensor, axis: int, count: int, descending: bool) -> Tensor:
     """The positions along the axis of the `count` elements that sorting puts first."""
-    if not x.is_cuda:
-        return to_array(first_in_order(op, x.detach().transpose(axis, -1), count, descending)).swapaxes(
-            axis, -1
-        )
-    xp, keys = array_module(x), to_array(x)
-    if descending:  # reversing before and after keeps ties in their order, and not all types can be negated
-        order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(keys, axis), axis=axis, kind="stable"), axis)
-    else:
-        order = xp.argsort(keys, axis=axis, kind="stable")
-    return order[(*[slice(None)] * axis, slice(count))]
+    if axis == x.ndim - 1:
+        return first_in_order(op, x, count, descending)
+    return first_in_order(op, x.detach().transpose(axis, -1), count, descending).transpose(axis, -1).clone()
 
 
-def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int, Array]:
+def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int, Tensor]:
     axis, values = axis_index(op, dim, expect_tensor(op, x).ndim), at_least_vector(op, x)
     return axis, _stable_order(op, values, axis, values.shape[axis], descending)
 
@@ -58,14 +47,14 @@ def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int,
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal values always keep their order."""
     _, order = _sorting_order("argsort", input, dim, descending)
-    return from_array(order.reshape(input.shape), dtypes.int64)
+    return order if input.ndim else order.squeeze(0)
 
 
 @op
 @numpy_spellings
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """`(values, indices)` sorted along `dim`. Equal values always keep their order."""
-    return _found_at(input, *_sorting_order("sort", input, dim, descending))
+    return _found_at("sort", input, *_sorting_order("sort", input, dim, descending))
 
 
 @op
@@ -79,7 +68,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         raise ArgumentError(f"topk: cannot take {k} values from dim {dim} of shape {tuple(input.shape)}")
     if input.ndim == 0:
         return sort(input)
-    return _found_at(input, axis, _stable_order("topk", x, axis, k, largest))
+    return _found_at("topk", input, axis, _stable_order("topk", x, axis, k, largest))
 
 
 @op
@@ -104,17 +93,14 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _middle_position(x: Tensor, axis: int) -> Any:
+def _middle_position(x: Tensor, axis: int) -> Tensor:
     """Where the lower median is, or the first NaN. The axis is kept."""
-    xp, values, middle = array_module(x), to_array(x), (x.shape[axis] - 1) // 2
-    positions = _stable_order("median", x, axis, middle + 1, False)[
-        (*[slice(None)] * axis, slice(middle, None))
-    ]
-    is_nan = values != values
-    return xp.where(is_nan.any(axis=axis, keepdims=True), is_nan.argmax(axis=axis, keepdims=True), positions)
+    middle, is_nan = (x.shape[axis] - 1) // 2, x != x
+    positions = _stable_order("median", x, axis, middle + 1, False).narrow(axis, middle, 1)
+    return elementwise.where(is_nan.any(axis, True), argmax(is_nan, axis, True), positions)
 
 
-def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
+def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     """Where the value is that `op` asks for: "median", or a name that ends in "max" or "min"."""
     axis = None if dim is None else axis_index(op, dim, expect_tensor(op, x).ndim)
     if expect_tensor(op, x).ndim == 0:
@@ -123,27 +109,27 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
         raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
     if op == "median":
         return _middle_position(x, axis or 0)
-    values: Any = to_array(x)
-    return (values.argmax if op.endswith("max") else values.argmin)(axis=axis, keepdims=keepdim)
+    find = operator.methodcaller(f"arg{op[-3:]}", axis=axis, keepdims=keepdim)
+    return host_call(lambda _, values: find(values), x, dtype=dtypes.int64)
 
 
 @op
 @numpy_spellings
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value along `dim`, or in the flattened tensor."""
-    return from_array(_position("argmax", input, dim, keepdim), dtypes.int64)
+    return _position("argmax", input, dim, keepdim)
 
 
 @op
 @numpy_spellings
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value along `dim`, or in the flattened tensor."""
-    return from_array(_position("argmin", input, dim, keepdim), dtypes.int64)
+    return _position("argmin", input, dim, keepdim)
 
 
 def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     positions = _position(op, at_least_vector(op, x), dim, keepdim=True)
-    found = _found_at(x, axis_index(op, dim, x.ndim), positions)
+    found = _found_at(op, x, axis_index(op, dim, x.ndim), positions)
     return found if keepdim else ValuesAndIndices(found.values.squeeze(dim), found.indices.squeeze(dim))
 
 

@@ -8,6 +8,7 @@ from numpy import s_
 from lightgrad.errors import DTypeError, OutOfRangeError, ShapeError
 
 from . import Bad, Op, given, indices, mask, normal
+from .records import resolve
 
 SHAPE = (3, 4, 5)
 BASIC = [
@@ -25,6 +26,10 @@ NEGATIVE_STEPS = [s_[::-1], s_[:, 3:0:-2, ::-1], s_[-1, ::-3], s_[::-1, [0, 2]]]
 
 def reading(index):
     return lambda m, x: x[index]
+
+
+def putting(name, accumulate):
+    return lambda m, x, rows, columns, values: resolve(m, name)(x, (rows, columns), values, accumulate)
 
 
 def writing(index):
@@ -89,6 +94,11 @@ ROWS = [
     *(Op("gather", (3, 4), dim, indices(3, 2, 4)) for dim in (0, 1)),
     Op("gather", (2, 3, 4), -1, indices(4, 2, 2, 6)),
     Op("gather", (3,), 0, given([1, 1, 1])),
+    *(
+        Op(name, putting(name, accumulate), (4, 5), given([3, 0, -2]), given([[1], [4]]), (3,))
+        for name in ("index_put", "Tensor.index_put_")
+        for accumulate in (False, True)
+    ),
     *(
         Bad("Tensor.__getitem__", reading(index), (2, 3), error=OutOfRangeError, named="index")
         for index in (s_[2], s_[0, -4], s_[0, 0, 0], s_[..., ...], s_[[2]], s_[[True]], s_[0.5], s_["a"])

@@ -168,3 +168,40 @@ def test_of_repeated_scatters_the_last_wins_and_gets_the_gradient():
     out = lightgrad.zeros(2).scatter(0, lightgrad.tensor([1, 1, 0]), src)
     out.sum().backward()
     assert (out.tolist(), src.grad.tolist()) == ([3, 2], [0, 1, 1])
+
+
+WRITES = {
+    "index_add_": lambda x, index, values: x.index_add_(0, index, values),
+    "index_copy_": lambda x, index, values: x.index_copy_(0, index, values),
+    "scatter_add_": lambda x, index, values: x.scatter_add_(0, index[:, None].expand(-1, 3), values),
+    "assignment": lambda x, index, values: x.__setitem__(index, values),
+}
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_makes_no_copy_of_its_target_and_a_bad_one_changes_nothing(name, recorded):
+    x, values = lightgrad.zeros(50, 3), lightgrad.ones(2, 3, requires_grad=recorded)
+    with pytest.raises(IndexError, match="50"):
+        WRITES[name](x, lightgrad.tensor([1, 50]), values)
+    assert not x.any() and not x.requires_grad
+    index = lightgrad.tensor([1, 49])
+    with lightgrad.profile() as measured:
+        WRITES[name](x, index, values)
+    assert "Copy" not in str(measured) and "Write" not in str(measured)
+    assert x.sum().item() == 6 and x.requires_grad == recorded
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_may_read_its_target_and_is_noticed_by_backward(name, torch):
+    def written(module):
+        leaf = module.arange(12.0).view(4, 3).requires_grad_()
+        x = leaf * 2
+        squares = x.square().sum()
+        WRITES[name](x, module.tensor([1, 2]), x[:2].clone() if module is torch else x[:2])
+        with pytest.raises(RuntimeError, match="modified"):
+            squares.backward()
+        x.square().sum().backward()
+        return x.tolist(), leaf.grad.tolist()
+
+    assert written(lightgrad) == written(torch)

@@ -15,6 +15,8 @@ from lightgrad._core.cpu import (
     recurrent,
     reduce,
     rope,
+    scan,
     softmax,
+    sort,
     swiglu,
 )

@@ -1,1 +1,1 @@
-"""Looking up rows of a table, and adding gradients back into them."""
+"""Reading, writing and adding at offsets."""

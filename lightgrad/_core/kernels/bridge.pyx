@@ -8,7 +8,7 @@ from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
     AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Dropout, Kernels,
-    LossProblem, NllProblem, Recurrence, RecurrenceGradients, Rotation, Stream,
+    LossProblem, NllProblem, Picks, Recurrence, RecurrenceGradients, Rotation, Stream,
 )
 
 cdef object backend = None
@@ -258,13 +258,29 @@ cdef int dropout(const Array* out, const Array* x, const Dropout* settings) exce
     backend.dropout(view(out), view(x), stream_of(settings.stream), settings.p)
 
 
-cdef int embedding(const Array* out, const Array* table, const Array* indices) except -1:
-    backend.embedding(view(out), view(table), view(indices))
+cdef int locate(const Array* offsets, const Array* outer, const Array* index, int64_t size, bint from_end,
+                str complaint) except -1:
+    backend.locate(view(offsets), view(outer), view(index), size, from_end, complaint)
 
 
-cdef int embedding_backward(const Array* grad_table, const Array* grad_out, const Array* indices,
-                            int64_t padding) except -1:
-    backend.embedding_backward(view(grad_table), view(grad_out), view(indices), padding)
+cdef int take(const Array* picked, const Array* table, const Picks* picks) except -1:
+    backend.take(view(picked), view(table), view(picks.offsets), picks.axis, picks.span)
+
+
+cdef int put(const Array* table, const Array* picked, const Picks* picks) except -1:
+    backend.put(view(table), view(picked), view(picks.offsets), picks.axis, picks.span, False)
+
+
+cdef int put_add(const Array* table, const Array* picked, const Picks* picks) except -1:
+    backend.put(view(table), view(picked), view(picks.offsets), picks.axis, picks.span, True)
+
+
+cdef int scan(const Array* out, const Array* x, bint multiply) except -1:
+    backend.scan(view(out), view(x), multiply)
+
+
+cdef int first_in_order(const Array* out, const Array* x, bint descending) except -1:
+    backend.first_in_order(view(out), view(x), descending)
 
 
 cdef object adam_tensor(const AdamTensor* tensor):
@@ -335,12 +351,16 @@ def install(functions):
     table.cross_entropy_backward = cross_entropy_backward
 
     # index
-    table.embedding = embedding
-    table.embedding_backward = embedding_backward
+    table.locate = locate
+    table.take = take
+    table.put = put
+    table.put_add = put_add
 
     # scan
+    table.scan = scan
 
     # sort
+    table.first_in_order = first_in_order
 
     # conv
     table.conv = conv

@@ -107,6 +107,14 @@ cdef struct RecurrenceGradients:
     const Array* carried  # of an LSTM's memory; for a GRU, a second term of the gradient of `hidden`
 
 
+# picked[i, j, k] is table[i, offsets[i, j, k], k], where i and k stand for any number of axes, on which the
+# table may be the longer. Offsets that broadcast over k move whole slices.
+cdef struct Picks:
+    const Array* offsets  # int64, row-major, with picked's ndim; -1 is a place that reads 0 and takes nothing
+    int axis  # of j
+    int span  # how many of the table's axes, from `axis` on, an offset counts through in row-major order
+
+
 cdef struct AdamTensor:
     # Four runs of `size` consecutive elements of one floating type.
     char* param
@@ -248,16 +256,18 @@ cdef struct Kernels:
     void* spare_loss_7
     # END loss
 
-    # `indices` is int64 (n,), row-major, and the others are rows of one floating type. Both raise
-    # OutOfRangeError for an index outside the table. The backward kernel adds into `grad_table`, and skips
-    # the index `padding` (-1 for none).
-    int (*embedding)(const Array* out, const Array* table, const Array* indices) except -1
-    int (*embedding_backward)(const Array* grad_table, const Array* grad_out, const Array* indices,
-                              int64_t padding) except -1
+    # offsets = outer * size + index, for row-major int64 arrays of one shape; a NULL `outer` is 0. An index
+    # outside [0, size), or [-size, size) if it may count `from_end`, raises OutOfRangeError with `complaint`,
+    # which has places for {index} and {size}. A GPU raises at the next read, and marks the offset as bad.
+    int (*locate)(const Array* offsets, const Array* outer, const Array* index, int64_t size, bint from_end,
+                  str complaint) except -1
+    # `table` has any strides, and `picked` has its type. `picked` is row-major, except in `put`, where the
+    # last of several writes to a place wins. `put_add` sums floats in float64, and rounds each place once.
+    int (*take)(const Array* picked, const Array* table, const Picks* picks) except -1
+    int (*put)(const Array* table, const Array* picked, const Picks* picks) except -1
+    int (*put_add)(const Array* table, const Array* picked, const Picks* picks) except -1
 
     # SPARE index
-    void* spare_index_0
-    void* spare_index_1
     void* spare_index_2
     void* spare_index_3
     void* spare_index_4
@@ -266,8 +276,11 @@ cdef struct Kernels:
     void* spare_index_7
     # END index
 
+    # Running sums or products down the middle axis of row-major (matrices, length, columns), made in 64 bits.
+    # Both are float32, float64 or int64, and not empty. If `out` has length 1, it gets the last row alone.
+    int (*scan)(const Array* out, const Array* x, bint multiply) except -1
+
     # SPARE scan
-    void* spare_scan_0
     void* spare_scan_1
     void* spare_scan_2
     void* spare_scan_3
@@ -277,8 +290,11 @@ cdef struct Kernels:
     void* spare_scan_7
     # END scan
 
+    # The positions of the elements that a stable sort puts first in each row; NaN is the largest. `x` is rows
+    # of float32, float64 or int64, and `out` is int64 (rows, at most as many columns), row-major.
+    int (*first_in_order)(const Array* out, const Array* x, bint descending) except -1
+
     # SPARE sort
-    void* spare_sort_0
     void* spare_sort_1
     void* spare_sort_2
     void* spare_sort_3

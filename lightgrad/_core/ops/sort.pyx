@@ -1,181 +1,21 @@
-"""Which elements of each row come first, on the CPU. NaN is the largest, and equal values keep their order.
+"""Which elements of each row come first. Nothing is recorded."""
 
-Values become unsigned keys that order the same way, so one sort and one heap serve all types.
-"""
+from libc.stdint cimport int64_t
 
-from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from lightgrad.errors import ArgumentError
 
-from lightgrad.errors import ArgumentError, DeviceError
-
-from lightgrad._core.cpu.ranges cimport run_ranges
-from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
-from lightgrad._core.kernels.codes cimport FLOAT32, FLOAT64, INT64, DType
-from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.array cimport Array, compute_dtype
+from lightgrad._core.kernels.codes cimport INT64
 from lightgrad._core.ops.operands cimport as_rows
-from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, new_tensor, raw_copy
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, kernels_of, new_tensor, raw_copy
 from lightgrad._core.tensor.shapes cimport copy_layout
-
-
-cdef enum:
-    SHORT_ROW = 40  # up to here, insertion is quicker than counting digits
-    HEAP_SHARE = 24  # a heap is quicker than a sort if it holds this much less than the row
-    KEY_BLOCK = 256
-    SORT_COST = 64  # for each element
-    HEAP_COST = 8
-
-cdef struct Entry:
-    uint64_t key
-    int64_t index
-
-cdef struct Job:
-    const char* x
-    DType dtype
-    int64_t row_stride, length  # in bytes, and in elements
-    int64_t* out  # row-major (rows, count)
-    int64_t count
-    bint descending
-    bint out_of_memory
-
-
-cdef inline uint32_t float_key(float value) noexcept nogil:
-    cdef int32_t bits
-    cdef float unsigned_zero = value + <float>0
-    memcpy(&bits, &unsigned_zero, sizeof(bits))
-    return (<uint32_t>bits ^ (<uint32_t>(bits >> 31) | <uint32_t>1 << 31)) | -<uint32_t>(value != value)
-
-
-cdef inline uint64_t double_key(double value) noexcept nogil:
-    cdef int64_t bits
-    cdef double unsigned_zero = value + 0.0
-    memcpy(&bits, &unsigned_zero, sizeof(bits))
-    return (<uint64_t>bits ^ (<uint64_t>(bits >> 63) | <uint64_t>1 << 63)) | -<uint64_t>(value != value)
-
-
-cdef void read_keys(const Job* job, uint64_t* keys, const char* row, int64_t first,
-                    int64_t count) noexcept nogil:
-    cdef uint64_t flip = UINT64_MAX if job.descending else 0
-    cdef int64_t i
-    if job.dtype == FLOAT32:
-        for i in range(count):
-            keys[i] = float_key((<const float*>row)[first + i]) ^ <uint32_t>flip
-    elif job.dtype == FLOAT64:
-        for i in range(count):
-            keys[i] = double_key((<const double*>row)[first + i]) ^ flip
-    else:
-        for i in range(count):
-            keys[i] = (<const uint64_t*>row)[first + i] ^ <uint64_t>1 << 63 ^ flip
-
-
-cdef void insertion_sort(Entry* entries, int64_t count) noexcept nogil:
-    cdef int64_t done, place
-    cdef Entry entry
-    for done in range(1, count):
-        entry, place = entries[done], done
-        while place > 0 and entries[place - 1].key > entry.key:
-            entries[place] = entries[place - 1]
-            place -= 1
-        entries[place] = entry
-
-
-cdef void distribute(Entry* target, const Entry* source, int64_t count, int shift) noexcept nogil:
-    """A stable counting sort by one byte of the keys."""
-    cdef int64_t places[256]
-    cdef int64_t i, earlier = 0
-    memset(places, 0, sizeof(places))
-    for i in range(count):
-        places[source[i].key >> shift & 255] += 1
-    for i in range(256):
-        places[i], earlier = earlier, earlier + places[i]
-    for i in range(count):
-        target[places[source[i].key >> shift & 255]] = source[i]
-        places[source[i].key >> shift & 255] += 1
-
-
-cdef Entry* sort_row(const Job* job, const char* row, Entry* entries, Entry* spare) noexcept nogil:
-    """Returns whichever of the two arrays ends up in order."""
-    cdef uint64_t* keys = <uint64_t*>spare
-    cdef uint64_t varying = 0
-    cdef int64_t i
-    read_keys(job, keys, row, 0, job.length)
-    for i in range(job.length):
-        entries[i].key, entries[i].index = keys[i], i
-        varying |= keys[i] ^ keys[0]
-    if job.length <= SHORT_ROW:
-        insertion_sort(entries, job.length)
-        return entries
-    cdef int shift
-    for shift in range(0, 64, 8):
-        if varying >> shift & 255:
-            distribute(spare, entries, job.length, shift)
-            entries, spare = spare, entries
-    return entries
-
-
-cdef inline bint is_later(const Entry* a, const Entry* b) noexcept nogil:
-    return a.key > b.key or a.key == b.key and a.index > b.index
-
-
-cdef void replace_top(Entry* heap, int64_t count, Entry entry) noexcept nogil:
-    """The top of the heap is the entry that comes last."""
-    cdef int64_t place = 0, child = 1
-    while child < count:
-        child += child + 1 < count and is_later(&heap[child + 1], &heap[child])
-        if not is_later(&heap[child], &entry):
-            break
-        heap[place], place, child = heap[child], child, 2 * child + 1
-    heap[place] = entry
-
-
-cdef Entry* select_from_row(const Job* job, const char* row, Entry* heap) noexcept nogil:
-    cdef uint64_t keys[KEY_BLOCK]
-    cdef int64_t i, size, first = 0
-    cdef Entry entry
-    for i in range(job.count):  # these come after any element, so the first ones replace them
-        heap[i].key, heap[i].index = UINT64_MAX, job.length
-    while first < job.length:
-        size = min(<int64_t>KEY_BLOCK, job.length - first)
-        read_keys(job, keys, row, first, size)
-        for i in range(size):
-            if keys[i] <= heap[0].key:
-                entry.key, entry.index = keys[i], first + i
-                if is_later(&heap[0], &entry):
-                    replace_top(heap, job.count, entry)
-        first += size
-    for size in range(job.count - 1, 0, -1):
-        entry, heap[size] = heap[size], heap[0]
-        replace_top(heap, size, entry)
-    return heap
-
-
-cdef inline bint uses_heap(const Job* job) noexcept nogil:
-    return job.count <= job.length // HEAP_SHARE
-
-
-cdef void order_rows(void* context, int64_t start, int64_t stop) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef Entry* entries = <Entry*>malloc((job.count if uses_heap(job) else 2 * job.length) * sizeof(Entry))
-    if entries == NULL:
-        job.out_of_memory = True
-        return
-    cdef const Entry* ordered
-    cdef int64_t row, i
-    for row in range(start, stop):
-        if uses_heap(job):
-            ordered = select_from_row(job, job.x + row * job.row_stride, entries)
-        else:
-            ordered = sort_row(job, job.x + row * job.row_stride, entries, entries + job.length)
-        for i in range(job.count):
-            job.out[row * job.count + i] = ordered[i].index
-    free(entries)
 
 
 def first_in_order(str op not None, input, int64_t count, bint descending):
     """The int64 positions along the last axis of the `count` elements that a stable sort puts first."""
+    cdef double started = op_started()
     cdef TensorBase x = expect_tensor(op, input)
-    if x.buffer.device is not CPU:
-        raise DeviceError(f"{op}: this kernel is for the CPU, and the tensor is on {x.buffer.device}")
     if x.array.dtype != compute_dtype(x.array.dtype):
         x = raw_copy(x, compute_dtype(x.array.dtype))
     cdef Array rows, shaped
@@ -184,14 +24,7 @@ def first_in_order(str op not None, input, int64_t count, bint descending):
     if shaped.ndim == 0 or not 0 <= count <= rows.shape[1]:
         raise ArgumentError(f"{op}: cannot take {count} values from a row of {rows.shape[1]}")
     shaped.shape[shaped.ndim - 1] = count
-    cdef TensorBase out = new_tensor(&shaped, INT64, CPU)
-    cdef Job job = Job(
-        rows.data, rows.dtype, rows.strides[0] * item_size(rows.dtype), rows.shape[1],
-        <int64_t*>out.array.data, count, descending, False,
-    )
-    cdef int64_t cost = HEAP_COST if uses_heap(&job) else SORT_COST
-    if count > 0:
-        run_ranges(rows.shape[0], job.length * cost, order_rows, &job)
-    if job.out_of_memory:
-        raise MemoryError(f"{op}: cannot allocate scratch memory")
+    cdef TensorBase out = as_rows(new_tensor(&shaped, INT64, x.buffer.device), &shaped)
+    kernels_of(x).first_in_order(&shaped, &rows, descending)
+    op_finished(started, "Sort", out, <TensorBase>input, None, None)
     return out

@@ -112,8 +112,11 @@ def test_indices_out_of_range(bad):
         indices = np.array([0, 1, 2])
         total = op(x, tensor(indices)).sum()
         indices[1] = bad  # through NumPy, which no version counter sees
-        with pytest.raises(OutOfRangeError, match=str(bad)):
-            total.backward()
+        if op is functional.cross_entropy:
+            with pytest.raises(OutOfRangeError, match=str(bad)):
+                total.backward()
+        else:  # it has kept the offsets that it checked
+            assert lightgrad.autograd.grad(total, x)[0].tolist() == [[1] * 3] * 3
         with pytest.raises(OutOfRangeError, match=str(bad)):
             op(x, tensor(indices))
 

@@ -1,13 +1,14 @@
-"""The compiled gather and its adjoint, against NumPy's indexing."""
+"""Take, put and put-add, against NumPy's indexing."""
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import lightgrad
+from lightgrad._core.ops.index import put, subscripted
 from lightgrad.errors import AutogradError
 from lightgrad.utils.checkpoint import checkpoint
-from tests.core.harness import FLOATS, LAYOUTS, as_array, at_any_thread_count, small_integers, tensor
+from tests.core.harness import FLOATS, LAYOUTS, as_array, at_any_thread_count, fenced, small_integers, tensor
 
 # (shape of the input, shape of the index, axis)
 CASES = [
@@ -46,6 +47,49 @@ def test_gradients_at_any_thread_count(rng, shape, index_shape, axis, dtype):
     expected = np.zeros(shape)
     np.add.at(expected, places(index, axis), seed.astype(float))
     np.testing.assert_array_equal(as_array(grad), expected.astype(dtype))
+
+
+def whole(*shape):
+    return lambda rng, size: rng.integers(-size, size, shape)
+
+
+# (shape of the table, its index). A function stands for an index array.
+SUBSCRIPTS = [
+    ((9, 150), [whole(700)]),  # long slices, often repeated
+    ((3000, 20), [whole(40, 5)]),  # short ones, in a table so large that they are found by hash
+    ((6, 30, 5), [slice(None), whole(200)]),
+    ((40, 3), [whole(2000)]),  # too short to be slices
+    ((5000,), [whole(300)]),
+    ((70, 50), [slice(None), whole(90)]),
+    ((8, 9, 40), [whole(30, 1), whole(7)]),
+    ((8, 9, 10), [whole(400), slice(None), whole(400)]),  # places that are not evenly spaced
+    ((4, 6), [whole(1)]),
+]
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.int64, np.float16, *FLOATS])
+@pytest.mark.parametrize(("shape", "items"), SUBSCRIPTS)
+def test_subscripts_read_write_and_add(isa, rng, shape, items, dtype):
+    index = tuple(
+        item(rng, size) if callable(item) else item for item, size in zip(items, shape, strict=False)
+    )
+    x = small_integers(rng, shape, dtype)
+    values = small_integers(rng, x[index].shape, dtype)
+    written, sums = x.copy(), x.astype(float)
+    written[index] = values
+    np.add.at(sums, index, values.astype(float))
+
+    def compute(layout):
+        first, second = tensor(layout(x)), tensor(layout(x))
+        first[index] = tensor(values)
+        view, selection = subscripted(second, tuple(i if isinstance(i, slice) else tensor(i) for i in index))
+        put("index_put", view, selection, tensor(values), True)
+        return tensor(layout(x))[index], first, second
+
+    results = [at_any_thread_count(lambda: compute(fenced))] if dtype is np.float32 else [compute(fenced)]
+    for result in [*results, compute(LAYOUTS["reversed"]), compute(LAYOUTS["padded rows"])]:
+        for actual, expected in zip(result, (x[index], written, sums.astype(dtype)), strict=True):
+            assert as_array(actual).tobytes() == expected.tobytes()
 
 
 def test_a_long_run_of_additions_keeps_its_digits():

@@ -1,0 +1,42 @@
+"""Running sums and products."""
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT
+from lightgrad._core.kernels.devices cimport CPU
+
+
+cdef extern from "simd/scan.h" nogil:
+    enum:
+        BAND "LG_SCAN_BAND"
+
+    ctypedef struct Scan "lg_scan":
+        const void* x
+        void* out
+        int64_t length, columns, bands
+        bint multiply, running
+
+    ctypedef struct Table "lg_scan_table":
+        RangeFunction scan[<int>DTYPE_COUNT]
+
+    const Table* table_for "lg_scan_for"(int isa)
+
+
+cdef enum:
+    STEP_COST = 8  # of an element that has to wait for the one before it
+
+
+cdef int scan(const Array* out, const Array* x, bint multiply) except -1:
+    cdef int64_t length = x.shape[1], columns = x.shape[2], bands = ceil_div(columns, BAND)
+    cdef Scan job = Scan(x.data, out.data, length, columns, bands, multiply, out.shape[1] > 1)
+    cdef int64_t cost = length * (STEP_COST + 2 * min(columns, <int64_t>BAND))
+    if columns == 1:  # runs go in pairs, and should be cut so
+        cost = ceil_div(cost, 4)
+    run_ranges(x.shape[0] * job.bands, cost, table_for(current_isa()).scan[<int>x.dtype], &job)
+    return 0
+
+
+CPU.kernels.scan = scan

@@ -1,0 +1,85 @@
+/* Running sums and products of one type of `element`, made in the type `total`. */
+
+INLINE total NAME(combined)(total a, element b, int multiply) { return multiply ? a * b : a + b; }
+
+/* Adding to +0 would lose the sign of a first -0. */
+INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
+
+/* Of every STRANDS-th element side by side. False if a strand, or their product, left the normal range:
+ * the elements in their own order might not. */
+INLINE int NAME(product_by_strands)(const element *x, int64_t length, total *product) {
+    enum { STRANDS = 4 * LANES_F64 };
+    if (length < 2 * STRANDS) return 0;
+    total strands[STRANDS];
+    int64_t i = STRANDS;
+    int abnormal = 0;
+    for (int k = 0; k < STRANDS; k++) strands[k] = x[k];
+    for (; i + STRANDS <= length; i += STRANDS)
+        for (int k = 0; k < STRANDS; k++) strands[k] *= x[i + k];
+    for (int k = 0; i + k < length; k++) strands[k] *= x[i + k];
+    UNROLLED for (int width = STRANDS / 2; width > 0; width /= 2) {
+        for (int k = 0; k < 2 * width; k++) abnormal |= fabs((double)strands[k]) < 0x1p-1022;
+        for (int k = 0; k < width; k++) strands[k] *= strands[k + width];
+    }
+    *product = strands[0];
+    return !abnormal && isfinite((double)strands[0]);
+}
+
+/* `count` runs at once, so that one's steps fill the waits of another's. */
+INLINE void NAME(scan_runs)(const element *x, element *out, int64_t length, int count, int multiply) {
+    total values[2] = {NAME(identity)(multiply), NAME(identity)(multiply)};
+    for (int64_t i = 0; i < length; i++) {
+        UNROLLED for (int run = 0; run < count; run++) {
+            values[run] = NAME(combined)(values[run], x[run * length + i], multiply);
+            out[run * length + i] = (element)values[run];
+        }
+    }
+}
+
+INLINE element NAME(total_of_run)(const element *x, int64_t length, int multiply) {
+    total value;
+    if (multiply && NAME(product_by_strands)(x, length, &value)) return (element)value;
+    value = NAME(identity)(multiply);
+    for (int64_t i = 0; i < length; i++) value = NAME(combined)(value, x[i], multiply);
+    return (element)value;
+}
+
+INLINE void NAME(scan_band)(const lg_scan *job, const element *restrict x, element *restrict out,
+                            int64_t width, int multiply) {
+    total values[LG_SCAN_BAND];
+    for (int64_t k = 0; k < width; k++) values[k] = NAME(identity)(multiply);
+    for (int64_t row = 0; row < job->length; row++, x += job->columns) {
+        for (int64_t k = 0; k < width; k++) values[k] = NAME(combined)(values[k], x[k], multiply);
+        if (!job->running && row < job->length - 1) continue;
+        for (int64_t k = 0; k < width; k++) out[k] = (element)values[k];
+        out += job->columns;
+    }
+}
+
+INLINE void NAME(scan_items)(const lg_scan job, int64_t start, int64_t stop, int multiply) {
+    const int64_t out_length = job.running ? job.length : 1;
+    for (int64_t item = start; item < stop; item++) {
+        const int64_t matrix = job.bands > 1 ? item / job.bands : item;
+        const int64_t first = (item - matrix * job.bands) * LG_SCAN_BAND, left = job.columns - first;
+        const element *x = (const element *)job.x + matrix * job.length * job.columns + first;
+        element *out = (element *)job.out + matrix * out_length * job.columns + first;
+        if (job.columns > 1) {
+            NAME(scan_band)(&job, x, out, left < LG_SCAN_BAND ? left : LG_SCAN_BAND, multiply);
+        } else if (!job.running) {
+            *out = NAME(total_of_run)(x, job.length, multiply);
+        } else if (item + 1 < stop) {
+            NAME(scan_runs)(x, out, job.length, 2, multiply);
+            item++;
+        } else {
+            NAME(scan_runs)(x, out, job.length, 1, multiply);
+        }
+    }
+}
+
+static void NAME(scan)(void *arguments, int64_t start, int64_t stop) {
+    const lg_scan *job = arguments;
+    if (job->multiply)
+        NAME(scan_items)(*job, start, stop, 1);
+    else
+        NAME(scan_items)(*job, start, stop, 0);
+}

@@ -1,0 +1,1 @@
+"""Which elements of each row come first."""

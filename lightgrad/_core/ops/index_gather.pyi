@@ -1,3 +1,0 @@
-from lightgrad.tensor import Tensor
-
-def plain_gather(input: Tensor, dim: int, index: Tensor) -> Tensor | None: ...
