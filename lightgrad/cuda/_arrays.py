@@ -13,9 +13,7 @@ import numpy as np
 from lightgrad._core import factories
 from lightgrad._core.interop import from_memory, note_read
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda import _index
-from lightgrad.cuda._memory import empty
-from lightgrad.cuda._views import DType, View
+from lightgrad.cuda._views import DType
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -60,12 +58,6 @@ def host_call(function: Any, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
         is_shared = any(cupy.may_share_memory(result, array) for array in arrays)
         results[position] = result.astype(result.dtype, order="C", copy=is_shared)
     return tuple(map(from_cupy, results))
-
-
-def check_indices(complaint: str, indices: Any, lowest: int, size: int) -> None:
-    flat = indices.astype(np.int64, order="C", copy=False)
-    index = View(flat.data.ptr, dtypes.int64, (flat.size,), (1,))
-    _index.locate(empty(index.shape, index.dtype), None, index, size, lowest < 0, complaint)
 
 
 def raising_linalg_errors() -> Any:

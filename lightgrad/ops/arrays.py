@@ -9,9 +9,7 @@ import numpy as np
 
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
-from lightgrad._core.ops.index import all_within
 from lightgrad._core.ops.views import convert, detach
-from lightgrad.errors import OutOfRangeError
 from lightgrad.interop.exchange import array_view, cupy_arrays
 from lightgrad.tensor import Array, Tensor
 
@@ -35,21 +33,3 @@ def from_array(values: Any, dtype: dtypes.dtype | None = None) -> Tensor:
     if _is_cupy_array(values):
         return convert(cupy_arrays().from_cupy(values.astype(values.dtype, order="C", copy=False)), dtype)
     return convert(from_numpy(np.asarray(values, order="C")), dtype)
-
-
-def check_indices(op: str, indices: Array, size: int, *, negative: bool = False) -> None:
-    """Refuses int64 indices outside [0, size), or outside [-size, size) with `negative`.
-
-    On a GPU this does not wait: the error comes with the next value that is read. Until then CuPy wraps such
-    indices around, so they stay inside the array.
-    """
-    lowest = -size if negative else 0
-    complaint = f"{op}: index {{index}} is out of range for size {{size}}"
-    if _is_cupy_array(indices):
-        if size > 0:
-            cupy_arrays().check_indices(complaint, indices, lowest, size)
-            return
-        indices = indices.get()  # type: ignore[attr-defined]  # nothing to wrap around to
-    if not all_within(from_numpy(indices), lowest, size):
-        outside = indices[(indices < lowest) | (indices >= size)]
-        raise OutOfRangeError(complaint.format(index=outside[0], size=size))

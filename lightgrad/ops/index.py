@@ -65,7 +65,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     if x.ndim:
         others = broadcast_shape(op, *(y.shape[:axis] + y.shape[axis + 1 :] for y in (x, index)))
         x, index = (y.expand(*others[:axis], -1, *others[axis:]) for y in (x, index))
-    return take_selected(x, elements(op, x, axis, index))
+    return take_selected(x, elements(op, x, axis, index, from_end=True))
 
 
 # Each op that writes does so in place, and costs what it touches. Its other form starts with a copy.

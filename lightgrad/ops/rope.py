@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.ops.index import check_range
 from lightgrad._core.ops.rope import Angles, rotate
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import as_tensor
-from lightgrad.ops.arrays import check_indices, to_array
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.ops.rope_tables import Spectrum, shared_table, spectrum_of, table_at
@@ -50,7 +50,7 @@ def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Tens
 def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
     """A table that covers the positions, and the row of each, on q's device."""
     if positions.is_cuda:  # reading them would wait for the GPU, so each gets a row of its own
-        check_indices("rope: positions", to_array(positions), LAST_POSITION)
+        check_range("rope: positions", positions, LAST_POSITION)
         positions = positions.to(q.device)
         rows = arange(positions.numel(), device=q.device).view(positions.shape)
         return table_at(spectrum, positions.flatten(), q.dtype), rows

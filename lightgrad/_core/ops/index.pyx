@@ -179,7 +179,7 @@ def slices(str op not None, input, dim, index, bint from_end=False):
     return whole_slices(op, &given, axis, 1, picks)
 
 
-def elements(str op not None, input, dim, index):
+def elements(str op not None, input, dim, index, bint from_end=False):
     """For each element of the index, the place with its value along `dim` and its own position elsewhere."""
     cdef TensorBase x = expect_tensor(op, input), picks = long_index_for(op, x, index)
     dim = parse_int(op, "dim", dim)
@@ -201,8 +201,8 @@ def elements(str op not None, input, dim, index):
     if not fits:
         raise ShapeError(f"{op}: index {shape_of(&made.result)} does not fit input {shape_of(&made.table)}")
     made.offsets = located(
-        tensor_over(picks.buffer, &distinct), &distinct, x.buffer.device, None, table.shape[made.axis], False,
-        op + OUT_OF_RANGE,
+        tensor_over(picks.buffer, &distinct), &distinct, x.buffer.device, None, table.shape[made.axis],
+        from_end, op + OUT_OF_RANGE,
     )
     return made
 
@@ -304,17 +304,6 @@ def check_range(str op not None, index, int64_t size):
     cdef TensorBase flat = flat_indices(op, "the index", expect_tensor(op, index))
     note_read(index)
     located(flat, &flat.array, flat.buffer.device, None, max(size, 0), False, op + OUT_OF_RANGE)
-
-
-def all_within(indices, int64_t start, int64_t stop):
-    """Whether the integers all lie in [start, stop)."""
-    cdef TensorBase flat = raw_moved(flat_indices("index", "the index", expect_tensor("index", indices)), CPU)
-    cdef const int64_t* values = <const int64_t*>flat.array.data
-    cdef int64_t position
-    for position in range(flat.array.shape[0]):
-        if not start <= values[position] < stop:
-            return False
-    return True
 
 
 # The ops
