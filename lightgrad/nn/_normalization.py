@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-import lightgrad
+from lightgrad._core.factories import empty
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ShapeError
 from lightgrad.nn import init
 from lightgrad.nn._factory import Device, DType, new_parameter
@@ -144,9 +145,9 @@ class _BatchNorm(_Affine):
         self.affine = affine
         self.track_running_stats = track_running_stats
         statistics = {
-            "running_mean": lightgrad.empty(num_features, device=device, dtype=dtype),
-            "running_var": lightgrad.empty(num_features, device=device, dtype=dtype),
-            "num_batches_tracked": lightgrad.empty((), device=device, dtype=lightgrad.int64),
+            "running_mean": empty(num_features, device=device, dtype=dtype),
+            "running_var": empty(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": empty((), device=device, dtype=dtypes.int64),
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
