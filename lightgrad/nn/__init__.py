@@ -5,6 +5,8 @@ from lightgrad.nn._activations import (
     ELU,
     GELU,
     LeakyReLU,
+    Hardtanh,
+    ReLU6,
     LogSigmoid,
     LogSoftmax,
     ReLU,
@@ -46,23 +48,45 @@ from lightgrad.nn._losses import (
     SmoothL1Loss,
 )
 from lightgrad.nn._module import Module
-from lightgrad.nn._normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from lightgrad.nn._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
 from lightgrad.nn._parameter import Parameter
-from lightgrad.nn._pooling import AdaptiveAvgPool2d, AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
+from lightgrad.nn._pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
 from lightgrad.nn._recurrent import GRU, LSTM
 
 __all__ = [
+    "Hardtanh",
+    "ReLU6",
     "ELU",
     "GELU",
     "GRU",
     "LSTM",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",
@@ -88,6 +112,7 @@ __all__ = [
     "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Module",
     "ModuleDict",
     "ModuleList",

@@ -5,7 +5,7 @@ from lightgrad.nn.functional import (
     leaky_relu,
     log_softmax,
     logsigmoid,
-    relu,
+    hardtanh,
     silu,
     softmax,
     softplus,
@@ -27,7 +27,30 @@ class ReLU(_MaybeInPlace):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return relu(input, inplace=True) if self.inplace else compiled.relu(input)  # saves a frame
+        return compiled.relu_(input) if self.inplace else compiled.relu(input)
+
+
+class Hardtanh(_MaybeInPlace):
+    """x, clamped to [min_val, max_val]."""
+
+    _repr_attributes = ("min_val", "max_val")
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.min_val, self.max_val = min_val, max_val
+
+    def forward(self, input: Tensor) -> Tensor:
+        return hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class ReLU6(Hardtanh):
+    """min(max(x, 0), 6)."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def extra_repr(self) -> str:
+        return "inplace=True" if self.inplace else ""
 
 
 class SiLU(_MaybeInPlace):

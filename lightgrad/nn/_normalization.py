@@ -199,3 +199,9 @@ class BatchNorm2d(_BatchNorm):
     """`batch_norm` of (batch, channels, height, width), with running statistics for `eval`."""
 
     _input_axes = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """`batch_norm` of (batch, channels, depth, height, width), with running statistics for `eval`."""
+
+    _input_axes = (5,)

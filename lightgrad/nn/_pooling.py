@@ -1,11 +1,25 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from lightgrad.nn._module import Module
-from lightgrad.nn.functional import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
-from lightgrad.nn.functional._windows import Sizes
+from lightgrad.nn.functional._pooling import (
+    Bins,
+    Sizes,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from lightgrad.tensor import Tensor
 
 
@@ -54,6 +68,12 @@ class MaxPool2d(_MaxPool):
     _pool = staticmethod(max_pool2d)
 
 
+class MaxPool3d(_MaxPool):
+    """The maximum of each window of (batch, channels, depth, height, width)."""
+
+    _pool = staticmethod(max_pool3d)
+
+
 class AvgPool1d(_Pool):
     """The mean of each window of (batch, channels, length)."""
 
@@ -73,8 +93,8 @@ class AvgPool1d(_Pool):
         return avg_pool1d(input, *geometry, self.count_include_pad)
 
 
-class AvgPool2d(_Pool):
-    """The mean of each window of (batch, channels, height, width)."""
+class _AvgPool(_Pool):
+    _pool: Callable[..., Tensor]
 
     def __init__(
         self,
@@ -91,17 +111,76 @@ class AvgPool2d(_Pool):
 
     def forward(self, input: Tensor) -> Tensor:
         geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-        return avg_pool2d(input, *geometry, self.count_include_pad, self.divisor_override)
+        return self._pool(input, *geometry, self.count_include_pad, self.divisor_override)
 
 
-class AdaptiveAvgPool2d(Module):
-    """The means over a grid of `output_size` bins, whatever the size of the input."""
+class AvgPool2d(_AvgPool):
+    """The mean of each window of (batch, channels, height, width)."""
 
+    _pool = staticmethod(avg_pool2d)
+
+
+class AvgPool3d(_AvgPool):
+    """The mean of each window of (batch, channels, depth, height, width)."""
+
+    _pool = staticmethod(avg_pool3d)
+
+
+class _AdaptiveAvgPool(Module):
     _repr_attributes = ("output_size",)
+    _pool: Callable[..., Tensor]
 
-    def __init__(self, output_size: int | Sequence[int | None]) -> None:
+    def __init__(self, output_size: Bins) -> None:
         super().__init__()
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        return adaptive_avg_pool2d(input, self.output_size)
+        return self._pool(input, self.output_size)
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """The means over `output_size` bins of (batch, channels, length)."""
+
+    _pool = staticmethod(adaptive_avg_pool1d)
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """The means over `output_size` bins of (batch, channels, height, width)."""
+
+    _pool = staticmethod(adaptive_avg_pool2d)
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """The means over `output_size` bins of (batch, channels, depth, height, width)."""
+
+    _pool = staticmethod(adaptive_avg_pool3d)
+
+
+class _AdaptiveMaxPool(Module):
+    _repr_attributes = ("output_size",)
+    _pool: Callable[..., Any]
+
+    def __init__(self, output_size: Bins, return_indices: bool = False) -> None:
+        super().__init__()
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        return self._pool(input, self.output_size, self.return_indices)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """The maxima over `output_size` bins of (batch, channels, length)."""
+
+    _pool = staticmethod(adaptive_max_pool1d)
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """The maxima over `output_size` bins of (batch, channels, height, width)."""
+
+    _pool = staticmethod(adaptive_max_pool2d)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """The maxima over `output_size` bins of (batch, channels, depth, height, width)."""
+
+    _pool = staticmethod(adaptive_max_pool3d)

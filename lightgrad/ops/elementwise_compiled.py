@@ -1,6 +1,7 @@
 """The elementwise ops that are one kernel each. codes.h lists the kernels."""
 
 from lightgrad._core.ops import elementwise as compiled
+from lightgrad._core.ops import rectify
 from lightgrad._core.ops.elementwise import unary_function as _unary
 from lightgrad._declaring import method, op
 
@@ -22,11 +23,12 @@ add_ = method(compiled.add_)
 sub_ = method(compiled.sub_)
 mul_ = method(compiled.mul_)
 pow_ = method(compiled.pow_)
+relu_ = method(rectify.relu_)
 
 neg = op(_unary("neg", "-input."), in_place=True)
 abs = op(_unary("abs", "The absolute value. Its gradient at 0 is 0."), in_place=True)
 sign = op(_unary("sign", "-1, 0 or 1."), in_place=True)
-relu = op(_unary("relu", "max(input, 0). Its gradient at 0 is 0."), in_place=True)
+relu = op(_unary("relu", "max(input, 0). Its gradient at 0 is 0."))
 exp = op(_unary("exp", "e ** input."), in_place=True)
 log = op(_unary("log", "The natural logarithm."), in_place=True)
 expm1 = op(_unary("expm1", "exp(input) - 1, accurate near 0."), in_place=True)

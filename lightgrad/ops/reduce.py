@@ -7,6 +7,8 @@ from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import composed, reduce
+from lightgrad._core.ops.norm import squared_deviations
+from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
@@ -26,18 +28,34 @@ def _checked(op: str, x: Tensor, dim: Axes) -> Tensor:
     return expect_tensor(op, x)
 
 
-def _deviations(
+def _axes_and_correction(
     op: str, x: Tensor, dim: Any, unbiased: bool | None, correction: float | None
-) -> tuple[Tensor, Axes, float]:
-    """The deviations from the mean, the axes, and the degrees of freedom."""
+) -> tuple[Axes, float]:
     if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
         raise ArgumentError(f"{op}: give unbiased or correction, not both")
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
-    centred, mean = composed.deviations(widened(expect_floating(op, _checked(op, x, dim))), dim)
-    return centred, dim, max(x.numel() // max(mean.numel(), 1) - correction, 0)
+    expect_floating(op, _checked(op, x, dim))
+    return dim, correction
+
+
+def _degrees_of_freedom(x: Tensor, reduced: Tensor, correction: float) -> float:
+    return max(x.numel() // max(reduced.numel(), 1) - correction, 0)
+
+
+class SquaredDeviations(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: Axes) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.dim = dim
+        return squared_deviations(x, dim)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        return composed.deviations(widened(x), ctx.dim)[0] * (2 * grad), None
 
 
 @op
@@ -51,8 +69,13 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance over `dim`, divided by the count minus `correction` (1 by default)."""
-    deviations, dim, freedom = _deviations("var", input, dim, unbiased, correction)
-    return (reduce.sum(deviations * deviations, dim, keepdim) / freedom).to(input.dtype)
+    dim, correction = _axes_and_correction("var", input, dim, unbiased, correction)
+    if input.requires_grad and is_grad_enabled():
+        squares = SquaredDeviations.apply(input.clone(), dim)  # a clone, so that the input may be overwritten
+    else:
+        squares = squared_deviations(input, dim)
+    squares = reduce.sum(squares, dim, keepdim)  # of one element each, for the result's shape
+    return (squares / _degrees_of_freedom(input, squares, correction)).to(input.dtype)
 
 
 @op
@@ -66,8 +89,9 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all values are equal."""
-    deviations, dim, freedom = _deviations("std", input, dim, unbiased, correction)
-    return (reduce.euclidean_norm(deviations, dim, keepdim) / math.sqrt(freedom)).to(input.dtype)
+    dim, correction = _axes_and_correction("std", input, dim, unbiased, correction)
+    length = reduce.euclidean_norm(composed.deviations(widened(input), dim)[0], dim, keepdim)
+    return (length / math.sqrt(_degrees_of_freedom(input, length, correction))).to(input.dtype)
 
 
 class Log(BuiltinOp):

@@ -43,6 +43,9 @@ ROWS = [
         for name in ("softmax", "log_softmax")
         for shape in ((3,), (3, 4), (2, 3, 4))
     ),
+    floating("F.hardtanh", (3, 5), -0.5, 0.75),
+    floating("F.hardtanh", (3, 5), inplace=True, in_place=True),
+    floating("F.relu6", given([-1.0, 0.0, 3.0, 6.0, 7.0]), smooth=False),
     floating("F.layer_norm", (2, 3, 5), [5], (5,), (5,)),
     floating("F.layer_norm", (2, 3, 5), [3, 5], (3, 5), eps=0.1),
     floating("F.layer_norm", (5,), [5]),

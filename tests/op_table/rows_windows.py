@@ -8,6 +8,7 @@ from lightgrad.errors import ArgumentError, ShapeError
 from . import FLOATS, Bad, Op, given
 
 IMAGES = (2, 3, 7, 6)
+VOLUMES = (2, 3, 5, 4, 3)
 TIES = given([[[1.0, 1.0, 0.0, 2.0], [1.0, 0.0, 2.0, 2.0]]])
 NOT_FINITE = given([[[-math.inf, -math.inf, 1.0], [-math.inf, 3.0, math.nan]]])
 
@@ -36,6 +37,13 @@ ROWS = [
     pool("F.adaptive_avg_pool2d", IMAGES, [3, 2]),
     pool("F.adaptive_avg_pool2d", (3, 7, 6), [None, 8]),
     pool("F.adaptive_avg_pool2d", (3, 2, 3), [4, 7]),
+    pool("F.max_pool3d", VOLUMES, [2, 3, 2], 2, 1, ceil_mode=True, return_indices=True),
+    pool("F.avg_pool3d", VOLUMES, [3, 1, 1], 2, [1, 0, 0], count_include_pad=False, skip="sizes"),
+    pool("F.adaptive_avg_pool1d", (2, 3, 9), 4),
+    pool("F.adaptive_avg_pool3d", VOLUMES, [2, None, 5]),
+    pool("F.adaptive_max_pool1d", (2, 3, 19), 1),
+    pool("F.adaptive_max_pool2d", IMAGES, [3, 8], return_indices=True),
+    pool("F.adaptive_max_pool3d", VOLUMES, 2),
     Bad("F.max_pool2d", IMAGES, 2, padding=2, error=ArgumentError, says="half"),
     Bad("F.max_pool2d", IMAGES, 7, error=ShapeError, says="(7, 6)"),
     Bad("F.avg_pool2d", IMAGES, 2, divisor_override=0, error=ArgumentError, says="divisor_override"),

@@ -17,7 +17,7 @@ cdef extern from "simd/norm.h" nogil:
         GROUP "LG_NORM_GROUP"
 
     ctypedef struct Forward "lg_rms_norm_arguments":
-        Plane out, x
+        Plane out, x_copy, x
         const void* weight
         const void* bias
         void* inv_rms
@@ -26,7 +26,7 @@ cdef extern from "simd/norm.h" nogil:
         double eps
 
     ctypedef struct Backward "lg_rms_norm_backward_arguments":
-        Plane grad_x, group_sums, grad_out, x
+        Plane grad_x, weight_sums, bias_sums, grad_out, x
         const void* weight
         const void* inv_rms
         const void* means
@@ -39,10 +39,10 @@ cdef extern from "simd/norm.h" nogil:
     const Table* table_for "lg_norm_for"(int isa)
 
 
-cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
-                  const Array* weight, const Array* bias, double eps) except -1:
+cdef int rms_norm(const Array* out, const Array* x_copy, const Array* inv_rms, const Array* means,
+                  const Array* x, const Array* weight, const Array* bias, double eps) except -1:
     cdef Forward arguments = Forward(
-        rows_of(out), rows_of(x), rows_of(weight).data, rows_of(bias).data, inv_rms.data,
+        rows_of(out), rows_of(x_copy), rows_of(x), rows_of(weight).data, rows_of(bias).data, inv_rms.data,
         rows_of(means).data, x.shape[1], eps,
     )
     cdef RangeFunction loop = table_for(current_isa()).forward[<int>x.dtype]
@@ -50,35 +50,37 @@ cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, co
     return 0
 
 
-cdef void run_backward(const Array* grad_x, const Array* group_sums, const Array* grad_out, const Array* x,
-                       const Array* weight, const Array* inv_rms, const Array* means) noexcept:
-    cdef Backward arguments = Backward(
-        rows_of(grad_x), rows_of(group_sums), rows_of(grad_out), rows_of(x), rows_of(weight).data,
-        inv_rms.data, rows_of(means).data, x.shape[0], x.shape[1],
-    )
-    cdef RangeFunction loop = table_for(current_isa()).backward[<int>x.dtype]
-    run_ranges(ceil_div(x.shape[0], GROUP), GROUP * row_cost(x.shape[1], 3), loop, &arguments)
-
-
-cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                           const Array* x, const Array* weight, const Array* inv_rms,
-                           const Array* means) except -1:
-    if grad_weight == NULL:
-        run_backward(grad_x, NULL, grad_out, x, weight, inv_rms, means)
+cdef int add_up(const Array* gradient, const Array* group_sums) except -1:
+    if gradient == NULL:
         return 0
+    cdef Array total
+    describe_matrix(&total, gradient.data, gradient.dtype, 1, group_sums.shape[1])
+    return CPU.kernels.reduce(SUM, &total, group_sums, 1)
 
+
+cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_bias,
+                           const Array* grad_out, const Array* x, const Array* weight, const Array* inv_rms,
+                           const Array* means) except -1:
     # Each group of rows has its own sums, so it does not matter which thread takes it.
     cdef DType wide = compute_dtype(x.dtype)
     cdef int64_t groups = ceil_div(x.shape[0], GROUP), columns = x.shape[1]
-    cdef size_t size = groups * columns * item_size(wide)
-    cdef Array group_sums, total
-    describe_matrix(&group_sums, <char*>allocate(size), wide, groups, columns)
-    describe_matrix(&total, grad_weight.data, grad_weight.dtype, 1, columns)
-    run_backward(grad_x, &group_sums, grad_out, x, weight, inv_rms, means)
+    cdef size_t each = groups * columns * item_size(wide)
+    cdef size_t size = each * ((grad_weight != NULL) + (grad_bias != NULL))
+    cdef char* memory = <char*>allocate(size)
+    cdef Array weight_sums, bias_sums
+    describe_matrix(&weight_sums, memory if grad_weight != NULL else NULL, wide, groups, columns)
+    describe_matrix(&bias_sums, memory + size - each if grad_bias != NULL else NULL, wide, groups, columns)
+    cdef Backward arguments = Backward(
+        rows_of(grad_x), rows_of(&weight_sums), rows_of(&bias_sums), rows_of(grad_out), rows_of(x),
+        rows_of(weight).data, inv_rms.data, rows_of(means).data, x.shape[0], columns,
+    )
+    cdef RangeFunction loop = table_for(current_isa()).backward[<int>x.dtype]
+    run_ranges(groups, GROUP * row_cost(columns, 3), loop, &arguments)
     try:
-        return CPU.kernels.reduce(SUM, &total, &group_sums, 1)
+        add_up(grad_weight, &weight_sums)
+        return add_up(grad_bias, &bias_sums)
     finally:
-        release(group_sums.data, size)
+        release(memory, size)
 
 
 CPU.kernels.rms_norm = rms_norm

@@ -9,6 +9,7 @@ from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
     AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Dropout, Kernels,
     LossProblem, NllProblem, Picks, Recurrence, RecurrenceGradients, Rotation, Stream,
+    ChannelNormProblem, Pooling, Rectifier,
 )
 
 cdef object backend = None
@@ -138,16 +139,19 @@ cdef int attention_backward(const Array* grad_query, const Array* grad_key, cons
     )
 
 
-cdef int rms_norm(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
-                  const Array* weight, const Array* bias, double eps) except -1:
+cdef int rms_norm(const Array* out, const Array* x_copy, const Array* inv_rms, const Array* means,
+                  const Array* x, const Array* weight, const Array* bias, double eps) except -1:
+    if x_copy != NULL:
+        copy(x_copy, x)
     backend.rms_norm(view(out), view(inv_rms), view(means), view(x), view(weight), view(bias), eps)
 
 
-cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                           const Array* x, const Array* weight, const Array* inv_rms,
+cdef int rms_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_bias,
+                           const Array* grad_out, const Array* x, const Array* weight, const Array* inv_rms,
                            const Array* means) except -1:
     backend.rms_norm_backward(
-        view(grad_x), view(grad_weight), view(grad_out), view(x), view(weight), view(inv_rms), view(means)
+        view(grad_x), view(grad_weight), view(grad_bias), view(grad_out), view(x), view(weight),
+        view(inv_rms), view(means),
     )
 
 
@@ -173,6 +177,58 @@ cdef int conv_weight_gradient(const Array* grad_weight, const Array* grad_out, c
     backend.conv_weight_gradient(
         view(grad_weight), view(grad_out), view(x), view(grad_bias), conv_settings(settings, x)
     )
+
+
+cdef int channel_norm(const Array* out, const ChannelNormProblem* problem) except -1:
+    backend.channel_norm(
+        view(out), view(problem.statistics), view(problem.running_mean), view(problem.running_var),
+        view(problem.x), view(problem.weight), view(problem.bias), problem.groups, problem.frozen,
+        problem.momentum, problem.eps,
+    )
+
+
+cdef int channel_norm_backward(const Array* grad_x, const Array* grad_weight, const Array* grad_bias,
+                               const Array* grad_out, const ChannelNormProblem* problem) except -1:
+    backend.channel_norm_backward(
+        view(grad_x), view(grad_weight), view(grad_bias), view(grad_out), view(problem.x),
+        view(problem.weight), view(problem.statistics), problem.groups, problem.frozen,
+    )
+
+
+cdef tuple three(const int64_t* sizes):
+    return sizes[0], sizes[1], sizes[2]
+
+
+cdef object pooling_of(const Pooling* p):
+    return backend.Pooling(
+        three(p.kernel), three(p.stride), three(p.padding), three(p.dilation), p.count_padding, p.divisor
+    )
+
+
+cdef int max_pool(const Array* out, const Array* indices, const Array* x, const Pooling* pooling) except -1:
+    backend.max_pool(view(out), view(indices), view(x), pooling_of(pooling))
+
+
+cdef int max_pool_backward(const Array* grad_x, const Array* grad_out, const Array* indices,
+                           const Pooling* pooling) except -1:
+    backend.max_pool_backward(view(grad_x), view(grad_out), view(indices), pooling_of(pooling))
+
+
+cdef int average_pool(const Array* out, const Array* x, const Pooling* pooling) except -1:
+    backend.average_pool(view(out), view(x), pooling_of(pooling))
+
+
+cdef int average_pool_backward(const Array* grad_x, const Array* grad_out, const Pooling* pooling) except -1:
+    backend.average_pool_backward(view(grad_x), view(grad_out), pooling_of(pooling))
+
+
+cdef int rectify(const Array* out, const Array* passed, const Array* x, const Rectifier* r) except -1:
+    backend.rectify(view(out), view(passed), view(x), r.leaky, r.lowest, r.highest, r.slope)
+
+
+cdef int rectify_backward(const Array* grad_x, const Array* grad_out, const Array* passed,
+                          const Rectifier* r) except -1:
+    backend.rectify_backward(view(grad_x), view(grad_out), view(passed), r.leaky, r.slope)
 
 
 cdef int swiglu(const Array* out, const Array* gate, const Array* up) except -1:
@@ -335,8 +391,12 @@ def install(functions):
     # norm
     table.rms_norm = rms_norm
     table.rms_norm_backward = rms_norm_backward
+    table.channel_norm = channel_norm
+    table.channel_norm_backward = channel_norm_backward
 
     # rows
+    table.rectify = rectify
+    table.rectify_backward = rectify_backward
     table.swiglu = swiglu
     table.swiglu_backward = swiglu_backward
     table.softmax = softmax
@@ -368,6 +428,10 @@ def install(functions):
     table.conv_weight_gradient = conv_weight_gradient
 
     # pooling
+    table.max_pool = max_pool
+    table.max_pool_backward = max_pool_backward
+    table.average_pool = average_pool
+    table.average_pool_backward = average_pool_backward
 
     # recurrent
     table.recurrent = recurrent

@@ -44,6 +44,44 @@ cdef struct AttentionProblem:
     const Dropout* dropout  # of the weights (batch, heads, queries, keys rounded up to a multiple of 32)
 
 
+cdef enum Statistic:
+    MEAN
+    RESIDUAL  # what rounding took from the mean
+    INV_STD  # 1 / sqrt(variance + eps)
+    SQUARES  # the sum of the squared deviations
+    STATISTIC_COUNT
+
+
+cdef struct ChannelNormProblem:
+    # All arrays are row-major, and all but `x` are wide. A set is the elements that share their statistics.
+    const Array* x  # (batch, channels, positions), floating and not empty
+    int64_t groups  # a set is one of this many groups of a sample's channels; for 0, a channel of all samples
+    const Array* weight  # NULL or (channels,), like the next three
+    const Array* bias
+    const Array* running_mean  # only without groups; the forward kernel updates them in place by `momentum`
+    const Array* running_var
+    bint frozen  # the running statistics are used in place of the sets' own, and stay as they are
+    double momentum, eps
+    const Array* statistics  # (STATISTIC_COUNT, sets): the forward kernel writes them for the backward one
+
+
+cdef struct Pooling:
+    # Along the depth, the height and the width. With a kernel of 0 an axis is adaptive: window i of m over n
+    # elements goes from floor(i n / m) up to ceil((i + 1) n / m). Only maxima have a dilation other than 1.
+    int64_t kernel[3]
+    int64_t stride[3]
+    int64_t padding[3]
+    int64_t dilation[3]
+    bint count_padding  # in a mean's divisor; what hangs over the padding never counts
+    int64_t divisor  # of every mean, unless it is 0
+
+
+cdef struct Rectifier:
+    bint leaky  # x passes if it is positive, and is else multiplied by `slope`
+    double lowest, highest  # otherwise it is clamped, and passes unless it reaches a bound; NaN is no bound
+    double slope
+
+
 cdef enum Reduction:
     REDUCE_NONE
     REDUCE_MEAN
@@ -203,19 +241,29 @@ cdef struct Kernels:
     # END attention
 
     # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
-    # row-major. Either gradient may be NULL. Unless `means` is NULL, each row is centred first, which makes
-    # it LayerNorm. `means` is wide (rows, 2), row-major: the mean, and the mean of what subtracting it left.
-    int (*rms_norm)(const Array* out, const Array* inv_rms, const Array* means, const Array* x,
-                    const Array* weight, const Array* bias, double eps) except -1
-    int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_out,
-                             const Array* x, const Array* weight, const Array* inv_rms,
+    # row-major. Unless `means` is NULL, each row is centred first, which makes it LayerNorm. `means` is wide
+    # (rows, 2), row-major: the mean, and the mean of what subtracting it left. `x_copy` gets x, for backward.
+    # It and any gradient may be NULL, and unless the rows are centred it and `grad_bias` are. `grad_x`
+    # may be `grad_out`.
+    int (*rms_norm)(const Array* out, const Array* x_copy, const Array* inv_rms, const Array* means,
+                    const Array* x, const Array* weight, const Array* bias, double eps) except -1
+    int (*rms_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_bias,
+                             const Array* grad_out, const Array* x, const Array* weight, const Array* inv_rms,
                              const Array* means) except -1
 
     # SPARE norm
-    void* spare_norm_0
-    void* spare_norm_1
-    void* spare_norm_2
-    void* spare_norm_3
+    # Batch and group normalisation. `out`, `grad_x` and `grad_out` are laid out like x, and `grad_x` may be
+    # `grad_out`. `out` and `grad_x` may be NULL, and so may both of the others, which are like the weight.
+    int (*channel_norm)(const Array* out, const ChannelNormProblem* problem) except -1
+    int (*channel_norm_backward)(const Array* grad_x, const Array* grad_weight, const Array* grad_bias,
+                                 const Array* grad_out, const ChannelNormProblem* problem) except -1
+
+    # Row-major, of one floating type and shape; in place allowed. `passed` is uint8, two bytes for each 16
+    # elements or part of that, and gets a bit for each: whether it passed unchanged. Forward, it may be NULL.
+    int (*rectify)(const Array* out, const Array* passed, const Array* x,
+                   const Rectifier* rectifier) except -1
+    int (*rectify_backward)(const Array* grad_x, const Array* grad_out, const Array* passed,
+                            const Rectifier* rectifier) except -1
     void* spare_norm_4
     void* spare_norm_5
     void* spare_norm_6
@@ -323,10 +371,14 @@ cdef struct Kernels:
     # END conv
 
     # SPARE pooling
-    void* spare_pooling_0
-    void* spare_pooling_1
-    void* spare_pooling_2
-    void* spare_pooling_3
+    # Row-major (planes, depth, height, width), not empty, all float32 or all float64. `indices` is int32 or
+    # int64, shaped like `out`, and may be NULL forward: where in its plane each window's first NaN or else
+    # first maximum lies. A window of padding alone gives -infinity and -1. Backward skips indices outside.
+    int (*max_pool)(const Array* out, const Array* indices, const Array* x, const Pooling* pooling) except -1
+    int (*max_pool_backward)(const Array* grad_x, const Array* grad_out, const Array* indices,
+                             const Pooling* pooling) except -1
+    int (*average_pool)(const Array* out, const Array* x, const Pooling* pooling) except -1
+    int (*average_pool_backward)(const Array* grad_x, const Array* grad_out, const Pooling* pooling) except -1
     void* spare_pooling_4
     void* spare_pooling_5
     void* spare_pooling_6

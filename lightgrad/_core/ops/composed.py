@@ -37,6 +37,43 @@ def weighted_rms_norm(x: Tensor, weight: Tensor, eps: float, centred: bool) -> T
     return rms_norm(x, eps, centred) * weight
 
 
+def _along_channels(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape(len(values), *[1] * (x.ndim - 2))
+
+
+def scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`x` is (batch, channels, ...), and the others are (channels,)."""
+    x = x if weight is None else x * _along_channels(weight, x)
+    return x if bias is None else x + _along_channels(bias, x)
+
+
+def channel_sums(x: Tensor) -> Tensor:
+    return _widened(x).sum((0, *range(2, x.ndim)))
+
+
+def channel_norm(x: Tensor, groups: int, eps: float, known: tuple[Tensor, Tensor] | None) -> Tensor:
+    """GroupNorm, or BatchNorm for 0 groups. That may be given each channel's mean and 1 / std."""
+    if known is not None:
+        return (_widened(x) - _along_channels(known[0], x)) * _along_channels(known[1], x)
+    if groups:
+        return rms_norm(x.reshape(len(x), groups, -1), eps, True).reshape(x.shape)
+    axes = (0, *range(2, x.ndim))
+    centred, _ = deviations(_widened(x), axes)
+    return centred * ((centred * centred).mean(axes, keepdim=True) + eps).rsqrt()
+
+
+def weighted_channel_norm(
+    x: Tensor, weight: Tensor, groups: int, eps: float, known: tuple[Tensor, Tensor] | None
+) -> Tensor:
+    return scale_and_shift(channel_norm(x, groups, eps, known), weight, None)
+
+
+def at_pooled_indices(image: Tensor, indices: Tensor, axes: int) -> Tensor:
+    """What each plane, of the last `axes` axes, holds at its flat indices. An index of -1 gives 0."""
+    flat = indices.flatten(-axes).long()
+    return image.flatten(-axes).gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
+
+
 def log_softmax_gradient(grad: Tensor, out: Tensor, total: Tensor) -> Tensor:
     """grad - exp(out) * total, without losing what a probability lacks of 1."""
     return (grad - total - out.expm1() * total).where(out > -0.5, grad - out.exp() * total)

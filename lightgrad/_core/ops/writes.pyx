@@ -1,7 +1,7 @@
 """In-place writes, also through views.
 
-When gradients are involved, every in-place op is its out-of-place twin followed by one write, so no op needs
-a second derivative rule.
+When gradients are involved, an in-place op is its out-of-place twin followed by one write, so it needs no
+second derivative rule. Those whose derivatives need none of the old values write directly: `record_update`.
 """
 
 cimport cython
@@ -15,7 +15,7 @@ from lightgrad._core.kernels.array cimport compute_dtype, is_floating, is_row_ma
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport dtype_of
-from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type
+from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type, scaled
 from lightgrad._core.ops.elementwise_unary cimport any_binary
 from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
 from lightgrad._core.ops.views cimport copied
@@ -24,7 +24,7 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport attach, is_leaf_entry, needs_grad, record, tape_ops
 from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
-    check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_moved,
+    alias_of, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_moved,
     raw_operand_on,
 )
 from lightgrad._core.tensor.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
@@ -38,6 +38,19 @@ cdef class Write(Op):
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         return grad if operand == 1 else new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
+
+
+@cython.final
+cdef class Accumulate(Op):
+    """`+=` or `-=`."""
+
+    cdef BinaryOp op
+
+    cdef str op_name(self):
+        return binary_name(self.op)
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return scaled(grad, -1) if self.op == SUB and operand == 1 else grad
 
 
 @cython.final
@@ -131,6 +144,21 @@ cdef int move_retained(TensorBase view) except -1:
     return 0
 
 
+cdef int record_update(str op, Op action, TensorBase target, TensorBase other) except -1:
+    """Records `action`, which is about to compute `target` in place from itself and `other`, or None."""
+    if target.base is None:
+        record(action, target, target, other, None)
+        target.recorded_writes += 1
+        return 0
+    cdef TensorBase root = target.base, result = alias_of(target)
+    cdef WritePart part = WritePart.__new__(WritePart)
+    region_in_base(op, target, &part.region)
+    record(action, result, target, other, None)
+    record(part, root, root, result, None)
+    root.recorded_writes += 1
+    return 0 if target.holder is None else move_retained(target)
+
+
 cdef int write(str op, TensorBase target, TensorBase source) except -1:
     """Copies `source`, broadcast and converted, into `target`."""
     cdef double started = op_started()
@@ -168,10 +196,16 @@ cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1:
     cdef DType dtype = <DType>operand_type(op, target, other)
     check_result_type(name, target, dtype)
     check_fits(name, target, other)
-    if is_recorded_write(name, target, other):
-        return recorded_update(name, op, target, other)
+    cdef bint recorded = is_recorded_write(name, target, other)
+    if recorded and op != ADD and op != SUB:
+        return update_by_copy(name, op, target, other)
     cdef double started = op_started()
     cdef TensorBase values = apart_from(target, raw_operand_on(name, other, target.buffer.device))
+    cdef Accumulate action
+    if recorded:
+        action = Accumulate.__new__(Accumulate)
+        action.op = op
+        record_update(name, action, target, other)
     target.buffer.version += 1
     kernels_of(target).binary(op, compute_dtype(dtype), &target.array, &target.array, &values.array)
     return op_finished(started, binary_name(op), target, other, None, None)
@@ -189,14 +223,11 @@ cdef bint add_scaled_in_place(BinaryOp op, TensorBase target, TensorBase other, 
     return True
 
 
-cdef int recorded_update(str name, BinaryOp op, TensorBase target, TensorBase other) except -1:
-    cdef TensorBase before = target
+cdef int update_by_copy(str name, BinaryOp op, TensorBase target, TensorBase other) except -1:
     # The op must not save what is about to be overwritten.
-    if op != ADD and op != SUB:
-        if needs_grad(other) or op > DIV:
-            before = copied(target, target.array.dtype)
-        if other.buffer is target.buffer or may_overlap(&target.array, &other.array):
-            other = copied(other, other.array.dtype)
+    cdef TensorBase before = copied(target, target.array.dtype) if needs_grad(other) or op > DIV else target
+    if other.buffer is target.buffer or may_overlap(&target.array, &other.array):
+        other = copied(other, other.array.dtype)
     cdef TensorBase result = any_binary(op, before, other)
     check_same_device(name, target, result)
     if target.base is not None or result.array.dtype != target.array.dtype or result.entry is None:

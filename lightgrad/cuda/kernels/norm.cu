@@ -90,3 +90,100 @@ KERNEL rms_norm_backward(Rows<T> grad_x, Rows<Wide<T>> weight_sums, Rows<const T
         }
     }
 }
+
+// BatchNorm and GroupNorm. A block takes a set: `members` channels, of `each` elements. T is the wide type.
+
+enum Statistic { MEAN, RESIDUAL, INV_STD, SQUARES };
+
+struct Sets {
+    int64 count, members, each, channels, positions;
+
+    DEVICE Sets(int64 batch, int64 channels, int64 positions, int64 groups)
+        : count(groups ? batch * groups : channels), members(groups ? channels / groups : 1),
+          each(groups ? positions : batch * positions), channels(channels), positions(positions) {}
+
+    DEVICE int64 size() const { return members * each; }
+
+    // A slot is a member of a set: set * members + member.
+    DEVICE int64 offset(int64 slot, int64 item) const {
+        return (item / positions * channels + slot) * positions + item % positions;
+    }
+};
+
+#define FOR_ITEMS(item, count) for (int64 item = threadIdx.x; item < (count); item += blockDim.x)
+#define FOR_SLOTS(slot, set) for (int64 slot = set * sets.members; slot < (set + 1) * sets.members; slot++)
+
+// `out`, the running statistics, `weight` and `bias` may be null.
+template <class T>
+KERNEL channel_norm(AnyArray out, T* statistics, T* running_mean, T* running_var, AnyArray x, const T* weight,
+                    const T* bias, int64 batch, int64 channels, int64 positions, int64 groups, bool frozen,
+                    double momentum, double eps) {
+    const Sets sets(batch, channels, positions, groups);
+    FOR_BLOCKS(set, sets.count) {
+        T mean = frozen ? running_mean[set] : x.read<T>(sets.offset(set * sets.members, 0));
+        double residual = 0, squares = 0;
+        for (int pass = 0; pass < 3 && !frozen; pass++) {  // the mean, its residual, and the squares
+            double sum = 0;
+            FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
+                const T deviation = x.read<T>(sets.offset(slot, item)) - mean - T(residual);
+                sum += pass == 2 ? deviation * deviation : deviation;
+            }
+            sum = block_reduce(sum, Sum());
+            if (pass == 0) mean += T(sum / sets.size());
+            if (pass == 1) residual = sum / sets.size();
+            if (pass == 2) squares = sum;
+        }
+        const T inv_std = T(1 / sqrt((frozen ? running_var[set] : squares / sets.size()) + eps));
+        if (threadIdx.x == 0) {
+            const T found[] = {mean, T(residual), inv_std, T(squares)};
+            for (int which = MEAN; which <= SQUARES; which++)
+                statistics[which * sets.count + set] = found[which];
+            const double unbiased = squares / (sets.size() - 1);
+            if (running_mean && !frozen)
+                running_mean[set] = T((1 - momentum) * running_mean[set] + momentum * (mean + residual));
+            if (running_var && !frozen)
+                running_var[set] = T((1 - momentum) * running_var[set] + momentum * unbiased);
+        }
+        if (!out.data) continue;
+        FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
+            const int64 at = sets.offset(slot, item), channel = slot % channels;
+            const T unit = (x.read<T>(at) - mean - T(residual)) * inv_std;
+            out.write(at, unit * (weight ? weight[channel] : 1) + (bias ? bias[channel] : 0));
+        }
+    }
+}
+
+// As rms_norm_backward. Each slot has its own sums for the parameters. `grad_x` and `weight` may be null.
+template <class T>
+KERNEL channel_norm_backward(AnyArray grad_x, T* weight_sums, T* bias_sums, AnyArray grad_out, AnyArray x,
+                             const T* weight, const T* statistics, int64 batch, int64 channels,
+                             int64 positions, int64 groups, bool frozen) {
+    const Sets sets(batch, channels, positions, groups);
+    FOR_BLOCKS(set, sets.count) {
+        const T mean = statistics[MEAN * sets.count + set];
+        const T residual = statistics[RESIDUAL * sets.count + set];
+        const T inv_std = statistics[INV_STD * sets.count + set];
+        const auto unit = [&](int64 at) { return (x.read<T>(at) - mean - residual) * inv_std; };
+        const auto weight_of = [&](int64 slot) { return weight ? weight[slot % channels] : T(1); };
+        double shift = 0, slope = 0;
+        FOR_SLOTS(slot, set) {
+            double sum = 0, along_unit = 0;
+            FOR_ITEMS(item, sets.each) {
+                const int64 at = sets.offset(slot, item);
+                sum += grad_out.read<T>(at);
+                along_unit += grad_out.read<T>(at) * unit(at);
+            }
+            sum = block_reduce(sum, Sum());
+            along_unit = block_reduce(along_unit, Sum());
+            if (threadIdx.x == 0) weight_sums[slot] = T(along_unit), bias_sums[slot] = T(sum);
+            shift += weight_of(slot) * sum / sets.size();
+            slope += weight_of(slot) * along_unit / sets.size();
+        }
+        if (!grad_x.data) continue;
+        FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
+            const int64 at = sets.offset(slot, item);
+            const T g = grad_out.read<T>(at) * weight_of(slot);
+            grad_x.write(at, (frozen ? g : g - T(shift) - unit(at) * T(slope)) * inv_std);
+        }
+    }
+}

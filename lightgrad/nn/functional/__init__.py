@@ -6,6 +6,8 @@ from lightgrad._core.ops.swiglu import swiglu
 from lightgrad.nn.functional._activations import (
     elu,
     leaky_relu,
+    hardtanh,
+    relu6,
     log_softmax,
     logsigmoid,
     relu,
@@ -45,18 +47,33 @@ from lightgrad.nn.functional._norm import (
 )
 from lightgrad.nn.functional._padding import pad
 from lightgrad.nn.functional._pooling import (
+    adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
 )
 from lightgrad.ops.elementwise_compiled import sigmoid, tanh
 
 __all__ = [
+    "hardtanh",
+    "relu6",
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -85,6 +102,7 @@ __all__ = [
     "logsigmoid",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mse_loss",
     "nll_loss",
     "normalize",

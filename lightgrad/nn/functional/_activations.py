@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lightgrad._core.kernels import dtypes
-from lightgrad._core.ops import elementwise
+from lightgrad._core.ops import elementwise, rectify
 from lightgrad._core.ops import softmax as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.writes import apply_in_place
@@ -17,11 +17,17 @@ _LINEAR_IN_FLOAT32 = 20  # from here on, softplus rounds to its input, and its s
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(input, 0)."""
-    return (
-        apply_in_place("relu", input, elementwise_compiled.relu)
-        if inplace
-        else elementwise_compiled.relu(input)
-    )
+    return rectify.relu_(input) if inplace else elementwise_compiled.relu(input)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """The input, clamped. Unlike `clamp`'s, its gradient at the bounds is 0."""
+    return rectify.hardtanh("hardtanh", input, min_val, max_val, inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """min(max(input, 0), 6)."""
+    return rectify.hardtanh("relu6", input, 0, 6, inplace)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -35,10 +41,10 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """The input where it is positive, and input * negative_slope elsewhere."""
+    if isinstance(negative_slope, int | float):
+        return rectify.leaky_relu(input, negative_slope, inplace)
     if inplace:
         return apply_in_place("leaky_relu", input, lambda x: leaky_relu(x, negative_slope))
-    if isinstance(negative_slope, int | float):
-        return elementwise.leaky_relu(input, negative_slope)
     return where(expect_floating("leaky_relu", input) > 0, input, input * negative_slope)
 
 

@@ -18,7 +18,7 @@ def _cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     length = x.shape[axis] + min(before, 0) + min(after, 0)
     if length < 0:
         raise ShapeError(f"pad: ({before}, {after}) removes more than the {x.shape[axis]} there are")
-    return x.narrow(axis, max(-before, 0), length)
+    return x if length == x.shape[axis] else x.narrow(axis, max(-before, 0), length)
 
 
 def _margins(x: Tensor, axis: int, before: int, after: int, mode: str, value: float) -> list[Tensor]:
