@@ -4,12 +4,12 @@ from lightgrad.nn import functional, init, utils
 from lightgrad.nn._activations import (
     ELU,
     GELU,
-    LeakyReLU,
     Hardtanh,
-    ReLU6,
+    LeakyReLU,
     LogSigmoid,
     LogSoftmax,
     ReLU,
+    ReLU6,
     Sigmoid,
     SiLU,
     Softmax,
@@ -67,8 +67,6 @@ from lightgrad.nn._pooling import (
 from lightgrad.nn._recurrent import GRU, LSTM
 
 __all__ = [
-    "Hardtanh",
-    "ReLU6",
     "ELU",
     "GELU",
     "GRU",
@@ -100,6 +98,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GroupNorm",
+    "Hardtanh",
     "HuberLoss",
     "Identity",
     "KLDivLoss",
@@ -122,6 +121,7 @@ __all__ = [
     "ParameterList",
     "RMSNorm",
     "ReLU",
+    "ReLU6",
     "Sequential",
     "SiLU",
     "Sigmoid",

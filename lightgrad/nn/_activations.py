@@ -2,10 +2,10 @@ from lightgrad.nn._module import Module
 from lightgrad.nn.functional import (
     elu,
     gelu,
+    hardtanh,
     leaky_relu,
     log_softmax,
     logsigmoid,
-    hardtanh,
     silu,
     softmax,
     softplus,

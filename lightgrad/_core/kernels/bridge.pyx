@@ -7,9 +7,9 @@ from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, Redu
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport (
-    AdamSettings, AdamTensor, AttentionProblem, ConvSettings, CrossEntropyProblem, Dropout, Kernels,
-    LossProblem, NllProblem, Picks, Recurrence, RecurrenceGradients, Rotation, Stream,
-    ChannelNormProblem, Pooling, Rectifier,
+    AdamSettings, AdamTensor, AttentionProblem, ChannelNormProblem, ConvSettings, CrossEntropyProblem,
+    Dropout, Kernels, LossProblem, NllProblem, Picks, Pooling, Rectifier, Recurrence, RecurrenceGradients,
+    Rotation, Stream,
 )
 
 cdef object backend = None

@@ -5,12 +5,12 @@ from lightgrad._core.ops.matmul import linear
 from lightgrad._core.ops.swiglu import swiglu
 from lightgrad.nn.functional._activations import (
     elu,
-    leaky_relu,
     hardtanh,
-    relu6,
+    leaky_relu,
     log_softmax,
     logsigmoid,
     relu,
+    relu6,
     silu,
     softmax,
     softplus,
@@ -63,8 +63,6 @@ from lightgrad.nn.functional._pooling import (
 from lightgrad.ops.elementwise_compiled import sigmoid, tanh
 
 __all__ = [
-    "hardtanh",
-    "relu6",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -91,6 +89,7 @@ __all__ = [
     "embedding",
     "gelu",
     "group_norm",
+    "hardtanh",
     "huber_loss",
     "kl_div",
     "l1_loss",
@@ -109,6 +108,7 @@ __all__ = [
     "one_hot",
     "pad",
     "relu",
+    "relu6",
     "rms_norm",
     "scaled_dot_product_attention",
     "sigmoid",
