@@ -18,8 +18,10 @@ def prepared(library: str, name: str) -> Prepared:
     losses = [training.step().item()]
     gradient = training.gradient()
     losses += [training.step().item() for _ in range(2)]
-    # Rounding moves a few inputs of ReLU across zero, and each changes the gradient by a step.
-    answers = {"gradient": Answer(gradient, 1e-2), "losses": Answer(np.array(losses), 1e-3)}
+    # Rounding moves a few inputs of ReLU across zero, and each changes the gradient by a step. A deep stack
+    # of BatchNorm magnifies that: PyTorch's own gradient of the ResNet is a hundredth off its float64 one.
+    slack = 5 if any(isinstance(m, training.torch.nn.BatchNorm2d) for m in training.model.modules()) else 1
+    answers = {"gradient": Answer(gradient, slack * 1e-2), "losses": Answer(np.array(losses), slack * 1e-3)}
     training.model.train()
     if training.program.draws:
         answers["loss with draws"] = Answer(np.array(training.step().item()), 0.02)
