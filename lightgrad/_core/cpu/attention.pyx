@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.attention_backward cimport attention_backward
 from lightgrad._core.cpu.attention_blocks cimport (
-    Arena, Block, Plan, RunningSoftmax, Workspace, attend, block_of, head_of, lay_out_state,
+    Arena, Block, Lookahead, Plan, RunningSoftmax, Workspace, attend, block_of, expect, head_of, lay_out_state,
     lay_out_workspace, make_plan, statistic_at,
 )
 from lightgrad._core.cpu.blocks cimport (
@@ -55,6 +55,18 @@ cdef void finish(const Forward* job, int64_t head_index, int64_t first_query,
     plan.kernels.finish(&out, lse, state)
 
 
+cdef void expect_head(const Forward* job, int64_t head_index, Lookahead* upcoming) noexcept nogil:
+    cdef const Plan* plan = &job.plan
+    cdef int64_t batch, head
+    upcoming.count = 0
+    if head_index < plan.batch * plan.heads and plan.query_blocks <= 2 and plan.problem.scale != 0.5:
+        batch, head = head_index // plan.heads, head_index % plan.heads
+        expect(upcoming, head_of(job.out, batch, head))
+        expect(upcoming, head_of(plan.problem.query, batch, head))
+        expect(upcoming, head_of(plan.problem.value, batch, head // (plan.heads // plan.kv_heads)))
+        expect(upcoming, head_of(plan.problem.key, batch, head // (plan.heads // plan.kv_heads)))
+
+
 cdef void run_task(const Forward* job, int64_t task, Workspace* workspace) noexcept nogil:
     cdef const Plan* plan = &job.plan
     # A head's last block comes first: it sees the most keys, and the others can reuse their packed copy.
@@ -64,6 +76,8 @@ cdef void run_task(const Forward* job, int64_t task, Workspace* workspace) noexc
     if block.query.dtype != plan.wide:
         copy_wide(plan.blocks, &block.query, workspace.query)
     if job.spans == 1:
+        if task % plan.query_blocks == 0:
+            expect_head(job, head_index + 1, &workspace.next)
         attend(plan, &block, workspace)
         finish(job, head_index, first_query, &workspace.state)
         return

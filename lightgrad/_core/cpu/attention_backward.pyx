@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.attention_blocks cimport (
-    SCORE_ROWS, Arena, Block, Dropped, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, drop,
+    SCORE_ROWS, Arena, Block, Dropped, Lookahead, expect, look_ahead, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, drop,
     head_of, lay_out_workspace, make_plan, multiply_padded, prepare, reserve, score, statistic_at, take,
 )
 from lightgrad._core.cpu.blocks cimport (
@@ -93,12 +93,14 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
         scores = score(plan, block, keys, row, key, workspace.probabilities + offset)
         if scores.columns <= 0:
             continue
+        look_ahead(&workspace.forward.next)
         grad_scores = scores
         grad_scores.data = workspace.grad_scores + offset
         rows = row_range(grad_out[0], row, SCORE_ROWS)
         multiply_padded(grad_scores, &rows, &workspace.transposed_values.operand, 1)
         if plan.problem.dropout.p:
             drop(plan, block, &grad_scores, row, key, &dropped)
+        look_ahead(&workspace.forward.next)
         plan.kernels.softmax_gradient(
             &scores,
             grad_scores.data,
@@ -109,11 +111,13 @@ cdef void add_to_queries(const Plan* plan, const Block* block, const Matrix* gra
         if plan.problem.dropout.p:
             plan.kernels.drop(&scores, &dropped)
         rows = row_range(workspace.grad_query, row, scores.rows)
+        look_ahead(&workspace.forward.next)
         multiply(&rows, &grad_scores, &workspace.keys.operand, &update)
+        look_ahead(&workspace.forward.next)
 
 
 cdef void add_to_keys(const Plan* plan, const Block* block, int64_t key, Matrix sums, char* weights,
-                      const RightOperand* right, double alpha) noexcept nogil:
+                      const RightOperand* right, double alpha, Lookahead* upcoming) noexcept nogil:
     """Adds alpha * weights.T @ right to the rows of `sums` for one block of keys."""
     cdef Update update = scaling(alpha, 1)
     cdef int64_t keys = min(plan.key_block, block.key.rows - key), strip, column, first_row
@@ -128,6 +132,7 @@ cdef void add_to_keys(const Plan* plan, const Block* block, int64_t key, Matrix 
         b.data = right.data + first_row * right.depth_stride * item_size(plan.wide)
         c = row_range(sums, key + column, a.rows)
         multiply(&c, &a, &b, &update)
+        look_ahead(upcoming)
 
 
 cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, int64_t first_query,
@@ -152,6 +157,7 @@ cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, 
 
     cdef Matrix grad_query = workspace.grad_query, keys, values
     memset(grad_query.data, 0, rows * grad_query.row_stride * item_size(plan.wide))
+    cdef Lookahead* upcoming = &workspace.forward.next
     cdef int64_t key = 0
     while key < block.key.rows:
         keys, values = row_range(block.key, key, plan.key_block), row_range(block.value, key, plan.key_block)
@@ -159,9 +165,12 @@ cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, 
         prepare(&workspace.transposed_values, plan, values, True, plan.query_block)
         prepare(&workspace.keys, plan, keys, False, plan.query_block)
         add_to_queries(plan, &block, &grad_out, key, workspace)
-        add_to_keys(plan, &block, key, sums.value, workspace.probabilities, &workspace.grad_outs.operand, 1)
         add_to_keys(
-            plan, &block, key, sums.key, workspace.grad_scores, &workspace.queries.operand, plan.problem.scale
+            plan, &block, key, sums.value, workspace.probabilities, &workspace.grad_outs.operand, 1, upcoming
+        )
+        add_to_keys(
+            plan, &block, key, sums.key, workspace.grad_scores, &workspace.queries.operand, plan.problem.scale,
+            upcoming,
         )
         key += plan.key_block
     store(plan, row_range(head_of(job.grad_query, batch, head), first_query, rows), grad_query, 0)
@@ -192,6 +201,22 @@ cdef KeyGradients sums_of_task(const Backward* job, int64_t task) noexcept nogil
     return sums
 
 
+cdef void expect_group(const Backward* job, int64_t group, Lookahead* upcoming) noexcept nogil:
+    """Its keys and values, and its first head."""
+    cdef const Plan* plan = &job.plan
+    cdef int64_t batch = group // plan.kv_heads, kv_head = group % plan.kv_heads
+    cdef int64_t head = kv_head * (plan.heads // plan.kv_heads)
+    if batch < plan.batch and plan.query_blocks <= 2 and plan.problem.scale != 0.5:
+        expect(upcoming, head_of(job.grad_query, batch, head))
+        expect(upcoming, head_of(plan.problem.query, batch, head))
+        expect(upcoming, head_of(job.out, batch, head))
+        expect(upcoming, head_of(job.grad_out, batch, head))
+        expect(upcoming, head_of(plan.problem.value, batch, kv_head))
+        expect(upcoming, head_of(plan.problem.key, batch, kv_head))
+        expect(upcoming, head_of(job.grad_value, batch, kv_head))
+        expect(upcoming, head_of(job.grad_key, batch, kv_head))
+
+
 cdef void run_task(void* context, int64_t task) noexcept nogil:
     cdef Backward* job = <Backward*>context
     cdef const Plan* plan = &job.plan
@@ -209,6 +234,7 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
     clear(sums.value)
     cdef int64_t group = task // job.shares, group_heads = plan.heads // plan.kv_heads
     cdef int64_t batch = group // plan.kv_heads, first_head = group % plan.kv_heads * group_heads
+    expect_group(job, group + 1, &workspace.forward.next)
     # Dealt in turn from the last queries to the first, the shares come out even under a causal mask.
     cdef int64_t turn = task % job.shares, first_query
     while turn < group_heads * plan.query_blocks:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, last_two_axes, round_up
+from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, Runs, last_two_axes, round_up, runs_of
 from lightgrad._core.kernels.array cimport Array, item_size
 from lightgrad._core.kernels.codes cimport DTYPE_COUNT, DType
 from lightgrad._core.kernels.table cimport AttentionProblem
@@ -79,7 +79,14 @@ cdef struct Arena:
     size_t used
 
 
+# The memory of the next task. A head's rows are short and far apart, so the processor does not foresee them.
+cdef struct Lookahead:
+    Runs parts[8]  # the last comes first
+    int count
+
+
 cdef struct Workspace:
+    Lookahead next
     char* query  # wide copy
     char* scores
     RunningSoftmax state
@@ -108,6 +115,15 @@ cdef void drop(const Plan* plan, const Block* block, const Matrix* scores, int64
 
 # Leaves the result in the workspace's `state`. Its queries must be wide.
 cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noexcept nogil
+
+
+# Prefetches a few more lines: a longer burst would stall the arithmetic that it is meant to overlap.
+cdef void look_ahead(Lookahead* upcoming) noexcept nogil
+
+
+cdef inline void expect(Lookahead* upcoming, Matrix rows) noexcept nogil:
+    upcoming.parts[upcoming.count] = runs_of(rows)
+    upcoming.count += 1
 
 
 cdef inline char* take(Arena* arena, const Plan* plan, int64_t elements) noexcept nogil:

@@ -10,15 +10,17 @@ from lightgrad._core.cpu.blocks cimport (
 )
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.kernels.array cimport compute_dtype
+from lightgrad._core.kernels.array cimport CACHE_LINE, compute_dtype
 
 
 cdef extern from "simd/attention_blocks.h" nogil:
     const AttentionTable* lg_attention_for(int isa)
+    void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)
 
 
 cdef enum:
     QUERY_BLOCK = 12 * SCORE_ROWS
+    BURST_LINES = 32
     BLOCK_ELEMENTS = 1 << 16  # very wide heads get fewer rows to a block
     # Work, in multiply-adds, beside that of the products:
     SOFTMAX_WORK = 32  # for each score
@@ -53,6 +55,7 @@ cdef void lay_out_state(RunningSoftmax* state, const Plan* plan, Arena* arena) n
 
 
 cdef void lay_out_workspace(Workspace* workspace, const Plan* plan, Arena* arena) noexcept nogil:
+    workspace.next.count = 0
     workspace.query = take(arena, plan, plan.query_block * round_up(plan.head_dim, WIDEST_VECTOR))
     workspace.scores = take(arena, plan, SCORE_ROWS * plan.score_stride)
     lay_out_state(&workspace.state, plan, arena)
@@ -77,6 +80,20 @@ cdef Block block_of(const Plan* plan, int64_t batch, int64_t head, int64_t first
     if problem.mask != NULL:
         block.mask = row_range(head_of(problem.mask, batch, head), first_query, plan.query_block)
     return block
+
+
+cdef void look_ahead(Lookahead* upcoming) noexcept nogil:
+    if upcoming.count == 0:
+        return
+    cdef Runs* part = &upcoming.parts[upcoming.count - 1]
+    cdef int64_t line, row_lines = ceil_div(part.run_size, CACHE_LINE), lines = 0
+    while part.runs > 0 and lines < BURST_LINES:
+        for line in range(row_lines):
+            prefetch(part.run + line * CACHE_LINE, 0, 2)
+        part.run += part.stride
+        part.runs -= 1
+        lines += row_lines
+    upcoming.count -= part.runs == 0
 
 
 cdef void prepare(Prepared* prepared, const Plan* plan, Matrix rows, bint transpose,
@@ -139,6 +156,7 @@ cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noe
             scores = score(plan, block, &workspace.keys.operand, row, key, workspace.scores)
             if scores.columns <= 0:
                 continue
+            look_ahead(&workspace.next)
             sums = row_range(state.sums, row, scores.rows)
             plan.kernels.softmax_step(
                 &scores,
@@ -148,6 +166,8 @@ cdef void attend(const Plan* plan, const Block* block, Workspace* workspace) noe
             )
             if plan.problem.dropout.p:
                 drop(plan, block, &scores, row, key, &dropped)
+            look_ahead(&workspace.next)
             multiply(&sums, &scores, &workspace.values.operand, &update)
+            look_ahead(&workspace.next)
         update.beta = 1
         key += plan.key_block
