@@ -59,7 +59,7 @@ cdef void expect_head(const Forward* job, int64_t head_index, Lookahead* upcomin
     cdef const Plan* plan = &job.plan
     cdef int64_t batch, head
     upcoming.count = 0
-    if head_index < plan.batch * plan.heads and plan.query_blocks <= 2 and plan.problem.scale != 0.5:
+    if head_index < plan.batch * plan.heads and plan.looks_ahead:
         batch, head = head_index // plan.heads, head_index % plan.heads
         expect(upcoming, head_of(job.out, batch, head))
         expect(upcoming, head_of(plan.problem.query, batch, head))

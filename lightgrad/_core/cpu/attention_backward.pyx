@@ -206,7 +206,7 @@ cdef void expect_group(const Backward* job, int64_t group, Lookahead* upcoming) 
     cdef const Plan* plan = &job.plan
     cdef int64_t batch = group // plan.kv_heads, kv_head = group % plan.kv_heads
     cdef int64_t head = kv_head * (plan.heads // plan.kv_heads)
-    if batch < plan.batch and plan.query_blocks <= 2 and plan.problem.scale != 0.5:
+    if batch < plan.batch and plan.looks_ahead:
         expect(upcoming, head_of(job.grad_query, batch, head))
         expect(upcoming, head_of(plan.problem.query, batch, head))
         expect(upcoming, head_of(job.out, batch, head))

@@ -55,6 +55,7 @@ cdef struct Plan:
     int64_t batch, heads, kv_heads, queries, keys, head_dim, value_dim
     int64_t query_block, query_blocks  # rows in a block, and blocks in a head
     int64_t key_block, score_stride
+    bint looks_ahead  # two heads fit in the second-level cache, and one has arithmetic to overlap
     double work  # multiply-adds of a forward pass
 
 

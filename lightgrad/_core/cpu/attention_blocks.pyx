@@ -43,6 +43,8 @@ cdef void make_plan(Plan* plan, const AttentionProblem* problem) noexcept nogil:
     plan.query_blocks = ceil_div(plan.queries, plan.query_block)
     plan.key_block = round_up(max(1, min(<int64_t>KEY_BLOCK, row_limit, plan.keys)), WIDEST_VECTOR)
     plan.score_stride = plan.key_block + SCORE_MARGIN
+    cdef double head_elements = <double>(plan.queries + plan.keys) * (plan.head_dim + plan.value_dim)
+    plan.looks_ahead = plan.queries > SCORE_ROWS and head_elements <= <double>BLOCK_ELEMENTS
     plan.work = <double>plan.batch * plan.heads * (plan.queries + READ_WORK) * plan.keys
     plan.work *= plan.head_dim + plan.value_dim + SOFTMAX_WORK
 

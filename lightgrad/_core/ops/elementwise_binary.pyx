@@ -17,6 +17,7 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
+from lightgrad._core.tensor.base cimport new_filled
 from lightgrad._core.tensor.base cimport (
     PYTHON_NUMBER, kernels_of, new_like, new_tensor, raw_copy, raw_operand_on,
 )
@@ -142,6 +143,14 @@ cdef class Mul(Op):
 
 @cython.final
 cdef class Div(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if has_edge(self, 1) or not (grads.wants(self, 0) and may_overwrite_incoming(grads, self)):
+            return Op.propagate(self, grads)
+        cdef TensorBase grad = grads.incoming(self, 0)
+        cdef TensorBase divisor = raw_operand_on("div", load(self, 1), grad.buffer.device)
+        kernels_of(grad).binary(DIV, compute_dtype(grad.array.dtype), &grad.array, &grad.array, &divisor.array)
+        return grads.add(self, 0, grad)
+
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase divisor = load(self, 1)
         if operand == 0:
@@ -210,6 +219,21 @@ tape_ops.add = add_for_tape
 
 @cython.final
 cdef class Where(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        cdef int operand = 1 if grads.wants(self, 1) else 2
+        if grads.wants(self, 1) == grads.wants(self, 2) or not may_overwrite_incoming(grads, self):
+            return Op.propagate(self, grads)
+        cdef TensorBase grad = grads.incoming(self, 0)
+        cdef TensorBase condition = raw_operand_on("where", load(self, 0), grad.buffer.device)
+        cdef Array scalar
+        scalar.ndim = 0
+        cdef TensorBase zero = new_filled(&scalar, grad.array.dtype, grad.buffer.device, 0)
+        if operand == 1:
+            kernels_of(grad).where(&grad.array, &condition.array, &grad.array, &zero.array)
+        else:
+            kernels_of(grad).where(&grad.array, &condition.array, &zero.array, &grad.array)
+        return grads.add(self, operand, grad)
+
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         if operand == 1:
             return selected(load(self, 0), grad, number(0, grad))

@@ -8,7 +8,8 @@ from lightgrad.errors import ArgumentError
 from lightgrad._core.kernels.codes cimport INT64
 from lightgrad._core.kernels.table cimport Stream
 from lightgrad._core.ops.operands cimport expect_floating
-from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tensor.base cimport expect_tensor, kernels_of, new_like, new_tensor, raw_row_major
@@ -61,6 +62,13 @@ cdef class Drop(Op):
 
     cdef str op_name(self):
         return "Dropout"
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if not (grads.wants(self, 0) and may_overwrite_incoming(grads, self)):
+            return Op.propagate(self, grads)
+        cdef TensorBase grad = grads.incoming(self, 0)
+        kernels_of(grad).dropout(&grad.array, &grad.array, &self.settings)
+        return grads.add(self, 0, grad)
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         return dropped(grad, &self.settings)

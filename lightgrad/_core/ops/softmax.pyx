@@ -13,7 +13,8 @@ from lightgrad._core.ops.elementwise_binary cimport minus, times
 from lightgrad._core.ops.operands cimport as_rows, expect_floating
 from lightgrad._core.ops.reduce cimport summed
 from lightgrad._core.ops.views cimport cast, copied, flattened_to_rows, reshaped, swapped
-from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
@@ -56,18 +57,23 @@ cdef class Softmax(Op):
     cdef str op_name(self):
         return "LogSoftmax" if self.log else "Softmax"
 
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if grad_enabled() or not grads.wants(self, 0):
+            return Op.propagate(self, grads)
+        cdef bint reusable = may_overwrite_incoming(grads, self)
+        cdef Array result_rows, grad_rows, out_rows
+        cdef TensorBase grad = around_axis(grads.incoming(self, 0), self.axis, &grad_rows)
+        cdef TensorBase out = around_axis(load(self, 0), self.axis, &out_rows)
+        cdef TensorBase result = around_axis(grad if reusable else new_like(out), self.axis, &result_rows)
+        kernels_of(out).softmax_backward(&result_rows, &grad_rows, &out_rows, self.log)
+        return grads.add(self, 0, result)
+
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase out = load(self, 0)
         cdef int axes = 1 << self.axis if out.array.ndim else 0
-        if grad_enabled() and self.log:
+        if self.log:
             return composed.log_softmax_gradient(grad, out, summed(grad, axes, True, grad.array.dtype))
-        if grad_enabled():
-            return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))
-        cdef Array result_rows, grad_rows, out_rows
-        cdef TensorBase result = around_axis(new_like(out), self.axis, &result_rows)
-        grad, out = around_axis(grad, self.axis, &grad_rows), around_axis(out, self.axis, &out_rows)
-        kernels_of(out).softmax_backward(&result_rows, &grad_rows, &out_rows, self.log)
-        return result
+        return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))
 
 
 cdef TensorBase run_softmax(TensorBase x, int axis, bint log):
