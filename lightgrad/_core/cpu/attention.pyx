@@ -8,8 +8,8 @@ from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.attention_backward cimport attention_backward
 from lightgrad._core.cpu.attention_blocks cimport (
-    Arena, Block, Lookahead, Plan, RunningSoftmax, Workspace, attend, block_of, expect, head_of, lay_out_state,
-    lay_out_workspace, make_plan, statistic_at,
+    Arena, Block, Lookahead, Plan, RunningSoftmax, Workspace, attend, block_of, expect, head_of,
+    lay_out_state, lay_out_workspace, make_plan, statistic_at,
 )
 from lightgrad._core.cpu.blocks cimport (
     WIDEST_VECTOR, Matrix, column_range, copy_wide, round_up, row_range, run_chunks, threads_for,

@@ -9,8 +9,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.attention_blocks cimport (
-    SCORE_ROWS, Arena, Block, Dropped, Lookahead, expect, look_ahead, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of, drop,
-    head_of, lay_out_workspace, make_plan, multiply_padded, prepare, reserve, score, statistic_at, take,
+    SCORE_ROWS, Arena, Block, Dropped, Lookahead, Plan, Prepared, RunningSoftmax, Workspace, attend, block_of,
+    drop, expect, head_of, lay_out_workspace, look_ahead, make_plan, multiply_padded, prepare, reserve, score,
+    statistic_at, take,
 )
 from lightgrad._core.cpu.blocks cimport (
     MANY_ROWS, WIDEST_VECTOR, Matrix, RightOperand, Update, column_range, copy_wide, dense, multiply,
@@ -169,8 +170,8 @@ cdef void differentiate_block(const Backward* job, int64_t batch, int64_t head, 
             plan, &block, key, sums.value, workspace.probabilities, &workspace.grad_outs.operand, 1, upcoming
         )
         add_to_keys(
-            plan, &block, key, sums.key, workspace.grad_scores, &workspace.queries.operand, plan.problem.scale,
-            upcoming,
+            plan, &block, key, sums.key, workspace.grad_scores, &workspace.queries.operand,
+            plan.problem.scale, upcoming,
         )
         key += plan.key_block
     store(plan, row_range(head_of(job.grad_query, batch, head), first_query, rows), grad_query, 0)

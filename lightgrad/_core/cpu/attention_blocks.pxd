@@ -2,7 +2,9 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from lightgrad._core.cpu.blocks cimport BlocksTable, Matrix, RightOperand, Runs, last_two_axes, round_up, runs_of
+from lightgrad._core.cpu.blocks cimport (
+    BlocksTable, Matrix, RightOperand, Runs, last_two_axes, round_up, runs_of,
+)
 from lightgrad._core.kernels.array cimport Array, item_size
 from lightgrad._core.kernels.codes cimport DTYPE_COUNT, DType
 from lightgrad._core.kernels.table cimport AttentionProblem

@@ -276,7 +276,7 @@ cdef struct Kernels:
                            const Array* gate, const Array* up) except -1
 
     # Rows of one floating type; `log` selects log-softmax. On the CPU the arrays may also be row-major
-    # (outer, n, inner), and are then normalised over the middle axis. `grad_x` may be `grad_out`.
+    # (outer, n, inner), and are then normalised over the middle axis. Backward may work in place.
     int (*softmax)(const Array* out, const Array* x, bint log) except -1
     int (*softmax_backward)(const Array* grad_x, const Array* grad_out, const Array* out, bint log) except -1
 

@@ -17,9 +17,8 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport new_filled
 from lightgrad._core.tensor.base cimport (
-    PYTHON_NUMBER, kernels_of, new_like, new_tensor, raw_copy, raw_operand_on,
+    PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_copy, raw_operand_on,
 )
 from lightgrad._core.tensor.shapes cimport broadcast_shapes, same_shape
 from lightgrad._core.tensor.spares cimport TypeSlots
@@ -148,7 +147,8 @@ cdef class Div(Op):
             return Op.propagate(self, grads)
         cdef TensorBase grad = grads.incoming(self, 0)
         cdef TensorBase divisor = raw_operand_on("div", load(self, 1), grad.buffer.device)
-        kernels_of(grad).binary(DIV, compute_dtype(grad.array.dtype), &grad.array, &grad.array, &divisor.array)
+        cdef DType wide = compute_dtype(grad.array.dtype)
+        kernels_of(grad).binary(DIV, wide, &grad.array, &grad.array, &divisor.array)
         return grads.add(self, 0, grad)
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):

@@ -1,6 +1,6 @@
 /* The losses of LG_LOSS_OPS and their slopes by the input `x`, for one wide type. */
 
-#define LOSS(name, value, slope)                                                       \
+#define LOSS(name, value, slope)                                                          \
     INLINE vreal NAME(name##_value)(vreal x, vreal target, vreal delta) { return value; } \
     INLINE vreal NAME(name##_slope)(vreal x, vreal target, vreal delta) { return slope; }
 
@@ -36,19 +36,28 @@ LOSS(smooth_l1_loss, NAME(huber)(x - target, delta, delta), NAME(bounded)(x - ta
 LOSS(binary_cross_entropy, NAME(log_loss)(x, target), (x - target) / vmax(vconst(1e-12), x * (1 - x)))
 LOSS(binary_cross_entropy_with_logits, NAME(logit_loss)(x, target), NAME(logit_slope)(x, target))
 
+/* The loops have one body for whole and partial vectors, since there is a copy for each loss. */
+
 INLINE void NAME(sum_losses)(const lg_elementwise_loss_arguments *arguments, int64_t start, int64_t stop,
                              vreal (*value)(vreal, vreal, vreal)) {
+    enum { STRETCH = 32 * LANES }; /* summed in a vector, and the stretches in a double */
     const lg_elementwise_loss_arguments a = *arguments;
+    const real *x = a.input, *target = a.target;
     for (int64_t tile = start; tile < stop; tile++) {
-        const int64_t first = tile * LG_LOSS_TILE, count = tile_end(tile, a.count) - first;
-        const real *x = (const real *)a.input + first, *target = (const real *)a.target + first;
-        a.sums[tile] = ROW_SUM(i, n, count, ({
-            prefetch_after(x + i);
-            prefetch_after(target + i);
-            const vreal loss = value(vload_partial(x + i, n), vload_partial(target + i, n), vconst(a.delta));
-            if (a.out) vstore_partial((real *)a.out + first + i, loss, n);
-            loss;
-        }));
+        double total = 0;
+        for (int64_t i = tile * LG_LOSS_TILE, end = tile_end(tile, a.count); i < end;) {
+            vreal sum = vconst(0);
+            do {
+                prefetch_after(x + i);
+                prefetch_after(target + i);
+                const int64_t n = end - i;
+                vreal loss = value(vload_partial(x + i, n), vload_partial(target + i, n), vconst(a.delta));
+                if (a.out) vstore_partial((real *)a.out + i, loss, n);
+                sum += vkeep_first(loss, n, 0);
+            } while ((i += LANES) < end && i % STRETCH != 0);
+            total += vreduce_sum(sum);
+        }
+        a.sums[tile] = total;
     }
 }
 
@@ -56,20 +65,22 @@ INLINE void NAME(write_gradient)(const lg_elementwise_loss_arguments *arguments,
                                  vreal (*slope)(vreal, vreal, vreal)) {
     const lg_elementwise_loss_arguments a = *arguments;
     const real *x = a.input, *target = a.target, *grads = a.grads;
-    FOR_VECTORS(i, n, start * LG_LOSS_TILE, tile_end(stop - 1, a.count), {
+    for (int64_t i = start * LG_LOSS_TILE, end = tile_end(stop - 1, a.count); i < end; i += LANES) {
         prefetch_after(x + i);
         prefetch_after(target + i);
+        prefetch_after((real *)a.out + i);
+        const int64_t n = end - i;
         const vreal own = slope(vload_partial(x + i, n), vload_partial(target + i, n), vconst(a.delta));
         vstore_partial((real *)a.out + i, own * (grads ? vload_partial(grads + i, n) : vconst(a.grad)), n);
-    });
+    }
 }
 
-#define LOOPS(code, name)                                                              \
-    static void NAME(name)(void *arguments, int64_t start, int64_t stop) {             \
-        NAME(sum_losses)(arguments, start, stop, NAME(name##_value));                  \
-    }                                                                                  \
-    static void NAME(name##_backward)(void *arguments, int64_t start, int64_t stop) {  \
-        NAME(write_gradient)(arguments, start, stop, NAME(name##_slope));              \
+#define LOOPS(code, name)                                                             \
+    static void NAME(name)(void *arguments, int64_t start, int64_t stop) {            \
+        NAME(sum_losses)(arguments, start, stop, NAME(name##_value));                 \
+    }                                                                                 \
+    static void NAME(name##_backward)(void *arguments, int64_t start, int64_t stop) { \
+        NAME(write_gradient)(arguments, start, stop, NAME(name##_slope));             \
     }
 #define FORWARD(code, name) NAME(name),
 #define BACKWARD(code, name) NAME(name##_backward),
