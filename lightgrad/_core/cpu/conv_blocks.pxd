@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from lightgrad._core.cpu.conv_loops cimport Piece, Runs, Squares, Transfer, TransferLoop
-from lightgrad._core.cpu.conv_plan cimport AXES, HEIGHT, POINTS, TILE, WIDE_TILE, Channels, Plan, vectors_of
+from lightgrad._core.cpu.conv_loops cimport Piece, Runs, Transfer, TransferLoop
+from lightgrad._core.cpu.conv_plan cimport AXES, POINTS, Channels, Plan, products_of, vectors_of
 from lightgrad._core.cpu.conv_tables cimport (
     Block, Line, Pieces, Taps, list_source, list_target, list_windows, locate, most_source_pieces,
     most_target_pieces, target_extent,
@@ -19,96 +19,125 @@ cdef struct Slice:
 
 cdef struct Workspace:
     Block block
-    int64_t outline  # blocks of one outline share their tables and their padding; -1 at first
     int64_t positions
     int64_t* windows
     Line lines[AXES]
     Pieces source_pieces, target_pieces
+    Taps taps
     Runs upcoming[2]
+
     char* source
     char* target
+    char* weights  # or their gradient: a row like the target's for each product of a window, and one more
+    int64_t weights_number  # which slices they are of
 
-    # For Winograd's method: a matrix of tiles by channels for each point, and the offsets of its rows and columns.
+    # For Winograd's method: a matrix of tiles by channels for each point, and the offsets within one.
     char* points
     int64_t tile_pitch, point_stride
     int64_t* tile_offsets
     int64_t* channel_offsets
 
-    # For the weight's gradient.
-    Taps taps
-    char* sums
+
+cdef inline Slice source_slice(const Plan* plan, int64_t team, int64_t number) noexcept nogil:
+    cdef int64_t first = number * plan.source_slice
+    return Slice(team, first, min(plan.source_slice, plan.source.count - first))
 
 
-cdef inline void* carve(size_t* cursor, int64_t size) noexcept nogil:
-    """The next `size` bytes. Carving from address 0 measures what is needed."""
+cdef inline Slice target_slice(const Plan* plan, int64_t team, int64_t number) noexcept nogil:
+    cdef int64_t first = number * plan.target_slice
+    return Slice(team, first, min(plan.target_slice, plan.target.count - first))
+
+
+cdef inline void* carve(size_t* cursor, int64_t count, int64_t size) noexcept nogil:
     cdef size_t start = cursor[0]
-    cursor[0] += (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+    cursor[0] += ceil_div(count * size, CACHE_LINE) * CACHE_LINE
     return <void*>start
 
 
 cdef inline int64_t* carve_table(size_t* cursor, int64_t entries) noexcept nogil:
-    return <int64_t*>carve(cursor, entries * sizeof(int64_t))
+    return <int64_t*>carve(cursor, entries, sizeof(int64_t))
 
 
-cdef inline void carve_taps(size_t* cursor, const Plan* plan, Taps* taps) noexcept nogil:
-    taps.offsets = carve_table(cursor, plan.taps * plan.source_slice)
-    taps.ends, taps.first_rows = carve_table(cursor, plan.phases), carve_table(cursor, plan.taps)
-    taps.pieces.items = <Piece*>carve(
-        cursor, plan.source_slice * ceil_div(plan.taps, plan.lanes) * sizeof(Piece)
-    )
-
-
-cdef inline int64_t staged_bytes(const Plan* plan, int64_t rows, int64_t pitch) noexcept nogil:
+cdef inline char* carve_rows(size_t* cursor, const Plan* plan, int64_t rows, int64_t pitch) noexcept nogil:
     """With the spare row, and a vector for the last store to run over into."""
-    return ((rows + 1) * pitch + plan.lanes) * plan.size
+    return <char*>carve(cursor, (rows + 1) * pitch + plan.lanes, plan.size)
 
 
-cdef inline void carve_workspace(size_t* cursor, const Plan* plan, Workspace* space,
-                                 bint for_weights) noexcept nogil:
-    cdef int64_t entries
+cdef inline size_t lay_out(const Plan* plan, Workspace* space, size_t cursor) noexcept nogil:
+    """Puts an empty workspace's arrays after its own place at `cursor`, and gives their end."""
+    cdef int64_t count
     cdef int index
-    space.outline = -1
-    space.windows = carve_table(cursor, plan.block_positions)
+    carve(&cursor, 1, sizeof(Workspace))
+    space.block.outline = space.weights_number = space.taps.channels = -1
+    space.windows = carve_table(&cursor, plan.block_positions)
     for index in range(AXES):
-        entries = max(plan.axes[index].extent, target_extent(&plan.axes[index]))
-        space.lines[index] = Line(carve_table(cursor, entries), carve_table(cursor, entries), 0)
-    space.source_pieces.items = <Piece*>carve(cursor, most_source_pieces(plan) * sizeof(Piece))
-    space.target_pieces.items = <Piece*>carve(cursor, most_target_pieces(plan) * sizeof(Piece))
-    space.source = <char*>carve(cursor, staged_bytes(plan, plan.source_rows, plan.source_pitch))
-    space.target = <char*>carve(cursor, staged_bytes(plan, plan.target_rows, plan.target_pitch))
+        count = max(plan.axes[index].extent, target_extent(&plan.axes[index]))
+        space.lines[index] = Line(carve_table(&cursor, count), carve_table(&cursor, count), 0)
+    space.source_pieces.items = <Piece*>carve(&cursor, most_source_pieces(plan), sizeof(Piece))
+    space.target_pieces.items = <Piece*>carve(&cursor, most_target_pieces(plan), sizeof(Piece))
+    count = plan.source_slice * ceil_div(plan.taps, plan.lanes)
+    space.taps.pieces.items = <Piece*>carve(&cursor, count, sizeof(Piece))
+    space.taps.offsets = carve_table(&cursor, plan.taps * plan.source_slice)
+    space.taps.ends, space.taps.first_rows = carve_table(&cursor, plan.phases), carve_table(&cursor, plan.taps)
+    space.source = carve_rows(&cursor, plan, plan.source_rows, plan.source_pitch)
+    space.target = carve_rows(&cursor, plan, plan.target_rows, plan.target_pitch)
+    space.weights = carve_rows(&cursor, plan, products_of(plan) * plan.source_slice, plan.target_pitch)
     if plan.winograd:
         space.tile_pitch = max(plan.source_pitch, plan.target_pitch)
-        space.point_stride = (plan.block_positions * space.tile_pitch // plan.lanes | 1) * plan.lanes
-        entries = (2 * POINTS if for_weights else POINTS + 1) * space.point_stride
-        space.points = <char*>carve(cursor, entries * plan.size)
-        space.tile_offsets = carve_table(cursor, plan.block_positions)
-        space.channel_offsets = carve_table(cursor, plan.source_slice)
-    if for_weights:
-        carve_taps(cursor, plan, &space.taps)
-        entries = (POINTS if plan.winograd else plan.taps) * plan.source_slice
-        space.sums = <char*>carve(cursor, staged_bytes(plan, entries, plan.target_pitch))
+        count = ceil_div(plan.block_positions * space.tile_pitch * plan.size, CACHE_LINE)
+        space.point_stride = (count | 1) * CACHE_LINE // plan.size
+        space.points = <char*>carve(&cursor, 2 * POINTS * space.point_stride, plan.size)
+        space.tile_offsets = carve_table(&cursor, plan.block_positions)
+        space.channel_offsets = carve_table(&cursor, plan.source_slice)
+    return cursor
 
 
-cdef inline void enter_block(const Plan* plan, Workspace* space, int64_t number,
-                             bint stages_target) noexcept nogil:
+cdef inline void enter_block(const Plan* plan, Workspace* space, int64_t number) noexcept nogil:
+    cdef int64_t i, outline = space.block.outline, row_bytes = plan.target_pitch * plan.size
     locate(plan, number, &space.block)
-    cdef int64_t i, of_image = plan.blocks // plan.axes[0].blocks
-    cdef int64_t outline = 2 * (number % of_image) + (space.block.count[0] < plan.axes[0].block)
-    if outline == space.outline:
+    if space.block.outline == outline:
         return
-    if plan.winograd and space.outline < 0:
+    if plan.winograd and outline < 0:
         for i in range(plan.block_positions):
             space.tile_offsets[i] = i * space.tile_pitch
         for i in range(plan.source_slice):
             space.channel_offsets[i] = i
-    space.outline = outline
     space.positions = list_windows(plan, &space.block, space.windows)
     if list_source(plan, &space.block, space.lines, &space.source_pieces):
         memset(space.source, 0, plan.source_rows * plan.source_pitch * plan.size)
-    cdef int64_t row_bytes = plan.target_pitch * plan.size
-    if list_target(plan, &space.block, space.lines, &space.target_pieces) and stages_target:
+    if list_target(plan, &space.block, space.lines, &space.target_pieces) and plan.parts:
         memset(space.target, 0, plan.target_rows * row_bytes)
     memset(space.target + plan.target_rows * row_bytes, 0, row_bytes)
+
+
+# Some pixels of some channels of a tensor, and the rows that stage them.
+cdef struct Region:
+    const Channels* channels
+    Slice part
+    int64_t offset
+    const Pieces* pieces
+    char* staged
+    int64_t pitch
+
+
+cdef inline Region source_region(const Plan* plan, const Workspace* space, const Block* block,
+                                 Slice part) noexcept nogil:
+    return Region(
+        &plan.source, part, block.source_offset, &space.source_pieces, space.source, plan.source_pitch
+    )
+
+
+cdef inline Region target_region(const Plan* plan, const Workspace* space, const Block* block,
+                                 Slice part) noexcept nogil:
+    return Region(
+        &plan.target, part, block.target_offset, &space.target_pieces, space.target, plan.target_pitch
+    )
+
+
+cdef inline Region weight_region(const Plan* plan, const Workspace* space, Slice sources,
+                                 Slice targets) noexcept nogil:
+    cdef int64_t offset = sources.first * plan.weight_stride
+    return Region(&plan.weight, targets, offset, &space.taps.pieces, space.weights, plan.target_pitch)
 
 
 cdef inline char* address_of(const Plan* plan, const Channels* channels, Slice part,
@@ -117,72 +146,49 @@ cdef inline char* address_of(const Plan* plan, const Channels* channels, Slice p
     return channels.data + offset * item_size(channels.dtype)
 
 
-cdef inline void move(const Plan* plan, TransferLoop loop, const Channels* channels, Slice part, int64_t offset,
-                      const Pieces* pieces, char* staged, int64_t pitch, const Channels* bias) noexcept nogil:
-    cdef int64_t vector, stop = part.first + part.count
+cdef inline void move(const Plan* plan, TransferLoop loop, Region region, bint with_bias) noexcept nogil:
+    cdef Slice part = region.part
     cdef Transfer transfer = Transfer(
-        NULL, 0, channels.group_stride if plan.lanewise else channels.stride, staged, pitch, pieces.items,
-        pieces.count, NULL, 0,
+        NULL, 0, region.channels.group_stride if plan.lanewise else region.channels.stride, region.staged,
+        region.pitch, region.pieces.items, region.pieces.count, NULL,
+        plan.bias.group_stride if plan.lanewise else 1,
     )
-    for vector in range(vectors_of(plan, part.count)):
-        transfer.tensor = address_of(plan, channels, part, offset)
-        transfer.lanes = min(
-            plan.lanes, plan.groups - part.team * plan.lanes if plan.lanewise else stop - part.first
-        )
-        if bias != NULL:
-            transfer.bias = address_of(plan, bias, part, 0)
-            transfer.bias_stride = bias.group_stride if plan.lanewise else bias.stride
+    while part.count > 0:
+        transfer.tensor = address_of(plan, region.channels, part, region.offset)
+        transfer.lanes = min(plan.lanes, plan.groups - part.team * plan.lanes if plan.lanewise else part.count)
+        if with_bias:
+            transfer.bias = address_of(plan, &plan.bias, part, 0)
         loop(&transfer)
         transfer.staged += plan.lanes * plan.size
-        part.first += plan.per_vector
+        part.first, part.count = part.first + plan.per_vector, part.count - plan.per_vector
 
 
-cdef inline void stage(const Plan* plan, const Channels* channels, Slice part, int64_t offset,
-                       const Pieces* pieces, char* staged, int64_t pitch) noexcept nogil:
-    move(plan, plan.loops.stage[<int>channels.dtype], channels, part, offset, pieces, staged, pitch, NULL)
+cdef inline void stage(const Plan* plan, Region region) noexcept nogil:
+    move(plan, plan.loops.stage[<int>region.channels.dtype], region, False)
 
 
-cdef inline void unstage(const Plan* plan, const Channels* channels, Slice part, int64_t offset,
-                         const Pieces* pieces, char* staged, int64_t pitch, const Channels* bias) noexcept nogil:
-    move(plan, plan.loops.unstage[<int>channels.dtype], channels, part, offset, pieces, staged, pitch, bias)
+cdef inline void unstage(const Plan* plan, Region region, bint with_bias) noexcept nogil:
+    move(plan, plan.loops.unstage[<int>region.channels.dtype], region, with_bias)
 
 
-cdef inline Runs runs_of(const Plan* plan, const Channels* channels, Slice part, int64_t offset,
-                         const Pieces* pieces) noexcept nogil:
-    """About the memory that these pieces cover, for prefetching. Nothing, if they are far apart."""
+cdef inline Runs runs_of(const Plan* plan, Region region) noexcept nogil:
+    """About the memory of a region of pixels, for prefetching. None, if its lines are far apart."""
+    cdef const Pieces* pieces = region.pieces
     if pieces.count == 0:
         return Runs(NULL, 0, 0, 0, 0)
-    cdef int64_t size = item_size(channels.dtype), images = plan.axes[0].block
-    cdef int64_t count = part.count * plan.team_size, stride = channels.stride
+    cdef int64_t size = item_size(region.channels.dtype), stride = region.channels.stride * size
+    cdef int64_t channels = region.part.count * plan.team_size, start = pieces.items[0].offset
     cdef const Piece* last = &pieces.items[pieces.count - 1]
-    cdef int64_t length = last.offset + last.count - pieces.items[0].offset
-    cdef const char* first = address_of(plan, channels, part, offset + pieces.items[0].offset)
-    if plan.blocks == plan.axes[0].blocks:
-        return Runs(first, images, count * stride * size, plan.groups * channels.group_stride * size, 0)
-    return Runs(first, count if length <= 2 * plan.lanes * pieces.count else 0, length * size, stride * size, 0)
+    cdef int64_t length = last.offset + last.count - start
+    cdef const char* first = address_of(plan, region.channels, region.part, region.offset + start)
+    if plan.blocks == plan.axes[0].blocks:  # whole images
+        return Runs(first, plan.axes[0].block, channels * stride, plan.groups * region.channels.count * stride, 0)
+    return Runs(first, channels if length <= 2 * plan.lanes * pieces.count else 0, length * size, stride, 0)
 
 
-# The squares that Winograd's maps read and write.
-
-cdef inline Squares source_tiles(const Plan* plan, const Workspace* space) noexcept nogil:
-    cdef int64_t pitch = plan.source_pitch
-    return Squares(space.source, space.windows, 0, plan.axes[HEIGHT].row_stride * pitch, pitch)
-
-
-cdef inline Squares target_tiles(const Plan* plan, const Workspace* space) noexcept nogil:
-    cdef int64_t pitch = plan.target_pitch
-    return Squares(space.target, NULL, TILE * TILE * pitch, TILE * pitch, pitch)
-
-
-cdef inline char* point_at(const Plan* plan, const Workspace* space, int64_t point) noexcept nogil:
-    return space.points + point * space.point_stride * plan.size
-
-
-cdef inline Squares points_from(const Plan* plan, const Workspace* space, int64_t first) noexcept nogil:
-    cdef int64_t stride = space.point_stride
-    return Squares(point_at(plan, space, first), NULL, space.tile_pitch, WIDE_TILE * stride, stride)
-
-
-cdef inline Squares filters_at(char* first, int64_t side, int64_t channels, int64_t pitch) noexcept nogil:
-    """One for each source channel, in rows that go by tap and then by channel."""
-    return Squares(first, NULL, pitch, side * channels * pitch, channels * pitch)
+cdef inline Runs weight_runs(const Plan* plan, Slice sources, Slice targets) noexcept nogil:
+    cdef int64_t size = item_size(plan.weight.dtype), filter_bytes = plan.taps * size
+    cdef const char* first = address_of(plan, &plan.weight, targets, sources.first * plan.weight_stride)
+    if plan.backward:
+        return Runs(first, sources.count, targets.count * filter_bytes, plan.weight_stride * size, 0)
+    return Runs(first, targets.count, sources.count * filter_bytes, plan.weight.stride * size, 0)

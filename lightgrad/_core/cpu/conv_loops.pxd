@@ -35,13 +35,13 @@ cdef extern from "simd/conv.h" nogil:
 
     ctypedef struct Product "lg_conv_product":
         const char* a
+        bint lanewise
         const int64_t* rows
         const int64_t* steps
-        int64_t height, depth
+        int64_t height, depth, row_run, step_run
         const char* b
-        int64_t b_pitch, panel_vectors, panel_stride
         char* c
-        int64_t c_pitch, vectors
+        int64_t b_pitch, c_pitch, vectors
         bint accumulate
         Runs* upcoming
 
@@ -55,9 +55,8 @@ cdef extern from "simd/conv.h" nogil:
                                                      int64_t count, int64_t vectors) noexcept nogil
 
     ctypedef struct Arithmetic "lg_conv_arithmetic":
-        int64_t lanes, most_panel_vectors
+        int64_t lanes
         void (*product)(const Product* product) noexcept nogil
-        void (*lanewise_product)(const Product* product) noexcept nogil
         void (*add_rows)(char* totals, const char* first, int64_t rows, int64_t pitch,
                          int64_t vectors) noexcept nogil
 

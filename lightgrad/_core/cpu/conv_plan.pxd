@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 from lightgrad._core.cpu.conv_loops cimport Arithmetic, Loops, loops_for
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
-from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
+from lightgrad._core.kernels.array cimport CACHE_LINE, Array, compute_dtype, item_size
 from lightgrad._core.kernels.codes cimport FLOAT32, DType
 from lightgrad._core.kernels.table cimport ConvSettings
 
@@ -19,17 +19,24 @@ cdef enum:
     HEIGHT = 2
     WIDTH = 3
 
-    BLOCK_BYTES = 1 << 18  # what a block should stage, to stay in the second-level cache
+    BLOCK_BYTES = 1 << 17  # what a block should stage, to stay in the second-level cache
     MOST_BLOCK_BYTES = 1 << 20  # with the margins that its windows need
-    FEWEST_POSITIONS = 32  # of a block, to repay reading the weights
+    FEWEST_POSITIONS = 64  # of a block, to repay reading the weights
     MOST_POSITIONS = 1024
     FEWEST_LINES = 8  # of a block whose lines are cut, to repay its margins
+    BLOCKS_PER_THREAD = 4
+    WEIGHT_BYTES = 5 << 17  # of the staged weights, or of their gradient
+    FEWEST_SLICE_BYTES = 256  # of a staged row of the target, to repay staging the source for each slice
+
+    # The weight's gradient is summed in parts, whose number must not depend on the threads.
+    ITEMS_WANTED = 32
+    FEWEST_PART_PIXELS = 512
 
     TILE = 4  # the side of a tile of outputs in Winograd's method
     WIDE_TILE = 6  # and of its inputs
     POINTS = WIDE_TILE * WIDE_TILE
     FEWEST_WINOGRAD_CHANNELS = 16  # to repay transforming the pixels
-    FEWEST_WINOGRAD_TILES = 16  # and the weights
+    FEWEST_TILES = 16  # and the weights
 
 cdef struct Axis:
     int64_t source_size, source_stride, target_size, target_stride
@@ -55,6 +62,8 @@ cdef struct Plan:
     bint backward, winograd
     Axis axes[AXES]
     Channels source, target
+    Channels weight, bias  # by target channel; the bias has no data if there is none
+    int64_t weight_stride  # from one source channel to the next
     int64_t taps, phases, positions, pixels, blocks  # products over the axes; `pixels` is of the target
 
     # A vector holds neighbouring channels of one group, or, `lanewise`, one channel of neighbouring groups.
@@ -63,8 +72,9 @@ cdef struct Plan:
     int64_t team_size, teams  # a team is the groups that share vectors
     int64_t per_vector  # channels of a group
 
-    # An item of work is a block, for a slice of a team's channels.
-    int64_t source_slice, target_slice
+    # What is staged at one time is a block, for a slice of a team's channels.
+    int64_t source_slice, source_slices, target_slice, target_slices
+    int64_t parts  # of the blocks, for the weight's gradient; 0 for the other two kernels
     int64_t source_pitch, target_pitch  # of staged rows
     int64_t block_positions, source_rows, target_rows
 
@@ -87,17 +97,21 @@ cdef inline int64_t vectors_of(const Plan* plan, int64_t channels) noexcept nogi
 
 
 cdef inline int64_t pitch_for(const Plan* plan, int64_t channels) noexcept nogil:
-    """Long rows get an odd number of vectors, so that they do not crowd into a few sets of the cache."""
-    cdef int64_t vectors = vectors_of(plan, channels)
-    return (vectors | (vectors >= 4)) * plan.lanes
+    """Long rows get an odd number of cache lines, so that they do not crowd into a few sets."""
+    cdef int64_t pitch = vectors_of(plan, channels) * plan.lanes
+    cdef int64_t lines = ceil_div(pitch * plan.size, CACHE_LINE)
+    return pitch if lines < 4 else (lines | 1) * CACHE_LINE // plan.size
 
 
-cdef inline int64_t panel_width(const Plan* plan, int64_t vectors) noexcept nogil:
-    """In vectors. A last panel of one vector is slow, so two even ones are preferred."""
-    cdef int64_t most = plan.arithmetic.most_panel_vectors
-    if plan.lanewise:
-        return 1
-    return 2 if vectors % most == 1 and vectors % 2 == 0 else min(vectors, most)
+cdef inline int64_t products_of(const Plan* plan) noexcept nogil:
+    """Of a position, for one pair of channels."""
+    return <int64_t>POINTS if plan.winograd else plan.taps
+
+
+cdef inline int64_t floor_power_of_two(int64_t number) noexcept:
+    while number & (number - 1):
+        number &= number - 1
+    return number
 
 
 cdef inline void describe_axis(const Plan* plan, Axis* axis) noexcept:
@@ -123,12 +137,13 @@ cdef inline bint suits_winograd(const Plan* plan) noexcept:
     return (
         plan.wide == FLOAT32 and not plan.lanewise and axes[1].taps == 1 and axes[1].stride == 1
         and min(plan.source.count, plan.target.count) >= FEWEST_WINOGRAD_CHANNELS
-        and tiles >= FEWEST_WINOGRAD_TILES and 2 * plan.pixels >= tiles * TILE * TILE
+        and tiles >= FEWEST_TILES and 2 * plan.pixels >= tiles * TILE * TILE
     )
 
 
 cdef inline void describe(Plan* plan, const Array* target, const Array* source, const Array* weight,
-                          const ConvSettings* settings, bint backward, bint winograd_allowed) noexcept:
+                          const Array* bias, const ConvSettings* settings, bint backward,
+                          bint winograd_allowed) noexcept:
     """All but the slices and the blocks. No array is empty."""
     cdef int index, dimension
     cdef Axis* axis
@@ -176,6 +191,15 @@ cdef inline void describe(Plan* plan, const Array* target, const Array* source, 
         plan.phases *= axis.phases
         plan.positions *= axis.positions
 
+    cdef int64_t outer = weight.shape[1] * plan.taps, inner = plan.taps
+    plan.weight = Channels(
+        weight.data, weight.dtype, targets, inner if backward else outer, sources * targets * plan.taps
+    )
+    plan.weight_stride, plan.parts = outer if backward else inner, 0
+    plan.bias = Channels(NULL, weight.dtype, targets, 1, targets)
+    if bias:
+        plan.bias.data = bias.data
+
 
 cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:
     """Makes blocks of up to `wanted` positions, and gives about the bytes that one needs."""
@@ -203,20 +227,54 @@ cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:
 
 
 cdef inline void cut(Plan* plan, int64_t source_slice, int64_t target_slice, int64_t blocks_wanted) noexcept:
-    plan.source_slice, plan.target_slice = source_slice, target_slice
+    plan.source_slice, plan.source_slices = source_slice, ceil_div(plan.source.count, source_slice)
+    plan.target_slice, plan.target_slices = target_slice, ceil_div(plan.target.count, target_slice)
     plan.source_pitch = source_slice if source_slice < plan.per_vector else pitch_for(plan, source_slice)
     plan.target_pitch = pitch_for(plan, target_slice)
     cdef int64_t position_bytes = (plan.source_pitch + plan.target_pitch) * plan.phases * plan.size
     cdef int64_t wanted = min(BLOCK_BYTES // position_bytes, plan.positions // blocks_wanted)
-    cdef int64_t fewest = FEWEST_POSITIONS if plan.winograd else 2 * FEWEST_POSITIONS
-    wanted = max(min(wanted, <int64_t>MOST_POSITIONS), fewest)
-    wanted = <int64_t>1 << (bit_length(wanted) - 1)  # the sides of images tend to be powers of two
-    while shape_blocks(plan, wanted) > <double>MOST_BLOCK_BYTES and wanted > FEWEST_POSITIONS:
+    cdef int64_t fewest = <int64_t>FEWEST_TILES if plan.winograd else <int64_t>FEWEST_POSITIONS
+    if plan.source_slices > 1 and not plan.parts:  # each block then stages the weights anew
+        fewest *= 2 if plan.winograd else 4
+    # The sides of images tend to be powers of two.
+    wanted = floor_power_of_two(max(min(wanted, <int64_t>MOST_POSITIONS), fewest))
+    while shape_blocks(plan, wanted) > <double>MOST_BLOCK_BYTES and wanted > FEWEST_TILES:
         wanted //= 2
 
 
-cdef inline int bit_length(int64_t number) noexcept nogil:
-    cdef int bits = 0
-    while number >> bits:
-        bits += 1
-    return bits
+cdef inline int64_t fitting(const Plan* plan, int64_t room, int64_t bytes_each, int64_t channels) noexcept:
+    """The size of even slices, of whole vectors, of channels that take `bytes_each` in so much room."""
+    cdef int64_t most = max(room // bytes_each // plan.per_vector, 1), vectors = vectors_of(plan, channels)
+    return min(ceil_div(vectors, ceil_div(vectors, most)) * plan.per_vector, channels)
+
+
+cdef inline int64_t weight_bytes(const Plan* plan, int64_t sources, int64_t targets) noexcept:
+    return products_of(plan) * sources * vectors_of(plan, targets) * plan.lanes * plan.size
+
+
+cdef inline void cut_correlation(Plan* plan, int64_t threads) noexcept:
+    """Only the slices of the source bear on the order of a sum, and they do not depend on the threads."""
+    cdef int64_t sources = plan.source.count, targets = plan.target.count
+    cdef int64_t narrow = min(targets, FEWEST_SLICE_BYTES // plan.size // plan.team_size)
+    if weight_bytes(plan, sources, narrow) <= WEIGHT_BYTES:
+        targets = fitting(plan, WEIGHT_BYTES, weight_bytes(plan, sources, 1) // plan.per_vector, targets)
+    else:
+        sources, targets = fitting(plan, WEIGHT_BYTES // 2, weight_bytes(plan, 1, narrow), sources), narrow
+    cdef int64_t slices = plan.teams * ceil_div(plan.target.count, targets)
+    cut(plan, sources, targets, ceil_div(BLOCKS_PER_THREAD * threads, slices))
+    if slices * plan.blocks < threads:
+        cut(plan, sources, fitting(plan, targets, ceil_div(threads, slices * plan.blocks), targets), 1)
+
+
+cdef inline void cut_weight_gradient(Plan* plan) noexcept:
+    cdef int64_t side = 16 * plan.per_vector, sources = plan.source.count, targets = plan.target.count
+    while side > plan.per_vector:
+        if weight_bytes(plan, min(side, sources), min(side, targets)) <= WEIGHT_BYTES:
+            break
+        side //= 2
+    sources, targets = fitting(plan, side, 1, sources), fitting(plan, side, 1, targets)
+    cdef int64_t slices = ceil_div(plan.source.count, sources) * ceil_div(plan.target.count, targets)
+    cdef int64_t most = plan.pixels // (FEWEST_PART_PIXELS * (2 if plan.winograd else 1))
+    plan.parts = max(min(ceil_div(ITEMS_WANTED, plan.teams * slices), most), 1)
+    cut(plan, sources, targets, plan.parts)
+    plan.parts = floor_power_of_two(min(plan.parts, plan.blocks))

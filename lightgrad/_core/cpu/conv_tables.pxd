@@ -1,5 +1,5 @@
-# The tables of offsets through which a convolution's loops see a block and the weights. Staging, padding, strides
-# and dilation are all in these tables, so the loops know nothing of them.
+# The tables of offsets through which a convolution's loops see a block and the weights. Padding, strides and
+# dilation are all in these tables, so the loops know nothing of them.
 
 from libc.stdint cimport int64_t
 
@@ -16,8 +16,9 @@ cdef struct Block:
     int64_t first[AXES]
     int64_t count[AXES]
     int64_t source_offset, target_offset  # of the first position
+    int64_t outline  # blocks of one outline have the same tables and the same padding
 
-# The pixels of a block along one axis: each one's offset in the tensor, and its share of a staged row's number.
+# The pixels of a block along one axis: their offsets in the tensor, and their terms of a staged row's number.
 cdef struct Line:
     int64_t* offsets
     int64_t* rows
@@ -26,14 +27,23 @@ cdef struct Line:
 
 cdef inline void locate(const Plan* plan, int64_t number, Block* block) noexcept nogil:
     cdef const Axis* axis
+    cdef int64_t place, start
+    cdef bint is_inner
     cdef int index
-    block.source_offset = block.target_offset = 0
+    block.source_offset = block.target_offset = block.outline = 0
     for index in range(WIDTH, -1, -1):
         axis = &plan.axes[index]
-        block.first[index], number = number % axis.blocks * axis.block, number // axis.blocks
+        place, number = number % axis.blocks, number // axis.blocks
+        block.first[index] = place * axis.block
         block.count[index] = min(axis.block, axis.positions - block.first[index])
         block.source_offset += block.first[index] * axis.step * axis.source_stride
         block.target_offset += block.first[index] * axis.spread * axis.target_stride
+        start = block.first[index] * axis.step + axis.lowest
+        is_inner = (
+            start >= 0 and start + (axis.block - 1) * axis.step + axis.span <= axis.source_size
+            and (block.first[index] + axis.block) * axis.spread <= axis.target_size
+        )
+        block.outline = block.outline * (axis.blocks + 1) + (0 if is_inner else place + 1)
 
 
 cdef inline void add_run(Pieces* pieces, int64_t lanes, int64_t offset, int64_t count, int64_t base,
@@ -76,8 +86,8 @@ cdef inline void list_pieces(Pieces* pieces, int64_t lanes, const Line* lines, i
                     while stop < last.count and last.offsets[stop] == last.offsets[stop - 1] + 1:
                         stop += 1
                     add_run(
-                        pieces, lanes, offset + last.offsets[start], stop - start, row, last.rows + start, spare,
-                        with_gaps,
+                        pieces, lanes, offset + last.offsets[start], stop - start, row, last.rows + start,
+                        spare, with_gaps,
                     )
                     start = stop
 
@@ -98,7 +108,8 @@ cdef inline int64_t most_target_pieces(const Plan* plan) noexcept nogil:
     return lines * ceil_div(target_extent(&plan.axes[WIDTH]), plan.lanes)
 
 
-cdef inline bint list_source(const Plan* plan, const Block* block, Line* lines, Pieces* pieces) noexcept nogil:
+cdef inline bint list_source(const Plan* plan, const Block* block, Line* lines,
+                             Pieces* pieces) noexcept nogil:
     """Says whether the block reaches into the padding, whose rows are in no piece."""
     cdef int64_t runs, length, step, run, start, i, at
     cdef const Axis* axis
@@ -126,9 +137,10 @@ cdef inline bint list_source(const Plan* plan, const Block* block, Line* lines, 
     return padded
 
 
-cdef inline bint list_target(const Plan* plan, const Block* block, Line* lines, Pieces* pieces) noexcept nogil:
+cdef inline bint list_target(const Plan* plan, const Block* block, Line* lines,
+                             Pieces* pieces) noexcept nogil:
     """A position's phases are consecutive rows. Says whether some rows lie past the edge of the tensor."""
-    cdef int64_t position_rows = plan.phases, phase_rows = 1, phase, position, at
+    cdef int64_t position_rows = plan.phases, phase_rows = 1, length, phase, position, at
     cdef const Axis* axis
     cdef bint padded = False
     cdef Line* line
@@ -136,10 +148,11 @@ cdef inline bint list_target(const Plan* plan, const Block* block, Line* lines, 
     for index in range(WIDTH, -1, -1):
         axis = &plan.axes[index]
         line = &lines[index]
-        line.count = min(block.count[index] * axis.spread, axis.target_size - block.first[index] * axis.spread)
-        padded |= line.count < block.count[index] * axis.spread
-        for at in range(line.count):
-            line.offsets[at], line.rows[at] = at * axis.target_stride, plan.target_rows  # unless a tap reaches it
+        length = block.count[index] * axis.spread
+        line.count = min(length, axis.target_size - block.first[index] * axis.spread)
+        padded |= line.count < length
+        for at in range(line.count):  # a pixel that no tap reaches keeps the spare row, of zeros
+            line.offsets[at], line.rows[at] = at * axis.target_stride, plan.target_rows
         for phase in range(axis.phases):
             at, position = phase_of(plan, axis, phase), 0
             while at < line.count:
@@ -166,17 +179,20 @@ cdef inline int64_t list_windows(const Plan* plan, const Block* block, int64_t* 
     return count
 
 
-# The products of a window, in the order of the packed weights' rows: by phase, then by tap, then by channel.
+# The products of a window, in the order of the staged weights' rows: by phase, then by tap, then by channel.
 cdef struct Taps:
+    int64_t channels
     int64_t* offsets  # of each product's operand, from the start of a staged window
     int64_t* ends  # of each phase's products
     int64_t* first_rows  # of each tap, in the weight's own order
     Pieces pieces  # of one target channel's weights
 
 
-cdef inline void list_taps(const Plan* plan, int64_t channels, int64_t channel_stride,
-                           Taps* taps) noexcept nogil:
-    """For so many source channels, whose weights are `channel_stride` apart."""
+cdef inline void list_taps(const Plan* plan, int64_t channels, Taps* taps) noexcept nogil:
+    """For a slice of so many source channels."""
+    if channels == taps.channels:
+        return
+    taps.channels = channels
     cdef int64_t row = 0, phase, member, members, rest, tap, number, inner_taps, place, channel
     cdef int64_t firsts[AXES]
     cdef int64_t counts[AXES]
@@ -206,4 +222,5 @@ cdef inline void list_taps(const Plan* plan, int64_t channels, int64_t channel_s
         taps.ends[phase] = row
     taps.pieces.count = 0
     for channel in range(channels):
-        add_run(&taps.pieces, plan.lanes, channel * channel_stride, plan.taps, channel, taps.first_rows, row, False)
+        place = channel * plan.weight_stride
+        add_run(&taps.pieces, plan.lanes, place, plan.taps, channel, taps.first_rows, row, False)

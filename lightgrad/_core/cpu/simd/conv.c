@@ -14,10 +14,20 @@ enum { TILE_ROWS = 6, TILE_VECTORS = 2 };
 enum {
     THIN_ROWS = 8,     /* of a tile of one vector: enough to hide the latency of a multiply-add */
     LANEWISE_ROWS = 9, /* so that the taps of a 3 x 3 window are one tile */
-    FEW_ELEMENTS = 32, /* are moved one by one sooner than a square is transposed */
+    MOST_ROWS = 16,
+    RUN = 8,           /* consecutive steps, for which a tile's pointers move once */
+    DEPTH = 128,       /* of a panel of b, which then stays in the first-level cache */
+    FOLDS_BROADCASTS = VECTOR_BYTES == 64, /* into multiply-adds, which makes runs worth their loops */
+    HAS_MASKS = VECTOR_BYTES == 64,        /* which make part of a vector as quick to move as the whole */
     STRETCH = 16,      /* a tile goes through its depth in stretches this long, */
     STRETCH_LINES = 4, /* and in each prefetches this much of what is upcoming */
 };
+
+/* What a tile knows of its left operand. */
+typedef enum { ELEMENTS, RUNS_OF_STEPS, RUNS_OF_ROWS, VECTORS } Operand;
+
+/* Hides how a pointer came about. GCC would otherwise work out every address ahead, and spill them. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 #define NOINLINE static __attribute__((noinline))
 #define ROLLED _Pragma("GCC unroll 1")

@@ -34,16 +34,17 @@ typedef struct {
     int64_t runs, run_size, stride, offset;
 } lg_conv_runs;
 
-/* c[i] = the sum over k of a[rows[i] + steps[k]] * b[k], where the rows of b and c are `vectors` long.
- * With pixels as `rows` and taps as `steps` that is a convolution, and the other way round its weight gradient. */
+/* c[i] = the sum over k of a[rows[i] + steps[k]] * b[k], where the rows of b and c are `vectors` long. With
+ * pixels as `rows` and taps as `steps` that is a convolution, and the other way round its weight gradient. */
 typedef struct {
     const char *a;
+    int lanewise; /* `a` holds vectors. Otherwise each of its elements multiplies all lanes */
     const int64_t *rows, *steps;
-    int64_t height, depth;
+    int64_t height, depth;     /* their lengths, at least 1 */
+    int64_t row_run, step_run; /* they consist of runs of this many consecutive offsets */
     const char *b;
-    int64_t b_pitch, panel_vectors, panel_stride; /* b's columns come in panels */
     char *c;
-    int64_t c_pitch, vectors;
+    int64_t b_pitch, c_pitch, vectors;
     int accumulate;
     lg_conv_runs *upcoming; /* two lists, of which a little is prefetched behind the arithmetic */
 } lg_conv_product;
@@ -70,10 +71,8 @@ typedef int (*lg_winograd_loop)(const lg_conv_squares *to, const lg_conv_squares
                                 int64_t vectors);
 
 typedef struct {
-    int64_t lanes, most_panel_vectors;
-    /* An element of `a` multiplies all lanes. Or, lanewise, `a` holds vectors and a panel is one vector. */
+    int64_t lanes;
     void (*product)(const lg_conv_product *product);
-    void (*lanewise_product)(const lg_conv_product *product);
     /* Adds `rows` rows to `totals`. */
     void (*add_rows)(char *totals, const char *first, int64_t rows, int64_t pitch, int64_t vectors);
 } lg_conv_arithmetic;

@@ -63,22 +63,26 @@ INLINE int map_squares(const lg_conv_squares *to, const lg_conv_squares *from, i
     vf32 zero_if_finite = {0};
     for (int64_t index = 0; index < count; index++) {
         for (int64_t lane = 0; lane < vectors * LANES_F32; lane += LANES_F32) {
+            const int64_t ahead = lane + LANES_F32 < vectors * LANES_F32 ? LANES_F32 : target.pitch - lane;
             vf32 halfway[6][6], x[6], y[6];
             const float *row = square_at(&source, index) + lane;
             UNROLLED for (int i = 0; i < from_side; i++, row += source.row_stride) {
-                __asm__("" : "+r"(row)); /* or GCC works out every address ahead, and spills them */
+                OPAQUE(row);
                 UNROLLED for (int j = 0; j < from_side; j++) x[j] = vload(row + j * source.column_stride);
                 line(halfway[i], x);
             }
             float *column = square_at(&target, index) + lane;
             UNROLLED for (int j = 0; j < to_side; j++, column += target.column_stride) {
-                __asm__("" : "+r"(column));
+                OPAQUE(column);
                 UNROLLED for (int i = 0; i < from_side; i++) x[i] = halfway[i][j];
                 line(y, x);
                 vf32 total = y[0];
                 UNROLLED for (int i = 1; i < to_side; i++) total += y[i];
                 if (to_side < from_side) zero_if_finite += 0 * total;
-                UNROLLED for (int i = 0; i < to_side; i++) vstore(column + i * target.row_stride, y[i]);
+                UNROLLED for (int i = 0; i < to_side; i++) {
+                    vstore(column + i * target.row_stride, y[i]);
+                    __builtin_prefetch(column + i * target.row_stride + ahead, 1);
+                }
             }
         }
     }
