@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.conv_blocks cimport (
-    Region, Slice, Workspace, enter_block, lay_out, runs_of, source_region, source_slice, stage,
+    Region, Slice, Workspace, enter_block, lay_out, region_of, runs_of, source_region, source_slice, stage,
     target_region, target_slice, unstage, weight_region, weight_runs,
 )
 from lightgrad._core.cpu.conv_loops cimport WINOGRAD_OUTPUT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT, Piece
@@ -127,7 +127,8 @@ cdef int fill_channels(const Array* out, const Array* values) except -1:
 cdef bint correlate_block(const Plan* plan, Workspace* space, int64_t item) noexcept nogil:
     """One block, for one slice of the target."""
     cdef int64_t number = item // plan.blocks, team = number // plan.target_slices, turn
-    cdef Slice sources, next_sources, targets = target_slice(plan, team, number % plan.target_slices)
+    cdef Slice targets = target_slice(plan, team, number % plan.target_slices)
+    cdef Slice sources, next_sources
     cdef Block following
     enter_block(plan, space, item % plan.blocks)
     for turn in range(plan.source_slices):
@@ -214,7 +215,7 @@ cdef bint sum_part(const Plan* plan, Workspace* space, int64_t item) noexcept no
     cdef Pieces single = Pieces(&piece, 1)
     if with_bias:
         piece.offset, piece.count, piece.rows[0] = part * plan.groups * plan.bias.group_stride, 1, 0
-        unstage(plan, Region(&plan.bias, targets, 0, &single, totals, pitch), False)
+        unstage(plan, region_of(&plan.bias, targets, 0, &single, totals, pitch), False)
     return True
 
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.conv_loops cimport Piece, Runs, Transfer, TransferLoop
-from lightgrad._core.cpu.conv_plan cimport AXES, POINTS, Channels, Plan, products_of, vectors_of
+from lightgrad._core.cpu.conv_plan cimport AXES, POINTS, Channels, Plan, products_of
 from lightgrad._core.cpu.conv_tables cimport (
     Block, Line, Pieces, Taps, list_source, list_target, list_windows, locate, most_source_pieces,
     most_target_pieces, target_extent,
@@ -78,7 +78,8 @@ cdef inline size_t lay_out(const Plan* plan, Workspace* space, size_t cursor) no
     count = plan.source_slice * ceil_div(plan.taps, plan.lanes)
     space.taps.pieces.items = <Piece*>carve(&cursor, count, sizeof(Piece))
     space.taps.offsets = carve_table(&cursor, plan.taps * plan.source_slice)
-    space.taps.ends, space.taps.first_rows = carve_table(&cursor, plan.phases), carve_table(&cursor, plan.taps)
+    space.taps.ends = carve_table(&cursor, plan.phases)
+    space.taps.first_rows = carve_table(&cursor, plan.taps)
     space.source = carve_rows(&cursor, plan, plan.source_rows, plan.source_pitch)
     space.target = carve_rows(&cursor, plan, plan.target_rows, plan.target_pitch)
     space.weights = carve_rows(&cursor, plan, products_of(plan) * plan.source_slice, plan.target_pitch)
@@ -120,16 +121,24 @@ cdef struct Region:
     int64_t pitch
 
 
+cdef inline Region region_of(const Channels* channels, Slice part, int64_t offset, const Pieces* pieces,
+                             char* staged, int64_t pitch) noexcept nogil:
+    cdef Region region
+    region.channels, region.offset, region.pieces = channels, offset, pieces
+    region.part, region.staged, region.pitch = part, staged, pitch
+    return region
+
+
 cdef inline Region source_region(const Plan* plan, const Workspace* space, const Block* block,
                                  Slice part) noexcept nogil:
-    return Region(
+    return region_of(
         &plan.source, part, block.source_offset, &space.source_pieces, space.source, plan.source_pitch
     )
 
 
 cdef inline Region target_region(const Plan* plan, const Workspace* space, const Block* block,
                                  Slice part) noexcept nogil:
-    return Region(
+    return region_of(
         &plan.target, part, block.target_offset, &space.target_pieces, space.target, plan.target_pitch
     )
 
@@ -137,7 +146,7 @@ cdef inline Region target_region(const Plan* plan, const Workspace* space, const
 cdef inline Region weight_region(const Plan* plan, const Workspace* space, Slice sources,
                                  Slice targets) noexcept nogil:
     cdef int64_t offset = sources.first * plan.weight_stride
-    return Region(&plan.weight, targets, offset, &space.taps.pieces, space.weights, plan.target_pitch)
+    return region_of(&plan.weight, targets, offset, &space.taps.pieces, space.weights, plan.target_pitch)
 
 
 cdef inline char* address_of(const Plan* plan, const Channels* channels, Slice part,
@@ -148,6 +157,7 @@ cdef inline char* address_of(const Plan* plan, const Channels* channels, Slice p
 
 cdef inline void move(const Plan* plan, TransferLoop loop, Region region, bint with_bias) noexcept nogil:
     cdef Slice part = region.part
+    cdef int64_t groups_left = plan.groups - part.team * plan.team_size
     cdef Transfer transfer = Transfer(
         NULL, 0, region.channels.group_stride if plan.lanewise else region.channels.stride, region.staged,
         region.pitch, region.pieces.items, region.pieces.count, NULL,
@@ -155,7 +165,7 @@ cdef inline void move(const Plan* plan, TransferLoop loop, Region region, bint w
     )
     while part.count > 0:
         transfer.tensor = address_of(plan, region.channels, part, region.offset)
-        transfer.lanes = min(plan.lanes, plan.groups - part.team * plan.lanes if plan.lanewise else part.count)
+        transfer.lanes = min(plan.lanes, groups_left if plan.lanewise else part.count)
         if with_bias:
             transfer.bias = address_of(plan, &plan.bias, part, 0)
         loop(&transfer)
@@ -182,7 +192,8 @@ cdef inline Runs runs_of(const Plan* plan, Region region) noexcept nogil:
     cdef int64_t length = last.offset + last.count - start
     cdef const char* first = address_of(plan, region.channels, region.part, region.offset + start)
     if plan.blocks == plan.axes[0].blocks:  # whole images
-        return Runs(first, plan.axes[0].block, channels * stride, plan.groups * region.channels.count * stride, 0)
+        length, stride = channels * stride, plan.groups * region.channels.count * stride
+        return Runs(first, plan.axes[0].block, length, stride, 0)
     return Runs(first, channels if length <= 2 * plan.lanes * pieces.count else 0, length * size, stride, 0)
 
 

@@ -16,6 +16,7 @@ from lightgrad._core.kernels.table cimport ConvSettings
 
 cdef enum:
     AXES = 4  # images, depth, height and width; those that a problem lacks have size 1
+    DEPTH = 1
     HEIGHT = 2
     WIDTH = 3
 
@@ -128,14 +129,14 @@ cdef inline void describe_axis(const Plan* plan, Axis* axis) noexcept:
 
 cdef inline bint suits_winograd(const Plan* plan) noexcept:
     cdef const Axis* axes = &plan.axes[0]
-    cdef int64_t tiles = axes[0].positions * axes[1].positions
+    cdef int64_t tiles = axes[0].positions * axes[DEPTH].positions
     cdef int index
     for index in range(HEIGHT, AXES):
         if axes[index].taps != 3 or axes[index].stride != 1 or axes[index].dilation != 1:
             return False
         tiles *= ceil_div(axes[index].positions, TILE)
     return (
-        plan.wide == FLOAT32 and not plan.lanewise and axes[1].taps == 1 and axes[1].stride == 1
+        plan.wide == FLOAT32 and not plan.lanewise and axes[DEPTH].taps == 1 and axes[DEPTH].stride == 1
         and min(plan.source.count, plan.target.count) >= FEWEST_WINOGRAD_CHANNELS
         and tiles >= FEWEST_TILES and 2 * plan.pixels >= tiles * TILE * TILE
     )
@@ -203,7 +204,7 @@ cdef inline void describe(Plan* plan, const Array* target, const Array* source, 
 
 cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:
     """Makes blocks of up to `wanted` positions, and gives about the bytes that one needs."""
-    cdef int64_t most, whole_range, lines = plan.axes[1].positions * plan.axes[HEIGHT].positions
+    cdef int64_t most, whole_range, lines = plan.axes[DEPTH].positions * plan.axes[HEIGHT].positions
     cdef double targets = 1
     cdef Axis* axis
     cdef int index

@@ -1,14 +1,16 @@
-# The arithmetic on a staged block, directly or by Winograd's method. Each function that gives a truth value says
-# whether its results can be used: Winograd's method spreads NaN and infinities too far.
+# The arithmetic on a staged block, directly or by Winograd's method. That spreads NaN and infinities too far,
+# so the maps that end it say whether all is finite.
 
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.conv_blocks cimport Workspace
 from lightgrad._core.cpu.conv_loops cimport (
-    WINOGRAD_INPUT, WINOGRAD_OUTPUT, WINOGRAD_OUTPUT_GRADIENT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT,
-    Product, Squares,
+    WINOGRAD_INPUT, WINOGRAD_OUTPUT, WINOGRAD_OUTPUT_GRADIENT, WINOGRAD_WEIGHT, Product, Squares,
 )
-from lightgrad._core.cpu.conv_plan cimport HEIGHT, POINTS, TILE, WIDE_TILE, Plan, vectors_of
+from lightgrad._core.cpu.conv_plan cimport (
+    DEPTH, HEIGHT, POINTS, TILE, WIDE_TILE, WIDTH, Axis, Plan, vectors_of,
+)
+from lightgrad._core.cpu.ranges cimport ceil_div
 
 
 cdef inline char* weight_row(const Plan* plan, const Workspace* space, int64_t row) noexcept nogil:
@@ -20,7 +22,7 @@ cdef inline char* point_at(const Plan* plan, const Workspace* space, int64_t poi
 
 
 cdef inline int64_t first_source_point(const Plan* plan) noexcept nogil:
-    """The target's come first. If they are written once, each replaces an operand that is still in the cache."""
+    """After the target's. If those are written once, each replaces an operand that is still in the cache."""
     return <int64_t>POINTS if plan.parts or plan.source_slices > 1 else 1
 
 
@@ -58,28 +60,68 @@ cdef inline Product new_product(const Plan* plan, Workspace* space, int64_t targ
     )
 
 
-cdef inline void add_to_target(const Plan* plan, Workspace* space, int64_t sources, int64_t targets,
-                               bint accumulate) noexcept nogil:
-    """Or, by Winograd's method, to its points."""
-    cdef Product product = new_product(plan, space, targets, accumulate)
-    cdef int64_t row = 0, phase, point
-    product.height, product.step_run = space.positions, sources
-    if not plan.winograd:
-        product.rows, product.c_pitch = space.windows, plan.phases * plan.target_pitch
-        for phase in range(plan.phases):
-            product.steps, product.depth = space.taps.offsets + row, space.taps.ends[phase] - row
-            product.b = weight_row(plan, space, row)
-            product.c = space.target + phase * plan.target_pitch * plan.size
-            plan.arithmetic.product(&product)
-            row += product.depth
-        return
+cdef inline void find_lines(const Plan* plan, int64_t position, int64_t* first, int64_t* stop) noexcept nogil:
+    """The lines of the windows at this height that are not padding; or one, if all are."""
+    cdef const Axis* axis = &plan.axes[HEIGHT]
+    cdef int64_t top = position * axis.step + axis.lowest
+    first[0] = min(ceil_div(-top, axis.dilation), axis.taps - 1)
+    stop[0] = max(min(ceil_div(axis.source_size - top, axis.dilation), axis.taps), first[0] + 1)
+
+
+cdef inline void multiply_lines(const Plan* plan, const Workspace* space, Product* product,
+                                int64_t sources) noexcept nogil:
+    """Leaves out the padding above and below, which is a large part of a small image."""
+    cdef int64_t top = space.block.first[HEIGHT], heights = space.block.count[HEIGHT], start = 0, end = 0
+    cdef int64_t of_height = space.positions // heights, of_line = plan.axes[WIDTH].taps * sources
+    cdef int64_t first, stop, next_first, next_stop
+    while start < heights:
+        find_lines(plan, top + start, &first, &stop)
+        next_first, next_stop = first, stop
+        while end < heights and next_first == first and next_stop == stop:
+            end += 1
+            find_lines(plan, top + end, &next_first, &next_stop)
+        product.rows, product.height = space.windows + start * of_height, (end - start) * of_height
+        product.steps, product.depth = space.taps.offsets + first * of_line, (stop - first) * of_line
+        product.b = weight_row(plan, space, first * of_line)
+        product.c = space.target + start * of_height * plan.target_pitch * plan.size
+        plan.arithmetic.product(product)
+        start = end
+
+
+cdef inline void multiply_phases(const Plan* plan, const Workspace* space, Product* product) noexcept nogil:
+    cdef int64_t row = 0, phase
+    product.rows, product.c_pitch = space.windows, plan.phases * plan.target_pitch
+    for phase in range(plan.phases):
+        product.steps, product.depth = space.taps.offsets + row, space.taps.ends[phase] - row
+        product.b = weight_row(plan, space, row)
+        product.c = space.target + phase * plan.target_pitch * plan.size
+        plan.arithmetic.product(product)
+        row += product.depth
+
+
+cdef inline void multiply_points(const Plan* plan, const Workspace* space, Product* product,
+                                 int64_t sources) noexcept nogil:
+    cdef int64_t point
     map_pixels(plan, space, WINOGRAD_INPUT, sources)
     product.rows, product.steps = space.tile_offsets, space.channel_offsets
     product.depth, product.c_pitch = sources, space.tile_pitch
     for point in range(POINTS):
         product.a = point_at(plan, space, first_source_point(plan) + point)
         product.b, product.c = weight_row(plan, space, point * sources), point_at(plan, space, point)
-        plan.arithmetic.product(&product)
+        plan.arithmetic.product(product)
+
+
+cdef inline void add_to_target(const Plan* plan, Workspace* space, int64_t sources, int64_t targets,
+                               bint accumulate) noexcept nogil:
+    """Or, by Winograd's method, to its points."""
+    cdef Product product = new_product(plan, space, targets, accumulate)
+    product.height, product.step_run = space.positions, sources
+    if plan.winograd:
+        multiply_points(plan, space, &product, sources)
+    elif plan.phases == plan.axes[HEIGHT].spread == plan.axes[DEPTH].taps == 1:
+        multiply_lines(plan, space, &product, sources)
+    else:
+        multiply_phases(plan, space, &product)
 
 
 cdef inline void add_to_weights(const Plan* plan, Workspace* space, int64_t sources, int64_t targets,

@@ -4,7 +4,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.conv_loops cimport Piece
-from lightgrad._core.cpu.conv_plan cimport AXES, WIDTH, Axis, Plan, phase_of, shift_of
+from lightgrad._core.cpu.conv_plan cimport AXES, DEPTH, HEIGHT, WIDTH, Axis, Plan, phase_of, shift_of
 from lightgrad._core.cpu.ranges cimport ceil_div
 
 
@@ -76,10 +76,10 @@ cdef inline void list_pieces(Pieces* pieces, int64_t lanes, const Line* lines, i
         is_one_run &= last.offsets[start] == last.offsets[0] + start
     pieces.count = 0
     for image in range(lines[0].count):
-        for plane in range(lines[1].count):
-            for line in range(lines[2].count):
-                offset = lines[0].offsets[image] + lines[1].offsets[plane] + lines[2].offsets[line]
-                row = lines[0].rows[image] + lines[1].rows[plane] + lines[2].rows[line]
+        for plane in range(lines[DEPTH].count):
+            for line in range(lines[HEIGHT].count):
+                offset = lines[0].offsets[image] + lines[DEPTH].offsets[plane] + lines[HEIGHT].offsets[line]
+                row = lines[0].rows[image] + lines[DEPTH].rows[plane] + lines[HEIGHT].rows[line]
                 start = 0
                 while start < last.count:
                     stop = last.count if is_one_run else start + 1
@@ -90,6 +90,11 @@ cdef inline void list_pieces(Pieces* pieces, int64_t lanes, const Line* lines, i
                         spare, with_gaps,
                     )
                     start = stop
+
+
+cdef inline int nested_axis(int level) noexcept nogil:
+    """The order of a block's positions, innermost first. Those at one height are consecutive."""
+    return WIDTH if level == 0 else HEIGHT if level == AXES - 1 else HEIGHT - level
 
 
 cdef inline int64_t target_extent(const Axis* axis) noexcept nogil:
@@ -104,7 +109,8 @@ cdef inline int64_t most_source_pieces(const Plan* plan) noexcept nogil:
 
 
 cdef inline int64_t most_target_pieces(const Plan* plan) noexcept nogil:
-    cdef int64_t lines = plan.axes[0].block * target_extent(&plan.axes[1]) * target_extent(&plan.axes[2])
+    cdef int64_t planes = plan.axes[0].block * target_extent(&plan.axes[DEPTH])
+    cdef int64_t lines = planes * target_extent(&plan.axes[HEIGHT])
     return lines * ceil_div(target_extent(&plan.axes[WIDTH]), plan.lanes)
 
 
@@ -144,8 +150,9 @@ cdef inline bint list_target(const Plan* plan, const Block* block, Line* lines,
     cdef const Axis* axis
     cdef bint padded = False
     cdef Line* line
-    cdef int index
-    for index in range(WIDTH, -1, -1):
+    cdef int level, index
+    for level in range(AXES):
+        index = nested_axis(level)
         axis = &plan.axes[index]
         line = &lines[index]
         length = block.count[index] * axis.spread
@@ -167,9 +174,10 @@ cdef inline int64_t list_windows(const Plan* plan, const Block* block, int64_t* 
     """Where each position's window starts in the staged source. Gives their number."""
     cdef int64_t count = 1, step, position, i
     cdef const Axis* axis
-    cdef int index
+    cdef int level, index
     windows[0] = 0
-    for index in range(WIDTH, -1, -1):
+    for level in range(AXES):
+        index = nested_axis(level)
         axis = &plan.axes[index]
         step = (1 if axis.apart else axis.step) * axis.row_stride * plan.source_pitch
         for position in range(1, block.count[index]):
@@ -197,10 +205,11 @@ cdef inline void list_taps(const Plan* plan, int64_t channels, Taps* taps) noexc
     cdef int64_t firsts[AXES]
     cdef int64_t counts[AXES]
     cdef const Axis* axis
-    cdef int index
+    cdef int level, index
     for phase in range(1 if plan.winograd else plan.phases):
         rest, members = phase, 1
-        for index in range(WIDTH, 0, -1):
+        for level in range(AXES):
+            index = nested_axis(level)
             axis = &plan.axes[index]
             firsts[index], rest = rest % axis.phases, rest // axis.phases
             counts[index] = ceil_div(axis.taps - firsts[index], axis.period)

@@ -354,9 +354,9 @@ cdef struct Kernels:
 
     # SPARE conv
     # Row-major arrays of one floating type, with one to three spatial axes: x is (batch, in, ...), `out` is
-    # (batch, out, ...), and the weight (out, in / groups, ...) has at least one tap. Along each axis, tap t of
-    # out[i] meets x[i * stride + t * dilation - padding], or a zero if there is none. `bias` is NULL, or is
-    # added to the channels of the result. `grad_bias` is NULL if an operand is empty, and may be otherwise.
+    # (batch, out, ...), and the weight (out, in / groups, ...) has at least one tap. Along each axis, tap t
+    # of out[i] meets x[i * stride + t * dilation - padding], or a zero if there is none. `bias` is NULL, or
+    # is added to the result's channels. `grad_bias` may be NULL, and is if an operand is empty.
     int (*conv)(const Array* out, const Array* x, const Array* weight, const Array* bias,
                 const ConvSettings* settings) except -1
     int (*conv_input_gradient)(const Array* grad_x, const Array* grad_out, const Array* weight,

@@ -1,13 +1,13 @@
 """Convolutions.
 
-sum(conv(x, weight) * y) is linear in each of y, x and the weight. Its derivative by any one of them is a kernel of
-the other two, so the three kernels are also all of each other's derivatives.
+sum(conv(x, weight) * y) is linear in each of y, x and the weight. Its derivative by any one of them is a
+kernel of the other two, so the three kernels are also all of each other's derivatives.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
 
-from lightgrad.errors import ArgumentError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, element_count
 from lightgrad._core.kernels.table cimport ConvSettings
@@ -122,6 +122,28 @@ cdef int64_t bounded(str op, str name, object value, int64_t least) except? -1:
     return parse_int(op, name, value)
 
 
+cdef list result_size(str op, tuple size, tuple kernel, const ConvSettings* settings, list margins,
+                      bint transposed):
+    """`margins` are the total paddings. Sizes are Python's integers here, which cannot overflow."""
+    spans = [(taps - 1) * settings.dilation[axis] + 1 for axis, taps in enumerate(kernel)]
+    strides = [settings.stride[axis] for axis in range(len(size))]
+    if transposed:
+        padded = [(length - 1) * stride + span for length, stride, span in zip(size, strides, spans)]
+        result = [length - margin for length, margin in zip(padded, margins)]
+        if min(result) < 1 or 0 in size:
+            raise ShapeError(f"{op}: an input of size {size} would give the size {tuple(result)}")
+    else:
+        padded = [length + margin for length, margin in zip(size, margins)]
+        result = [(length - span) // stride + 1 for length, stride, span in zip(padded, strides, spans)]
+        if min(result) < 1:
+            raise ShapeError(
+                f"{op}: a window that spans {tuple(spans)} does not fit the padded input of size "
+                f"{tuple(padded)}"
+            )
+    bounded(op, "the padded size", max(padded + spans + result), 1)
+    return result
+
+
 def convolve(str op not None, input, weight, bias, tuple stride not None, tuple padding not None,
              tuple dilation not None, groups, bint transposed):
     """A convolution of (batch, channels, *size). Each axis has a pair of paddings: before, and after.
@@ -131,9 +153,9 @@ def convolve(str op not None, input, weight, bias, tuple stride not None, tuple 
     cdef TensorBase x = expect_floating(op, "the input", input), filters = expect_tensor(op, weight)
     cdef TensorBase addend = None if bias is None else expect_tensor(op, bias)
     cdef int axis, axes = x.array.ndim - 2
+    cdef tuple size = shape_of(&x.array)[2:], kernel = shape_of(&filters.array)[2:]
     if not 1 <= axes <= 3 or not len(stride) == len(padding) == len(dilation) == axes:
         raise ShapeError(f"{op}: the settings do not fit an input of shape {shape_of(&x.array)}")
-    kernel = shape_of(&filters.array)[2:]
     if len(kernel) != axes or 0 in kernel:
         layout = "in, out / groups" if transposed else "out, in / groups"
         raise ShapeError(f"{op}: the weight must be ({layout}, *kernel), got {shape_of(&filters.array)}")
@@ -141,32 +163,20 @@ def convolve(str op not None, input, weight, bias, tuple stride not None, tuple 
     cdef ConvSettings settings
     cdef Array shaped = x.array
     settings.groups = parse_int(op, "groups", groups)
-    shaped.shape[1] = count_channels(op, &x.array, &filters.array, settings.groups, transposed)
+    cdef int64_t channels = count_channels(op, &x.array, &filters.array, settings.groups, transposed)
     check_matches(op, "the weight", filters, "the input", x)
     if addend is not None:
-        if addend.array.ndim != 1 or addend.array.shape[0] != shaped.shape[1]:
-            raise ShapeError(f"{op}: the bias must have shape ({shaped.shape[1]},), got {shape_of(&addend.array)}")
+        if addend.array.ndim != 1 or addend.array.shape[0] != channels:
+            raise ShapeError(f"{op}: the bias must have shape ({channels},), got {shape_of(&addend.array)}")
         check_matches(op, "the bias", addend, "the input", x)
 
-    spans, lengths = [], []
-    for axis in range(axes):
-        before, after = padding[axis]
+    margins = []
+    for axis, (before, after) in enumerate(padding):
         settings.stride[axis] = bounded(op, "stride", stride[axis], 1)
         settings.dilation[axis] = bounded(op, "dilation", dilation[axis], 1)
         settings.padding[axis] = bounded(op, "padding", before, 0)
-        span, margins = (kernel[axis] - 1) * settings.dilation[axis] + 1, parse_int(op, "padding", after)
-        length, margins = <object>x.array.shape[axis + 2], <object>margins + settings.padding[axis]
-        length = (length - 1) * settings.stride[axis] + span if transposed else length + margins
-        bounded(op, "the padded size", max(length, span), 1)
-        spans.append(span)
-        lengths.append(length - margins if transposed else length)
-    for axis in range(axes):
-        if transposed and (lengths[axis] < 1 or x.array.shape[axis + 2] == 0):
-            raise ShapeError(f"{op}: an input of size {shape_of(&x.array)[2:]} would give size {tuple(lengths)}")
-        if not transposed and lengths[axis] < spans[axis]:
-            raise ShapeError(
-                f"{op}: a window that spans {tuple(spans)} does not fit the padded input of size {tuple(lengths)}"
-            )
-        length = lengths[axis] if transposed else (lengths[axis] - spans[axis]) // settings.stride[axis] + 1
-        shaped.shape[axis + 2] = bounded(op, "the result's size", length, 1)
+        margins.append(<object>parse_int(op, "padding", after) + settings.padding[axis])
+    shaped.shape[1] = channels
+    for axis, length in enumerate(result_size(op, size, kernel, &settings, margins, transposed)):
+        shaped.shape[axis + 2] = length
     return apply(INPUT if transposed else OUTPUT, &shaped, x, filters, addend, &settings)

@@ -62,7 +62,7 @@ def _convolve_transposed(
     extras = per_axis(op, "output_padding", output_padding, axes, 0)
     if any(extra >= max(steps) for extra, *steps in zip(extras, strides, dilations, strict=True)):
         raise ArgumentError(
-            f"{op}: output_padding {extras} must be smaller than the stride {strides} or the dilation {dilations}"
+            f"{op}: output_padding {extras} must be smaller than stride {strides} or dilation {dilations}"
         )
     widths = per_axis(op, "padding", padding, axes, 0)
     pairs = tuple([(width, width - extra) for width, extra in zip(widths, extras, strict=True)])
@@ -108,7 +108,7 @@ def conv3d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlates input (batch, in, depth, height, width) with weight (out, in / groups, *kernel). See `conv2d`."""
+    """Correlates input (batch, in, depth, height, width) with its weight. See `conv2d`."""
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
 
 

@@ -1,5 +1,5 @@
-/* The inner loops of convolutions. They work on staged pixels: rows of a wide type whose vectors have a channel
- * in each lane. Offsets, strides and pitches are in elements. */
+/* The inner loops of convolutions. They work on staged pixels: rows of a wide type whose vectors have a
+ * channel in each lane. Offsets, strides and pitches are in elements. */
 #ifndef LG_CONV_H
 #define LG_CONV_H
 
@@ -66,7 +66,7 @@ typedef enum {
     LG_WINOGRAD_MAPS,
 } lg_winograd_map;
 
-/* Maps `count` squares, each `vectors` deep, maybe in place. The maps that shrink say whether all is finite. */
+/* Maps `count` squares, each `vectors` deep, maybe in place. Maps that shrink say if all is finite. */
 typedef int (*lg_winograd_loop)(const lg_conv_squares *to, const lg_conv_squares *from, int64_t count,
                                 int64_t vectors);
 

@@ -31,7 +31,7 @@ INLINE const real *NAME(add_steps)(vreal sums[][TILE_VECTORS], const real **a, c
     return b;
 }
 
-/* The first `vectors` columns of c. The last three arguments are constants, so a tile's sums are registers. */
+/* The first `vectors` columns of c. The last three arguments are constants, so the sums are in registers. */
 INLINE void NAME(panel)(const lg_conv_product *product, int rows, int vectors, Operand operand) {
     const int pointers = operand == RUNS_OF_ROWS ? 1 : rows;
     real *c = (real *)product->c;
@@ -49,10 +49,11 @@ INLINE void NAME(panel)(const lg_conv_product *product, int rows, int vectors, O
         }
         vreal sums[MOST_ROWS][TILE_VECTORS];
         FOR_EACH_SUM sums[row][v] = vconst(0);
-        for (const int64_t *step = product->steps, *end = step + product->depth, *stop; step < end; step = stop) {
-            stop = end - step < 2 * STRETCH ? end : step + STRETCH;
+        for (const int64_t *step = product->steps, *end = step + product->depth; step < end;) {
+            const int64_t *stop = end - step < 2 * STRETCH ? end : step + STRETCH;
             prefetch_some(product->upcoming);
             b = NAME(add_steps)(sums, a, b, product->b_pitch, step, stop, rows, vectors, operand);
+            step = stop;
         }
         const int64_t c_pitch = product->c_pitch;
         const bool accumulate = product->accumulate;

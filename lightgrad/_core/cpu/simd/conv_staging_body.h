@@ -22,7 +22,8 @@ INLINE void NAME(stage_square)(real *staged, int64_t pitch, const int64_t *rows,
 INLINE void NAME(unstage_square)(element *to, int64_t stride, const real *staged, int64_t pitch,
                                  const int64_t *rows, vreal bias, int64_t count) {
     vreal square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] = vload(staged + rows[i < count ? i : 0] * pitch) + bias;
+    UNROLLED for (int i = 0; i < LANES; i++)
+        square[i] = vload(staged + rows[i < count ? i : 0] * pitch) + bias;
     vtranspose(square);
     UNROLLED for (int lane = 0; lane < LANES; lane++, to += stride) {
         OPAQUE(to);
@@ -74,7 +75,8 @@ static void NAME(unstage)(const lg_conv_transfer *transfer) {
         } else if (IS_USUAL && HAS_MASKS) {
             NAME(unstage_square)(to, stride, staged, pitch, rows, bias, count);
         } else if (lanes == 1) {
-            ROLLED for (int64_t i = 0; i < count; i++) store_scalar(to + i, staged[rows[i] * pitch] + bias[0]);
+            ROLLED for (int64_t i = 0; i < count; i++)
+                store_scalar(to + i, staged[rows[i] * pitch] + bias[0]);
         } else {
             vreal square[LANES];
             ROLLED for (int i = 0; i < LANES; i++)

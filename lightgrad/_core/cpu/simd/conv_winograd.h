@@ -53,7 +53,7 @@ INLINE void weight_gradient_line(vf32 *y, const vf32 *x) {
 }
 
 INLINE float *square_at(const lg_conv_squares *squares, int64_t index) {
-    return (float *)squares->data + (squares->offsets != NULL ? squares->offsets[index] : index * squares->pitch);
+    return (float *)squares->data + (squares->offsets ? squares->offsets[index] : index * squares->pitch);
 }
 
 /* Maps the rows of each square by `line`, and then its columns. */
