@@ -6,7 +6,7 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.cpu.conv_loops cimport Arithmetic, Loops, loops_for
+from lightgrad._core.cpu.conv_loops cimport MAX_LANES, Arithmetic, Loops, loops_for
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.array cimport CACHE_LINE, Array, compute_dtype, item_size
@@ -215,6 +215,9 @@ cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:
             most = min(most, max(most * axis.step // min(lines, <int64_t>FEWEST_LINES), 64) // axis.step)
         axis.blocks = ceil_div(axis.positions, max(most, 1))
         axis.block = ceil_div(axis.positions, axis.blocks)
+        if index == WIDTH and axis.blocks > 1 and axis.block > 4 * MAX_LANES:  # into whole pieces
+            axis.block = ceil_div(axis.block, MAX_LANES) * MAX_LANES
+            axis.blocks = ceil_div(axis.positions, axis.block)
         whole_range = (axis.block - 1) * axis.step + axis.span
         axis.apart = <double>axis.taps * axis.block < whole_range and not (plan.winograd and index >= HEIGHT)
         axis.extent, axis.row_stride = axis.taps * axis.block if axis.apart else whole_range, plan.source_rows

@@ -74,6 +74,8 @@ cdef inline void multiply_lines(const Plan* plan, const Workspace* space, Produc
     cdef int64_t top = space.block.first[HEIGHT], heights = space.block.count[HEIGHT], start = 0, end = 0
     cdef int64_t of_height = space.positions // heights, of_line = plan.axes[WIDTH].taps * sources
     cdef int64_t first, stop, next_first, next_stop
+    if plan.source_pitch * plan.axes[WIDTH].step == 1:
+        product.row_run = space.block.count[WIDTH]
     while start < heights:
         find_lines(plan, top + start, &first, &stop)
         next_first, next_stop = first, stop

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any, cast
+
+from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.conv import convolve
-from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.nn.functional._windows import Sizes, as_batch, per_axis
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
@@ -25,6 +29,35 @@ def padding_pairs(
     return [(total // 2, total - total // 2) for total in totals]
 
 
+def _digits(x: Tensor, base: int, count: int) -> list[Tensor]:
+    """The lowest digits of integers, in float64."""
+    digits, rest = [], x.long()
+    for _ in range(count):
+        digits.append((rest % base).double())
+        rest = rest // base
+    return digits
+
+
+def _convolve_any_type(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Integers are multiplied digit by digit, in a base whose sums float64 holds exactly, and so wrap."""
+    if x.dtype.is_floating_point or x.dtype is dtypes.bool_:
+        return convolve(op, x, weight, bias, *settings)
+    for role, operand in (("weight", weight), ("bias", bias)):
+        if operand is not None and expect_tensor(op, operand).dtype is not x.dtype:
+            raise DTypeError(f"{op}: the {role} is {operand.dtype}, but the input is {x.dtype}")
+    bits = (52 - expect_tensor(op, weight).numel().bit_length()) // 2
+    base, count = 1 << bits, math.ceil(8 * x.dtype.itemsize / bits)
+    pixels, filters = _digits(x, base, count), _digits(weight, base, count)
+    addends = [None] * count if bias is None else _digits(bias, base, count)
+    total: Any = 0
+    for place in reversed(range(count)):
+        total = total * base
+        for low in range(place + 1):
+            addend = None if low else addends[place]
+            total = total + convolve(op, pixels[low], filters[place - low], addend, *settings).long()
+    return cast(Tensor, total).to(x.dtype)
+
+
 def _convolve(
     axes: int,
     input: Tensor,
@@ -41,7 +74,7 @@ def _convolve(
         raise ShapeError(f"{op}: the weight must be (out, in / groups, *kernel), got {tuple(weight.shape)}")
     strides, dilations = per_axis(op, "stride", stride, axes, 1), per_axis(op, "dilation", dilation, axes, 1)
     pairs = padding_pairs(op, padding, weight.shape[2:], strides, dilations)
-    out = convolve(op, x, weight, bias, strides, tuple(pairs), dilations, groups, False)
+    out = _convolve_any_type(op, x, weight, bias, strides, tuple(pairs), dilations, groups, False)
     return out if x is input else out.squeeze(0)
 
 
@@ -66,7 +99,7 @@ def _convolve_transposed(
         )
     widths = per_axis(op, "padding", padding, axes, 0)
     pairs = tuple([(width, width - extra) for width, extra in zip(widths, extras, strict=True)])
-    out = convolve(op, x, weight, bias, strides, pairs, dilations, groups, True)
+    out = _convolve_any_type(op, x, weight, bias, strides, pairs, dilations, groups, True)
     return out if x is input else out.squeeze(0)
 
 

@@ -9,7 +9,7 @@ import lightgrad
 from lightgrad._core.ops.conv import convolve
 from lightgrad.errors import LightgradError
 from lightgrad.nn import functional as F
-from tests.core.harness import FLOATS, as_array, fenced, threads, wide
+from tests.core.harness import FLOATS, INTEGERS, as_array, fenced, tensor, threads, wide
 
 
 class Case(NamedTuple):
@@ -37,9 +37,12 @@ class Case(NamedTuple):
 
 DIRECT = {
     "one channel": Case((1, 1, 37, 70), (1, 1, 5, 3), padding=2),
+    "one long line": Case((1, 1, 2500), (1, 1, 40)),
     "few channels": Case((5, 3, 9, 11), (7, 3, 3, 3), padding=1),
     "every width of panel": Case((2, 18, 5, 4), (101, 18, 2, 2)),
+    "one vector of channels": Case((2, 16, 6, 7), (9, 16, 3, 2), padding=2),
     "slices of the weight": Case((1, 260, 7), (270, 260, 1)),
+    "slices of the input": Case((1, 150, 25), (65, 150, 20)),
     "parts of the weight's gradient": Case((9, 2, 300), (17, 2, 3), padding=1),
     "stride": Case((3, 17, 12, 19), (20, 17, 3, 3), stride=2, padding=1),
     "pixels that no tap meets": Case((2, 5, 11, 50), (4, 5, 2, 1), stride=3),
@@ -155,3 +158,11 @@ def test_strides_and_paddings_may_be_vast():
 def test_the_compiled_function_checks_its_settings(settings, transposed):
     with pytest.raises(LightgradError):
         convolve("conv", lightgrad.ones(1, 1, 5), lightgrad.ones(1, 1, 4), None, *settings, transposed)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers_are_exact_and_wrap(dtype, rng):
+    limits = np.iinfo(dtype)
+    x, weight, bias = (rng.integers(limits.min, limits.max, size, dtype) for size in (20, 5, 1))
+    out = F.conv1d(tensor(x[None]), tensor(weight[None, None]), tensor(bias))
+    assert np.array_equal(as_array(out)[0], np.correlate(x, weight) + bias) and as_array(out).dtype == dtype
