@@ -1,17 +1,8 @@
-import sys
-from importlib import import_module
-
 import numpy as np
 import pytest
 
 import lightgrad
 from lightgrad._core.cpu import isa as instruction_sets
-
-
-def pytest_collect_file(file_path):
-    """tests/stored is never edited, and it patches the trainer by the module's first name."""
-    if file_path.parent.name == "stored":
-        sys.modules["lightgrad.models._training"] = import_module("lightgrad.training.trainer")
 
 
 @pytest.fixture(params=instruction_sets.available_isas())

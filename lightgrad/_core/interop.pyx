@@ -153,6 +153,11 @@ cpdef object numpy_view(object tensor):
     )
 
 
+def share_elements(TensorBase a not None, TensorBase b not None):
+    """For two tensors whose extents overlap. Exact on the CPU, and assumed elsewhere. No element is read."""
+    return a.buffer.device is not CPU or np.shares_memory(numpy_view(a), numpy_view(b))
+
+
 cpdef object shareable(object ndarray):
     """The array itself if a tensor can lie on its memory, else a copy on which one can."""
     if ndarray.dtype.isnative and ndarray.flags.aligned:

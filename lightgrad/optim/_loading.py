@@ -66,7 +66,7 @@ def read(
                 raise ShapeError(
                     f"{caller}: parameter {key} needs {name} of shape {tuple(parameter.shape)}, got {found}"
                 )
-            else:
+            elif (parameter.dtype, value.dtype) != (dtypes.float16, dtypes.float32):
                 entry[name] = value.to(parameter.dtype)
     return groups, state
 

@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lightgrad._core.kernels.dtypes import float16, float32
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.interop.data import tensor
 from lightgrad.ops.basics import widened
@@ -60,10 +61,11 @@ class RMSprop(Optimizer):
                     state["step"] = tensor(0)
                 state["step"] += 1
                 for key in keys:
-                    if key not in state:
-                        state[key] = zeros_like(parameter)
+                    if key not in state:  # the squares of ordinary gradients are too small for float16
+                        state[key] = zeros_like(
+                            parameter, dtype=float32 if parameter.dtype is float16 else None
+                        )
                 grad = descent_gradient(parameter, parameter.grad, group)
-                # In float16, eps and the squares of ordinary gradients would be zero.
                 averages = {key: widened(state[key]) for key in keys}
                 parameter.sub_(_direction(widened(grad), averages, settings), alpha=settings["lr"])
                 for key, average in averages.items():

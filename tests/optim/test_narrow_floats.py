@@ -41,7 +41,21 @@ def test_saved_state_loads_into_either_dtype(make, dtype, widen, tmp_path):
     lg.save(optimizer.state_dict(), tmp_path / "state")
     y, resumed = start(make, lg.float32 if widen else dtype, x.tolist())
     resumed.load_state_dict(lg.load(tmp_path / "state"))
-    assert {value.dtype for key, value in resumed.state[y].items() if key != "step"} == {y.dtype}
+    has_squares = y.dtype is lg.float16 and not isinstance(resumed, lg.optim.SGD)
+    kept = {value.dtype for key, value in resumed.state[y].items() if key != "step"}
+    assert kept == {lg.float32 if has_squares else y.dtype}
     step(x, optimizer)
     step(y, resumed)
     assert y.tolist() == pytest.approx(x.tolist(), abs=widen * 2 * lg.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("kind", ["Adam", "RMSprop"])
+def test_small_gradients_add_up_in_the_state(kind, dtype, torch):
+    """Were their squares lost, each step would be several times too long."""
+    ours, theirs = lg.zeros(1, dtype=dtype, requires_grad=True), torch.zeros(1, requires_grad=True)
+    for m, x in ((lg, ours), (torch, theirs)):
+        optimizer = getattr(m.optim, kind)([x], lr=0.01)
+        for _ in range(20):
+            x.grad = m.full_like(x, 2.0**-10)
+            optimizer.step()
+    assert ours.item() == pytest.approx(theirs.item(), rel=4 * lg.finfo(dtype).eps)

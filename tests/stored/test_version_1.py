@@ -17,7 +17,7 @@ import pytest
 import lightgrad as lg
 from lightgrad.cli import main
 from lightgrad.models import Llama
-from lightgrad.models._training import Trainer
+from lightgrad.training.trainer import Trainer
 
 STORED = Path(__file__).with_name("version_1")
 IDS = [list(b"the fox")]

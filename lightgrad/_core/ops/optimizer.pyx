@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, element_count, is_row_major
-from lightgrad._core.kernels.codes cimport ADD, INT64
+from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 from lightgrad._core.ops.operands cimport check_matches, expect_floating
@@ -32,9 +32,15 @@ def clear_grads(list params not None):
             (<GradientHolder>holder).set_grad(None)
 
 
+cdef inline DType moment_dtype(TensorBase param) noexcept:
+    """The squares of ordinary gradients are too small for float16."""
+    return FLOAT32 if param.array.dtype == FLOAT16 else param.array.dtype
+
+
 cdef TensorBase checked_like(TensorBase param, str role, object value):
     cdef TensorBase x = expect_tensor("Adam", value)
-    check_matches("Adam", role, x, "its parameter", param)
+    if x.array.dtype != moment_dtype(param) or x.buffer.device is not param.buffer.device:
+        check_matches("Adam", role, x, "its parameter", param)
     if not same_shape(&x.array, &param.array):
         raise ShapeError(
             f"Adam: {role} has shape {shape_of(&x.array)}, its parameter {shape_of(&param.array)}"
@@ -42,12 +48,12 @@ cdef TensorBase checked_like(TensorBase param, str role, object value):
     return x
 
 
-cdef char* run_to_update(TensorBase x, list buffers, list copies) except NULL:
-    """x's elements in row-major order. If that takes a copy, it is noted, to be written back."""
+cdef char* run_to_update(TensorBase x, DType dtype, list buffers, list copies) except NULL:
+    """x's elements in row-major order and in `dtype`. A copy is noted, to be written back."""
     check_writable("Adam", x)
     x.buffer.version += 1
-    if not is_row_major(&x.array):
-        copies.append((x, raw_copy(x, x.array.dtype)))
+    if x.array.dtype != dtype or not is_row_major(&x.array):
+        copies.append((x, raw_copy(x, dtype)))
         x = <TensorBase>copies[len(copies) - 1][1]
     buffers.append(x.buffer)
     return x.array.data
@@ -62,8 +68,8 @@ cdef object state_of(TensorBase param, object state):
     if not entry:  # filled in place, since a wrapper may hold it
         entry.update(
             step=new_filled(&no_axes, INT64, CPU, 0),
-            exp_avg=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
-            exp_avg_sq=new_filled(&param.array, param.array.dtype, param.buffer.device, 0),
+            exp_avg=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
+            exp_avg_sq=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
         )
     return entry
 
@@ -128,15 +134,16 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
             check_same_device("Adam", updated[0], x)
             entry = state_of(x, state)
             entries.append(entry)
-            dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), x.array.dtype)
+            dtype = moment_dtype(x)
+            dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), dtype)
             buffers.append(dense.buffer)
             runs[i] = AdamTensor(
-                run_to_update(x, buffers, copies),
+                run_to_update(x, dtype, buffers, copies),
                 dense.array.data,
-                run_to_update(checked_like(x, "exp_avg", entry["exp_avg"]), buffers, copies),
-                run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), buffers, copies),
+                run_to_update(checked_like(x, "exp_avg", entry["exp_avg"]), dtype, buffers, copies),
+                run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), dtype, buffers, copies),
                 element_count(&x.array),
-                x.array.dtype,
+                dtype,
                 steps_taken(entry["step"]) + 1,
             )
             if not runs[i].step >= 1:

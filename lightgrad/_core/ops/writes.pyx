@@ -6,8 +6,7 @@ second derivative rule. Those whose derivatives need none of the old values writ
 
 cimport cython
 
-from numpy import shares_memory
-
+from lightgrad._core.interop import share_elements
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport expect_filler, numpy_view
@@ -99,9 +98,7 @@ cdef int refuse_leaf_views(str op, TensorBase target, object leaves) except -1:
     """A leaf has no history, so the gradient of what is written would not flow through it."""
     cdef TensorBase leaf
     for leaf in list(leaves.values()):
-        if may_overlap(&target.array, &leaf.array) and (
-            target.buffer.device is not CPU or shares_memory(numpy_view(target), numpy_view(leaf))
-        ):
+        if may_overlap(&target.array, &leaf.array) and share_elements(target, leaf):
             raise AutogradError(
                 f"{op}: cannot write to memory of which a view, of shape {shape_of(&leaf.array)}, was made a "
                 f"leaf by requires_grad_(); clone() the view before that, or write under no_grad()"
