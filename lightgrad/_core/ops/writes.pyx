@@ -9,10 +9,9 @@ cimport cython
 from lightgrad._core.interop import share_elements
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.interop cimport expect_filler, numpy_view
+from lightgrad._core.interop cimport expect_filler
 from lightgrad._core.kernels.array cimport compute_dtype, is_floating, is_row_major, kind_of
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
-from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type, scaled
 from lightgrad._core.ops.elementwise_unary cimport any_binary
