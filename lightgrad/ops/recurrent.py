@@ -117,5 +117,6 @@ def recurrent(op: str, x: Tensor, state: Sequence[Tensor], weights: Weights, rev
         if part is not None:
             check_alike(op, x, part)
     operands = [part if part is None else widened(part) for part in given]
-    run: Any = Recurrent.apply if weights.weight_hr is None else _composed
+    is_fused = weights.weight_hr is None and len(x) > 1  # a single step does not repay packing the weight
+    run: Any = Recurrent.apply if is_fused else _composed
     return [result.to(x.dtype) for result in run(reverse, *operands)]

@@ -9,8 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.blocks cimport (
-    STRIP_ROWS, BlockKernels, Matrix, RightOperand, Update, blocks_table, column_range, dense, last_two_axes,
-    multiply, row_range, run_chunks, scaling, threads_for, transposed, whole_vectors,
+    STRIP_ROWS, BlockKernels, Matrix, RightOperand, Upcoming, Update, blocks_table, column_range, dense, last_two_axes,
+    multiply_ahead, row_range, run_chunks, scaling, threads_for, transposed, whole_vectors,
 )
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
@@ -40,8 +40,9 @@ cdef extern from "simd/linalg.h" nogil:
 cdef enum:
     TILE_BYTES = 256  # of a row: the widest panel
     BLOCK_DEPTH = 64 * STRIP_ROWS
-    # With little arithmetic to hide a miss, only so many columns of a column-major matrix stream at once.
-    THIN_BLOCK_DEPTH = 4 * STRIP_ROWS
+    # Only so many columns of a column-major matrix stream at once, and fewer if little arithmetic hides them.
+    STRIDED_DEPTH = 16 * STRIP_ROWS
+    THIN_STRIDED_DEPTH = 4 * STRIP_ROWS
     SCRATCH_BYTES = BLOCK_DEPTH * TILE_BYTES  # also holds two square tiles
     CHUNKS_PER_THREAD = 8
     SMALL_SIDE = 16  # denormals do not get to spread in such a matrix
@@ -132,12 +133,14 @@ cdef void subtract_product(const Tools* tools, Matrix c, double scale, Matrix a,
     cdef const BlockKernels* kernels = tools.blocks
     cdef RightOperand right = RightOperand(kernels, False, NULL, tile.row_stride, kernels.panel_columns)
     cdef Update update = scaling(-1, scale)
+    cdef Upcoming upcoming
     cdef Matrix block
     cdef int64_t index
     for index in range(max(ceil_div(a.columns, BLOCK_DEPTH), <int64_t>(scale != 1))):
         block = column_range(a, index * BLOCK_DEPTH, BLOCK_DEPTH)
         right.data = row_range(tile, index * BLOCK_DEPTH, BLOCK_DEPTH).data
-        multiply(&c, &block, &right, &update)
+        upcoming.left.runs = upcoming.right.runs = 0
+        multiply_ahead(&c, &block, &right, &update, &upcoming, c.rows > STRIP_ROWS)
         update.beta = 1
 
 
@@ -199,8 +202,9 @@ cdef int solve_triangular(const Array* x, const Array* a, bint upper, bint unit)
     cdef int64_t batch = x.shape[0], rows = x.shape[1], columns = x.shape[2], size = item_size(x.dtype)
     cdef Solve job
     job.tools, job.x, job.a, job.upper, job.unit = tools_for(a, may_flush(a, unit, x)), x, a, upper, unit
-    cdef bint is_thin = columns <= job.tools.blocks.lanes and a.strides[2] != 1
-    job.block_rows = THIN_BLOCK_DEPTH if is_thin else BLOCK_DEPTH
+    job.block_rows = BLOCK_DEPTH
+    if a.strides[2] != 1:
+        job.block_rows = THIN_STRIDED_DEPTH if columns <= job.tools.blocks.lanes else STRIDED_DEPTH
     cdef double work = <double>rows * whole_vectors(job.tools.blocks, columns) * (size // 4) / 2 + ROW_WORK
     work *= batch * rows
     cdef int64_t threads = threads_for(work), share = ceil_div(columns, ceil_div(threads, batch))

@@ -152,7 +152,7 @@ cdef bint reads_a_in_place(const Job* job, int64_t panel) noexcept nogil:
     # into the same few sets of the second-level cache too. A wide panel's arithmetic hides most of it.
     cdef bint few_panels = job.first.c.columns <= FEW_PANELS * panel
     if panel * item_size(a.dtype) >= WIDE_PANEL_BYTES:
-        return few_panels or step % PAGE_BYTES != 0
+        return step % PAGE_BYTES != 0
     return few_panels and (step <= CROWDING_BYTES or step % CROWDING_BYTES != 0)
 
 

@@ -43,11 +43,13 @@ cdef extern from "simd/recurrent.h" nogil:
 
 
 cdef enum:
-    BLOCK_DEPTH = 512
+    BLOCK_DEPTH = 256
     # The rows that repay a pass over a weight in the second-level cache, and over one beyond it.
-    NEAR_ROWS = 6
+    NEAR_ROWS = 2
     FAR_ROWS = 48
-    MOST_PASSES = 6  # a group of rows is at most this many times as large, so that its state stays in cache
+    # Groups are at most this tall, so that their state stays in cache, and threads can even out their speeds.
+    NEAR_GROUP_ROWS = 48
+    FAR_GROUP_ROWS = 192
     READ_WORK = 4  # multiply-adds that reading an element of the weight is worth
 
 cdef struct Job:
@@ -58,7 +60,7 @@ cdef struct Job:
     int64_t steps, batch, units, stages
     Matrix weight, sums  # a stage's right operand and result; their columns are `parts` runs of all units
     int64_t parts
-    char* packed  # NULL if the weight is read in place
+    char* packed  # the weight, in panels
     int64_t group_rows, slices, slice_units
     int64_t stage  # the one that the slices are at
     bint threaded
@@ -104,30 +106,13 @@ cdef void pack_panel(void* context, int64_t index) noexcept nogil:
         job.kernels.pack(panel.data, panel.width, &source)
 
 
-cdef inline Update first_update(const Job* job, int64_t column) noexcept nogil:
-    if job.grads != NULL or job.problem.bias == NULL:
-        return scaling(1, 0)
-    return Update(1, 0, job.problem.bias.data + column * item_size(job.sums.dtype), 0, 1)
-
-
-cdef void multiply_in_place(const Job* job, const Share* share, const Matrix* left) noexcept nogil:
-    cdef Matrix sums, weight
-    cdef RightOperand right
-    cdef Update update
-    cdef int64_t part, column
-    for part in range(job.parts):
-        column = part * job.units + share.unit
-        sums = column_range(row_range(job.sums, share.row, share.rows), column, share.units)
-        weight, update = column_range(job.weight, column, share.units), first_update(job, column)
-        right = RightOperand(job.kernels, True, weight.data, 1, weight.column_stride)
-        multiply(&sums, left, &right, &update)
-
-
 cdef void multiply_panel(const Job* job, const Share* share, const Matrix* left, Panel panel,
                          Upcoming* upcoming) noexcept nogil:
     cdef Matrix sums = column_range(row_range(job.sums, share.row, share.rows), panel.column, panel.columns)
     cdef RightOperand right = RightOperand(job.kernels, False, panel.data, panel.width, 0)
-    cdef Update update = first_update(job, panel.column)
+    cdef Update update = scaling(1, 0)
+    if job.grads == NULL and job.problem.bias != NULL:
+        update = Update(1, 0, job.problem.bias.data + panel.column * item_size(sums.dtype), 0, 1)
     cdef Matrix block
     cdef int64_t index
     for index in range(ceil_div(left.columns, BLOCK_DEPTH)):
@@ -146,20 +131,17 @@ cdef inline Plane plane_at(const Array* array, int64_t step, const Share* share)
 
 cdef void multiply_by_weight(const Job* job, const Share* share, const Array* source, int64_t step,
                              int64_t cell_step) noexcept nogil:
-    """Multiplies one step of `source`, and meanwhile fetches the gates that the cell will want."""
+    """Multiplies one step of `source`, and meanwhile fetches the gates, or gradients, that the cell writes."""
     cdef Share rows = Share(share.row, share.rows, 0, job.units)
     cdef Matrix left = dense(
         plane_at(source, step, &rows).data, source.dtype, share.rows, source.shape[2], source.strides[1]
     )
-    if job.packed == NULL:
-        multiply_in_place(job, share, &left)
-        return
     cdef int64_t size = item_size(source.dtype), gates = job.problem.gates.shape[2] // job.units
+    cdef const Array* written = job.problem.gates if job.grads == NULL else job.grads.gates
     cdef Upcoming upcoming
     upcoming.left.runs = 0
     upcoming.right = Runs(
-        plane_at(job.problem.gates, cell_step, share).data, share.rows * gates, share.units * size,
-        job.units * size, 0,
+        plane_at(written, cell_step, share).data, share.rows * gates, share.units * size, job.units * size, 0
     )
     cdef int64_t panels = panels_in_part(job), count = job.parts * panels, turn, index
     cdef Panel panel
@@ -218,8 +200,7 @@ cdef void run_slice(void* context, int64_t index) noexcept nogil:
 cdef void run_stages(void* context, int64_t _) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef int64_t index
-    if job.packed != NULL:
-        for_each(job.slices * job.parts * panels_in_part(job), pack_panel, job, job.threaded)
+    for_each(job.slices * job.parts * panels_in_part(job), pack_panel, job, job.threaded)
     if job.slices == 1:
         for_each(ceil_div(job.batch, job.group_rows), run_group, job, job.threaded)
         return
@@ -233,14 +214,15 @@ cdef double plan(Job* job) noexcept:
     cdef int64_t size = item_size(job.weight.dtype), weights = job.weight.rows * job.weight.columns
     cdef double stage_work = <double>weights * (job.batch + READ_WORK) * (size // 4)
     cdef int64_t threads = threads_for(stage_work * job.stages), slices = 1
-    cdef int64_t enough_rows = NEAR_ROWS if weights * size <= second_cache_bytes * 3 // 4 else FAR_ROWS
-    if job.batch < threads * enough_rows:
+    cdef bint is_near = weights * size <= second_cache_bytes * 3 // 4
+    cdef int64_t tallest = NEAR_GROUP_ROWS if is_near else FAR_GROUP_ROWS
+    if job.batch < threads * (NEAR_ROWS if is_near else FAR_ROWS):
         slices = threads_for(stage_work / 2)
     if slices < threads and slices <= job.batch // 2:  # the rows keep more threads busy
         slices = 1
     job.slice_units = round_up(ceil_div(job.units, slices), WIDEST_VECTOR)
     job.slices, job.threaded = ceil_div(job.units, job.slice_units), threads > 1
-    job.group_rows = ceil_div(job.batch, threads * ceil_div(job.batch, threads * MOST_PASSES * enough_rows))
+    job.group_rows = ceil_div(job.batch, threads * ceil_div(job.batch, threads * tallest))
     return stage_work * job.stages
 
 
@@ -258,13 +240,11 @@ cdef int run(const Recurrence* problem, const RecurrenceGradients* grads, Matrix
         job.cell = table.lstm_backward[dtype] if problem.is_lstm else table.gru_backward[dtype]
     job.steps, job.batch, job.units = problem.gates.shape[0], problem.gates.shape[1], problem.hidden.shape[2]
     job.stages, job.parts = job.steps + (grads != NULL), weight.columns // job.units
-    job.weight, job.sums, job.packed = weight, sums, NULL
+    job.weight, job.sums = weight, sums
     cdef size_t size = job.parts * round_up(job.units, WIDEST_VECTOR) * weight.rows * item_size(weight.dtype)
-    if choose_access(&weight, job.steps * job.batch) != BY_COLUMNS:
-        job.packed = <char*>allocate(size)
+    job.packed = <char*>allocate(size)
     run_chunks(1, run_stages, &job, plan(&job))
-    if job.packed != NULL:
-        release(job.packed, size)
+    release(job.packed, size)
     return 0
 
 

@@ -12,10 +12,10 @@ from tests.core.harness import as_array, at_any_thread_count, fenced, tensor
 # (steps, batch, units), for each way of sharing out the work
 SHAPES = {
     "one unit": (3, 2, 1),
-    "weight in place": (2, 3, 70),
-    "groups of rows": (3, 41, 37),
-    "slices of units": (6, 3, 179),
-    "slices in place": (1, 2, 300),
+    "one group": (2, 3, 70),
+    "groups of rows": (3, 101, 21),
+    "slices of units": (6, 1, 179),
+    "blocks of depth": (2, 3, 300),
 }
 
 

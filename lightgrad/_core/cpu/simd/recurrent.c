@@ -3,8 +3,15 @@
 #include "rows.h"
 
 /* Part `gate` of the row's vector at column `i`, of length `n`. */
-#define GET(plane, gate) vload_partial((const real *)lg_row(&a.plane, row) + (gate) * a.units + i, n)
-#define PUT(plane, gate, v) vstore_partial((real *)lg_row(&a.plane, row) + (gate) * a.units + i, v, n)
+#define PLACE(plane, gate) ((real *)lg_row(&a.plane, row) + (gate) * a.units + i)
+#define GET(plane, gate) vload_partial(PLACE(plane, gate), n)
+#define PUT(plane, gate, v) vstore_partial(PLACE(plane, gate), v, n)
+
+/* The same for what is not in cache yet. Its runs are too short for the processor to see them coming. */
+#define FETCH_NEXT_ROW(plane, gate) \
+    __builtin_prefetch((const void *)((uintptr_t)PLACE(plane, gate) + a.plane.row_stride))
+#define GET_COLD(plane, gate) (FETCH_NEXT_ROW(plane, gate), GET(plane, gate))
+#define PUT_COLD(plane, gate, v) (FETCH_NEXT_ROW(plane, gate), PUT(plane, gate, v))
 
 #define FOR_UNITS(...)                      \
     const lg_cell_arguments a = *arguments; \

@@ -11,7 +11,7 @@ static void NAME(lstm)(const lg_cell_arguments *arguments) {
         vreal keep = vsigmoid(GET(gates, 1) + GET(sums, 1));
         vreal candidate = vtanh(GET(gates, 2) + GET(sums, 2));
         vreal emit = vsigmoid(GET(gates, 3) + GET(sums, 3));
-        PUT(memory, 0, keep * GET(memory_before, 0) + admit * candidate);
+        PUT_COLD(memory, 0, keep * GET(memory_before, 0) + admit * candidate);
         PUT(gates, 0, admit);
         PUT(gates, 1, keep);
         PUT(gates, 2, candidate);
@@ -19,14 +19,15 @@ static void NAME(lstm)(const lg_cell_arguments *arguments) {
     });
     /* In one loop with the above, the chain of dependent operations is too long to overlap the next. */
     for (int64_t row = 0; row < a.rows; row++)
-        FOR_VECTORS(i, n, 0, a.columns, PUT(hidden, 0, GET(gates, 3) * vtanh(GET(memory, 0))););
+        FOR_VECTORS(i, n, 0, a.columns, PUT_COLD(hidden, 0, GET(gates, 3) * vtanh(GET(memory, 0))););
 }
 
 static void NAME(lstm_backward)(const lg_cell_arguments *arguments) {
     FOR_UNITS({
-        vreal admit = GET(gates, 0), keep = GET(gates, 1), candidate = GET(gates, 2), emit = GET(gates, 3);
-        vreal squashed = vtanh(GET(memory, 0)), before = GET(memory_before, 0);
-        vreal grad_hidden = GET(grad_out, 0) + GET(sums, 0);
+        vreal admit = GET_COLD(gates, 0), keep = GET_COLD(gates, 1);
+        vreal candidate = GET_COLD(gates, 2), emit = GET_COLD(gates, 3);
+        vreal squashed = vtanh(GET(memory, 0)), before = GET_COLD(memory_before, 0);
+        vreal grad_hidden = GET_COLD(grad_out, 0) + GET(sums, 0);
         vreal grad_memory = GET(carried, 0) + grad_hidden * emit * (1 - squashed * squashed);
         PUT(grad_gates, 0, NAME(unless_faded)(grad_memory * candidate * (admit * (1 - admit))));
         PUT(grad_gates, 1, NAME(unless_faded)(grad_memory * before * (keep * (1 - keep))));
@@ -46,26 +47,26 @@ static void NAME(gru)(const lg_cell_arguments *arguments) {
     for (int64_t row = 0; row < a.rows; row++)
         FOR_VECTORS(i, n, 0, a.columns, {
             vreal score = GET(sums, 2), candidate = vtanh(GET(gates, 2) + GET(gates, 0) * score);
-            PUT(hidden, 0, candidate + GET(gates, 1) * (GET(hidden_before, 0) - candidate));
+            PUT_COLD(hidden, 0, candidate + GET(gates, 1) * (GET(hidden_before, 0) - candidate));
             PUT(gates, 2, candidate);
-            PUT(memory, 0, score);
+            PUT_COLD(memory, 0, score);
         });
 }
 
 static void NAME(gru_backward)(const lg_cell_arguments *arguments) {
     FOR_UNITS({
-        vreal reset = GET(gates, 0), keep = GET(gates, 1), candidate = GET(gates, 2);
-        vreal grad_hidden = GET(grad_out, 0) + GET(sums, 0) + GET(carried, 0);
+        vreal reset = GET_COLD(gates, 0), keep = GET_COLD(gates, 1), candidate = GET_COLD(gates, 2);
+        vreal grad_hidden = GET_COLD(grad_out, 0) + GET(sums, 0) + GET(carried, 0);
         vreal grad_candidate = NAME(unless_faded)(grad_hidden * (1 - keep) * (1 - candidate * candidate));
-        vreal grad_reset = NAME(unless_faded)(grad_candidate * GET(memory, 0) * (reset * (1 - reset)));
-        vreal change = GET(hidden_before, 0) - candidate;
+        vreal grad_reset = NAME(unless_faded)(grad_candidate * GET_COLD(memory, 0) * (reset * (1 - reset)));
+        vreal change = GET_COLD(hidden_before, 0) - candidate;
         vreal grad_keep = NAME(unless_faded)(grad_hidden * change * (keep * (1 - keep)));
         PUT(grad_gates, 0, grad_reset);
         PUT(grad_gates, 1, grad_keep);
         PUT(grad_gates, 2, grad_candidate);
-        PUT(grad_scores, 0, grad_reset);
-        PUT(grad_scores, 1, grad_keep);
-        PUT(grad_scores, 2, grad_candidate * reset);
+        PUT_COLD(grad_scores, 0, grad_reset);
+        PUT_COLD(grad_scores, 1, grad_keep);
+        PUT_COLD(grad_scores, 2, grad_candidate * reset);
         PUT(carried, 0, NAME(unless_faded)(grad_hidden * keep));
     });
 }
