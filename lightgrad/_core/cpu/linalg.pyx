@@ -9,8 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from lightgrad._core.cpu.blocks cimport (
-    STRIP_ROWS, BlockKernels, Matrix, RightOperand, Upcoming, Update, blocks_table, column_range, dense, last_two_axes,
-    multiply_ahead, row_range, run_chunks, scaling, threads_for, transposed, whole_vectors,
+    STRIP_ROWS, BlockKernels, Matrix, RightOperand, Upcoming, Update, blocks_table, column_range, dense,
+    last_two_axes, multiply_ahead, row_range, run_chunks, scaling, threads_for, transposed, whole_vectors,
 )
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div

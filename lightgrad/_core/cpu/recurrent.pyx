@@ -8,9 +8,9 @@ for a pass over the weight, they take slices of the units instead, and meet afte
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.blocks cimport (
-    BY_COLUMNS, WIDEST_VECTOR, BlockKernels, Matrix, RightOperand, Runs, Upcoming, Update, blocks_table,
-    choose_access, column_range, dense, last_two_axes, multiply, multiply_ahead, round_up, row_range,
-    run_chunks, scaling, threads_for, transposed, whole_vectors,
+    WIDEST_VECTOR, BlockKernels, Matrix, RightOperand, Runs, Upcoming, Update, blocks_table, column_range,
+    dense, last_two_axes, multiply_ahead, round_up, row_range, run_chunks, scaling, threads_for, transposed,
+    whole_vectors,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.convert cimport Plane
@@ -131,7 +131,7 @@ cdef inline Plane plane_at(const Array* array, int64_t step, const Share* share)
 
 cdef void multiply_by_weight(const Job* job, const Share* share, const Array* source, int64_t step,
                              int64_t cell_step) noexcept nogil:
-    """Multiplies one step of `source`, and meanwhile fetches the gates, or gradients, that the cell writes."""
+    """Multiplies one step of `source`, and meanwhile fetches the gates or gradients that the cell writes."""
     cdef Share rows = Share(share.row, share.rows, 0, job.units)
     cdef Matrix left = dense(
         plane_at(source, step, &rows).data, source.dtype, share.rows, source.shape[2], source.strides[1]

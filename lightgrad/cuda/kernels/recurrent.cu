@@ -10,7 +10,8 @@ KERNEL cell(bool is_lstm, Rows<T> gates, Rows<T> hidden, Rows<T> memory, Rows<co
         const T* score = scores[row] + unit;
         const T first = gate[0] = sigmoid(gate[0] + score[0]);  // admits the candidate, or resets its score
         const T keep = gate[units] = sigmoid(gate[units] + score[units]);
-        const T candidate = gate[2 * units] = tanh(gate[2 * units] + (is_lstm ? 1 : first) * score[2 * units]);
+        const T from_hidden = is_lstm ? score[2 * units] : first * score[2 * units];
+        const T candidate = gate[2 * units] = tanh(gate[2 * units] + from_hidden);
         if (is_lstm) {
             const T emit = gate[3 * units] = sigmoid(gate[3 * units] + score[3 * units]);
             memory[row][unit] = keep * before[row][unit] + first * candidate;

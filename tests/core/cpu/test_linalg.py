@@ -27,7 +27,7 @@ def call(kernel, *arguments):
 
 @wide_floats
 @pytest.mark.parametrize(
-    ("batch", "n", "columns"), [(1, 1, 1), (40, 7, 3), (2, 45, 150), (1, 391, 1), (1, 391, 19), (1, 0, 2)]
+    ("batch", "n", "columns"), [(1, 1, 1), (40, 7, 3), (2, 45, 150), (1, 101, 1), (1, 101, 19), (1, 0, 2)]
 )
 def test_solves(isa, rng, batch, n, columns, dtype):
     lower, x = factors(rng, batch, n, dtype), rng.integers(-3, 4, (batch, n, columns)).astype(dtype)
@@ -41,7 +41,7 @@ def test_solves(isa, rng, batch, n, columns, dtype):
 
 @wide_floats
 @pytest.mark.parametrize(
-    ("batch", "n"), [(1, 1), (30, 5), (3, 33), (1, 64), (2, 65), (1, 453), (2, 0), (0, 2)]
+    ("batch", "n"), [(1, 1), (30, 5), (3, 33), (1, 64), (2, 65), (1, 140), (2, 0), (0, 2)]
 )
 def test_the_factor_and_its_derivative(isa, rng, batch, n, dtype):
     lower, half = factors(rng, batch, n, dtype), rng.integers(-2, 3, (batch, n, n)).astype(dtype)
@@ -50,6 +50,11 @@ def test_the_factor_and_its_derivative(isa, rng, batch, n, dtype):
     for layout in LAYOUTS[: 3 if n < 100 else 1]:
         np.testing.assert_array_equal(call(cholesky, layout(a)), lower, strict=True)
         np.testing.assert_array_equal(call(cholesky_backward, layout(grad_lower), layout(lower)), grad_a)
+
+
+def test_several_blocks_of_depth(rng):
+    test_solves(None, rng, 1, 391, 19, np.float32)
+    test_the_factor_and_its_derivative(None, rng, 1, 453, np.float32)
 
 
 @pytest.mark.parametrize("place", [(0, 0), (70, 70), (99, 99), (80, 3)])

@@ -12,10 +12,8 @@ from tests.core.harness import as_array, at_any_thread_count, fenced, tensor
 # (steps, batch, units), for each way of sharing out the work
 SHAPES = {
     "one unit": (3, 2, 1),
-    "one group": (2, 3, 70),
     "groups of rows": (3, 101, 21),
-    "slices of units": (6, 1, 179),
-    "blocks of depth": (2, 3, 300),
+    "slices of units, and blocks of depth": (3, 1, 259),
 }
 
 

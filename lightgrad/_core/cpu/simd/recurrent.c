@@ -1,8 +1,8 @@
 #include "recurrent.h"
 
-#include "rows.h"
+#include "vector_math.h"
 
-/* Part `gate` of the row's vector at column `i`, of length `n`. */
+/* Part `gate` of the row's vector at column `i`, where `n` columns are left. */
 #define PLACE(plane, gate) ((real *)lg_row(&a.plane, row) + (gate) * a.units + i)
 #define GET(plane, gate) vload_partial(PLACE(plane, gate), n)
 #define PUT(plane, gate, v) vstore_partial(PLACE(plane, gate), v, n)
@@ -13,9 +13,10 @@
 #define GET_COLD(plane, gate) (FETCH_NEXT_ROW(plane, gate), GET(plane, gate))
 #define PUT_COLD(plane, gate, v) (FETCH_NEXT_ROW(plane, gate), PUT(plane, gate, v))
 
-#define FOR_UNITS(...)                      \
-    const lg_cell_arguments a = *arguments; \
-    for (int64_t row = 0; row < a.rows; row++) FOR_VECTORS(i, n, 0, a.columns, __VA_ARGS__)
+/* Unlike FOR_VECTORS, this does not repeat its long body for the last vector. */
+#define FOR_UNITS                              \
+    for (int64_t row = 0; row < a.rows; row++) \
+        for (int64_t i = 0, n = a.columns; n > 0; i += LANES, n -= LANES)
 
 #define LG_TEMPLATE "recurrent_body.h"
 #include "template.h"

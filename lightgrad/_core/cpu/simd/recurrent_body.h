@@ -6,7 +6,8 @@ INLINE vreal NAME(unless_faded)(vreal grad) {
 }
 
 static void NAME(lstm)(const lg_cell_arguments *arguments) {
-    FOR_UNITS({
+    const lg_cell_arguments a = *arguments;
+    FOR_UNITS {
         vreal admit = vsigmoid(GET(gates, 0) + GET(sums, 0));
         vreal keep = vsigmoid(GET(gates, 1) + GET(sums, 1));
         vreal candidate = vtanh(GET(gates, 2) + GET(sums, 2));
@@ -16,14 +17,14 @@ static void NAME(lstm)(const lg_cell_arguments *arguments) {
         PUT(gates, 1, keep);
         PUT(gates, 2, candidate);
         PUT(gates, 3, emit);
-    });
+    }
     /* In one loop with the above, the chain of dependent operations is too long to overlap the next. */
-    for (int64_t row = 0; row < a.rows; row++)
-        FOR_VECTORS(i, n, 0, a.columns, PUT_COLD(hidden, 0, GET(gates, 3) * vtanh(GET(memory, 0))););
+    FOR_UNITS PUT_COLD(hidden, 0, GET(gates, 3) * vtanh(GET(memory, 0)));
 }
 
 static void NAME(lstm_backward)(const lg_cell_arguments *arguments) {
-    FOR_UNITS({
+    const lg_cell_arguments a = *arguments;
+    FOR_UNITS {
         vreal admit = GET_COLD(gates, 0), keep = GET_COLD(gates, 1);
         vreal candidate = GET_COLD(gates, 2), emit = GET_COLD(gates, 3);
         vreal squashed = vtanh(GET(memory, 0)), before = GET_COLD(memory_before, 0);
@@ -34,27 +35,28 @@ static void NAME(lstm_backward)(const lg_cell_arguments *arguments) {
         PUT(grad_gates, 2, NAME(unless_faded)(grad_memory * admit * (1 - candidate * candidate)));
         PUT(grad_gates, 3, NAME(unless_faded)(grad_hidden * squashed * (emit * (1 - emit))));
         PUT(carried, 0, NAME(unless_faded)(grad_memory * keep));
-    });
+    }
 }
 
 static void NAME(gru)(const lg_cell_arguments *arguments) {
-    FOR_UNITS({
+    const lg_cell_arguments a = *arguments;
+    FOR_UNITS {
         vreal reset = vsigmoid(GET(gates, 0) + GET(sums, 0));
         vreal keep = vsigmoid(GET(gates, 1) + GET(sums, 1));
         PUT(gates, 0, reset);
         PUT(gates, 1, keep);
-    });
-    for (int64_t row = 0; row < a.rows; row++)
-        FOR_VECTORS(i, n, 0, a.columns, {
-            vreal score = GET(sums, 2), candidate = vtanh(GET(gates, 2) + GET(gates, 0) * score);
-            PUT_COLD(hidden, 0, candidate + GET(gates, 1) * (GET(hidden_before, 0) - candidate));
-            PUT(gates, 2, candidate);
-            PUT_COLD(memory, 0, score);
-        });
+    }
+    FOR_UNITS {
+        vreal score = GET(sums, 2), candidate = vtanh(GET(gates, 2) + GET(gates, 0) * score);
+        PUT_COLD(hidden, 0, candidate + GET(gates, 1) * (GET(hidden_before, 0) - candidate));
+        PUT(gates, 2, candidate);
+        PUT_COLD(memory, 0, score);
+    }
 }
 
 static void NAME(gru_backward)(const lg_cell_arguments *arguments) {
-    FOR_UNITS({
+    const lg_cell_arguments a = *arguments;
+    FOR_UNITS {
         vreal reset = GET_COLD(gates, 0), keep = GET_COLD(gates, 1), candidate = GET_COLD(gates, 2);
         vreal grad_hidden = GET_COLD(grad_out, 0) + GET(sums, 0) + GET(carried, 0);
         vreal grad_candidate = NAME(unless_faded)(grad_hidden * (1 - keep) * (1 - candidate * candidate));
@@ -68,5 +70,5 @@ static void NAME(gru_backward)(const lg_cell_arguments *arguments) {
         PUT_COLD(grad_scores, 1, grad_keep);
         PUT_COLD(grad_scores, 2, grad_candidate * reset);
         PUT(carried, 0, NAME(unless_faded)(grad_hidden * keep));
-    });
+    }
 }
