@@ -58,8 +58,3 @@ def host_call(function: Any, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
         is_shared = any(cupy.may_share_memory(result, array) for array in arrays)
         results[position] = result.astype(result.dtype, order="C", copy=is_shared)
     return tuple(map(from_cupy, results))
-
-
-def raising_linalg_errors() -> Any:
-    """A context in which a failed factorisation raises. By default CuPy returns whatever is in the memory."""
-    return cupyx.errstate(linalg="raise")
