@@ -1,7 +1,7 @@
 /* Winograd's F(4x4, 3x3) in float32: 36 products for a tile of 16 outputs, in place of 144.
  *
- * Along each axis, polynomials are evaluated at 0, +-P, +-Q and infinity. These points lose a quarter as much
- * to rounding as the usual 1 and 2 do, and their powers are exact. */
+ * Along each axis, polynomials are evaluated at 0, +-P, +-Q and infinity. P * Q is near 1, which keeps the
+ * coefficients, and so the rounding errors, small; and their powers are exact. */
 
 #define P 0.625f
 #define Q 1.5f
