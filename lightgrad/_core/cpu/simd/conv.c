@@ -4,7 +4,7 @@
 
 #include "rows.h"
 
-/* A tile's sums fill three quarters of the registers. Each of its rows needs a pointer as well. */
+/* A tile's sums fill up to three quarters of the registers. Each of its rows needs a pointer as well. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
 enum { TILE_ROWS = 8, TILE_VECTORS = 3 };
 #else
@@ -14,13 +14,16 @@ enum { TILE_ROWS = 6, TILE_VECTORS = 2 };
 enum {
     THIN_ROWS = 8,     /* of a tile of one vector: enough to hide the latency of a multiply-add */
     LANEWISE_ROWS = 9, /* so that the taps of a 3 x 3 window are one tile */
-    MOST_ROWS = 16,
+    MOST_ROWS = 16,    /* of a tile whose rows are consecutive, and so need one pointer */
     RUN = 8,           /* consecutive steps, for which a tile's pointers move once */
-    DEPTH = 128,       /* of a panel of b, which then stays in the first-level cache */
-    FOLDS_BROADCASTS = VECTOR_BYTES == 64, /* into multiply-adds, which makes runs worth their loops */
-    HAS_MASKS = VECTOR_BYTES == 64,        /* which make part of a vector as quick to move as the whole */
+    PANEL_DEPTH = 128, /* so that a panel of b stays in the first-level cache */
     STRETCH = 16,      /* a tile goes through its depth in stretches this long, */
     STRETCH_LINES = 4, /* and in each prefetches this much of what is upcoming */
+};
+
+enum {
+    FOLDS_BROADCASTS = VECTOR_BYTES == 64, /* into multiply-adds, which makes runs worth loops of their own */
+    HAS_MASKS = VECTOR_BYTES == 64,        /* which make part of a vector as quick to move as the whole */
 };
 
 /* What a tile knows of its left operand. */

@@ -90,7 +90,8 @@ static void NAME(product)(const lg_conv_product *product) {
     lg_conv_product part = *product;
     for (int64_t first = 0; first < product->depth; first += part.depth, part.accumulate = true) {
         part.steps = product->steps + first;
-        part.depth = product->depth - first < DEPTH + DEPTH / 2 ? product->depth - first : DEPTH;
+        part.depth = product->depth - first;
+        if (part.depth >= PANEL_DEPTH + PANEL_DEPTH / 2) part.depth = PANEL_DEPTH;
         for (int64_t v = 0; v < product->vectors;) {
             part.b = (const char *)((const real *)product->b + first * product->b_pitch + v * LANES);
             part.c = (char *)((real *)product->c + v * LANES);
