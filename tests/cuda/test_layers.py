@@ -10,7 +10,7 @@ import lightgrad
 from lightgrad import nn, optim
 from lightgrad.nn.functional import _loss_linear
 from lightgrad.utils.data import DataLoader, TensorDataset
-from tests import test_layers
+from tests.nn import test_layers
 from tests.nn.test_layers import assert_all_close, observe
 
 

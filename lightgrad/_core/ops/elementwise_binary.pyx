@@ -11,7 +11,7 @@ from lightgrad._core.kernels.array cimport (
 from lightgrad._core.kernels.codes cimport ADD_PRODUCT, BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
-from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
+from lightgrad._core.tape.actions cimport Edge, GradientSlots, Op, Output, TapeAction, has_edge
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
@@ -20,7 +20,7 @@ from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
     PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_copy, raw_operand_on,
 )
-from lightgrad._core.tensor.shapes cimport broadcast_shapes, same_shape
+from lightgrad._core.tensor.shapes cimport broadcast_shapes, has_shape, same_shape
 from lightgrad._core.tensor.spares cimport TypeSlots
 
 cdef tuple FUNCTION_NAMES = tuple(BINARY_NAMES.decode().split())
@@ -101,7 +101,13 @@ cdef class Add(Op):
 @cython.final
 cdef class Sub(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
-        return grad if operand == 0 else scaled(grad, -1)
+        if operand == 0:
+            return grad
+        cdef Edge* edge = &self.inputs[1]
+        cdef Output* subtracted = &(<TapeAction>edge.producer).outputs[edge.output_index]
+        if not has_shape(&grad.array, subtracted.ndim, subtracted.shape):  # a sum is less to negate
+            grad = <TensorBase>tape_ops.fit(grad, subtracted)
+        return scaled(grad, -1)
 
 
 cdef inline int add_scaled_gradient(GradientSlots grads, Op product, int operand, TensorBase grad,

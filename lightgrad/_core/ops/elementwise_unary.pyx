@@ -314,7 +314,7 @@ cdef TensorBase clamped(TensorBase x, double lowest, double highest):
 @cython.final
 cdef class Pow(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
-        cdef TensorBase base = load(self, 0), exponent = load(self, 1)
+        cdef TensorBase base = load(self, 0), exponent = load(self, 1), slope
         cdef double constant
         cdef DType wide
         if exponent.origin == PYTHON_NUMBER:
@@ -322,7 +322,12 @@ cdef class Pow(Op):
             if constant == 0:
                 return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
             lowered = base if constant == 2 else power(base, number(constant - 1, base))
-            return times(grad, scaled(lowered, constant))
+            slope = scaled(lowered, constant)
+            if grad_enabled() or slope.array.dtype != grad.array.dtype:
+                return times(grad, slope)
+            wide = compute_dtype(grad.array.dtype)
+            kernels_of(slope).binary(MUL, wide, &slope.array, &grad.array, &slope.array)
+            return slope
         wide = compute_dtype(grad.array.dtype)
         base, exponent = cast(base, wide), cast(exponent, wide)
         # At 0 ** 0 and its neighbours the formulas give 0 * inf. The gradient there is 0, and the base is
