@@ -157,6 +157,28 @@ cdef bint correlate_block(const Plan* plan, Workspace* space, int64_t item) noex
     return True
 
 
+cdef bint looks_designed(const Array* weight) except -1:
+    """Whether the first few 3 x 3 filters each repeat a value, as ones, blurs, masks and small integers do.
+
+    Programs count with such filters and compare the results with 0, so they need exact sums. Learned ones
+    never look like this.
+    """
+    cdef float taps[4][9]
+    cdef Array corner = weight[0], sample
+    cdef int number, tap
+    corner.shape[0] = corner.shape[1] = 2
+    sample = corner
+    sample.data, sample.dtype = <char*>taps, FLOAT32
+    sample.strides[sample.ndim - 1] = 1
+    for number in range(sample.ndim - 1, 0, -1):
+        sample.strides[number - 1] = sample.strides[number] * sample.shape[number]
+    CPU.kernels.copy(&sample, &corner)
+    for number in range(4):
+        if len({taps[number][tap] for tap in range(9)}) == 9:
+            return False
+    return True
+
+
 cdef int correlate(const Array* target, const Array* source, const Array* weight, const Array* bias,
                    const ConvSettings* settings, bint backward) except -1:
     if element_count(target) == 0 or element_count(source) == 0:
@@ -164,6 +186,8 @@ cdef int correlate(const Array* target, const Array* source, const Array* weight
     cdef Plan plan
     for winograd_allowed in (True, False):
         describe(&plan, target, source, weight, bias, settings, backward, winograd_allowed)
+        if plan.winograd and looks_designed(weight):
+            continue
         cut_correlation(&plan, thread_count())
         if run(&plan, correlate_block, plan.teams * plan.target_slices * plan.blocks):
             return 0

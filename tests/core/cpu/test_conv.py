@@ -108,6 +108,14 @@ def test_winograds_method_is_accurate(name, isa, rng):
         assert abs(actual - exact).max() < 5e-6 * abs(exact).max()
 
 
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_filters_of_small_integers_count_exactly(name, rng):
+    case = WINOGRAD[name]
+    operands = case.operands(lambda shape: rng.integers(-2, 3, shape).astype(np.float32))
+    for actual, exact in zip(computed(case, *operands)[:2], expected(case, *operands), strict=False):
+        np.testing.assert_array_equal(actual, exact)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("spoilt", [0, 3], ids=["input", "gradient"])
 def test_what_is_not_finite_reaches_only_its_windows(spoilt, value, rng):
