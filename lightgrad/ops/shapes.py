@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -148,8 +147,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
         sizes = [min(size, 0)]
     if sum(sizes) != length or any(size < 0 for size in sizes):
         raise ShapeError(f"split: cannot cut dim {dim} of size {length} by {split_size_or_sections}")
-    starts = itertools.accumulate(sizes, initial=0)
-    return tuple(slicing.narrow(tensor, dim, start, size) for start, size in zip(starts, sizes, strict=False))
+    return slicing.split(tensor, axis, sizes)
 
 
 @op

@@ -26,7 +26,7 @@ cdef extern from "simd/norm_channels.h" nogil:
         char* out
         const char* x
         const char* grad
-        int64_t stride, rows, runs, length
+        int64_t stride, rows, runs, length, ahead
 
     ctypedef struct Sums "lg_norm_sums":
         double centre, sum, products
@@ -79,6 +79,7 @@ cdef struct Job:
     char* grad_weights  # (sets, channels), or NULL
     char* grad_biases
     RangeFunction settle
+    bint from_the_back  # the direction of the present pass
     bint out_of_memory
 
 
@@ -138,7 +139,7 @@ cdef inline Plane plane_of(const Tile* tile, const char* data, DType dtype) noex
 cdef Tile widened(const Tile* tile, DType dtype, char* scratch) noexcept nogil:
     """A float32 copy of a 16-bit tile. Its result takes the place of its x."""
     cdef Tile wide = tile[0]
-    wide.stride, wide.out, wide.x = tile.runs * tile.length, scratch, scratch
+    wide.stride, wide.ahead, wide.out, wide.x = tile.runs * tile.length, 0, scratch, scratch
     convert(tile, plane_of(&wide, wide.x, FLOAT32), FLOAT32, plane_of(tile, tile.x, dtype), dtype)
     if tile.grad != NULL:
         wide.grad = scratch + TILE * sizeof(float)
@@ -163,6 +164,9 @@ cdef void visit(Job* job, int64_t start, int64_t stop, bint combining) noexcept 
         tile.stride, tile.rows = t.runs * t.length, min(t.tile_rows, t.rows - band * t.tile_rows)
         tile.runs, tile.length = min(t.tile_runs, t.runs - run), min(TILE, t.length - piece * TILE)
         offset = (band * t.tile_rows * tile.stride + run * t.length + piece * TILE) * item_size(dtype)
+        tile.ahead = tile.runs * tile.length * (tile.rows if t.across == 1 else 1) * item_size(dtype)
+        if job.from_the_back:
+            tile.ahead = -tile.ahead
         tile.x = job.x + offset
         tile.grad = job.grad + offset if job.grad != NULL else NULL
         tile.out = job.out + offset if combining else NULL
@@ -335,6 +339,7 @@ cdef void run_groups(void* context, int64_t start, int64_t stop) noexcept nogil:
 
 cdef void run_tiles(Job* job, const Tiling* t, RangeFunction function, bint from_the_back) noexcept:
     cdef int64_t tiles = t.bands * t.across, cost = 2 * job.sets * job.count // tiles + 64
+    job.from_the_back = from_the_back
     if from_the_back:
         run_reversed(tiles, cost, function, job)
     else:
@@ -363,7 +368,7 @@ cdef void plan(Job* job, const ChannelNormProblem* problem, const Array* out, co
     job.out, job.x, job.grad = rows_of(out).data, problem.x.data, rows_of(grad).data
     job.settle = settle_forward if grad == NULL else settle_backward
     job.grad_weights = job.grad_biases = NULL
-    job.grouped, job.out_of_memory = problem.groups > 0, False
+    job.grouped, job.from_the_back, job.out_of_memory = problem.groups > 0, False, False
     if job.grouped:
         job.sets, job.channels, job.repeats = batch * problem.groups, channels // problem.groups, 1
         job.count = job.channels * positions

@@ -9,13 +9,14 @@ from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, item_size
 from lightgrad._core.kernels.codes cimport BOOL, UINT8, DType
+from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.ops.regions cimport Region, record_view
-from lightgrad._core.ops.views cimport new_view
-from lightgrad._core.tape.actions cimport Op
+from lightgrad._core.ops.views cimport expanded, new_view
+from lightgrad._core.tape.actions cimport GradientSlots, Op, read_output_shape
 from lightgrad._core.tape.observers cimport op_finished, op_started, report
 from lightgrad._core.tape.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport check_same_device, expect_tensor, kernels_of, new_tensor
+from lightgrad._core.tensor.base cimport check_same_device, expect_tensor, kernels_of, new_filled, new_tensor
 from lightgrad._core.tensor.shapes cimport (
     append_axis, check_ndim, checked_count, copy_layout, dim_or_axis, parse_axis, parse_int, same_shape,
     same_strides, set_row_major, shape_of,
@@ -61,8 +62,7 @@ cdef inline int keep_axes(Cut* cut, int end) except -1:
     return 0
 
 
-cdef TensorBase finish_cut(Cut* cut, TensorBase x):
-    cdef double started = op_started()
+cdef inline TensorBase unrecorded_cut(Cut* cut, TensorBase x):
     keep_axes(cut, cut.source.ndim)
     if (
         cut.source.data != x.array.data or cut.source.dtype != x.array.dtype
@@ -72,7 +72,12 @@ cdef TensorBase finish_cut(Cut* cut, TensorBase x):
     cut.view.data, cut.view.dtype = cut.source.data, cut.source.dtype
     if element_count(&cut.view) != 0:
         cut.view.data += cut.offset * item_size(cut.view.dtype)
-    cdef TensorBase out = new_view(x, &cut.view)
+    return new_view(x, &cut.view)
+
+
+cdef TensorBase finish_cut(Cut* cut, TensorBase x):
+    cdef double started = op_started()
+    cdef TensorBase out = unrecorded_cut(cut, x)
     if recording(x, None, None):
         record_view(out, x, &cut.region)
     op_finished(started, "Slice", out, x, None, None)
@@ -184,6 +189,60 @@ def diagonal(input, offset=0, dim1=0, dim2=1):
     append_axis(&cut.region.part, length, cut.region.whole.strides[rows] + cut.region.whole.strides[columns])
     cut.axis = cut.source.ndim
     return finish_cut(&cut, x)
+
+
+@cython.final
+cdef class Split(Op):
+    """One entry for all the pieces, so that each element of the whole's gradient is written once."""
+
+    cdef int axis
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if not grads.wants(self, 0):
+            return 0
+        cdef list parts = [grads.incoming(self, piece) for piece in range(self.output_count)]
+        cdef TensorBase zero = None
+        cdef Array shaped
+        for piece in range(self.output_count):
+            if parts[piece] is not None:
+                continue
+            if zero is None:
+                shaped.ndim = 0
+                zero = new_filled(&shaped, self.outputs[0].dtype, <device>self.outputs[0].device, 0)
+            read_output_shape(&self.outputs[piece], &shaped)
+            parts[piece] = expanded(zero, &shaped)
+        return grads.add(self, 0, joined(parts, self.axis))
+
+
+def split(input, dim, list sizes not None):
+    """Views of consecutive pieces along `dim`, whose sizes add up to its length."""
+    cdef double started = op_started()
+    cdef TensorBase x = expect_tensor("split", input), piece
+    cdef Cut whole, cut
+    start_cut_at("split", &whole, x, dim)
+    cdef int64_t start = 0, length = whole.source.shape[whole.axis], count
+    cdef list pieces = []
+    for size in tuple(sizes):
+        count = parse_int("split", "a size", size)
+        if not 0 <= count <= length - start:
+            break
+        cut = whole
+        take_range(&cut, start, count, 1)
+        pieces.append(unrecorded_cut(&cut, x))
+        start += count
+    if start != length or len(pieces) != len(sizes):
+        raise ShapeError(f"split: cannot cut dim {dim} of size {length} by {sizes}")
+    cdef Split action
+    if pieces and recording(x, None, None):
+        action = Split.__new__(Split)
+        action.axis = whole.axis
+        begin_record(action, 1, len(pieces))
+        add_input(action, x)
+        for piece in pieces:
+            add_output(action, piece, True)
+    if started:
+        report(started, "Split", None, tuple(pieces), (x,))
+    return tuple(pieces)
 
 
 @cython.final

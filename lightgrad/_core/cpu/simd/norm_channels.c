@@ -2,6 +2,11 @@
 
 #include "rows.h"
 
+/* Into the second-level cache, since the first is full of this tile. */
+INLINE void prefetch_next(const lg_norm_tile *tile, const void *p) {
+    __builtin_prefetch((const void *)((uintptr_t)p + tile->ahead), 0, 2);
+}
+
 #define LG_TEMPLATE "norm_channels_body.h"
 #include "template.h"
 

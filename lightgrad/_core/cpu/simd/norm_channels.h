@@ -7,6 +7,7 @@ typedef struct {
     void *out;
     const void *x, *grad; /* `grad` is NULL in the forward pass */
     int64_t stride, rows, runs, length;
+    int64_t ahead; /* bytes from this tile to the one that is likely to be next */
 } lg_norm_tile;
 
 /* Of one run in all rows. With d = x - centre, and g = grad or else d: the sums of g and of g d. */

@@ -7,7 +7,7 @@ typedef struct {
 /* Lane by lane, over `length` elements from `first` on in each row. Short stretches are summed apart, which
  * is more accurate and lets their additions overlap. */
 INLINE NAME(Sums) NAME(sums_about)(const lg_norm_tile *tile, int64_t first, int64_t length, vreal centre,
-                                   int with_grad, int64_t ahead) {
+                                   int with_grad, int prefetching) {
     enum { STRETCH = 16 * LANES };
     NAME(Sums) total = {0};
     for (int64_t row = 0; row < tile->rows; row++, first += tile->stride) {
@@ -16,8 +16,8 @@ INLINE NAME(Sums) NAME(sums_about)(const lg_norm_tile *tile, int64_t first, int6
         for (int64_t start = 0; start < length; start += STRETCH) {
             NAME(Sums) recent = {0};
             FOR_VECTORS(i, n, start, length - start > STRETCH ? start + STRETCH : length, {
-                if (ahead) __builtin_prefetch((const void *)((uintptr_t)(x + i) + ahead));
-                if (ahead && with_grad) __builtin_prefetch((const void *)((uintptr_t)(grad + i) + ahead));
+                if (prefetching) prefetch_next(tile, x + i);
+                if (with_grad) prefetch_next(tile, grad + i);
                 vreal d = vkeep_first(vload_partial(x + i, n) - centre, n, 0);
                 vreal g = with_grad ? vload_partial(grad + i, n) : d;
                 recent.sum += g;
@@ -32,15 +32,14 @@ INLINE NAME(Sums) NAME(sums_about)(const lg_norm_tile *tile, int64_t first, int6
 
 /* A centre is the first value plus the mean distance from it, so that equal values are their own centre. */
 INLINE void NAME(total_runs)(const lg_norm_tile *tile, const real *centres, lg_norm_sums *sums) {
-    const int64_t length = tile->length, ahead = tile->runs * length * sizeof(real);
+    const int64_t length = tile->length;
     const real share = (real)1 / (real)(tile->rows * length);
     for (int64_t run = 0; run < tile->runs; run++) {
         const int64_t first = run * length;
         real centre = centres != NULL ? centres[run] : ((const real *)tile->x)[first];
         if (centres == NULL)
             centre += vreduce_sum(NAME(sums_about)(tile, first, length, vsplat(centre), 0, 0).sum) * share;
-        NAME(Sums) s = NAME(sums_about)(tile, first, length, vsplat(centre), centres != NULL,
-                                        centres != NULL ? 1024 : ahead);
+        NAME(Sums) s = NAME(sums_about)(tile, first, length, vsplat(centre), centres != NULL, 1);
         sums[run] = (lg_norm_sums){centre, vreduce_sum(s.sum), vreduce_sum(s.products)};
     }
 }
@@ -49,7 +48,7 @@ INLINE void NAME(total_columns)(const lg_norm_tile *tile, const real *centres, l
     FOR_VECTORS(i, n, 0, tile->runs, {
         vreal centre = vload_partial((centres != NULL ? centres : (const real *)tile->x) + i, n);
         if (centres == NULL) centre += NAME(sums_about)(tile, i, n, centre, 0, 0).sum / (real)tile->rows;
-        NAME(Sums) s = NAME(sums_about)(tile, i, n, centre, centres != NULL, 256);
+        NAME(Sums) s = NAME(sums_about)(tile, i, n, centre, centres != NULL, 1);
         _Pragma("GCC unroll 1") for (int64_t lane = 0; lane < n; lane++)
             sums[i + lane] = (lg_norm_sums){centre[lane], s.sum[lane], s.products[lane]};
     });
@@ -68,9 +67,9 @@ INLINE void NAME(combine_rows)(const lg_norm_tile *tile, const lg_norm_terms *te
     const real *centres = terms->centre, *slopes = terms->slope, *shifts = terms->shift, *gains = terms->gain;
     real *out = tile->out;
 #define COMBINE(centre, slope, shift, gain)                                    \
-    prefetch_after(x + first + i);                                             \
-    prefetch_after(out + first + i);                                           \
-    if (with_grad) prefetch_after(grad + first + i);                           \
+    prefetch_next(tile, x + first + i);                                          \
+    prefetch_next(tile, out + first + i);                                        \
+    if (with_grad) prefetch_next(tile, grad + first + i);                        \
     vreal value = (vload_partial(x + first + i, n) - centre) * slope + shift;  \
     if (with_grad) value += vload_partial(grad + first + i, n) * gain;         \
     vstore_partial(out + first + i, value, n);
