@@ -67,9 +67,9 @@ INLINE void NAME(combine_rows)(const lg_norm_tile *tile, const lg_norm_terms *te
     const real *centres = terms->centre, *slopes = terms->slope, *shifts = terms->shift, *gains = terms->gain;
     real *out = tile->out;
 #define COMBINE(centre, slope, shift, gain)                                    \
-    prefetch_next(tile, x + first + i);                                          \
-    prefetch_next(tile, out + first + i);                                        \
-    if (with_grad) prefetch_next(tile, grad + first + i);                        \
+    prefetch_after(x + first + i);                                             \
+    prefetch_after(out + first + i);                                           \
+    if (with_grad) prefetch_after(grad + first + i);                           \
     vreal value = (vload_partial(x + first + i, n) - centre) * slope + shift;  \
     if (with_grad) value += vload_partial(grad + first + i, n) * gain;         \
     vstore_partial(out + first + i, value, n);

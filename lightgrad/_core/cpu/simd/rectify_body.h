@@ -21,8 +21,8 @@ static __attribute__((noinline)) void NAME(rectify)(const lg_rectify_arguments *
     const int leaky = a->leaky;
     for (int64_t word = 0; word < words; word++) {
         unsigned bits = backward ? passed[word] : 0;
-        __builtin_prefetch((char*)x - 4096*sizeof(element),0,2);
-        if(out!=x)__builtin_prefetch((char*)out - 4096*sizeof(element),0,2);
+        prefetch_after(x);
+        prefetch_after(out);
         for (int first = 0; first < WORD; first += LANES, x += LANES, out += LANES) {
             const vreal v = vload(x);
             vreal result;
