@@ -118,6 +118,9 @@ cdef inline double of_channel(const Job* job, const Array* values, int64_t chann
 
 
 cdef inline void put_term(const Job* job, char* term, int64_t slot, double value) noexcept nogil:
+    if job.repeats == 1:
+        put(job, term, slot, value)
+        return
     cdef int64_t run
     for run in range(slot * job.repeats, (slot + 1) * job.repeats):
         put(job, term, run, value)
@@ -196,7 +199,7 @@ cdef void combine_tiles(void* job, int64_t start, int64_t stop) noexcept nogil:
 
 # What lies between them.
 
-cdef void find_statistics(const Job* job, int64_t set_id) noexcept nogil:
+cdef inline void find_statistics(const Job* job, int64_t set_id) noexcept nogil:
     """Joins the tiles' sums. Means are taken from the first centre, so none of their digits is lost."""
     cdef const Tiling* t = &job.summed
     cdef int64_t first_band = set_id if job.grouped else 0, bands = 1 if job.grouped else t.bands
@@ -233,7 +236,7 @@ cdef inline void move_towards(const Job* job, const Array* running, int64_t set_
         put(job, running.data, set_id, (1 - momentum) * get(job, running.data, set_id) + momentum * value)
 
 
-cdef void take_running_statistics(const Job* job, int64_t set_id) noexcept nogil:
+cdef inline void take_running_statistics(const Job* job, int64_t set_id) noexcept nogil:
     cdef const ChannelNormProblem* problem = job.problem
     put_statistic(job, MEAN, set_id, get(job, problem.running_mean.data, set_id))
     put_statistic(job, RESIDUAL, set_id, 0)
@@ -248,27 +251,29 @@ cdef inline int64_t first_channel(const Job* job, int64_t set_id) noexcept nogil
 cdef void settle_forward(void* context, int64_t start, int64_t stop) noexcept nogil:
     """No value is nearer to the true mean than the rounded mean is, so the residual is at most the spread,
     and can go into the shift."""
-    cdef const Job* job = <const Job*>context
+    cdef Job own = (<const Job*>context)[0]  # which no store can change, so it stays in registers
+    cdef const Job* job = &own
     cdef int64_t set_id, first, member, slot
-    cdef double slope, bias
+    cdef double mean, residual, inv_std, slope, bias
     for set_id in range(start, stop):
         if job.problem.frozen:
             take_running_statistics(job, set_id)
         else:
             find_statistics(job, set_id)
-        first = first_channel(job, set_id)
+        first, inv_std = first_channel(job, set_id), statistic(job, INV_STD, set_id)
+        mean, residual = statistic(job, MEAN, set_id), statistic(job, RESIDUAL, set_id)
         for member in range(job.channels if job.out != NULL else 0):
             slot = set_id * job.channels + member
-            slope = statistic(job, INV_STD, set_id) * of_channel(job, job.problem.weight, first + member, 1)
+            slope = inv_std * of_channel(job, job.problem.weight, first + member, 1)
             bias = of_channel(job, job.problem.bias, first + member, 0)
-            put_term(job, job.terms.centre, slot, statistic(job, MEAN, set_id))
+            put_term(job, job.terms.centre, slot, mean)
             put_term(job, job.terms.slope, slot, slope)
             if not job.problem.frozen:
-                bias -= statistic(job, RESIDUAL, set_id) * slope
+                bias -= residual * slope
             put_term(job, job.terms.shift, slot, bias)
 
 
-cdef Sums channel_sums(const Job* job, int64_t set_id, int64_t member) noexcept nogil:
+cdef inline Sums channel_sums(const Job* job, int64_t set_id, int64_t member) noexcept nogil:
     cdef const Tiling* t = &job.summed
     cdef int64_t place = set_id * t.pieces * t.runs + member if job.grouped else set_id * job.repeats
     cdef const Sums* first = job.sums + place
@@ -287,9 +292,10 @@ cdef void settle_backward(void* context, int64_t start, int64_t stop) noexcept n
 
     With frozen statistics it is g / std, which is combined like a forward pass over grad_out.
     """
-    cdef const Job* job = <const Job*>context
+    cdef Job own = (<const Job*>context)[0]
+    cdef const Job* job = &own
     cdef int64_t set_id, first, member, slot
-    cdef double inv_std, residual, weight, along_unit, sum_g, sum_gu, slope
+    cdef double inv_std, residual, weight, along_unit, sum_g, sum_gu, slope, shift
     cdef Sums sums
     for set_id in range(start, stop):
         inv_std, residual = statistic(job, INV_STD, set_id), statistic(job, RESIDUAL, set_id)
@@ -308,13 +314,14 @@ cdef void settle_backward(void* context, int64_t start, int64_t stop) noexcept n
                 put(job, job.grad_weights, slot, along_unit)
                 put(job, job.grad_biases, slot, sums.sum)
         slope = -sum_gu / job.count * inv_std * inv_std
+        shift = -sum_g / job.count * inv_std - residual * slope
         for slot in range(set_id * job.channels, (set_id + 1) * job.channels):
             if job.problem.frozen:
                 put_term(job, job.terms.centre, slot, 0)
                 put_term(job, job.terms.shift, slot, 0)
             else:
                 put_term(job, job.terms.slope, slot, slope)
-                put_term(job, job.terms.shift, slot, -sum_g / job.count * inv_std - residual * slope)
+                put_term(job, job.terms.shift, slot, shift)
 
 
 cdef void spread_means(void* context, int64_t start, int64_t stop) noexcept nogil:
@@ -390,7 +397,7 @@ cdef int run(Job* job, bint totals) except -1:
     job.terms.centre, job.terms.slope = memory + sums_size, memory + sums_size + term_size
     job.terms.shift, job.terms.gain = job.terms.slope + term_size, job.terms.slope + 2 * term_size
     if job.grouped and job.sets >= 2 * thread_count():  # both ways give the same bits
-        run_ranges(job.sets, 4 * job.count + 64 * job.channels + 256, run_groups, job)
+        run_ranges(job.sets, 2 * job.count + 32 * job.channels + 128, run_groups, job)
     else:
         run_steps(job)
     release(memory, sums_size + 4 * term_size)

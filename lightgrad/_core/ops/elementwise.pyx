@@ -14,7 +14,7 @@ from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, number, promoted, raw_binary, selected, times,
 )
-from lightgrad._core.ops.elementwise_unary cimport any_binary, clamped, exponential_linear, leaky, unary
+from lightgrad._core.ops.elementwise_unary cimport any_binary, clamped, exponential_linear, unary
 from lightgrad._core.ops.operands cimport expect_floating
 from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport add_scaled_in_place, update
@@ -220,11 +220,6 @@ def unary_function(str name not None, str doc=None):
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
-
-
-def leaky_relu(input, double negative_slope):
-    """The input where it is positive, and input * negative_slope elsewhere."""
-    return leaky(expect_floating("leaky_relu", "the input", input), negative_slope)
 
 
 def elu(input, double alpha):

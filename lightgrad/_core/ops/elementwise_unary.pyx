@@ -10,10 +10,10 @@ from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport compute_dtype, is_floating
 from lightgrad._core.kernels.codes cimport (
     ABS, ACOS, ASIN, ATAN, BINARY_COUNT, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR,
-    GE, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, GT, LE, LEAKY_RELU, LOG, LOG1P, LOG2, LOG10, MUL,
-    NEG, POW, RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGMOID_CURVATURE,
-    SIGN, SILU, SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, TANH_CURVATURE,
-    UNARY_NAMES, DType, TernaryOp,
+    GE, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, LE, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW,
+    RECIPROCAL, RELU, RELU_BACKWARD, ROUND, RSQRT, SIGMOID, SIGMOID_BACKWARD, SIGMOID_CURVATURE, SIGN, SILU,
+    SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, TANH_CURVATURE, UNARY_NAMES, DType,
+    TernaryOp,
 )
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, compared, minus, number, over, plus, raw_binary, scaled, selected, times,
@@ -235,29 +235,6 @@ cdef TensorBase unary(UnaryOp op, TensorBase x):
         if op != NEG and op != SIGN and not rounds(op):
             save(action, 0, out if derives_from_result(op) else x)
     op_finished(started, <str>NAMES[<int>op], out, x, None, None)
-    return out
-
-
-@cython.final
-cdef class LeakyRelu(Op):
-    cdef double slope
-
-    cdef TensorBase derivative(self, int operand, TensorBase grad):
-        return selected(load(self, 0), grad, scaled(grad, self.slope))
-
-
-cdef TensorBase leaky(TensorBase x, double slope):
-    """For a floating `x`."""
-    cdef double started = op_started()
-    cdef TensorBase out = raw_binary(LEAKY_RELU, x, number(slope, x))
-    cdef LeakyRelu action
-    if recording(x, None, None):
-        positive = raw_binary(GT, x, number(0, x))
-        action = LeakyRelu.__new__(LeakyRelu)
-        action.slope = slope
-        record(action, out, x, None, None)
-        save(action, 0, positive)
-    op_finished(started, "LeakyRelu", out, x, None, None)
     return out
 
 

@@ -307,9 +307,9 @@ def batch_norm(input, running_mean, running_var, weight, bias, bint training, do
 
 def group_norm(input, num_groups, weight, bias, double eps):
     cdef str op = "group_norm"
+    cdef int64_t groups = parse_int(op, "num_groups", num_groups)
     cdef TensorBase x = with_channels(op, input)
     cdef TensorBase scale = per_channel(op, "weight", weight, x), shift = per_channel(op, "bias", bias, x)
-    cdef int64_t groups = parse_int(op, "num_groups", num_groups)
     if groups < 1 or x.array.shape[1] % groups:
         raise ShapeError(f"{op}: {x.array.shape[1]} channels do not divide into {groups} groups")
     return normalized_channels(x, groups, scale, shift, None, None, False, 0, eps)

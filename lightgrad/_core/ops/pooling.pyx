@@ -26,6 +26,7 @@ from lightgrad._core.tensor.shapes cimport int_tuple, parse_int, set_row_major, 
 cdef struct Plan:
     Pooling pooling
     int axes
+    unsigned int generation  # of the input when its shape was read
 
 
 cdef const Array* as_planes(Array* planes, TensorBase x, int axes) noexcept:
@@ -170,7 +171,14 @@ cdef TensorBase begin_plan(str op, int axes, object input, Plan* plan, Array* po
         plan.pooling.kernel[axis] = plan.pooling.stride[axis] = plan.pooling.dilation[axis] = 1
         plan.pooling.padding[axis] = 0
     plan.axes, plan.pooling.count_padding, plan.pooling.divisor = axes, True, 0
-    pooled[0] = x.array
+    pooled[0], plan.generation = x.array, x.generation
+    return x
+
+
+cdef TensorBase unchanged(str op, TensorBase x, const Plan* plan):
+    """Reading a size can run Python code."""
+    if x.generation != plan.generation:
+        raise ArgumentError(f"{op}: the input's .data was replaced while the sizes were being read")
     return x
 
 
@@ -250,7 +258,7 @@ def max_pool(str op not None, int axes, input, kernel_size, stride, padding, dil
     cdef Array pooled
     cdef TensorBase x = begin_plan(op, axes, input, &plan, &pooled)
     plan_sliding(op, &plan, &pooled, kernel_size, stride, padding, dilation, ceil_mode)
-    return maxima(x, &pooled, &plan, return_indices)
+    return maxima(unchanged(op, x, &plan), &pooled, &plan, return_indices)
 
 
 def avg_pool(str op not None, int axes, input, kernel_size, stride, padding, bint ceil_mode,
@@ -264,7 +272,7 @@ def avg_pool(str op not None, int axes, input, kernel_size, stride, padding, bin
         plan.pooling.divisor = parse_int(op, "divisor_override", divisor_override)
         if plan.pooling.divisor == 0:
             raise ArgumentError(f"{op}: divisor_override must not be 0")
-    return averaged(x, &pooled, &plan)
+    return averaged(unchanged(op, x, &plan), &pooled, &plan)
 
 
 def adaptive_max_pool(str op not None, int axes, input, output_size, bint return_indices):
@@ -272,7 +280,7 @@ def adaptive_max_pool(str op not None, int axes, input, output_size, bint return
     cdef Array pooled
     cdef TensorBase x = begin_plan(op, axes, input, &plan, &pooled)
     plan_adaptive(op, &plan, &pooled, output_size)
-    return maxima(x, &pooled, &plan, return_indices)
+    return maxima(unchanged(op, x, &plan), &pooled, &plan, return_indices)
 
 
 def adaptive_avg_pool(str op not None, int axes, input, output_size):
@@ -280,4 +288,4 @@ def adaptive_avg_pool(str op not None, int axes, input, output_size):
     cdef Array pooled
     cdef TensorBase x = begin_plan(op, axes, input, &plan, &pooled)
     plan_adaptive(op, &plan, &pooled, output_size)
-    return averaged(x, &pooled, &plan)
+    return averaged(unchanged(op, x, &plan), &pooled, &plan)

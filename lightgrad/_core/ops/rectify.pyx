@@ -6,7 +6,7 @@ They keep one bit of each element for backward, so both the input and the result
 cimport cython
 from libc.math cimport NAN
 
-from lightgrad.errors import ArgumentError
+from lightgrad.errors import ArgumentError, AutogradError
 
 from lightgrad._core.kernels.array cimport Array, element_count, is_floating, is_row_major
 from lightgrad._core.kernels.codes cimport RELU, UINT8
@@ -40,6 +40,8 @@ cdef class Rectify(Op):
         cdef double started = op_started()
         cdef bint reusable = may_overwrite_incoming(grads, self)
         cdef TensorBase grad = grads.incoming(self, 0), passed = load(self, 0)
+        if passed is None:  # in place, the entry is on the tape before the kernel runs
+            raise AutogradError(f"backward: {self.name} was interrupted, so it has no derivative")
         cdef TensorBase dense = raw_row_major(grad, grad.array.dtype)
         cdef TensorBase out = dense if reusable or dense is not grad else new_like(grad)
         kernels_of(out).rectify_backward(&out.array, &dense.array, &passed.array, &self.rectifier)

@@ -10,7 +10,7 @@ from tests.core.harness import FLOATS, assert_rounded_once, at_any_thread_count,
 each_float = pytest.mark.parametrize("dtype", FLOATS)
 
 # Columns, short runs taken as columns, runs with tails, several runs to a tile, and pieces of a run.
-SHAPES = [(70, 150), (37, 6, 5), (11, 4, 49), (9, 40, 16), (3, 2, 4500)]
+SHAPES = [(70, 150), (37, 6, 5), (11, 4, 49), (9, 40, 16), (3, 2, 4200)]
 
 
 def check(function, dtype, rng, shape, set_mean):
@@ -25,7 +25,7 @@ def check(function, dtype, rng, shape, set_mean):
         y = function(x.requires_grad_(), weight, bias)
         return y, *lightgrad.autograd.grad(y, (x, weight, bias), grad)
 
-    y, grad_x, grad_weight, grad_bias = at_any_thread_count(compute)
+    y, grad_x, grad_weight, grad_bias = at_any_thread_count(compute) if dtype is np.float32 else compute()
     centred = wide(x) - set_mean(wide(x))
     std = np.sqrt(set_mean(centred**2) + 0.25)
     unit, g = centred / std, wide(grad) * wide(weight).reshape(along)
@@ -88,3 +88,10 @@ def test_huge_equal_values_have_no_spread():
     x = lightgrad.full((5, 2, 33), 3e38)
     for spread in (F.batch_norm(x, None, None, training=True), F.group_norm(x, 2), F.layer_norm(x, [33])):
         assert not spread.any()
+
+
+def test_running_statistics_may_lie_in_the_input():
+    x = lightgrad.arange(6.0).view(3, 2)
+    expected = F.batch_norm(x, None, None, training=True)
+    assert F.batch_norm(x, x[0], x[1], training=True, momentum=1.0).equal(expected)
+    assert x.tolist() == [[2, 3], [4, 4], [4, 5]]

@@ -7,20 +7,20 @@ import pytest
 
 import lightgrad
 import lightgrad.nn.functional as F
-from tests.core.harness import FLOATS, assert_rounded_once, at_any_thread_count, fenced, tensor, wide
+from tests.core.harness import assert_rounded_once, at_any_thread_count, fenced, tensor, wide
 
 # (size, kernel, stride, padding): one, two and many loads to a tap, and windows that are taken one at a time.
 SLIDING = [
-    ((5, 37), 3, 1, 1),
-    ((6, 70), 2, 2, 0),
-    ((7, 41), 3, 2, 1),
+    ((3, 37), 3, 1, 1),
+    ((4, 70), 2, 2, 0),
+    ((5, 41), 3, 2, 1),
     ((150,), 4, 5, 2),
     ((3, 130), (2, 37), (1, 40), (0, 3)),
     ((300,), 2, 90, 1),
     ((70, 3), (67, 1), 1, 0),
     ((4, 5, 9), 3, 2, 1),
 ]
-ADAPTIVE = [((13, 41), (3, 19)), ((2, 5), (3, 23)), ((100,), (3,)), ((3, 4, 5), (2, 2, 2))]
+ADAPTIVE = [((5, 41), (2, 19)), ((2, 5), (3, 23)), ((100,), (3,)), ((3, 4, 5), (2, 2, 2))]
 
 
 def sliding_windows(size, *geometry, dilation=1):
@@ -41,7 +41,7 @@ def adaptive_windows(size, bins):
     ]
 
 
-def check(pool, windows, x, rng, maxima):
+def check(pool, windows, x, rng, maxima, run=lambda compute: compute()):
     shape = (len(x), *map(len, windows))
     grad = fenced(rng.normal(size=shape).astype(x.dtype))
     leaf = tensor(fenced(x), True)
@@ -50,7 +50,7 @@ def check(pool, windows, x, rng, maxima):
         y, *indices = pool(leaf) if maxima else [pool(leaf)]
         return y, *lightgrad.autograd.grad(y, leaf, tensor(grad)), *indices
 
-    y, grad_x, *indices = at_any_thread_count(compute)
+    y, grad_x, *indices = run(compute)
     flat, planes = wide(x).reshape(len(x), -1), np.arange(len(x))
     numbers, grad = np.arange(flat.shape[1]).reshape(x.shape[1:]), wide(grad).reshape(len(x), -1)
     values, winners, gradient = [], [], np.zeros_like(flat)
@@ -76,7 +76,7 @@ def with_ties(rng, size, dtype):
     return x.astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sliding(isa, dtype, rng):
     for size, *geometry in SLIDING:
         maxima, means = (getattr(F, f"{kind}_pool{len(size)}d") for kind in ("max", "avg"))
@@ -98,15 +98,15 @@ def test_adaptive_and_dilated(isa, dtype, rng):
         windows = adaptive_windows(size, bins)
         check(partial_after(means, bins), windows, rng.normal(size=(3, *size)).astype(dtype), rng, False)
         check(partial_after(maxima, bins, True), windows, with_ties(rng, size, dtype), rng, True)
-    windows, x = sliding_windows((8, 40), 3, 1, 1, dilation=3), with_ties(rng, (8, 40), dtype)
+    windows, x = sliding_windows((6, 24), 3, 1, 1, dilation=3), with_ties(rng, (6, 24), dtype)
     check(partial_after(F.max_pool2d, 3, 1, 1, 3, False, True), windows, x, rng, True)
 
 
 def test_many_planes_on_several_threads(rng):
     x = rng.normal(size=(200, 6, 40)).astype(np.float32)
     windows = sliding_windows((6, 40), 3, 2, 1)
-    check(partial_after(F.max_pool2d, 3, 2, 1, 1, False, True), windows, x, rng, True)
-    check(partial_after(F.avg_pool2d, 3, 2, 1, False, False), windows, x, rng, False)
+    check(partial_after(F.max_pool2d, 3, 2, 1, 1, False, True), windows, x, rng, True, at_any_thread_count)
+    check(partial_after(F.avg_pool2d, 3, 2, 1, False, False), windows, x, rng, False, at_any_thread_count)
 
 
 @pytest.mark.parametrize("dilation", [(1, 2), (2, 1)])

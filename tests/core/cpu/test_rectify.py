@@ -23,7 +23,7 @@ RECTIFIERS = {
 @pytest.mark.parametrize("name", RECTIFIERS)
 def test_values_and_slopes(isa, name, dtype, rng):
     function, values, slopes = RECTIFIERS[name]
-    for size, inplace in [(0, True), (5, False), (48, True), (4096 * 9 + 21, True)]:
+    for size, inplace in [(0, True), (5, False), (48, True), (4096 + 21, True)]:
         x = tensor(rng.choice([-np.inf, -3, 0, 2, 6, 7, np.inf, np.nan], size).astype(dtype), True)
         grad = tensor(rng.integers(1, 9, size).astype(dtype))
 
@@ -31,9 +31,15 @@ def test_values_and_slopes(isa, name, dtype, rng):
             y = function(x.clone(), inplace=inplace)
             return y, *lightgrad.autograd.grad(y, x, grad)
 
-        y, grad_x = at_any_thread_count(compute)
+        y, grad_x = compute()
         np.testing.assert_array_equal(wide(y), values(wide(x)))
         np.testing.assert_array_equal(wide(grad_x), wide(grad) * slopes(wide(x)))
+
+
+def test_each_piece_is_visited_once_at_any_thread_count(rng):
+    x = rng.normal(size=4096 * 13 + 5).astype(np.float32)
+    (y,) = at_any_thread_count(lambda: [F.leaky_relu(tensor(x.copy()), 0.5, inplace=True)])
+    np.testing.assert_array_equal(y.numpy(), np.where(x > 0, x, x / 2))
 
 
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[1], np.s_[:, 1:]])

@@ -1,15 +1,14 @@
 /* RMSNorm of rows, for one type. LayerNorm is the same on rows that are centred as they are read. */
 
-/* A row, less its mean if it is `centred`. The mean is in two parts: one real would be off by half an ulp of
+/* A row, less its mean, which is 0 for RMSNorm. It is in two parts: one real would be off by half an ulp of
  * the values, which can be more than their spread. */
 typedef struct {
     const element *x;
-    int centred;
     real mean, residual;
 } NAME(Row);
 
 INLINE vreal NAME(read)(NAME(Row) row, int64_t i, int64_t n) {
-    return row.centred ? vload_partial(row.x + i, n) - row.mean - row.residual : vload_partial(row.x + i, n);
+    return vload_partial(row.x + i, n) - row.mean - row.residual;
 }
 
 INLINE vreal NAME(weighted)(vreal v, const element *weight, int64_t i, int64_t n) {
@@ -20,7 +19,7 @@ INLINE vreal NAME(weighted)(vreal v, const element *weight, int64_t i, int64_t n
  * It is then so close that the residual is at most about the spread, and its square cancels little. */
 INLINE void NAME(normalize)(const lg_rms_norm_arguments *a, int64_t number, int centred) {
     element *out = lg_row(&a->out, number);
-    NAME(Row) row = {lg_row(&a->x, number), centred, 0, 0};
+    NAME(Row) row = {lg_row(&a->x, number), 0, 0};
     const real count = (real)a->columns;
     if (centred && a->columns > 0) {
         row.mean = load_scalar(row.x);
@@ -43,7 +42,7 @@ INLINE void NAME(normalize)(const lg_rms_norm_arguments *a, int64_t number, int 
     ((real *)a->inv_rms)[number] = inv_rms;
     element *x_copy = centred && a->x_copy.data != NULL ? lg_row(&a->x_copy, number) : NULL;
     FOR_VECTORS(i, n, 0, a->columns, {
-        prefetch_after(out + i);
+        if (centred) prefetch_after(out + i);
         vreal value = NAME(weighted)(NAME(read)(row, i, n) * inv_rms, a->weight, i, n);
         if (a->bias != NULL) value += vload_partial((const element *)a->bias + i, n);
         if (x_copy != NULL) {
@@ -67,9 +66,10 @@ INLINE void NAME(add_to)(real *sums, int64_t i, int64_t n, vreal addend) {
 /* With u = row / rms and g = grad_out * weight, the gradient is (g - u mean(g u)) / rms, and centring takes
  * mean(g) from g as well. */
 INLINE void NAME(differentiate)(const lg_rms_norm_backward_arguments *a, int64_t number, real *weight_sums,
-                                real *bias_sums, int centred) {
+                                real *bias_sums) {
+    const int centred = a->means != NULL;
     const real *means = centred ? (const real *)a->means + 2 * number : (const real[]){0, 0};
-    const NAME(Row) row = {lg_row(&a->x, number), centred, means[0], means[1]};
+    const NAME(Row) row = {lg_row(&a->x, number), means[0], means[1]};
     const element *grad = lg_row(&a->grad_out, number);
     const real inv_rms = ((const real *)a->inv_rms)[number];
     real sum, along_unit;
@@ -80,7 +80,7 @@ INLINE void NAME(differentiate)(const lg_rms_norm_backward_arguments *a, int64_t
         g = vload_partial(grad + i, n);
         u = NAME(read)(row, i, n) * inv_rms;
         NAME(add_to)(weight_sums, i, n, g * u);
-        if (centred) NAME(add_to)(bias_sums, i, n, g);
+        NAME(add_to)(bias_sums, i, n, g);
     });
     if (a->grad_x.data == NULL) return;
     element *grad_x = lg_row(&a->grad_x, number);
@@ -103,7 +103,6 @@ static void NAME(rms_norm_backward)(void *arguments, int64_t start, int64_t stop
         real *weight_sums = NAME(zeroed)(&a.weight_sums, group, a.columns);
         real *bias_sums = NAME(zeroed)(&a.bias_sums, group, a.columns);
         for (int64_t row = group * LG_NORM_GROUP; row < (group + 1) * LG_NORM_GROUP && row < a.rows; row++)
-            a.means != NULL ? NAME(differentiate)(&a, row, weight_sums, bias_sums, 1)
-                            : NAME(differentiate)(&a, row, weight_sums, NULL, 0);
+            NAME(differentiate)(&a, row, weight_sums, bias_sums);
     }
 }

@@ -61,20 +61,22 @@ INLINE vreal NAME(fetch)(const real *x, int64_t at, int64_t end, const NAME(Stri
     return v;
 }
 
-INLINE void NAME(strip_maxima)(const lg_pooling_arguments *a, const Line *line, const NAME(Strip) *strip,
-                               int64_t place, int64_t n, int64_t end, int loads) {
+/* Both say whether they succeeded. This one leaves NaNs to the slow way, which keeps its own steps short. */
+INLINE int NAME(strip_maxima)(const lg_pooling_arguments *a, const Line *line, const NAME(Strip) *strip,
+                              int64_t place, int64_t n, int64_t end, int loads) {
     const real *x = (const real *)a->x + line->plane;
-    vreal best = vconst(-INFINITY);
-    vmask where = (vmask){0} + (int32_t)(first_offset(a, line) + strip->base);
+    const vreal lowest = vconst(-INFINITY);
+    vreal best = lowest;
+    vmask nans = {0}, where = (vmask){0} + (int32_t)(first_offset(a, line) + strip->base);
     FOR_INPUT_ROWS(offset, a, line) {
         int64_t at = offset + strip->base;
         prefetch_after(x + at);
         if (loads == 2) prefetch_after(x + at + LANES);
         for (int32_t tap = 0; tap < strip->taps; tap++, at += a->width.dilation) {
-            const vreal v = NAME(fetch)(x, at, end, strip, loads);
-            const vmask better = (strip->counts > tap) & (best == best) & ~(v <= best);
-            best = vselect(better, v, best);
-            where = (vmask)vselect(better, (vreal)((vmask){0} + (int32_t)at), (vreal)where);
+            const vreal v = vselect(strip->counts > tap, NAME(fetch)(x, at, end, strip, loads), lowest);
+            where = (vmask)vselect(v > best, (vreal)((vmask){0} + (int32_t)at), (vreal)where);
+            best = vmax(v, best);
+            nans |= v != v;
         }
     }
     vstore_partial((real *)a->out + place, best, n);
@@ -84,10 +86,11 @@ INLINE void NAME(strip_maxima)(const lg_pooling_arguments *a, const Line *line, 
     else if (a->indices != NULL)
         _Pragma("GCC unroll 1") for (int64_t lane = 0; lane < n; lane++)
             store_index(a, place + lane, where[lane]);
+    return !vany(nans);
 }
 
-INLINE void NAME(strip_means)(const lg_pooling_arguments *a, const Line *line, const NAME(Strip) *strip,
-                              int64_t place, int64_t n, int64_t end, int loads) {
+INLINE int NAME(strip_means)(const lg_pooling_arguments *a, const Line *line, const NAME(Strip) *strip,
+                             int64_t place, int64_t n, int64_t end, int loads) {
     enum { STRETCH = 32 }; /* rows that are summed apart, which keeps tall windows accurate */
     const real *x = (const real *)a->x + line->plane;
     vreal earlier = vconst(0), recent = vconst(0);
@@ -106,6 +109,7 @@ INLINE void NAME(strip_means)(const lg_pooling_arguments *a, const Line *line, c
     if (a->width.mode != LG_COVERS)
         total /= strip->divisors * (real)(a->divisor ? a->divisor : line->slab.divisor * line->row.divisor);
     vstore_partial((real *)a->out + place, total, n);
+    return 1;
 }
 
 /* A wide window's maximum is found first, and then its place. Returns -1 if it holds only padding. */
@@ -179,18 +183,17 @@ INLINE void NAME(pool)(const lg_pooling_arguments *given, int64_t start, int64_t
             const int inside =
                 LIKELY(plane_size + strip->reach <= end) || last_offset(a, &line) + strip->reach <= end;
 #define STRIP(loads)                                                            \
-    maxima ? NAME(strip_maxima)(a, &line, strip, out + column, n, end, loads) \
-           : NAME(strip_means)(a, &line, strip, out + column, n, end, loads)
-            if (UNLIKELY(strip->loads == 0 || empty)) {
-                const Line escaping = line;
-                NAME(each_window)(given, &escaping, column, n, maxima);
-            } else if (inside && strip->loads == 1)
-                STRIP(1);
-            else if (inside && strip->loads == 2)
-                STRIP(2);
-            else
-                STRIP(0);
+    (maxima ? NAME(strip_maxima)(a, &line, strip, out + column, n, end, loads) \
+            : NAME(strip_means)(a, &line, strip, out + column, n, end, loads))
+            const int done = UNLIKELY(strip->loads == 0 || empty) ? 0
+                             : inside && strip->loads == 1        ? STRIP(1)
+                             : inside && strip->loads == 2        ? STRIP(2)
+                                                                  : STRIP(0);
 #undef STRIP
+            if (UNLIKELY(!done)) {
+                const Line escaping = line; /* so that the original stays in registers */
+                NAME(each_window)(given, &escaping, column, n, maxima);
+            }
         }
         if (++y < a->height.outputs) continue;
         y = 0;
