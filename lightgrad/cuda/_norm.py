@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._launch import PACKS_OR_ELEMENTS, Kernel, Variant, block_each
+from lightgrad.cuda._launch import FLOATS, PACKS_OR_ELEMENTS, Kernel, block_each
 from lightgrad.cuda._memory import empty
 from lightgrad.cuda._reduce import SUM, reduce
 from lightgrad.cuda._views import View, pack_lanes, wide
@@ -12,12 +11,10 @@ from lightgrad.cuda._views import View, pack_lanes, wide
 # few enough for their sums to stay in its second-level cache.
 WEIGHT_SUMS = 512
 
-WIDE_FLOATS: list[Variant] = [(dtypes.float32,), (dtypes.float64,)]
-
 _rms_norm = Kernel("norm.cu", "rms_norm", PACKS_OR_ELEMENTS)
 _rms_norm_backward = Kernel("norm.cu", "rms_norm_backward", PACKS_OR_ELEMENTS)
-_channel_norm = Kernel("norm.cu", "channel_norm", WIDE_FLOATS)
-_channel_norm_backward = Kernel("norm.cu", "channel_norm_backward", WIDE_FLOATS)
+_channel_norm = Kernel("norm.cu", "channel_norm", [(dtype,) for dtype in FLOATS])
+_channel_norm_backward = Kernel("norm.cu", "channel_norm_backward", [(dtype,) for dtype in FLOATS])
 
 
 def rms_norm(
@@ -66,9 +63,7 @@ def channel_norm(
 ) -> None:
     sets = statistics.shape[1]
     arrays = out, statistics, running_mean, running_var, x, weight, bias
-    _channel_norm[statistics.dtype](
-        block_each(sets, x.size // sets), *arrays, *x.shape, groups, frozen, momentum, eps
-    )
+    _channel_norm[x.dtype](block_each(sets, x.size // sets), *arrays, *x.shape, groups, frozen, momentum, eps)
 
 
 def channel_norm_backward(
@@ -86,7 +81,7 @@ def channel_norm_backward(
     sets = statistics.shape[1]
     weight_sums, bias_sums = (empty((batch if groups else 1, channels), statistics.dtype) for _ in range(2))
     arrays = grad_x, weight_sums, bias_sums, grad_out, x, weight, statistics
-    _channel_norm_backward[statistics.dtype](
+    _channel_norm_backward[x.dtype](
         block_each(sets, x.size // weight_sums.size), *arrays, *x.shape, groups, frozen
     )
     for gradient, sums in ((grad_weight, weight_sums), (grad_bias, bias_sums)):

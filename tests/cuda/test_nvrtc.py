@@ -12,7 +12,10 @@ from lightgrad.cuda import _arrays, _table  # noqa: F401  (they bring in all ker
 from lightgrad.cuda._launch import KERNELS, OPTIONS, source_of
 
 FILES = sorted({kernel.file for kernel in KERNELS})
-UNPACKED = ("conv.cu", "elementwise.cu", "linalg.cu", "matmul.cu", "random.cu", "recurrent.cu", "reduce.cu")
+UNPACKED = (
+    "conv.cu", "elementwise.cu", "linalg.cu", "matmul.cu", "pooling.cu", "random.cu", "rectify.cu",
+    "recurrent.cu", "reduce.cu",
+)  # fmt: skip
 FUSED = [file for file in FILES if file not in UNPACKED]
 
 

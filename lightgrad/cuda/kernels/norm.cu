@@ -91,7 +91,7 @@ KERNEL rms_norm_backward(Rows<T> grad_x, Rows<Wide<T>> weight_sums, Rows<const T
     }
 }
 
-// BatchNorm and GroupNorm. A block takes a set: `members` channels, of `each` elements. T is the wide type.
+// BatchNorm and GroupNorm. A block takes a set: `members` channels, of `each` elements.
 
 enum Statistic { MEAN, RESIDUAL, INV_STD, SQUARES };
 
@@ -115,75 +115,80 @@ struct Sets {
 
 // `out`, the running statistics, `weight` and `bias` may be null.
 template <class T>
-KERNEL channel_norm(AnyArray out, T* statistics, T* running_mean, T* running_var, AnyArray x, const T* weight,
-                    const T* bias, int64 batch, int64 channels, int64 positions, int64 groups, bool frozen,
-                    double momentum, double eps) {
+KERNEL channel_norm(T* out, Wide<T>* statistics, Wide<T>* running_mean, Wide<T>* running_var, const T* x,
+                    const Wide<T>* weight, const Wide<T>* bias, int64 batch, int64 channels, int64 positions,
+                    int64 groups, bool frozen, double momentum, double eps) {
+    using Real = Wide<T>;
     const Sets sets(batch, channels, positions, groups);
+    const Real count = Real(sets.size());
     FOR_BLOCKS(set, sets.count) {
-        T mean = frozen ? running_mean[set] : x.read<T>(sets.offset(set * sets.members, 0));
-        double residual = 0, squares = 0;
-        for (int pass = 0; pass < 3 && !frozen; pass++) {  // the mean, its residual, and the squares
+        Real mean = frozen ? running_mean[set] : Real(x[sets.offset(set * sets.members, 0)]);
+        Real residual = 0, squares = 0;
+        const auto deviations = [&](bool squared) {
             double sum = 0;
             FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
-                const T deviation = x.read<T>(sets.offset(slot, item)) - mean - T(residual);
-                sum += pass == 2 ? deviation * deviation : deviation;
+                const Real deviation = Real(x[sets.offset(slot, item)]) - mean - residual;
+                sum += squared ? deviation * deviation : deviation;
             }
-            sum = block_reduce(sum, Sum());
-            if (pass == 0) mean += T(sum / sets.size());
-            if (pass == 1) residual = sum / sets.size();
-            if (pass == 2) squares = sum;
+            return block_reduce(Real(sum), Sum());
+        };
+        if (!frozen) {
+            mean += deviations(false) / count;
+            residual = deviations(false) / count;
+            squares = deviations(true);
         }
-        const T inv_std = T(1 / sqrt((frozen ? running_var[set] : squares / sets.size()) + eps));
+        const Real inv_std = 1 / sqrt((frozen ? running_var[set] : squares / count) + Real(eps));
         if (threadIdx.x == 0) {
-            const T found[] = {mean, T(residual), inv_std, T(squares)};
+            const Real found[] = {mean, residual, inv_std, squares};
             for (int which = MEAN; which <= SQUARES; which++)
                 statistics[which * sets.count + set] = found[which];
-            const double unbiased = squares / (sets.size() - 1);
-            if (running_mean && !frozen)
-                running_mean[set] = T((1 - momentum) * running_mean[set] + momentum * (mean + residual));
-            if (running_var && !frozen)
-                running_var[set] = T((1 - momentum) * running_var[set] + momentum * unbiased);
+            const auto update = [&](Real* running, Real value) {
+                if (running && !frozen) running[set] = Real((1 - momentum) * running[set] + momentum * value);
+            };
+            update(running_mean, mean + residual);
+            update(running_var, squares / (count - 1));
         }
-        if (!out.data) continue;
+        if (!out) continue;
         FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
             const int64 at = sets.offset(slot, item), channel = slot % channels;
-            const T unit = (x.read<T>(at) - mean - T(residual)) * inv_std;
-            out.write(at, unit * (weight ? weight[channel] : 1) + (bias ? bias[channel] : 0));
+            const Real unit = (Real(x[at]) - mean - residual) * inv_std;
+            out[at] = T(unit * (weight ? weight[channel] : 1) + (bias ? bias[channel] : 0));
         }
     }
 }
 
 // As rms_norm_backward. Each slot has its own sums for the parameters. `grad_x` and `weight` may be null.
 template <class T>
-KERNEL channel_norm_backward(AnyArray grad_x, T* weight_sums, T* bias_sums, AnyArray grad_out, AnyArray x,
-                             const T* weight, const T* statistics, int64 batch, int64 channels,
-                             int64 positions, int64 groups, bool frozen) {
+KERNEL channel_norm_backward(T* grad_x, Wide<T>* weight_sums, Wide<T>* bias_sums, const T* grad_out,
+                             const T* x, const Wide<T>* weight, const Wide<T>* statistics, int64 batch,
+                             int64 channels, int64 positions, int64 groups, bool frozen) {
+    using Real = Wide<T>;
     const Sets sets(batch, channels, positions, groups);
     FOR_BLOCKS(set, sets.count) {
-        const T mean = statistics[MEAN * sets.count + set];
-        const T residual = statistics[RESIDUAL * sets.count + set];
-        const T inv_std = statistics[INV_STD * sets.count + set];
-        const auto unit = [&](int64 at) { return (x.read<T>(at) - mean - residual) * inv_std; };
-        const auto weight_of = [&](int64 slot) { return weight ? weight[slot % channels] : T(1); };
+        const Real mean = statistics[MEAN * sets.count + set];
+        const Real residual = statistics[RESIDUAL * sets.count + set];
+        const Real inv_std = statistics[INV_STD * sets.count + set];
+        const auto unit = [&](int64 at) { return (Real(x[at]) - mean - residual) * inv_std; };
+        const auto weight_of = [&](int64 slot) { return weight ? weight[slot % channels] : Real(1); };
         double shift = 0, slope = 0;
         FOR_SLOTS(slot, set) {
             double sum = 0, along_unit = 0;
             FOR_ITEMS(item, sets.each) {
                 const int64 at = sets.offset(slot, item);
-                sum += grad_out.read<T>(at);
-                along_unit += grad_out.read<T>(at) * unit(at);
+                sum += Real(grad_out[at]);
+                along_unit += Real(grad_out[at]) * unit(at);
             }
             sum = block_reduce(sum, Sum());
             along_unit = block_reduce(along_unit, Sum());
-            if (threadIdx.x == 0) weight_sums[slot] = T(along_unit), bias_sums[slot] = T(sum);
+            if (threadIdx.x == 0) weight_sums[slot] = Real(along_unit), bias_sums[slot] = Real(sum);
             shift += weight_of(slot) * sum / sets.size();
             slope += weight_of(slot) * along_unit / sets.size();
         }
-        if (!grad_x.data) continue;
+        if (!grad_x) continue;
         FOR_SLOTS(slot, set) FOR_ITEMS(item, sets.each) {
             const int64 at = sets.offset(slot, item);
-            const T g = grad_out.read<T>(at) * weight_of(slot);
-            grad_x.write(at, (frozen ? g : g - T(shift) - unit(at) * T(slope)) * inv_std);
+            const Real g = Real(grad_out[at]) * weight_of(slot);
+            grad_x[at] = T((frozen ? g : g - Real(shift) - unit(at) * Real(slope)) * inv_std);
         }
     }
 }
