@@ -18,3 +18,7 @@ def first_in_order(out: View, x: View, descending: bool) -> None:
     else:
         order = cupy.argsort(keys, axis=1, kind="stable")
     as_cupy(out)[...] = order[:, : out.shape[1]]
+
+
+def first_extreme(out: View, x: View, largest: bool) -> None:
+    as_cupy(out)[...] = (cupy.argmax if largest else cupy.argmin)(as_cupy(x), axis=1, keepdims=True)

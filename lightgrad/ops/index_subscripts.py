@@ -45,16 +45,15 @@ def _parsed(item: Any) -> Any:
     return item if item.ndim else int(item)
 
 
-def _reads_two_ways(index: Any) -> bool:
-    if not isinstance(index, list) or len(index) >= _SHORTEST_ARRAY:
-        return False
-    return any(is_tensor(item) or isinstance(item, list | tuple | range | np.ndarray) for item in index)
+def _reads_two_ways(index: list[Any]) -> bool:
+    sequences = (Tensor, list, tuple, range, np.ndarray)
+    return len(index) < _SHORTEST_ARRAY and any(isinstance(item, sequences) for item in index)
 
 
 def _items(index: Any) -> tuple[Any, ...]:
     if isinstance(index, tuple):
         return tuple(map(_parsed, index))
-    if _reads_two_ways(index):
+    if isinstance(index, list) and _reads_two_ways(index):
         raise OutOfRangeError(
             "index: a list of sequences is one array to NumPy, but an index for each axis to PyTorch; "
             "write x[tuple(index)] for the latter, or x[tensor(index)] for the former"
@@ -84,7 +83,7 @@ def _as_source(value: Any, target: Tensor, shape: tuple[int, ...]) -> Tensor:
 @method(name="_assign")
 def assign(x: Tensor, index: Any, view: Tensor | None, value: Any) -> None:
     """x[index] = value, given x[index] if that is a view."""
-    is_number = isinstance(value, int | float)
+    is_number = isinstance(value, (int, float))
     if view is None and is_number and is_mask(index) and (index.shape, index.device) == (x.shape, x.device):
         x.masked_fill_(index, value)  # needs no list of the places, for which a GPU would make us wait
         return

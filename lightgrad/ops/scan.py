@@ -104,8 +104,8 @@ class Prod(BuiltinOp):
 
 
 def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
-    if dtype is None and not expect_tensor(op, x).is_floating_point():
-        dtype = dtypes.int64
+    if dtype is None:
+        return x if expect_tensor(op, x).is_floating_point() else x.long()
     return expect_tensor(op, x).to(dtype=dtype)
 
 
@@ -114,7 +114,7 @@ def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools are summed as int64."""
     x = at_least_vector("cumsum", _in_result_type("cumsum", input, dtype))
-    sums = Cumsum.apply(x, axis_index("cumsum", dim, x.ndim))
+    sums = (Cumsum.apply if x.requires_grad else scan.cumsum)(x, axis_index("cumsum", dim, x.ndim))
     return sums if input.ndim else sums.squeeze(0)
 
 
@@ -124,6 +124,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
     """The running product along `dim`. Integers and bools are multiplied as int64."""
     x = at_least_vector("cumprod", _in_result_type("cumprod", input, dtype))
     axis = axis_index("cumprod", dim, x.ndim)
+    if input.ndim and not x.requires_grad:
+        return scan.cumprod(x, axis)
     if axis == input.ndim - 1:
         return Cumprod.apply(x)
     return Cumprod.apply(x.transpose(axis, -1)).transpose(axis, -1).reshape(input.shape).contiguous()
@@ -140,7 +142,7 @@ def prod(
     if axis is None or x.ndim == 0:
         product = Prod.apply(x.flatten(), 0)
         return product.reshape((1,) * x.ndim) if keepdim else product
-    product = Prod.apply(x, axis)
+    product = (Prod.apply if x.requires_grad else scan.prod)(x, axis)
     return product.unsqueeze(axis) if keepdim else product
 
 

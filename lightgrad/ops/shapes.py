@@ -9,7 +9,7 @@ from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
-from lightgrad._core.tensor.shapes import axis_index, int_arguments
+from lightgrad._core.tensor.shapes import int_arguments
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import as_tensor
@@ -20,7 +20,6 @@ from lightgrad.ops.arguments import (
     distinct_axes,
     existing_axis,
     expect_tensors,
-    limited_count,
     numpy_spellings,
 )
 from lightgrad.ops.basics import expect_tensor
@@ -35,6 +34,10 @@ squeeze = op(views.squeeze)
 transpose = op(views.transpose)
 unsqueeze = op(views.unsqueeze)
 cat = op(slicing.cat, method=False, aliases=("concat", "concatenate"))
+stack = op(slicing.stack, method=False)
+split = op(slicing.split, method=False)
+chunk = op(slicing.chunk)
+unbind = op(slicing.unbind)
 diagonal = op(slicing.diagonal)
 narrow = op(slicing.narrow)
 select = op(slicing.select)
@@ -90,17 +93,6 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @op(method=False)
-@numpy_spellings
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Joins tensors of one shape along a new axis."""
-    shapes = {tuple(x.shape) for x in expect_tensors("stack", tensors)}
-    if len(shapes) != 1:
-        raise ShapeError(f"stack: needs tensors of one shape, got shapes {sorted(shapes)}")
-    axis = axis_index("stack", dim, tensors[0].ndim + 1)
-    return slicing.cat([x.unsqueeze(axis) for x in tensors], axis)
-
-
-@op(method=False)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins vectors end to end, and matrices side by side."""
     parts = [at_least_vector("hstack", x) for x in expect_tensors("hstack", tensors)]
@@ -129,49 +121,6 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         x.reshape(x.numel(), *[1] * (len(shape) - 1 - axis)).expand(shape) for axis, x in enumerate(vectors)
     ]
     return tuple(grid.transpose(0, 1) if indexing == "xy" and grid.ndim > 1 else grid for grid in grids)
-
-
-@op(method=False)
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of those given."""
-    axis = existing_axis("split", tensor, dim)
-    length = tensor.shape[axis]
-    if isinstance(split_size_or_sections, Sequence):
-        sizes = list(split_size_or_sections)
-    elif (size := operator.index(split_size_or_sections)) > 0 and length:
-        sizes = [
-            min(size, length - size * piece)
-            for piece in range(limited_count("split", "pieces", -(-length // size)))
-        ]
-    else:
-        sizes = [min(size, 0)]
-    if sum(sizes) != length or any(size < 0 for size in sizes):
-        raise ShapeError(f"split: cannot cut dim {dim} of size {length} by {split_size_or_sections}")
-    return slicing.split(tensor, axis, sizes)
-
-
-@op
-@numpy_spellings
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """At most `chunks` views of equal size along `dim`; the last may be shorter."""
-    axis = existing_axis("chunk", input, dim)
-    length = input.shape[axis]
-    if chunks < 1:
-        raise ArgumentError(f"chunk: chunks must be at least 1, got {chunks}")
-    return split(
-        input, -(-length // chunks) if length else [0] * limited_count("chunk", "pieces", chunks), dim
-    )
-
-
-@op
-@numpy_spellings
-def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """The views at each index along `dim`."""
-    axis = existing_axis("unbind", input, dim)
-    return tuple(
-        slicing.select(input, axis, index)
-        for index in range(limited_count("unbind", "pieces", input.shape[axis]))
-    )
 
 
 @op

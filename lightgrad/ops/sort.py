@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, reduce
 from lightgrad._core.ops.index import elements, take
-from lightgrad._core.ops.sort import first_in_order
+from lightgrad._core.ops.sort import first_extreme, first_in_order
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
 from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import at_least_vector, numpy_spellings
 from lightgrad.ops.basics import BuiltinOp, expect_tensor
-from lightgrad.ops.host import host_call
 from lightgrad.tensor import Tensor
 
 
@@ -93,44 +92,36 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _middle_position(x: Tensor, axis: int) -> Tensor:
+def _middle_position(input: Tensor, dim: int) -> Tensor:
     """Where the lower median is, or the first NaN. The axis is kept."""
-    middle, is_nan = (x.shape[axis] - 1) // 2, x != x
+    x = at_least_vector("median", input)
+    axis, is_nan = axis_index("median", dim, x.ndim), x != x
+    first_nan, middle = first_extreme("median", is_nan, axis, True, True), (x.shape[axis] - 1) // 2
     positions = _stable_order("median", x, axis, middle + 1, False).narrow(axis, middle, 1)
-    return elementwise.where(is_nan.any(axis, True), argmax(is_nan, axis, True), positions)
-
-
-def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    """Where the value is that `op` asks for: "median", or a name that ends in "max" or "min"."""
-    axis = None if dim is None else axis_index(op, dim, expect_tensor(op, x).ndim)
-    if expect_tensor(op, x).ndim == 0:
-        axis = None
-    if (x.numel() if axis is None else x.shape[axis]) == 0:
-        raise OutOfRangeError(f"{op}: there is nothing to choose from in shape {tuple(x.shape)}")
-    if op == "median":
-        return _middle_position(x, axis or 0)
-    find = operator.methodcaller(f"arg{op[-3:]}", axis=axis, keepdims=keepdim)
-    return host_call(lambda _, values: find(values), x, dtype=dtypes.int64)
+    positions = elementwise.where(is_nan.any(axis, True), first_nan, positions)
+    return positions if input.ndim else positions.squeeze(0)
 
 
 @op
 @numpy_spellings
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value along `dim`, or in the flattened tensor."""
-    return _position("argmax", input, dim, keepdim)
+    return first_extreme("argmax", input, dim, keepdim, True)
 
 
 @op
 @numpy_spellings
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value along `dim`, or in the flattened tensor."""
-    return _position("argmin", input, dim, keepdim)
+    return first_extreme("argmin", input, dim, keepdim, False)
 
 
 def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
-    positions = _position(op, at_least_vector(op, x), dim, keepdim=True)
-    found = _found_at(op, x, axis_index(op, dim, x.ndim), positions)
-    return found if keepdim else ValuesAndIndices(found.values.squeeze(dim), found.indices.squeeze(dim))
+    indices = _middle_position(x, dim) if op == "median" else first_extreme(op, x, dim, True, op == "max")
+    values = take(x, elements(op, x, dim, indices))
+    if keepdim:
+        return ValuesAndIndices(values, indices)
+    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
 
 
 class Extreme(BuiltinOp):

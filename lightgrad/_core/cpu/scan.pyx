@@ -33,8 +33,8 @@ cdef int scan(const Array* out, const Array* x, bint multiply) except -1:
     cdef int64_t length = x.shape[1], columns = x.shape[2], bands = ceil_div(columns, BAND)
     cdef Scan job = Scan(x.data, out.data, length, columns, bands, multiply, out.shape[1] > 1)
     cdef int64_t cost = length * (STEP_COST + 2 * min(columns, <int64_t>BAND))
-    if columns == 1:  # runs go in pairs, and should be cut so
-        cost = ceil_div(cost, 4)
+    if columns == 1:  # runs overlap in pairs, so a range should have several
+        cost = ceil_div(cost, 4 if job.running else 8)
     run_ranges(x.shape[0] * job.bands, cost, table_for(current_isa()).scan[<int>x.dtype], &job)
     return 0
 

@@ -7,10 +7,27 @@ from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from lightgrad._core.cpu.ranges cimport run_ranges
+from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
 from lightgrad._core.kernels.array cimport Array, item_size
-from lightgrad._core.kernels.codes cimport FLOAT32, FLOAT64, DType
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT, FLOAT32, FLOAT64, DType
 from lightgrad._core.kernels.devices cimport CPU
+
+
+cdef extern from "simd/sort.h" nogil:
+    enum:
+        BAND "LG_EXTREME_BAND"
+
+    ctypedef struct Extremes "lg_extremes":
+        const void* x
+        int64_t* out
+        int64_t length, columns, bands
+        bint largest
+
+    ctypedef struct Table "lg_sort_table":
+        RangeFunction first_extremes[<int>DTYPE_COUNT]
+
+    const Table* table_for "lg_sort_for"(int isa)
 
 
 cdef enum:
@@ -19,6 +36,7 @@ cdef enum:
     KEY_BLOCK = 256
     SORT_COST = 64  # for each element
     HEAP_COST = 8
+    SEARCH_COST = 100  # for each row or band, beside its elements
 
 cdef struct Entry:
     uint64_t key
@@ -179,4 +197,13 @@ cdef int first_in_order(const Array* out, const Array* x, bint descending) excep
     return 0
 
 
+cdef int first_extreme(const Array* out, const Array* x, bint largest) except -1:
+    cdef int64_t length = x.shape[1], columns = x.shape[2], bands = ceil_div(columns, BAND)
+    cdef Extremes job = Extremes(x.data, <int64_t*>out.data, length, columns, bands, largest)
+    cdef int64_t cost = SEARCH_COST + 2 * length * min(columns, <int64_t>BAND)
+    run_ranges(x.shape[0] * job.bands, cost, table_for(current_isa()).first_extremes[<int>x.dtype], &job)
+    return 0
+
+
 CPU.kernels.first_in_order = first_in_order
+CPU.kernels.first_extreme = first_extreme

@@ -339,6 +339,10 @@ cdef int first_in_order(const Array* out, const Array* x, bint descending) excep
     backend.first_in_order(view(out), view(x), descending)
 
 
+cdef int first_extreme(const Array* out, const Array* x, bint largest) except -1:
+    backend.first_extreme(view(out), view(x), largest)
+
+
 cdef object adam_tensor(const AdamTensor* tensor):
     addresses = (<size_t>tensor.param, <size_t>tensor.grad, <size_t>tensor.exp_avg, <size_t>tensor.exp_avg_sq)
     return backend.AdamTensor(addresses, tensor.size, dtype_of(tensor.dtype), tensor.step)
@@ -421,6 +425,7 @@ def install(functions):
 
     # sort
     table.first_in_order = first_in_order
+    table.first_extreme = first_extreme
 
     # conv
     table.conv = conv

@@ -341,9 +341,11 @@ cdef struct Kernels:
     # The positions of the elements that a stable sort puts first in each row; NaN is the largest. `x` is rows
     # of float32, float64 or int64, and `out` is int64 (rows, at most as many columns), row-major.
     int (*first_in_order)(const Array* out, const Array* x, bint descending) except -1
+    # The position of the first largest or smallest element, or first NaN, down the middle axis of row-major
+    # (matrices, length, columns). `x` has one of those types and is not empty; `out` is int64 with length 1.
+    int (*first_extreme)(const Array* out, const Array* x, bint largest) except -1
 
     # SPARE sort
-    void* spare_sort_1
     void* spare_sort_2
     void* spare_sort_3
     void* spare_sort_4

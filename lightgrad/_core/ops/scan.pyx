@@ -7,7 +7,7 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tensor.base cimport (
     TensorBase, expect_tensor, kernels_of, new_tensor, raw_fill, raw_row_major,
 )
-from lightgrad._core.tensor.shapes cimport copy_layout, parse_axis, set_row_major
+from lightgrad._core.tensor.shapes cimport append_axis, parse_axis
 
 
 cdef TensorBase accumulated(str op, object input, int64_t dim, bint multiply, bint running):
@@ -16,20 +16,13 @@ cdef TensorBase accumulated(str op, object input, int64_t dim, bint multiply, bi
     cdef TensorBase x = raw_row_major(given, compute_dtype(given.array.dtype))
     cdef Array shaped, matrices, results
     cdef int axis = parse_axis(op, dim, x.array.ndim), other
-    copy_layout(&matrices, &x.array)
-    matrices.ndim = 3
-    matrices.shape[0] = matrices.shape[1] = matrices.shape[2] = 1
     shaped.ndim = 0
     for other in range(x.array.ndim):
-        matrices.shape[(other >= axis) + (other > axis)] *= x.array.shape[other]
         if running or other != axis:
-            shaped.shape[shaped.ndim] = x.array.shape[other]
-            shaped.ndim += 1
+            append_axis(&shaped, x.array.shape[other], 0)
     cdef TensorBase out = new_tensor(&shaped, x.array.dtype, x.buffer.device)
-    copy_layout(&results, &matrices)
-    results.data, results.shape[1] = out.array.data, matrices.shape[1] if running else 1
-    set_row_major(&matrices)
-    set_row_major(&results)
+    as_matrices(&matrices, x, axis, axis + 1)
+    as_matrices(&results, out, axis, axis + running)
     if element_count(&matrices) == 0:
         raw_fill(out, multiply)
     else:

@@ -1,9 +1,11 @@
-"""Basic indexing, which gives views, and concatenation, which undoes it."""
+"""Basic indexing, which gives views, and splitting and joining."""
 
 cimport cython
 from cpython.number cimport PyIndex_Check
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
+
+from collections.abc import Sequence
 
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
@@ -22,6 +24,9 @@ from lightgrad._core.tensor.shapes cimport (
     same_strides, set_row_major, shape_of,
 )
 
+
+cdef enum:
+    MOST_PIECES = 1 << 24
 
 # A view in the making. Each step is taken twice: in the tensor, and in a row-major model for the gradient.
 cdef struct Cut:
@@ -62,7 +67,8 @@ cdef inline int keep_axes(Cut* cut, int end) except -1:
     return 0
 
 
-cdef inline TensorBase unrecorded_cut(Cut* cut, TensorBase x):
+cdef TensorBase finish_cut(Cut* cut, TensorBase x):
+    cdef double started = op_started()
     keep_axes(cut, cut.source.ndim)
     if (
         cut.source.data != x.array.data or cut.source.dtype != x.array.dtype
@@ -72,12 +78,7 @@ cdef inline TensorBase unrecorded_cut(Cut* cut, TensorBase x):
     cut.view.data, cut.view.dtype = cut.source.data, cut.source.dtype
     if element_count(&cut.view) != 0:
         cut.view.data += cut.offset * item_size(cut.view.dtype)
-    return new_view(x, &cut.view)
-
-
-cdef TensorBase finish_cut(Cut* cut, TensorBase x):
-    cdef double started = op_started()
-    cdef TensorBase out = unrecorded_cut(cut, x)
+    cdef TensorBase out = new_view(x, &cut.view)
     if recording(x, None, None):
         record_view(out, x, &cut.region)
     op_finished(started, "Slice", out, x, None, None)
@@ -192,60 +193,6 @@ def diagonal(input, offset=0, dim1=0, dim2=1):
 
 
 @cython.final
-cdef class Split(Op):
-    """One entry for all the pieces, so that each element of the whole's gradient is written once."""
-
-    cdef int axis
-
-    cdef int propagate(self, GradientSlots grads) except -1:
-        if not grads.wants(self, 0):
-            return 0
-        cdef list parts = [grads.incoming(self, piece) for piece in range(self.output_count)]
-        cdef TensorBase zero = None
-        cdef Array shaped
-        for piece in range(self.output_count):
-            if parts[piece] is not None:
-                continue
-            if zero is None:
-                shaped.ndim = 0
-                zero = new_filled(&shaped, self.outputs[0].dtype, <device>self.outputs[0].device, 0)
-            read_output_shape(&self.outputs[piece], &shaped)
-            parts[piece] = expanded(zero, &shaped)
-        return grads.add(self, 0, joined(parts, self.axis))
-
-
-def split(input, dim, list sizes not None):
-    """Views of consecutive pieces along `dim`, whose sizes add up to its length."""
-    cdef double started = op_started()
-    cdef TensorBase x = expect_tensor("split", input), piece
-    cdef Cut whole, cut
-    start_cut_at("split", &whole, x, dim)
-    cdef int64_t start = 0, length = whole.source.shape[whole.axis], count
-    cdef list pieces = []
-    for size in tuple(sizes):
-        count = parse_int("split", "a size", size)
-        if not 0 <= count <= length - start:
-            break
-        cut = whole
-        take_range(&cut, start, count, 1)
-        pieces.append(unrecorded_cut(&cut, x))
-        start += count
-    if start != length or len(pieces) != len(sizes):
-        raise ShapeError(f"split: cannot cut dim {dim} of size {length} by {sizes}")
-    cdef Split action
-    if pieces and recording(x, None, None):
-        action = Split.__new__(Split)
-        action.axis = whole.axis
-        begin_record(action, 1, len(pieces))
-        add_input(action, x)
-        for piece in pieces:
-            add_output(action, piece, True)
-    if started:
-        report(started, "Split", None, tuple(pieces), (x,))
-    return tuple(pieces)
-
-
-@cython.final
 cdef class Cat(Op):
     cdef int axis
     cdef list bounds  # operand i fills [bounds[i], bounds[i + 1]) of the axis; empty vectors come last
@@ -253,7 +200,12 @@ cdef class Cat(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         if operand + 1 >= len(self.bounds):
             return narrow(grad, self.axis, 0, 0).flatten()
-        return narrow(grad, self.axis, self.bounds[operand], self.bounds[operand + 1] - self.bounds[operand])
+        cdef int64_t start = self.bounds[operand], stop = self.bounds[operand + 1]
+        cdef Cut cut
+        start_cut(&cut, grad)
+        keep_axes(&cut, self.axis)
+        take_range(&cut, start, stop - start, 1)
+        return finish_cut(&cut, grad)
 
 
 def cat(tensors, dim=None, *, axis=None):
@@ -266,11 +218,29 @@ cdef inline bint is_empty_vector(TensorBase x) noexcept:
     return x.array.ndim == 1 and x.array.shape[0] == 0
 
 
+cdef list tensor_list(str op, object tensors):
+    if not isinstance(tensors, (tuple, list)):
+        raise TypeError(f"{op}: expected a list or tuple of tensors, got {type(tensors).__name__}")
+    return [expect_tensor(op, tensor) for tensor in tensors]
+
+
+cdef bint recording_any(list parts) except -1:
+    cdef bint any_needs_grad = False
+    for part in parts:
+        any_needs_grad |= needs_grad(<TensorBase>part)
+    return any_needs_grad and grad_enabled()
+
+
+cdef int record_join(Op action, TensorBase out, list parts) except -1:
+    begin_record(action, len(parts), 1)
+    for part in parts:
+        add_input(action, <TensorBase>part)
+    return add_output(action, out, True)
+
+
 cdef TensorBase joined(object tensors, object dim):
     cdef double started = op_started()
-    if not isinstance(tensors, (tuple, list)):
-        raise TypeError(f"cat: expected a list or tuple of tensors, got {type(tensors).__name__}")
-    cdef list parts = [expect_tensor("cat", tensor) for tensor in tensors]
+    cdef list parts = tensor_list("cat", tensors)
     if not parts:
         raise ArgumentError("cat: needs at least one tensor")
     cdef TensorBase part
@@ -290,7 +260,6 @@ cdef TensorBase joined(object tensors, object dim):
     if shaped.ndim == 0:
         raise ShapeError("cat: cannot join 0-d tensors; use stack")
     cdef int axis = parse_axis("cat", dim, shaped.ndim)
-    cdef bint any_needs_grad = False
     bounds = [0]
     shaped.shape[axis] = 0
     for part in parts:
@@ -304,7 +273,6 @@ cdef TensorBase joined(object tensors, object dim):
         shaped.shape[axis] += part.array.shape[axis]
         checked_count(&shaped)
         bounds.append(shaped.shape[axis])
-        any_needs_grad |= needs_grad(part)
 
     cdef TensorBase out = new_tensor(&shaped, dtype, first.buffer.device)
     copy_layout(&window, &out.array)
@@ -313,17 +281,181 @@ cdef TensorBase joined(object tensors, object dim):
         kernels_of(out).copy(&window, &part.array)
         window.data += window.shape[axis] * window.strides[axis] * item_size(dtype)
 
-    for part in bare:
-        any_needs_grad |= needs_grad(part)
     parts += bare
     cdef Cat action
-    if any_needs_grad and grad_enabled():
+    if recording_any(parts):
         action = Cat.__new__(Cat)
         action.axis, action.bounds = axis, bounds
-        begin_record(action, len(parts), 1)
-        for part in parts:
-            add_input(action, part)
-        add_output(action, out, True)
+        record_join(action, out, parts)
     if started:
         report(started, "Cat", None, (out,), tuple(parts))
     return out
+
+
+@cython.final
+cdef class Stack(Op):
+    cdef int axis
+
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef Cut cut
+        start_cut(&cut, grad)
+        keep_axes(&cut, self.axis)
+        take_element(&cut, operand)
+        return finish_cut(&cut, grad)
+
+
+def stack(tensors, dim=None, *, axis=None):
+    """Joins tensors of one shape along a new axis, by default the first."""
+    dim = dim_or_axis("stack", dim, axis)
+    return stacked(tensor_list("stack", tensors), 0 if dim is None else parse_int("stack", "dim", dim))
+
+
+cdef TensorBase stacked(list parts, int64_t dim):
+    cdef double started = op_started()
+    if not parts:
+        raise ShapeError("stack: needs at least one tensor")
+    cdef TensorBase first = parts[0], part
+    cdef DType dtype = BOOL
+    for part in parts:
+        if not same_shape(&part.array, &first.array):
+            shapes = sorted({shape_of(&(<TensorBase>x).array) for x in parts})
+            raise ShapeError(f"stack: needs tensors of one shape, got shapes {shapes}")
+        check_same_device("stack", first, part)
+        dtype = common_dtype(dtype, part.array.dtype)
+    check_ndim("stack", first.array.ndim + 1)
+    cdef int axis = parse_axis("stack", dim, first.array.ndim + 1), own
+    cdef Array shaped, window
+    shaped.ndim = 0
+    for own in range(first.array.ndim + 1):
+        append_axis(&shaped, len(parts) if own == axis else first.array.shape[own - (own > axis)], 0)
+
+    cdef TensorBase out = new_tensor(&shaped, dtype, first.buffer.device)
+    copy_layout(&window, &out.array)
+    drop_axis(&window, axis)
+    for part in parts if element_count(&shaped) else ():
+        kernels_of(out).copy(&window, &part.array)
+        window.data += out.array.strides[axis] * item_size(dtype)
+
+    cdef Stack action
+    if recording_any(parts):
+        action = Stack.__new__(Stack)
+        action.axis = axis
+        record_join(action, out, parts)
+    if started:
+        report(started, "Stack", None, (out,), tuple(parts))
+    return out
+
+
+cdef inline void drop_axis(Array* array, int axis) noexcept:
+    array.ndim -= 1
+    for axis in range(axis, array.ndim):
+        array.shape[axis], array.strides[axis] = array.shape[axis + 1], array.strides[axis + 1]
+
+
+@cython.final
+cdef class Split(Op):
+    """One entry for all pieces, so that their gradients are joined in one pass, also under create_graph."""
+
+    cdef int axis
+    cdef bint keeps_axis
+
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if not grads.wants(self, 0):
+            return 0
+        cdef list parts = [grads.incoming(self, output) for output in range(self.output_count)]
+        cdef TensorBase zero = None
+        cdef Array shaped
+        cdef int piece
+        for piece in range(self.output_count):
+            if parts[piece] is None:
+                if zero is None:
+                    shaped.ndim = 0
+                    zero = new_filled(&shaped, self.outputs[0].dtype, <device>self.outputs[0].device, 0)
+                read_output_shape(&self.outputs[piece], &shaped)
+                parts[piece] = expanded(zero, &shaped)
+        return grads.add(self, 0, joined(parts, self.axis) if self.keeps_axis else stacked(parts, self.axis))
+
+
+cdef tuple pieces_of(TensorBase x, int axis, list sizes, bint keeps_axis):
+    """Consecutive views along an axis. There is at least one size, and they add up to its length."""
+    cdef double started = op_started()
+    cdef Array layout
+    copy_layout(&layout, &x.array)
+    cdef int64_t step = layout.strides[axis] * item_size(layout.dtype) * (element_count(&layout) != 0)
+    cdef int64_t size, start = 0
+    cdef list pieces = []
+    if not keeps_axis:
+        drop_axis(&layout, axis)
+    for size in sizes:
+        if keeps_axis:
+            layout.shape[axis] = size
+        layout.data = x.array.data + (start * step if size else 0)
+        pieces.append(new_view(x, &layout))
+        start += size
+    cdef Split action
+    if recording(x, None, None):
+        action = Split.__new__(Split)
+        action.axis, action.keeps_axis = axis, keeps_axis
+        begin_record(action, 1, len(pieces))
+        add_input(action, x)
+        for piece in pieces:
+            add_output(action, <TensorBase>piece, True)
+    if started:
+        report(started, "Split", None, tuple(pieces), (x,))
+    return tuple(pieces)
+
+
+cdef int existing_axis(str op, TensorBase x, object dim) except -1:
+    dim = 0 if dim is None else parse_int(op, "dim", dim)  # first: an `__index__` could change x
+    if x.array.ndim == 0:
+        raise OutOfRangeError(f"{op}: a 0-d tensor has no dim {dim}")
+    return parse_axis(op, dim, x.array.ndim)
+
+
+cdef list equal_sizes(str op, int64_t count, int64_t size):
+    if count > MOST_PIECES:  # an empty or expanded axis can be any length
+        raise ShapeError(f"{op}: {count:,} pieces are more than the limit of {<int>MOST_PIECES:,}")
+    return [size] * count
+
+
+cdef list sizes_up_to(str op, int64_t size, int64_t length):
+    """Both are positive."""
+    cdef list sizes = equal_sizes(op, (length - 1) // size + 1, size)
+    sizes[len(sizes) - 1] = (length - 1) % size + 1
+    return sizes
+
+
+def split(tensor, split_size_or_sections, dim=0):
+    """Views of consecutive pieces along `dim`: of one size (the last may be shorter), or of those given."""
+    cdef TensorBase x = expect_tensor("split", tensor)
+    given = split_size_or_sections
+    cdef bint listed = type(given) is not int and isinstance(given, Sequence)
+    cdef list sizes = [parse_int("split", "a size", size) for size in (given if listed else (given,))]
+    cdef int axis = existing_axis("split", x, dim)
+    cdef int64_t length = x.array.shape[axis]
+    if not listed and sizes[0] > 0:
+        sizes = sizes_up_to("split", sizes[0], length) if length else [0]
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ShapeError(f"split: cannot cut dim {dim} of size {length} by {given}")
+    return pieces_of(x, axis, sizes, True) if sizes else ()
+
+
+def chunk(input, chunks, dim=None, *, axis=None):
+    """At most `chunks` views of equal size along `dim`, by default the first; the last may be shorter."""
+    cdef TensorBase x = expect_tensor("chunk", input)
+    cdef int64_t count = parse_int("chunk", "chunks", chunks)
+    cdef int along = existing_axis("chunk", x, dim_or_axis("chunk", dim, axis))
+    cdef int64_t length = x.array.shape[along]
+    if count < 1:
+        raise ArgumentError(f"chunk: chunks must be at least 1, got {chunks}")
+    if length == 0:
+        return pieces_of(x, along, equal_sizes("chunk", count, 0), True)
+    return pieces_of(x, along, sizes_up_to("chunk", (length - 1) // count + 1, length), True)
+
+
+def unbind(input, dim=None, *, axis=None):
+    """The views at each index along `dim`, by default the first."""
+    cdef TensorBase x = expect_tensor("unbind", input)
+    cdef int along = existing_axis("unbind", x, dim_or_axis("unbind", dim, axis))
+    cdef int64_t length = x.array.shape[along]
+    return pieces_of(x, along, equal_sizes("unbind", length, 1), False) if length else ()

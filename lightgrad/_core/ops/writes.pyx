@@ -135,8 +135,9 @@ cdef int raw_write(TensorBase target, TensorBase values) except -1:
 cdef int move_retained(TensorBase view) except -1:
     """Once a view has itself been written to, retain_grad() means its new value alone."""
     cdef TapeAction before = <TapeAction>view.entry
+    cdef int output = view.output_index
     if needs_grad(view) and before is not None and before is not view.entry and before.extras is not None:
-        before.extras.retained.clear()
+        before.extras.retained.pop(output, None)
     return 0
 
 

@@ -47,3 +47,14 @@ def test_integers_wrap():
 def test_thread_count_does_not_matter(rng):
     x = tensor(rng.uniform(0.9, 1.1, (300, 700)).astype(np.float32))
     at_any_thread_count(lambda: [f(axis) for f in (x.cumsum, x.cumprod, x.prod) for axis in (0, 1)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [31, 32, 45, 999])
+def test_a_product_by_strands_is_the_product_in_order(isa, dtype, length, rng):
+    x = np.exp(rng.normal(0, 0.1, (6, length))).astype(dtype)
+    x[1] = np.resize([2.0**120, 2.0**-120], length)  # which would overflow in every other strand
+    x[2, np.arange(4) * 32 % length] *= [2.0**-100, 2.0**-100, 2.0**100, 2.0**100]  # below float32 and back
+    x[3:, 7] = 0, np.inf, np.nan
+    expected = wide(x).cumprod(1)[:, -1].astype(dtype)
+    np.testing.assert_allclose(as_array(tensor(fenced(x)).prod(1)), expected, rtol=1e-13)

@@ -53,10 +53,24 @@ def test_a_row_of_the_most_extreme_value(value, largest):
 
 def test_thread_count_does_not_matter(rng):
     x = tensor(awkward_values(rng, (100, 700), np.float32))
-    at_any_thread_count(lambda: [x.argsort(), x.topk(5).indices])
+    at_any_thread_count(lambda: [x.argsort(), x.topk(5).indices, x.argmax(0), x.argmin(1)])
 
 
 @pytest.mark.parametrize(("shape", "count"), [((3,), 4), ((3,), -1), ((), 1)])
 def test_the_kernel_checks_its_count(shape, count):
     with pytest.raises(ArgumentError, match="cannot take"):
         first_in_order("topk", tensor(np.zeros(shape)), count, False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.bool_])
+@pytest.mark.parametrize("length", [1, 5, 16, 37, 257, 700])
+def test_the_first_extreme_or_nan(isa, dtype, length, rng):
+    x = awkward_values(rng, (300, length), dtype)
+    if dtype in FLOATS:
+        x[::2] = rng.integers(-length, length, x[::2].shape)  # without NaN
+        x[:3] = [[-np.inf], [np.inf], [-0.0]]
+        x[4, -1] = np.nan
+    for name in ("argmax", "argmin"):
+        for values, axis in [(x, 1), (x.T, 0), (x, None), (x[:4:2], None)]:
+            found = getattr(tensor(fenced(values)), name)(axis)
+            np.testing.assert_array_equal(as_array(found), getattr(values, name)(axis))

@@ -1,6 +1,7 @@
 #include "index.h"
 
 #include "rows.h"
+#include "widening.h"
 
 enum { SHORT_SLICE = 512 }; /* bytes; after these the processor prefetches, and memcpy is worth a call */
 

@@ -1,6 +1,6 @@
 #include "scan.h"
 
-#include "vector.h"
+#include "widening.h"
 
 #define total double
 #define LG_TEMPLATE "scan_body.h"

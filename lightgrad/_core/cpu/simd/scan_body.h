@@ -5,25 +5,26 @@ INLINE total NAME(combined)(total a, element b, int multiply) { return multiply 
 /* Adding to +0 would lose the sign of a first -0. */
 INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
 
-/* Of every STRANDS-th element side by side. False if a strand, or their product, left the normal range:
- * the elements in their own order might not. */
-INLINE int NAME(product_by_strands)(const element *x, int64_t length, total *product) {
+#ifdef REAL_BITS
+/* Multiplies every STRANDS-th element side by side, and says how many it has taken. It takes none if a strand
+ * grows so large that it might overflow, or make up for another's underflow, unlike the elements in order. */
+INLINE int64_t NAME(multiply_strands)(const element *x, int64_t length, double *product) {
     enum { STRANDS = 4 * LANES_F64 };
-    if (length < 2 * STRANDS) return 0;
-    total strands[STRANDS];
+    if (length < STRANDS) return 0;
+    vf64 strands[4], largest = {0};
     int64_t i = STRANDS;
-    int abnormal = 0;
-    for (int k = 0; k < STRANDS; k++) strands[k] = x[k];
+    UNROLLED for (int v = 0; v < 4; v++) strands[v] = vload_doubles(x + v * LANES_F64);
     for (; i + STRANDS <= length; i += STRANDS)
-        for (int k = 0; k < STRANDS; k++) strands[k] *= x[i + k];
-    for (int k = 0; i + k < length; k++) strands[k] *= x[i + k];
-    UNROLLED for (int width = STRANDS / 2; width > 0; width /= 2) {
-        for (int k = 0; k < 2 * width; k++) abnormal |= fabs((double)strands[k]) < 0x1p-1022;
-        for (int k = 0; k < width; k++) strands[k] *= strands[k + width];
-    }
-    *product = strands[0];
-    return !abnormal && isfinite((double)strands[0]);
+        UNROLLED for (int v = 0; v < 4; v++) strands[v] *= vload_doubles(x + i + v * LANES_F64);
+    for (; i + LANES_F64 <= length; i += LANES_F64) strands[0] *= vload_doubles(x + i);
+    UNROLLED for (int v = 0; v < 4; v++) largest += vabs(strands[v]);
+    if (vany(~(largest <= 0x1p30))) return 0;
+    vf64 all = strands[0] * strands[1] * (strands[2] * strands[3]);
+    UNROLLED for (int distance = LANES_F64 / 2; distance > 0; distance /= 2) all *= vswap(all, distance);
+    *product = all[0];
+    return i;
 }
+#endif
 
 /* `count` runs at once, so that one's steps fill the waits of another's. */
 INLINE void NAME(scan_runs)(const element *x, element *out, int64_t length, int count, int multiply) {
@@ -37,10 +38,12 @@ INLINE void NAME(scan_runs)(const element *x, element *out, int64_t length, int 
 }
 
 INLINE element NAME(total_of_run)(const element *x, int64_t length, int multiply) {
-    total value;
-    if (multiply && NAME(product_by_strands)(x, length, &value)) return (element)value;
-    value = NAME(identity)(multiply);
-    for (int64_t i = 0; i < length; i++) value = NAME(combined)(value, x[i], multiply);
+    total value = NAME(identity)(multiply);
+    int64_t i = 0;
+#ifdef REAL_BITS
+    if (multiply) i = NAME(multiply_strands)(x, length, &value);
+#endif
+    for (; i < length; i++) value = NAME(combined)(value, x[i], multiply);
     return (element)value;
 }
 
