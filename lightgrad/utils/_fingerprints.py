@@ -33,7 +33,7 @@ def _checksum(x: Tensor) -> bytes:
 
 
 def _sketch(x: Tensor) -> Tensor:
-    """Some elements, and the norm. A GPU's sums at indices differ in their last bits from run to run."""
+    """Some elements, and the norm. CuPy's sums may differ in their last bits from run to run."""
     flat = x.flatten()
     values = flat if x.is_floating_point() else flat.float()
     return cat([values[:: len(flat) // _SAMPLES | 1], values.norm()[None]]).float()
