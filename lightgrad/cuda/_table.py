@@ -28,7 +28,7 @@ from lightgrad.cuda._rectify import rectify, rectify_backward
 from lightgrad.cuda._recurrent import Recurrence, recurrent, recurrent_backward
 from lightgrad.cuda._reduce import reduce
 from lightgrad.cuda._rope import rope
-from lightgrad.cuda._scan import scan
+from lightgrad.cuda._scan import product_backward, scan
 from lightgrad.cuda._softmax import softmax, softmax_backward
 from lightgrad.cuda._sort import first_extreme, first_in_order
 from lightgrad.cuda._swiglu import swiglu, swiglu_backward

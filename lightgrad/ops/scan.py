@@ -13,7 +13,6 @@ from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
 from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
-from lightgrad.ops.limits import finfo
 from lightgrad.tensor import Tensor
 
 
@@ -28,8 +27,8 @@ def _one_step_later(products: Tensor) -> Tensor:
 
 def products_of_others(x: Tensor) -> Tensor:
     """For each element, the product of the others along the last axis."""
-    before = _one_step_later(Cumprod.apply(x))
-    after = _reversed(_one_step_later(Cumprod.apply(_reversed(x))))
+    before = _one_step_later(Cumprod.apply(x, -1))
+    after = _reversed(_one_step_later(Cumprod.apply(_reversed(x), -1)))
     return before * after
 
 
@@ -41,14 +40,6 @@ def _weighted_tails(terms: Tensor, x: Tensor) -> Tensor:
         links = links[..., :-reach] * links[..., reach:]
         reach *= 2
     return tails
-
-
-def _may_divide(products: Tensor) -> bool:
-    """Whether the quick rule, product / element, is right: no zero, overflow or underflow is involved."""
-    if products.is_cuda or products.dtype in dtypes.NARROW_FLOATS or is_grad_enabled():
-        return False  # asking would wait for a GPU, and the rule loses digits when differentiated
-    sizes, limits = products.abs(), finfo(products.dtype)
-    return bool(((sizes >= limits.tiny / limits.eps) & (sizes <= limits.max * limits.eps)).all())
 
 
 def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
@@ -67,39 +58,37 @@ class Cumsum(BuiltinOp):
 
 
 class Cumprod(BuiltinOp):
-    """Along the last axis."""
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
+        ctx.axis = axis
+        ctx.save_for_backward(x)
+        return scan.cumprod(x, axis)
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        products = scan.cumprod(x, -1)
-        ctx.save_for_backward(x, products)
-        return products
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        x: Tensor = ctx.saved_tensors[0]
-        products: Tensor = ctx.saved_tensors[1]
-        if _may_divide(products):
-            return _sums_from_the_end(grad.double() * products, -1) / x
-        x = x.double()  # a product of later elements can overflow where no result did
-        return _one_step_later(Cumprod.apply(x)) * _weighted_tails(grad.double(), x)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        if not is_grad_enabled():
+            return scan.product_gradient(x, grad, ctx.axis), None
+        # In float64, since a product of later elements can overflow where no result did.
+        x, grad = (each.double().transpose(ctx.axis, -1) for each in (x, grad))
+        return (_one_step_later(Cumprod.apply(x, -1)) * _weighted_tails(grad, x)).transpose(
+            ctx.axis, -1
+        ), None
 
 
 class Prod(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, x: Tensor, axis: int) -> Tensor:
-        product = scan.prod(x, axis)
         ctx.axis = axis
-        ctx.save_for_backward(x, product)
-        return product
+        ctx.save_for_backward(x)
+        return scan.prod(x, axis)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        x, product = ctx.saved_tensors
-        if _may_divide(product):
-            others = product.unsqueeze(ctx.axis) / x
-        else:
-            others = products_of_others(widened(x).movedim(ctx.axis, -1)).movedim(-1, ctx.axis)
+        (x,) = ctx.saved_tensors
+        if not is_grad_enabled():
+            return scan.product_gradient(x, grad, ctx.axis), None
+        others = products_of_others(widened(x).movedim(ctx.axis, -1)).movedim(-1, ctx.axis)
         return grad.unsqueeze(ctx.axis) * others, None
 
 
@@ -123,12 +112,8 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bools are multiplied as int64."""
     x = at_least_vector("cumprod", _in_result_type("cumprod", input, dtype))
-    axis = axis_index("cumprod", dim, x.ndim)
-    if input.ndim and not x.requires_grad:
-        return scan.cumprod(x, axis)
-    if axis == input.ndim - 1:
-        return Cumprod.apply(x)
-    return Cumprod.apply(x.transpose(axis, -1)).transpose(axis, -1).reshape(input.shape).contiguous()
+    products = (Cumprod.apply if x.requires_grad else scan.cumprod)(x, axis_index("cumprod", dim, x.ndim))
+    return products if input.ndim else products.squeeze(0)
 
 
 @op

@@ -335,6 +335,10 @@ cdef int scan(const Array* out, const Array* x, bint multiply) except -1:
     backend.scan(view(out), view(x), multiply)
 
 
+cdef int product_backward(const Array* grad_x, const Array* grad_out, const Array* x) except -1:
+    backend.product_backward(view(grad_x), view(grad_out), view(x))
+
+
 cdef int first_in_order(const Array* out, const Array* x, bint descending) except -1:
     backend.first_in_order(view(out), view(x), descending)
 
@@ -422,6 +426,7 @@ def install(functions):
 
     # scan
     table.scan = scan
+    table.product_backward = product_backward
 
     # sort
     table.first_in_order = first_in_order

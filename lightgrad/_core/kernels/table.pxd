@@ -327,9 +327,10 @@ cdef struct Kernels:
     # Running sums or products down the middle axis of row-major (matrices, length, columns), made in 64 bits.
     # Both are float32, float64 or int64, and not empty. If `out` has length 1, it gets the last row alone.
     int (*scan)(const Array* out, const Array* x, bint multiply) except -1
+    # The gradient of such products of floats, which is right at zeros too. `grad_x` is float64.
+    int (*product_backward)(const Array* grad_x, const Array* grad_out, const Array* x) except -1
 
     # SPARE scan
-    void* spare_scan_1
     void* spare_scan_2
     void* spare_scan_3
     void* spare_scan_4

@@ -2,12 +2,16 @@
 
 from libc.stdint cimport int64_t
 
+from lightgrad.errors import ShapeError
+
 from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count
+from lightgrad._core.kernels.codes cimport FLOAT64
+from lightgrad._core.ops.operands cimport expect_floating
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tensor.base cimport (
-    TensorBase, expect_tensor, kernels_of, new_tensor, raw_fill, raw_row_major,
+    TensorBase, check_same_device, expect_tensor, kernels_of, new_tensor, raw_fill, raw_row_major,
 )
-from lightgrad._core.tensor.shapes cimport append_axis, parse_axis
+from lightgrad._core.tensor.shapes cimport append_axis, parse_axis, shape_of
 
 
 cdef TensorBase accumulated(str op, object input, int64_t dim, bint multiply, bint running):
@@ -42,3 +46,26 @@ def cumprod(input, int64_t dim):
 
 def prod(input, int64_t dim):
     return accumulated("prod", input, dim, True, False)
+
+
+def product_gradient(input, grad, int64_t dim):
+    """The float64 gradient of `cumprod`, or of `prod` if `grad` lacks the axis."""
+    cdef TensorBase x = expect_floating("prod", "the input", input), given = expect_tensor("prod", grad)
+    check_same_device("prod", x, given)
+    x = raw_row_major(x, compute_dtype(x.array.dtype))
+    given = raw_row_major(given, x.array.dtype)
+    cdef int axis = parse_axis("prod", dim, x.array.ndim)
+    cdef bint running = given.array.ndim == x.array.ndim
+    cdef TensorBase out = new_tensor(&x.array, FLOAT64, x.buffer.device)
+    cdef Array matrices, grads, results
+    as_matrices(&matrices, x, axis, axis + 1)
+    as_matrices(&grads, given, axis, axis + running)
+    as_matrices(&results, out, axis, axis + 1)
+    if (
+        grads.shape[0] != matrices.shape[0] or grads.shape[2] != matrices.shape[2]
+        or (running and grads.shape[1] != matrices.shape[1])
+    ):
+        raise ShapeError(f"prod: a gradient of shape {shape_of(&given.array)} does not fit the input")
+    if element_count(&matrices):
+        kernels_of(x).product_backward(&results, &grads, &matrices)
+    return out

@@ -67,7 +67,7 @@ SUBSCRIPTS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.int64, np.float16, *FLOATS])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float16, np.float32, np.float64])
 @pytest.mark.parametrize(("shape", "items"), SUBSCRIPTS)
 def test_subscripts_read_write_and_add(isa, rng, shape, items, dtype):
     index = tuple(

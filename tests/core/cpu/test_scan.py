@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import lightgrad
 from tests.core.harness import LAYOUTS, as_array, at_any_thread_count, bfloat16, fenced, tensor, wide
 
 SHAPES = [(1, 1), (3, 7), (70, 257), (2, 3, 600), (5, 1, 9), (4, 0, 3), (130, 130)]
@@ -58,3 +59,17 @@ def test_a_product_by_strands_is_the_product_in_order(isa, dtype, length, rng):
     x[3:, 7] = 0, np.inf, np.nan
     expected = wide(x).cumprod(1)[:, -1].astype(dtype)
     np.testing.assert_allclose(as_array(tensor(fenced(x)).prod(1)), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 30), (3, 9, 300), (203, 300)])
+@pytest.mark.parametrize("op", ["cumprod", "prod"])
+def test_gradients_of_products_at_any_thread_count(isa, op, shape, rng):
+    x = tensor(rng.uniform(0.9, 1.1, shape), requires_grad=True)
+    products = getattr(x, op)(1)
+    seed = rng.uniform(1, 2, products.shape)
+    (grad,) = at_any_thread_count(
+        lambda: lightgrad.autograd.grad(products, x, tensor(seed), retain_graph=True)
+    )
+    terms = seed * wide(products)
+    tails = np.expand_dims(terms, 1) if op == "prod" else terms[:, ::-1].cumsum(1)[:, ::-1]
+    np.testing.assert_allclose(wide(grad), tails / wide(x), rtol=1e-12)

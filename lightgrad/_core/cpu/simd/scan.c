@@ -15,4 +15,5 @@
 
 const lg_scan_table LG_TABLE(lg_scan) = {
     .scan = {[LG_FLOAT32] = scan_f32, [LG_FLOAT64] = scan_f64, [LG_INT64] = scan_i64},
+    .product_backward = {[LG_FLOAT32] = product_backward_f32, [LG_FLOAT64] = product_backward_f64},
 };

@@ -11,10 +11,11 @@ typedef struct {
     int64_t length, columns, bands;
     int multiply;
     int running; /* else `out` gets the last row alone */
+    double *grad_x; /* for the backward loop, which reads the gradient of `out` in its place */
 } lg_scan;
 
 typedef struct {
-    lg_range_loop scan[LG_DTYPE_COUNT];
+    lg_range_loop scan[LG_DTYPE_COUNT], product_backward[LG_DTYPE_COUNT];
 } lg_scan_table;
 
 LG_DECLARE_TABLES(lg_scan_table, lg_scan)

@@ -37,14 +37,14 @@ INLINE void NAME(scan_runs)(const element *x, element *out, int64_t length, int 
     }
 }
 
-INLINE element NAME(total_of_run)(const element *x, int64_t length, int multiply) {
+INLINE total NAME(total_of_run)(const element *x, int64_t length, int multiply) {
     total value = NAME(identity)(multiply);
     int64_t i = 0;
 #ifdef REAL_BITS
     if (multiply) i = NAME(multiply_strands)(x, length, &value);
 #endif
     for (; i < length; i++) value = NAME(combined)(value, x[i], multiply);
-    return (element)value;
+    return value;
 }
 
 INLINE void NAME(scan_band)(const lg_scan *job, const element *restrict x, element *restrict out,
@@ -69,7 +69,7 @@ INLINE void NAME(scan_items)(const lg_scan job, int64_t start, int64_t stop, int
         if (job.columns > 1) {
             NAME(scan_band)(&job, x, out, left < LG_SCAN_BAND ? left : LG_SCAN_BAND, multiply);
         } else if (!job.running) {
-            *out = NAME(total_of_run)(x, job.length, multiply);
+            *out = (element)NAME(total_of_run)(x, job.length, multiply);
         } else if (item + 1 < stop) {
             NAME(scan_runs)(x, out, job.length, 2, multiply);
             item++;
@@ -86,3 +86,57 @@ static void NAME(scan)(void *arguments, int64_t start, int64_t stop) {
     else
         NAME(scan_items)(*job, start, stop, 0);
 }
+
+#ifdef REAL_BITS
+/* An element's gradient is the product before it, times the later gradients each weighted by the product up
+ * to it. This takes `width` neighbouring columns from `first` on, or as many matrices if they are `runs`. */
+INLINE void NAME(differentiate)(const lg_scan *job, int64_t matrix, int64_t first, int64_t width, int runs) {
+    const int64_t length = job->length, grad_length = job->running ? length : 1;
+    const int64_t step = runs ? 1 : job->columns, gap = runs ? length : 1, grad_gap = runs ? grad_length : 1;
+    const element *restrict x = (const element *)job->x + matrix * length * step + first;
+    const element *restrict grad = (const element *)job->out + matrix * grad_length * step + first;
+    double *restrict grad_x = job->grad_x + matrix * length * step + first;
+    double tails[LG_SCAN_BAND], heads[LG_SCAN_BAND];
+    for (int64_t k = 0; k < width; k++) tails[k] = -0.0, heads[k] = 1;
+    for (int64_t row = length - 1, grad_row = grad_length - 1; row >= 0; row--, grad_row--) {
+        if (grad_row >= 0)
+            for (int64_t k = 0; k < width; k++) tails[k] += grad[grad_row * step + k * grad_gap];
+        for (int64_t k = 0; k < width; k++) {
+            grad_x[row * step + k * gap] = tails[k];
+            tails[k] *= x[row * step + k * gap];
+        }
+    }
+    for (int64_t row = 0; row < length; row++) {
+        for (int64_t k = 0; k < width; k++) {
+            grad_x[row * step + k * gap] *= heads[k];
+            heads[k] *= x[row * step + k * gap];
+        }
+    }
+}
+
+/* The quick rule for one product, unless a zero, an overflow or an underflow spoils it. */
+INLINE int NAME(divide_product)(const lg_scan *job, int64_t run) {
+    const element *x = (const element *)job->x + run * job->length;
+    const double product = NAME(total_of_run)(x, job->length, 1), grad = ((const element *)job->out)[run];
+    if (!(fabs(product) > 0x1p-900 && fabs(product) < 0x1p900)) return 0;
+    for (int64_t i = 0; i < job->length; i++) job->grad_x[run * job->length + i] = product / x[i] * grad;
+    return 1;
+}
+
+static void NAME(product_backward)(void *arguments, int64_t start, int64_t stop) {
+    const lg_scan *job = arguments;
+    for (int64_t item = start; item < stop; item++) {
+        const int64_t first = item % job->bands * LG_SCAN_BAND, left = job->columns - first;
+        if (job->columns > 1) {
+            NAME(differentiate)(job, item / job->bands, first, left < LG_SCAN_BAND ? left : LG_SCAN_BAND, 0);
+        } else if (!job->running && NAME(divide_product)(job, item)) {
+            continue;
+        } else if (item + 3 < stop) {
+            NAME(differentiate)(job, item, 0, 4, 1);
+            item += 3;
+        } else {
+            NAME(differentiate)(job, item, 0, 1, 1);
+        }
+    }
+}
+#endif
