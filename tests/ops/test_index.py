@@ -205,3 +205,19 @@ def test_a_write_may_read_its_target_and_is_noticed_by_backward(name, torch):
         return x.tolist(), leaf.grad.tolist()
 
     assert written(lightgrad) == written(torch)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, index, values: x.scatter(0, index, values),
+        lambda x, index, values: x.scatter(0, index[:, :1].expand(-1, 3), values),
+        lambda x, index, values: x.T.index_copy(1, index[:, 0], values.T),
+        lambda x, index, values: x.index_put((index, index.flip(0)), values),
+    ],
+)
+def test_overwritten_writes_get_no_gradient_of_any_order(write):
+    index = lightgrad.tensor([[0, 1, 2], [0, 2, 2], [1, 1, 2], [0, 0, 2]])
+    inputs = tuple(lightgrad.randn(rows, 3, dtype=lightgrad.float64, requires_grad=True) for rows in (3, 4))
+    for check in (lightgrad.autograd.gradcheck, lightgrad.autograd.gradgradcheck):
+        assert check(lambda x, values: write(x, index, values).square(), inputs)
