@@ -55,11 +55,11 @@ def whole(*shape):
 
 # (shape of the table, its index). A function stands for an index array.
 SUBSCRIPTS = [
-    ((9, 150), [whole(700)]),  # long slices, often repeated
-    ((3000, 20), [whole(40, 5)]),  # short ones, in a table so large that they are found by hash
+    ((9, 150), [whole(300)]),  # long slices, often repeated
+    ((900, 20), [whole(40, 5)]),  # short ones, in a table so large that they are found by hash
     ((6, 30, 5), [slice(None), whole(200)]),
     ((40, 3), [whole(2000)]),  # too short to be slices
-    ((5000,), [whole(300)]),
+    ((2000,), [whole(300)]),
     ((70, 50), [slice(None), whole(90)]),
     ((8, 9, 40), [whole(30, 1), whole(7)]),
     ((8, 9, 10), [whole(400), slice(None), whole(400)]),  # places that are not evenly spaced

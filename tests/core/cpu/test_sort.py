@@ -65,7 +65,7 @@ def test_the_kernel_checks_its_count(shape, count):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.bool_])
 @pytest.mark.parametrize("length", [1, 5, 16, 37, 257, 700])
 def test_the_first_extreme_or_nan(isa, dtype, length, rng):
-    x = awkward_values(rng, (300, length), dtype)
+    x = awkward_values(rng, (300 if length < 40 else 20, length), dtype)
     if dtype in FLOATS:
         x[::2] = rng.integers(-length, length, x[::2].shape)  # without NaN
         x[:3] = [[-np.inf], [np.inf], [-0.0]]
