@@ -1,8 +1,7 @@
 """Linear algebra on matrices, or batches of them in the leading axes, with `torch.linalg`'s arguments.
 
-`cholesky` and `solve_triangular` run on our own kernels, in the input's precision or float32 if that is
-more. The other factorisations are NumPy's or CuPy's: they and their derivatives run in float64, and are
-rounded once.
+`det`, `eigh`, `svd` and their derivatives run in float64, and are rounded once. The rest run in the input's
+precision, or in float32 if that is more.
 """
 
 from __future__ import annotations
@@ -64,7 +63,7 @@ class SingularSystem(NamedTuple):
 def _matrices(op: str, x: Tensor) -> Tensor:
     if expect_floating(op, x).ndim < 2:
         raise ShapeError(f"{op}: needs a matrix or a batch of matrices, got shape {tuple(x.shape)}")
-    if x.numel() == 0:  # LAPACK is called for each matrix, however empty
+    if x.numel() == 0:  # each matrix takes a step, however empty
         limited_count(op, "empty matrices", math.prod(x.shape[:-2]))
     return x
 
@@ -77,7 +76,7 @@ def _square_matrices(op: str, x: Tensor) -> Tensor:
 
 def inv(A: Tensor) -> Tensor:
     """The inverse. A singular matrix raises LinAlgError."""
-    return Inv.apply(_square_matrices("linalg.inv", A).double()).to(A.dtype)
+    return Inv.apply(widened(_square_matrices("linalg.inv", A)), None).to(A.dtype)
 
 
 def det(A: Tensor) -> Tensor:
@@ -88,7 +87,7 @@ def det(A: Tensor) -> Tensor:
 
 def slogdet(A: Tensor) -> SignAndLog:
     """`(sign, logabsdet)` of the determinant; 0 and -inf for a singular matrix."""
-    parts = Slogdet.apply(_square_matrices("linalg.slogdet", A).double())
+    parts = Slogdet.apply(widened(_square_matrices("linalg.slogdet", A)))
     return SignAndLog(*(part.to(A.dtype) for part in parts))
 
 
@@ -121,7 +120,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if holds_vectors and not left:
         raise ShapeError(f"{op}: with left=False, B must hold matrices, got shape {tuple(B.shape)}")
     columns = B.unsqueeze(-1) if holds_vectors else _matrices(op, B)
-    x = _solved(op, lambda a, b: Solve.apply(a, b, op), A.double(), columns.double(), left)
+    x = _solved(op, lambda a, b: Solve.apply(a, b, None), widened(A), widened(columns), left)
     return (x.squeeze(-1) if holds_vectors else x).to(A.dtype)
 
 

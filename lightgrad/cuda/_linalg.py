@@ -1,23 +1,24 @@
-"""Triangular solves and the Cholesky factorisation: products, and kernels/linalg.cu for diagonal blocks."""
+"""Triangular solves and factorisations: products, and kernels/linalg.cu for diagonal blocks and panels."""
 
 from __future__ import annotations
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import copy, fill
-from lightgrad.cuda._launch import Kernel, struct, thread_each
+from lightgrad.cuda._launch import Grid, Kernel, struct, thread_each, threads_for
 from lightgrad.cuda._matmul import gemm
+from lightgrad.cuda._memory import empty
 from lightgrad.cuda._views import View
 
 BLOCK = 32
 
-_substitute, _factor, _solve_symmetric = (
+_substitute, _factor, _solve_symmetric, _factor_panel, _summarise, _move_rows = (
     Kernel(
         "linalg.cu",
         name,
         [(dtypes.float32,), (dtypes.float64,)],
         Matrices=struct("data", "batch_stride row_stride column_stride"),
     )
-    for name in ("substitute", "factor", "solve_symmetric")
+    for name in ("substitute", "factor", "solve_symmetric", "factor_panel", "summarise", "move_rows")
 )
 
 Span = tuple[int, int]
@@ -74,3 +75,35 @@ def cholesky_backward(grad_a: View, grad_lower: View, lower: View) -> None:
         _solve_symmetric[lower.dtype](
             thread_each(batch), _matrices(diagonal), _matrices(triangle), *diagonal.shape[:2]
         )
+
+
+def lu_factor(lu: View, order: View, summary: View, a: View) -> None:
+    batch, n, _ = a.shape
+    copy(lu, a)
+    fill(summary, 1)
+    for block in _blocks(n):
+        rest = block[1], n
+        _factor_panel[a.dtype](Grid(batch, threads_for(n)), _matrices(lu), order, summary, batch, n, *block)
+        solve_triangular(_part(lu, block, rest), _part(lu, block, block), False, True)
+        gemm(_part(lu, rest, rest), _part(lu, rest, block), _part(lu, block, rest), -1, 1)
+    _summarise[a.dtype](thread_each(batch), summary, _matrices(lu), batch, n)
+
+
+def lu_solve(x: View, lu: View, order: View, transpose: bool, invert: bool) -> None:
+    def move_rows(target: View, source: View, back: bool) -> None:
+        _move_rows[x.dtype](thread_each(x.size), _matrices(target), _matrices(source), order, *x.shape, back)
+
+    if invert:
+        fill(x, 0)
+        fill(x._replace(shape=x.shape[:2], strides=(x.strides[0], x.shape[2] + 1)), 1)
+    work, factors = empty(x.shape, x.dtype), lu.transposed() if transpose else lu
+    if transpose:
+        copy(work, x)
+    else:
+        move_rows(work, x, False)
+    solve_triangular(work, factors, False, not transpose)
+    solve_triangular(work, factors, True, transpose)
+    if transpose:
+        move_rows(x, work, True)
+    else:
+        copy(x, work)

@@ -6,7 +6,7 @@ from lightgrad.cuda._attention import AttentionProblem, attention, attention_bac
 from lightgrad.cuda._conv import ConvSettings, conv, conv_input_gradient, conv_weight_gradient
 from lightgrad.cuda._elementwise import binary, copy, fill, ternary, unary, where
 from lightgrad.cuda._index import locate, put, take
-from lightgrad.cuda._linalg import cholesky, cholesky_backward, solve_triangular
+from lightgrad.cuda._linalg import cholesky, cholesky_backward, lu_factor, lu_solve, solve_triangular
 from lightgrad.cuda._loss import (
     CrossEntropyProblem,
     LossProblem,

@@ -5,8 +5,7 @@ They take matrices of checked shapes: float64 ones, or also float32 for those th
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def _is_finite(x: Tensor) -> bool:
     return bool(x.isfinite().all())
 
 
-def _computed(routine: str, failure: str | None, *matrices: Tensor, **options: Any) -> Any:
+def _computed(routine: str, failure: str, *matrices: Tensor, **options: Any) -> Any:
     """What a routine of NumPy's or CuPy's `linalg` gives, as tensors. `failure` is its error message."""
 
     def call(xp: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -74,35 +73,66 @@ def _skew(matrices: Tensor) -> Tensor:
     return matrices - matrices.mT
 
 
+class Factors(NamedTuple):
+    """The LU factors of a matrix, or with `transposed` of its transpose. No gradient flows through them."""
+
+    lu: Tensor
+    order: Tensor
+    transposed: bool = False
+
+    def solve(self, b: Tensor | None) -> Tensor:
+        return compiled.lu_solve(self.lu, self.order, b, self.transposed)
+
+
+def _factored(op: str, a: Tensor) -> tuple[Factors, Tensor]:
+    """With the determinant, its sign and the logarithm of its size, along a last axis in float64."""
+    lu, order, summary = compiled.lu_factor(op, a)
+    return Factors(lu, order), summary.view(*a.shape[:-2], 3)
+
+
+def _check_regular(op: str, signs: Tensor) -> None:
+    if not signs.all():
+        raise LinAlgError(f"{op}: the matrix is singular")
+
+
+def _regular_factors(op: str, a: Tensor) -> Factors:
+    factors, summary = _factored(op, a)
+    _check_regular(op, summary[..., 1])
+    return factors
+
+
 class Inv(BuiltinOp):
+    """`factors` are a's, if they are known."""
+
     @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Tensor:
-        inverse: Tensor = _computed("inv", "linalg.inv: the matrix is singular", a)
+    def forward(ctx: Any, a: Tensor, factors: Factors | None) -> Tensor:
+        inverse = (factors or _regular_factors("linalg.inv", a)).solve(None)
         ctx.save_for_backward(inverse)
         return inverse
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         inverse: Tensor = ctx.saved_tensors[0]
-        return -(inverse.mT @ grad @ inverse.mT)
+        return -(inverse.mT @ grad @ inverse.mT), None
 
 
 class Solve(BuiltinOp):
-    """x with a @ x = b, for matrices a and b with the same batch shape."""
+    """x with a @ x = b, for matrices a and b with the same batch shape. `factors` are as for `Inv`."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, op: str) -> Tensor:
-        # CuPy divides by zero for a batch without columns.
-        x: Tensor = _computed("solve", f"{op}: the matrix is singular", a, b) if b.numel() else b.clone()
-        ctx.op = op
-        ctx.save_for_backward(a, x)
+    def forward(ctx: Any, a: Tensor, b: Tensor, factors: Factors | None) -> Tensor:
+        if factors is None:  # without right-hand sides, any matrix will do
+            factors = _regular_factors("linalg.solve", a) if b.numel() else _factored("linalg.solve", a)[0]
+        x = factors.solve(b)
+        ctx.transposed = factors.transposed
+        ctx.save_for_backward(a, x, factors.lu, factors.order)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        a, x = ctx.saved_tensors
-        grad_b = Solve.apply(a.mT, grad, ctx.op)
-        return -(grad_b @ x.mT) if ctx.needs_input_grad[0] else None, grad_b, None
+        a, x, lu, order = ctx.saved_tensors
+        grad_b = Solve.apply(a.mT, grad, Factors(lu, order, not ctx.transposed))
+        return -grad_b @ x.mT if ctx.needs_input_grad[0] else None, grad_b, None
 
 
 class SolveTriangular(BuiltinOp):
@@ -158,40 +188,42 @@ class Cofactors(BuiltinOp):
         return orientation * u @ (diagonal.diag_embed() - without_both * turned.mT) @ vh
 
 
-def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
+def _cofactors(a: Tensor, determinant: Tensor, lu: Tensor, order: Tensor) -> Tensor:
     """The derivative of the determinant, by the cheapest route that is accurate."""
-    with contextlib.suppress(LinAlgError):
-        inverse = Inv.apply(a)
+    if lu.diagonal(0, -2, -1).all():
+        inverse = Inv.apply(a.mT, Factors(lu, order, True))
         condition = a.detach().abs().amax((-2, -1)) * inverse.detach().abs().amax((-2, -1))
         if not (condition > _WORST_CONDITION).any():
-            return determinant[..., None, None] * inverse.mT
+            return determinant[..., None, None] * inverse
     return Cofactors.apply(a) if _is_finite(a) else _cofactors_by_minors(a)
 
 
 class Det(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
-        determinant: Tensor = _computed("det", None, a)
-        ctx.save_for_backward(a, determinant)
+        factors, summary = _factored("linalg.det", a)
+        determinant = summary[..., 0].clone()
+        ctx.save_for_backward(a, determinant, factors.lu, factors.order)
         return determinant
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        a, determinant = ctx.saved_tensors
-        return grad[..., None, None] * (_cofactors(a, determinant) if a.numel() else a.new_zeros(a.shape))
+        a, *rest = ctx.saved_tensors
+        return grad[..., None, None] * (_cofactors(a, *rest) if a.numel() else a.new_zeros(a.shape))
 
 
 class Slogdet(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(a)
-        sign, logarithm = _computed("slogdet", None, a)
-        return sign, logarithm
+        factors, summary = _factored("linalg.slogdet", a.mT)  # whose inverse is the gradient
+        ctx.save_for_backward(a, factors.lu, factors.order, summary)
+        return summary[..., 1].to(a.dtype, copy=True), summary[..., 2].to(a.dtype, copy=True)
 
     @staticmethod
     def backward(ctx: Any, grad_sign: Tensor, grad: Tensor) -> Tensor:
-        (a,) = ctx.saved_tensors
-        return Solve.apply(a.mT, grad[..., None, None] * _identity_like(a), "the gradient of linalg.slogdet")
+        a, lu, order, summary = ctx.saved_tensors
+        _check_regular("the gradient of linalg.slogdet", summary[..., 1])
+        return grad[..., None, None] * Inv.apply(a.mT, Factors(lu, order))
 
 
 def _has_failed(lower: Tensor) -> bool:

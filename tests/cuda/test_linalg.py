@@ -1,4 +1,4 @@
-"""Triangular solves and the Cholesky factorisation, on several blocks, and products of shared matrices."""
+"""Triangular solves and factorisations, on several blocks, and products of shared matrices."""
 
 import numpy as np
 import pytest
@@ -27,6 +27,25 @@ def test_triangular_solves(dtype, unit, upper, left):
 @pytest.mark.parametrize("shape", [(2, 70, 70), (3, 3), (0, 40, 40)])
 def test_the_cholesky_factor(shape, dtype, upper):
     assert_agrees(lambda a: linalg.cholesky(a, upper=upper), dominant(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(2, 40, 40), (3, 3), (0, 40, 40), (2, 0, 0)])
+def test_what_is_built_on_lu(shape, dtype):
+    a = np.roll(dominant(*shape, dtype=dtype), 1, -2) / 2
+    assert_agrees(linalg.solve, a, normal(*shape[:-1], 2, dtype=dtype))
+    for function in (linalg.inv, linalg.det, lambda a: linalg.slogdet(a).logabsdet):
+        assert_agrees(function, a)
+
+
+def test_a_singular_matrix_raises_and_nan_spreads():
+    a = lightgrad.eye(40, device="cuda")
+    a[1, 1] = 0
+    assert [part.item() for part in linalg.slogdet(a)] == [0, -np.inf]
+    with pytest.raises(linalg.LinAlgError, match="singular"):
+        linalg.inv(a)
+    a[35, 1] = np.nan
+    assert linalg.det(a).isnan()
 
 
 def test_a_failure_in_an_early_block_raises():

@@ -1,5 +1,7 @@
 """What the op table cannot say about linear algebra."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -53,3 +55,43 @@ def test_a_zero_on_the_diagonal_of_a_triangle_raises():
     with pytest.raises(lightgrad.linalg.LinAlgError, match="singular"):
         lightgrad.linalg.solve_triangular(a, b, upper=True)
     assert lightgrad.linalg.solve_triangular(a, b, upper=True, unitriangular=True).tolist() == [[-1], [1]]
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.float32, lightgrad.float64])
+@pytest.mark.parametrize("n", [2, 3, 4, 7])
+def test_singular_matrices_of_small_integers_are_found(rng, n, dtype):
+    for matrix in rng.integers(-3, 4, (20, n, n - 1)) @ rng.integers(-2, 3, (20, n - 1, n)):
+        a = lightgrad.tensor(matrix, dtype=dtype)
+        assert lightgrad.linalg.det(a) == 0
+        assert [part.item() for part in lightgrad.linalg.slogdet(a)] == [0, -np.inf]
+        with pytest.raises(lightgrad.linalg.LinAlgError, match="singular"):
+            lightgrad.linalg.inv(a)
+
+
+def test_only_a_whole_determinant_overflows():
+    def matrix(*diagonal):
+        return lightgrad.tensor(np.diag(diagonal))
+
+    assert lightgrad.linalg.det(matrix(1e300, 1e300, 1e-300, -1e-299)).item() == pytest.approx(-10)
+    assert lightgrad.linalg.det(matrix(1e300, -1e300)).item() == -np.inf
+    sign, logarithm = lightgrad.linalg.slogdet(matrix(1e-300, -1e-300))
+    assert (sign.item(), logarithm.item()) == (-1, pytest.approx(-600 * np.log(10)))
+
+
+@pytest.mark.parametrize("scale", [2.0**-100, 2.0**100, 2.0**-120])
+@pytest.mark.parametrize("scaled", ["all", "rows", "columns", "both, inversely", "one right-hand side"])
+@pytest.mark.parametrize("triangular", [False, True])
+def test_no_scale_makes_flushed_denormals_count(rng, scale, scaled, triangular):
+    n = 40
+    a, x = np.eye(n) + np.triu(rng.standard_normal((n, n))) / 500, rng.standard_normal((n, 2))
+    some, ones = np.where(np.arange(n) % 3, 1, scale)[:, None], np.ones((n, 1))
+    rows, unknowns, sides = {
+        "all": (scale, ones, 1),
+        "rows": (some, ones, 1),
+        "columns": (1, 1 / some, 1),
+        "both, inversely": (some, some, 1),
+        "one right-hand side": (1, ones, [1, scale]),
+    }[scaled]
+    operands = [lightgrad.tensor(m).float() for m in (rows * a / unknowns.T, rows * (a @ x) * sides)]
+    solve = partial(lightgrad.linalg.solve_triangular, upper=True) if triangular else lightgrad.linalg.solve
+    np.testing.assert_allclose(solve(*operands).numpy() / unknowns / sides, x, atol=3e-6)

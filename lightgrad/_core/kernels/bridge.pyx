@@ -89,6 +89,14 @@ cdef int cholesky_backward(const Array* grad_a, const Array* grad_lower, const A
     backend.cholesky_backward(view(grad_a), view(grad_lower), view(lower))
 
 
+cdef int lu_factor(const Array* lu, const Array* order, const Array* summary, const Array* a) except -1:
+    backend.lu_factor(view(lu), view(order), view(summary), view(a))
+
+
+cdef int lu_solve(const Array* x, const Array* lu, const Array* order, bint transpose, bint invert) except -1:
+    backend.lu_solve(view(x), view(lu), view(order), transpose, invert)
+
+
 cdef object recurrence(const Recurrence* problem):
     return backend.Recurrence(
         problem.is_lstm, view(problem.weight), view(problem.bias), view(problem.gates), view(problem.hidden),
@@ -388,6 +396,8 @@ def install(functions):
     table.solve_triangular = solve_triangular
     table.cholesky = cholesky
     table.cholesky_backward = cholesky_backward
+    table.lu_factor = lu_factor
+    table.lu_solve = lu_solve
 
     # rope
     table.rope = rope

@@ -214,8 +214,14 @@ cdef struct Kernels:
     int (*cholesky)(const Array* lower, const Array* a) except -1
     # The symmetric grad_a with tril(grad_a @ lower) = tril(grad_lower) / 2.
     int (*cholesky_backward)(const Array* grad_a, const Array* grad_lower, const Array* lower) except -1
-    void* spare_linalg_3
-    void* spare_linalg_4
+    # a[order] = L @ U by partial pivoting, in which NaN wins. `lu` holds U, and L without its unit diagonal.
+    # `order` is int64 (batch, rows). `summary` is float64 (batch, 3): the determinant, its sign, which is 0
+    # only for a singular matrix, and the logarithm of its size. No partial product overflows.
+    int (*lu_factor)(const Array* lu, const Array* order, const Array* summary, const Array* a) except -1
+    # solve_triangular for the matrix that has these factors, or for its transpose. With `invert`, x is taken
+    # to hold the identity. An `order` that is no permutation gives any values, but stays within bounds.
+    int (*lu_solve)(const Array* x, const Array* lu, const Array* order, bint transpose,
+                    bint invert) except -1
     void* spare_linalg_5
     void* spare_linalg_6
     void* spare_linalg_7

@@ -5,10 +5,11 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import DTypeError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, element_count, is_wide_float
-from lightgrad._core.kernels.codes cimport BOOL
+from lightgrad._core.kernels.codes cimport BOOL, FLOAT64, INT64
 from lightgrad._core.ops.operands cimport check_matches
 from lightgrad._core.tensor.base cimport (
-    TensorBase, expect_tensor, kernels_of, new_filled, new_like, raw_copy, raw_fill, tensor_over,
+    TensorBase, check_same_device, expect_tensor, kernels_of, new_filled, new_like, new_tensor, raw_copy,
+    raw_fill, raw_row_major, tensor_over,
 )
 from lightgrad._core.tensor.shapes cimport (
     append_axis, find_view_strides, int_tuple, same_shape, set_row_major, shape_of,
@@ -41,15 +42,52 @@ cdef TensorBase expect_square(str op, object value):
     return a
 
 
+cdef int check_right_sides(str op, TensorBase a, TensorBase b) except -1:
+    check_matches(op, "B", b, "A", a)
+    if int_tuple(a.array.ndim - 1, a.array.shape) != int_tuple(max(b.array.ndim - 1, 0), b.array.shape):
+        raise ShapeError(f"{op}: A {shape_of(&a.array)} and B {shape_of(&b.array)} do not align")
+    return 0
+
+
 def solve_triangular(matrices, right_sides, bint upper, bint unit):
     """x with a @ x = b, for a and b of one batch shape. Reads one triangle of a."""
     cdef str op = "linalg.solve_triangular"
     cdef TensorBase a = expect_square(op, matrices), b = expect_tensor(op, right_sides)
-    check_matches(op, "B", b, "A", a)
-    if int_tuple(a.array.ndim - 1, a.array.shape) != int_tuple(max(b.array.ndim - 1, 0), b.array.shape):
-        raise ShapeError(f"{op}: A {shape_of(&a.array)} and B {shape_of(&b.array)} do not align")
+    check_right_sides(op, a, b)
     cdef TensorBase x = raw_copy(b, b.array.dtype), solutions = as_batch(x), triangles = as_batch(a)
     kernels_of(x).solve_triangular(&solutions.array, &triangles.array, upper, unit)
+    return x
+
+
+def lu_factor(str op not None, matrices):
+    """(lu, order, summary), as in the kernel table. The last two have one axis for the whole batch."""
+    cdef TensorBase a = expect_square(op, matrices), lu = new_like(a)
+    cdef TensorBase factors = as_batch(lu), given = as_batch(a)
+    cdef Array layout = factors.array
+    layout.ndim = 2
+    cdef TensorBase order = new_tensor(&layout, INT64, a.buffer.device)
+    layout.shape[1] = 3
+    cdef TensorBase summary = new_tensor(&layout, FLOAT64, a.buffer.device)
+    kernels_of(a).lu_factor(&factors.array, &order.array, &summary.array, &given.array)
+    return lu, order, summary
+
+
+def lu_solve(factors, row_order, right_sides, bint transpose):
+    """x with a @ x = b, for the a that has these factors or its transpose. A b of None is the identity."""
+    cdef str op = "linalg.solve"
+    cdef TensorBase lu = expect_square(op, factors), order = expect_tensor(op, row_order), x
+    if right_sides is None:
+        x = new_like(lu)
+    else:
+        check_right_sides(op, lu, expect_tensor(op, right_sides))
+        x = raw_copy(right_sides, lu.array.dtype)
+    lu = as_batch(lu)
+    check_same_device(op, lu, order)
+    if order.array.dtype != INT64 or shape_of(&order.array) != int_tuple(2, lu.array.shape):
+        raise ShapeError(f"{op}: the order of the rows does not fit factors of shape {shape_of(&lu.array)}")
+    order = raw_row_major(order, INT64)
+    cdef TensorBase solutions = as_batch(x)
+    kernels_of(x).lu_solve(&solutions.array, &lu.array, &order.array, transpose, right_sides is None)
     return x
 
 

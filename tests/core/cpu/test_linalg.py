@@ -1,10 +1,19 @@
-"""Triangular solves, the Cholesky factorisation and its derivative, by the equations that define them."""
+"""Triangular solves, the factorisations and Cholesky's derivative, by the equations that define them."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core.ops.linalg import cholesky, cholesky_backward, lower_mask, solve_triangular
+from lightgrad._core.ops.linalg import (
+    cholesky,
+    cholesky_backward,
+    lower_mask,
+    lu_factor,
+    lu_solve,
+    solve_triangular,
+)
 from lightgrad.errors import DTypeError, ShapeError
 from tests.core.harness import as_array, at_any_thread_count, fenced, tensor
 
@@ -83,6 +92,74 @@ def test_tiny_matrices_keep_their_denormals(rng):
     )
     call(cholesky, lower @ lower.mT)
     assert tiny * np.float32(0.5) > 0  # the thread has its own mode back
+
+
+def shuffled_product(rng, batch, n, dtype):
+    """Factors with which every step is exact, the order that pivoting must find, and the matrix."""
+    lower = np.tril(rng.integers(-1, 2, (batch, n, n)), -1) / 2
+    upper = factors(rng, batch, n, dtype).mT
+    order, a = rng.random((batch, n)).argsort(), np.empty((batch, n, n), dtype)
+    a[np.arange(batch)[:, None], order] = lower @ upper + upper
+    return (lower + upper).astype(dtype), order, a
+
+
+@wide_floats
+@pytest.mark.parametrize(("batch", "n"), [(9, 1), (30, 4), (3, 6), (3, 7), (3, 33), (1, 140), (2, 0), (0, 2)])
+def test_lu(isa, rng, batch, n, dtype):
+    lu, order, a = shuffled_product(rng, batch, n, dtype)
+    sign = np.linalg.det(np.eye(n)[order])
+    for layout in LAYOUTS[: 3 if n < 100 else 1]:
+        results = [as_array(part) for part in lu_factor("lu", tensor(layout(a)))]
+        np.testing.assert_array_equal(results[0], lu, strict=True)
+        np.testing.assert_array_equal(results[1], order)
+        np.testing.assert_allclose(results[2].T, [sign * 2.0**n, sign, [n * np.log(2)] * batch], rtol=1e-14)
+    for columns in (1, 3, 70):
+        x = rng.integers(-3, 4, (batch, n, columns)).astype(dtype)
+        np.testing.assert_array_equal(call(lu_solve, fenced(lu), order, a @ x, False), x, strict=True)
+        np.testing.assert_array_equal(call(lu_solve, fenced(lu), order, a.mT @ x, True), x, strict=True)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(5, 3), (3, 70), (1, 530)])
+def test_inverses_at_any_thread_count(rng, batch, n):
+    a = np.eye(n)[rng.permutation(n)] + rng.standard_normal((batch, n, n)) / (2 * n)
+    at_any_thread_count(lambda: as_array(lu_factor("lu", tensor(a))[0]))
+    lu, order, _ = lu_factor("lu", tensor(a))
+    probe = rng.standard_normal((n, 1))
+    for transpose, matrix in ((False, a), (True, a.mT)):
+        invert = partial(call, lu_solve, lu, order, None, transpose)
+        assert np.abs(matrix @ (invert() @ probe) - probe).max() < 1e-13
+        if n < 100:
+            at_any_thread_count(invert)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_column_major_triangle_that_is_copied(rng, upper):
+    diagonal = np.diag(rng.integers(1, 3, 520)).astype(np.float32)
+    lower = diagonal + np.eye(520, k=-200, dtype=np.float32)
+    a, given = (
+        (lower.T, with_nan_above(lower).T) if upper else (lower, np.asfortranarray(with_nan_above(lower)))
+    )
+    x = rng.integers(-3, 4, (520, 130)).astype(np.float32)
+    np.testing.assert_array_equal(call(solve_triangular, given, a @ x, upper, False), x)
+
+
+@wide_floats
+@pytest.mark.parametrize("n", [3, 20])
+def test_equal_rows_cancel_and_nan_is_a_pivot(isa, rng, n, dtype):
+    a = np.stack([rng.standard_normal((n, n)), np.eye(n)]).astype(dtype)
+    a[0, -1] = a[0, 0]
+    a[1, 0, 0], a[1, -1, 0] = 0, np.nan
+    summary = as_array(lu_factor("lu", tensor(a))[2])
+    np.testing.assert_array_equal(summary[:, ::2], [[0, -np.inf], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("columns", [None, 1, 20])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_wrong_order_stays_within_bounds(columns, transpose):
+    lu, b = lightgrad.eye(20)[None], columns and lightgrad.ones(1, 20, columns)
+    lu_solve(lu, (lightgrad.arange(20)[None] - 10) * 2**40, b, transpose)
+    with pytest.raises(ShapeError, match="order"):
+        lu_solve(lu, lightgrad.arange(19)[None], b, transpose)
 
 
 def test_operands_that_do_not_fit_are_refused():

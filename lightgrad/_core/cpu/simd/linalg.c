@@ -2,7 +2,12 @@
 
 #include "vector.h"
 
-enum { CHAINS = 4 }; /* independent sums, which hide the latency of a multiply-add */
+enum {
+    CHAINS = 4, /* independent sums, which hide the latency of a multiply-add */
+    GROUP = 8,  /* rows or columns that are read side by side */
+    AHEAD = 512, /* bytes that each of them is prefetched by */
+    ROWS_AHEAD = 12, /* processors do not foresee short runs that are far apart */
+};
 
 #define AT(matrix, row, column) \
     ((real *)(matrix)->data)[(row) * (matrix)->row_stride + (column) * (matrix)->column_stride]
