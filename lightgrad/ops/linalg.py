@@ -33,6 +33,10 @@ def _is_finite(x: Tensor) -> bool:
     return bool(x.isfinite().all())
 
 
+def _largest(matrices: Tensor) -> Tensor:
+    return matrices.detach().abs().amax((-2, -1))
+
+
 def _computed(routine: str, failure: str, *matrices: Tensor, **options: Any) -> Any:
     """What a routine of NumPy's or CuPy's `linalg` gives, as tensors. `failure` is its error message."""
 
@@ -164,13 +168,25 @@ def _cofactors_by_minors(a: Tensor) -> Tensor:
     return Det.apply(minors) * signs.outer(signs)
 
 
+def _diagonalised(a: Tensor, lu: Tensor, order: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(u, s, vh) with u.mT @ a @ vh.mT = diag(s), for well-conditioned u and vh whose determinants are 1
+    or -1. Pivoting usually leaves all the trouble in the pivots, and otherwise it takes singular values."""
+    pivots, identity = lu.diagonal(0, -2, -1), _identity_like(a).expand(a.shape)
+    upper = (lu / pivots.unsqueeze(-1)).masked_fill(lu == 0, 0)
+    u = Factors(lu.tril(-1) + identity, order, True).solve(None)
+    vh = compiled.solve_triangular(upper, identity, True, True).mT
+    if (_largest(u) * _largest(vh) <= _WORST_CONDITION**0.5).all():  # second derivatives use each twice
+        return u, pivots, vh
+    u, s, vh = Svd.apply(a, False)
+    return u, s, vh
+
+
 class Cofactors(BuiltinOp):
-    """Of finite matrices, however ill-conditioned. Between the singular vectors a matrix is diagonal, and its
-    minors are products of singular values."""
+    """Of finite matrices, however ill-conditioned: the minors of a diagonal matrix are plain products."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Tensor:
-        u, s, vh = Svd.apply(a, False)
+    def forward(ctx: Any, a: Tensor, factors: Factors) -> Tensor:
+        u, s, vh = _diagonalised(a, factors.lu, factors.order)
         orientation = Det.apply(u @ vh).sign()[..., None, None]
         ctx.save_for_backward(a, u, s, vh, orientation)
         cofactors: Tensor = orientation * (u * products_of_others(s).unsqueeze(-2)) @ vh
@@ -179,23 +195,22 @@ class Cofactors(BuiltinOp):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, u, s, vh, orientation = ctx.saved_tensors
-        if is_grad_enabled():  # the singular vectors have no derivative where values are equal
-            return composed_gradients(lambda x: [_cofactors_by_minors(x)], [a], [True], [grad])
+        if is_grad_enabled():  # u and vh have no derivative at some matrices
+            return *composed_gradients(lambda x: [_cofactors_by_minors(x)], [a], [True], [grad]), None
         on_diagonal = _identity_like(a) == 1
         without_both = products_of_others(s.unsqueeze(-2).where(~on_diagonal, 1)).masked_fill(on_diagonal, 0)
         turned = u.mT @ grad @ vh.mT
         diagonal = (without_both * turned.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)
-        return orientation * u @ (diagonal.diag_embed() - without_both * turned.mT) @ vh
+        return orientation * u @ (diagonal.diag_embed() - without_both * turned.mT) @ vh, None
 
 
 def _cofactors(a: Tensor, determinant: Tensor, lu: Tensor, order: Tensor) -> Tensor:
     """The derivative of the determinant, by the cheapest route that is accurate."""
     if lu.diagonal(0, -2, -1).all():
         inverse = Inv.apply(a.mT, Factors(lu, order, True))
-        condition = a.detach().abs().amax((-2, -1)) * inverse.detach().abs().amax((-2, -1))
-        if not (condition > _WORST_CONDITION).any():
+        if not (_largest(a) * _largest(inverse) > _WORST_CONDITION).any():
             return determinant[..., None, None] * inverse
-    return Cofactors.apply(a) if _is_finite(a) else _cofactors_by_minors(a)
+    return Cofactors.apply(a, Factors(lu, order)) if _is_finite(a) else _cofactors_by_minors(a)
 
 
 class Det(BuiltinOp):

@@ -95,3 +95,10 @@ def test_no_scale_makes_flushed_denormals_count(rng, scale, scaled, triangular):
     operands = [lightgrad.tensor(m).float() for m in (rows * a / unknowns.T, rows * (a @ x) * sides)]
     solve = partial(lightgrad.linalg.solve_triangular, upper=True) if triangular else lightgrad.linalg.solve
     np.testing.assert_allclose(solve(*operands).numpy() / unknowns / sides, x, atol=3e-6)
+
+
+@pytest.mark.parametrize("pivot", [1e-12, 0.0])
+def test_the_derivatives_of_a_determinant_whose_tiny_pivot_comes_first(pivot):
+    a = lightgrad.tensor(np.array([[pivot, 1, 2], [0, 3, 4], [0, 5, 7]]), requires_grad=True)
+    assert lightgrad.autograd.gradcheck(lightgrad.linalg.det, a)
+    assert lightgrad.autograd.gradgradcheck(lightgrad.linalg.det, a)

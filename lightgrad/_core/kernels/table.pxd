@@ -216,7 +216,7 @@ cdef struct Kernels:
     int (*cholesky_backward)(const Array* grad_a, const Array* grad_lower, const Array* lower) except -1
     # a[order] = L @ U by partial pivoting, in which NaN wins. `lu` holds U, and L without its unit diagonal.
     # `order` is int64 (batch, rows). `summary` is float64 (batch, 3): the determinant, its sign, which is 0
-    # only for a singular matrix, and the logarithm of its size. No partial product overflows.
+    # exactly if a pivot is, and the logarithm of its size. No partial product overflows.
     int (*lu_factor)(const Array* lu, const Array* order, const Array* summary, const Array* a) except -1
     # solve_triangular for the matrix that has these factors, or for its transpose. With `invert`, x is taken
     # to hold the identity. An `order` that is no permutation gives any values, but stays within bounds.
