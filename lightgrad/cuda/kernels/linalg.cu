@@ -88,9 +88,10 @@ KERNEL factor_panel(Matrices<T> a, int64* order, double* summary, int64 batch, i
             __syncthreads();  // the pivot's row is in place
 
             for (int64 row = step + 1 + threadIdx.x; row < n; row += blockDim.x) {
-                if (largest != 0) a(m, row, step) /= a(m, step, step);
+                const T multiple = a(m, row, step) /= largest == 0 ? 1 : a(m, step, step);
+#pragma unroll 1  // or registers spill
                 for (int64 column = step + 1; column < stop; column++)
-                    a(m, row, column) -= a(m, row, step) * a(m, step, column);
+                    a(m, row, column) -= multiple * a(m, step, column);
             }
         }
     }
