@@ -40,6 +40,10 @@ cdef enum:
     # With this many rows and this much depth, a third of the lanes repays writing c transposed.
     TALL = 128
     DEEP = 32
+    # Strips of a large column-major a miss the cache at every step, which so few columns of c cannot hide.
+    # As the right operand, it is read in long runs.
+    FEW_COLUMNS = 96
+    LARGE_OPERAND_BYTES = 3 << 20
 
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
@@ -103,14 +107,24 @@ cdef inline bint is_tall_and_narrow(const Job* job) noexcept nogil:
     return 3 * first.c.columns <= 2 * job.table.of[<int>job.wide].lanes
 
 
+cdef inline bint is_slow_to_read_in_strips(const Job* job) noexcept nogil:
+    cdef const Matrix* a = &job.first.a
+    if job.wide == INT64 or job.first.c.columns > FEW_COLUMNS or a.row_stride != 1 or a.column_stride == 1:
+        return False
+    cdef double size = <double>a.rows * a.columns * item_size(a.dtype)
+    return min(a.rows, a.columns) >= TALL and size >= LARGE_OPERAND_BYTES
+
+
 cdef void orient(Job* job) noexcept nogil:
     """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
     cdef Gemm* first = &job.first
     cdef bint flip
     if min(first.c.rows, first.c.columns) <= THIN:
         flip = first.c.columns < first.c.rows
+    elif is_tall_and_narrow(job) or is_slow_to_read_in_strips(job):
+        flip = True
     else:
-        flip = is_tall_and_narrow(job) or (first.c.column_stride != 1 and first.c.row_stride == 1)
+        flip = first.c.column_stride != 1 and first.c.row_stride == 1
     if not flip:
         return
     first.c, first.a, first.b = transposed(first.c), transposed(first.b), transposed(first.a)

@@ -165,6 +165,10 @@ def test_threads_that_finish_early_help_the_others(rng, shape, dtype, layout):
             assert_rounds(product(a, b), exact, dtype)
 
 
+def test_a_large_transposed_matrix_times_a_few_columns(rng):
+    check_exactly(rng, (1540, 261), (261, 19), np.float64, [("columns", "rows")])
+
+
 def test_a_weight_too_large_for_the_caches(rng):
     check_exactly(rng, (2, 131), (131, 16411), np.float64, [("rows", "rows")])
 
