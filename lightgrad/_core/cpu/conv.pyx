@@ -12,6 +12,7 @@ from lightgrad._core.cpu.conv_blocks cimport (
     target_region, target_slice, unstage, weight_region, weight_runs,
 )
 from lightgrad._core.cpu.conv_loops cimport WINOGRAD_OUTPUT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT, Piece
+from lightgrad._core.cpu.conv_phases cimport as_channels, packed_at, phases_to_split, split_phases
 from lightgrad._core.cpu.conv_plan cimport (
     Channels, Plan, cut_correlation, cut_weight_gradient, describe, products_of, vectors_of,
 )
@@ -21,7 +22,7 @@ from lightgrad._core.cpu.conv_products cimport (
 from lightgrad._core.cpu.conv_tables cimport Block, Pieces, list_taps, locate
 from lightgrad._core.cpu.ranges cimport THREADED_COST, UNLOCKED_COST
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport Array, element_count
+from lightgrad._core.kernels.array cimport Array, element_count, item_size
 from lightgrad._core.kernels.codes cimport FLOAT32, SUM
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport (
@@ -167,11 +168,8 @@ cdef bint looks_designed(const Array* weight) except -1:
     cdef Array corner = weight[0], sample
     cdef int number, tap
     corner.shape[0] = corner.shape[1] = 2
-    sample = corner
-    sample.data, sample.dtype = <char*>taps, FLOAT32
-    sample.strides[sample.ndim - 1] = 1
-    for number in range(sample.ndim - 1, 0, -1):
-        sample.strides[number - 1] = sample.strides[number] * sample.shape[number]
+    sample = packed_at(corner, <char*>taps)
+    sample.dtype = FLOAT32
     CPU.kernels.copy(&sample, &corner)
     for number in range(4):
         if len({taps[number][tap] for tap in range(9)}) == 9:
@@ -198,8 +196,48 @@ cdef int conv(const Array* out, const Array* x, const Array* weight, const Array
     return correlate(out, x, weight, bias, settings, False)
 
 
+cdef int correlate_phases(const Array* target, const Array* source, const Array* weight, const Array* bias,
+                          ConvSettings settings, int axis, int64_t phases) except -1:
+    """A transposed convolution, with the phases of one axis as channels."""
+    cdef Array split_target = split_phases(target, axis, phases)
+    cdef Array split_weight = split_phases(weight, axis, phases)
+    cdef Array new_target, new_weight, new_bias, packed, repeated
+    cdef int64_t size = item_size(target.dtype), channels = target.shape[1]
+    cdef int64_t target_bytes = element_count(target) * size, weight_bytes = element_count(weight) * size
+    cdef size_t spare_bytes = target_bytes + weight_bytes + channels * phases * size
+    cdef char* spare = <char*>allocate(spare_bytes)
+    settings.stride[axis - 2] = 1
+    settings.padding[axis - 2] //= phases
+    try:
+        new_target = as_channels(split_target, spare)
+        new_weight = as_channels(split_weight, spare + target_bytes)
+        if new_weight.data != weight.data:
+            packed = packed_at(split_weight, new_weight.data)
+            CPU.kernels.copy(&packed, &split_weight)
+        if bias:
+            repeated = bias[0]
+            repeated.ndim, repeated.shape[0], repeated.shape[1] = 2, channels, phases
+            repeated.strides[0], repeated.strides[1] = 1, 0
+            new_bias = packed_at(repeated, spare + target_bytes + weight_bytes)
+            CPU.kernels.copy(&new_bias, &repeated)
+            new_bias.ndim, new_bias.shape[0], new_bias.strides[0] = 1, channels * phases, 1
+        conv_input_gradient(&new_target, source, &new_weight, &new_bias if bias else NULL, &settings)
+        if new_target.data != target.data:
+            packed = packed_at(split_target, new_target.data)
+            CPU.kernels.copy(&split_target, &packed)
+    finally:
+        release(spare, spare_bytes)
+    return 0
+
+
 cdef int conv_input_gradient(const Array* grad_x, const Array* grad_out, const Array* weight,
                              const Array* bias, const ConvSettings* settings) except -1:
+    cdef int64_t phases
+    cdef int axis
+    for axis in range(2, grad_x.ndim if element_count(grad_x) and element_count(grad_out) else 0):
+        phases = phases_to_split(grad_x, grad_out, weight, settings, axis)
+        if phases > 1:
+            return correlate_phases(grad_x, grad_out, weight, bias, settings[0], axis, phases)
     return correlate(grad_x, grad_out, weight, bias, settings, True)
 
 

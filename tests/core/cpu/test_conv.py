@@ -50,6 +50,10 @@ DIRECT = {
     "taps far apart": Case((2, 3, 900), (5, 3, 3), padding=300, dilation=400),
     "windows in the padding": Case((1, 2, 3, 2), (3, 2, 2, 2), padding=20),
     "three axes": Case((2, 3, 6, 7, 8), (4, 3, 2, 3, 2), stride=2, padding=1),
+    "a window as wide as the image": Case((3, 1, 9, 40), (5, 1, 3, 40)),
+    "a window as high as the image": Case((2, 6, 5, 7), (4, 3, 5, 2)),
+    "a window as large as the image": Case((3, 5, 2, 3, 4), (7, 5, 2, 3, 4), stride=2),
+    "phases as channels": Case((2, 2, 9, 12), (6, 1, 6, 3), stride=3, padding=3),
     "groups": Case((2, 6, 6, 7), (34, 3, 3, 2)),
     "depthwise": Case((3, 35, 9, 20), (35, 1, 3, 3), padding=1),
     "depthwise with a multiplier": Case((2, 18, 11, 9), (36, 1, 5, 5), stride=2, padding=2),
@@ -98,6 +102,17 @@ def test_sums_of_integers_are_exact_and_rounded_once(name, isa, rng):
     for dtype in FLOATS:
         for actual, exact in zip(computed(case, *(x.astype(dtype) for x in operands)), wanted, strict=True):
             assert np.array_equal(actual, exact.astype(dtype))
+
+
+@pytest.mark.parametrize("name", [name for name in DIRECT if name.startswith(("a window as", "phases"))])
+def test_phases_that_become_channels_keep_their_bias(name, rng):
+    case = DIRECT[name]
+    x, weight, bias, grad = case.operands(lambda shape: rng.integers(-3, 4, shape).astype(np.float32))
+    offsets = np.arange(x.shape[1], dtype=np.float32)
+    function = getattr(F, f"conv_transpose{x.ndim - 2}d")
+    out = function(*map(tensor, (grad, weight, offsets)), case.stride, case.padding, groups=case.groups)
+    wanted = expected(case, x, weight, bias, grad)[1] + offsets.reshape(-1, *[1] * (x.ndim - 2))
+    assert np.array_equal(as_array(out), wanted)
 
 
 @pytest.mark.parametrize("name", WINOGRAD)

@@ -72,6 +72,8 @@ static void NAME(unstage)(const lg_conv_transfer *transfer) {
         const int64_t count = piece->count, *rows = piece->rows;
         if (IS_USUAL && count >= LANES) {
             NAME(unstage_square)(to, stride, staged, pitch, rows, bias, LANES);
+        } else if (count == 1 && stride == 1) {
+            vstore_partial(to, vload(staged + rows[0] * pitch) + bias, lanes);
         } else if (IS_USUAL && HAS_MASKS) {
             NAME(unstage_square)(to, stride, staged, pitch, rows, bias, count);
         } else if (lanes == 1) {

@@ -1,0 +1,60 @@
+# Turning the phases of a transposed convolution into channels.
+#
+# Along an axis, pixel p * stride + r of the target meets only the taps q * stride + r. So each r is a channel
+# of a convolution without a stride. That fills the lanes that few channels would leave idle. A source of one
+# pixel can be given any stride, so each tap becomes a channel, and no window is mostly padding.
+
+from libc.stdint cimport int64_t
+
+from lightgrad._core.kernels.array cimport Array, is_row_major
+from lightgrad._core.kernels.table cimport ConvSettings
+
+
+cdef enum:
+    FEW_CHANNELS = 8
+
+
+cdef inline int64_t phases_to_split(const Array* target, const Array* source, const Array* weight,
+                                    const ConvSettings* settings, int axis) noexcept:
+    """How many, or 1 if they are better left as pixels."""
+    cdef int64_t phases = 1
+    if source.shape[axis] == 1:
+        phases = weight.shape[axis]
+    elif target.shape[1] <= FEW_CHANNELS:
+        phases = settings.stride[axis - 2]
+    if weight.shape[axis] % phases or target.shape[axis] % phases or settings.padding[axis - 2] % phases:
+        return 1
+    return phases if settings.dilation[axis - 2] == 1 else 1
+
+
+cdef inline Array packed_at(Array array, char* data) noexcept:
+    """A row-major array of this shape and type."""
+    cdef int axis
+    array.data, array.strides[array.ndim - 1] = data, 1
+    for axis in range(array.ndim - 1, 0, -1):
+        array.strides[axis - 1] = array.strides[axis] * array.shape[axis]
+    return array
+
+
+cdef inline Array split_phases(const Array* array, int axis, int64_t phases) noexcept:
+    """A view of a row-major array, with the phases of `axis` as an axis after the channels."""
+    cdef Array whole = packed_at(array[0], array.data), view = whole
+    cdef int index
+    view.ndim += 1
+    for index in range(2, whole.ndim):
+        view.shape[index + 1], view.strides[index + 1] = whole.shape[index], whole.strides[index]
+    view.shape[2], view.strides[2] = phases, whole.strides[axis]
+    view.shape[axis + 1] //= phases
+    view.strides[axis + 1] *= phases
+    return view
+
+
+cdef inline Array as_channels(Array split, char* spare) noexcept:
+    """Joins the phases to the channels: in place if they lie in that order, and otherwise at `spare`."""
+    cdef char* data = split.data if is_row_major(&split) else spare
+    cdef int index
+    split.ndim -= 1
+    split.shape[1] *= split.shape[2]
+    for index in range(2, split.ndim):
+        split.shape[index] = split.shape[index + 1]
+    return packed_at(split, data)
