@@ -12,18 +12,20 @@ from lightgrad._core.cpu.conv_blocks cimport (
     target_region, target_slice, unstage, weight_region, weight_runs,
 )
 from lightgrad._core.cpu.conv_loops cimport WINOGRAD_OUTPUT, WINOGRAD_WEIGHT, WINOGRAD_WEIGHT_GRADIENT, Piece
-from lightgrad._core.cpu.conv_phases cimport as_channels, packed_at, phases_to_split, split_phases
 from lightgrad._core.cpu.conv_plan cimport (
     Channels, Plan, cut_correlation, cut_weight_gradient, describe, products_of, vectors_of,
 )
 from lightgrad._core.cpu.conv_products cimport (
     add_to_target, add_to_weights, map_pixels, map_weights, weight_row,
 )
+from lightgrad._core.cpu.conv_reshaping cimport (
+    as_channels, groups_to_add, packed_as, packed_at, phases_to_split, split_phases, swap_first_axes,
+)
 from lightgrad._core.cpu.conv_tables cimport Block, Pieces, list_taps, locate
 from lightgrad._core.cpu.ranges cimport THREADED_COST, UNLOCKED_COST
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport Array, element_count, item_size
-from lightgrad._core.kernels.codes cimport FLOAT32, SUM
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, item_size
+from lightgrad._core.kernels.codes cimport FLOAT32, SUM, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport (
     NEW_HELPER, OWNER, Role, parallel_for, parallel_for_unlocked, share_loop, thread_count, thread_scratch,
@@ -123,6 +125,11 @@ cdef int fill_channels(const Array* out, const Array* values) except -1:
     return CPU.kernels.copy(out, &spread)
 
 
+cdef int copy_packed(const Array* array, char* data) except -1:
+    cdef Array packed = packed_at(array[0], data)
+    return CPU.kernels.copy(&packed, array)
+
+
 # The output, and the input's gradient
 
 cdef bint correlate_block(const Plan* plan, Workspace* space, int64_t item) noexcept nogil:
@@ -177,13 +184,51 @@ cdef bint looks_designed(const Array* weight) except -1:
     return True
 
 
+cdef int correlate_in_groups(const Array* target, const Array* source, const Array* weight, const Array* bias,
+                             ConvSettings settings, bint backward, int64_t groups) except -1:
+    """Gives each group of the source's channels a wide target of its own, and adds those up."""
+    cdef int64_t images = target.shape[0], targets = target.shape[1], image = element_count(target) // images
+    cdef DType wide = compute_dtype(target.dtype)
+    cdef int64_t partial_bytes = groups * images * image * item_size(wide)
+    cdef int64_t bias_bytes = groups * targets * item_size(wide), of_group
+    cdef size_t spare_bytes = partial_bytes + bias_bytes + element_count(weight) * item_size(weight.dtype)
+    cdef char* spare = <char*>allocate(spare_bytes)
+    cdef Array partial = target[0], new_weight = weight[0], new_bias, split, total
+    partial.dtype, partial.shape[1], settings.groups = wide, groups * targets, groups
+    partial = packed_at(partial, spare)
+    try:
+        if not backward:
+            of_group = element_count(weight) // (targets * groups)
+            split = swap_first_axes(packed_as(weight.data, weight.dtype, targets, groups, of_group))
+            new_weight.shape[0], new_weight.shape[1] = groups * targets, weight.shape[1] // groups
+            new_weight = packed_at(new_weight, spare + partial_bytes + bias_bytes)
+            copy_packed(&split, new_weight.data)
+        if bias:  # which the first group adds
+            new_bias = bias[0]
+            new_bias.data, new_bias.dtype, new_bias.strides[0] = spare + partial_bytes, wide, 1
+            memset(new_bias.data, 0, bias_bytes)
+            CPU.kernels.copy(&new_bias, bias)
+            new_bias.shape[0] *= groups
+        correlate(&partial, source, &new_weight, &new_bias if bias else NULL, &settings, backward)
+        split = swap_first_axes(packed_as(spare, wide, images, groups, image))
+        total = packed_as(target.data, target.dtype, 1, images, image)
+        CPU.kernels.reduce(SUM, &total, &split, 1)
+    finally:
+        release(spare, spare_bytes)
+    return 0
+
+
 cdef int correlate(const Array* target, const Array* source, const Array* weight, const Array* bias,
                    const ConvSettings* settings, bint backward) except -1:
     if element_count(target) == 0 or element_count(source) == 0:
         return fill_channels(target, bias)
     cdef Plan plan
+    cdef int64_t groups
     for winograd_allowed in (True, False):
         describe(&plan, target, source, weight, bias, settings, backward, winograd_allowed)
+        groups = groups_to_add(&plan)
+        if groups > 1:
+            return correlate_in_groups(target, source, weight, bias, settings[0], backward, groups)
         if plan.winograd and looks_designed(weight):
             continue
         cut_correlation(&plan, thread_count())
@@ -212,8 +257,7 @@ cdef int correlate_phases(const Array* target, const Array* source, const Array*
         new_target = as_channels(split_target, spare)
         new_weight = as_channels(split_weight, spare + target_bytes)
         if new_weight.data != weight.data:
-            packed = packed_at(split_weight, new_weight.data)
-            CPU.kernels.copy(&packed, &split_weight)
+            copy_packed(&split_weight, new_weight.data)
         if bias:
             repeated = bias[0]
             repeated.ndim, repeated.shape[0], repeated.shape[1] = 2, channels, phases
@@ -282,12 +326,8 @@ cdef bint sum_part(const Plan* plan, Workspace* space, int64_t item) noexcept no
 
 
 cdef int add_parts(const Array* total, const Channels* partial, int64_t parts) except -1:
-    cdef Array out, addends
-    out.data, out.dtype, out.ndim = total.data, total.dtype, 2
-    out.shape[0] = out.strides[1] = 1
-    out.shape[1] = out.strides[0] = element_count(total)
-    addends = out
-    addends.data, addends.dtype, addends.shape[0] = partial.data, partial.dtype, parts
+    cdef Array out = packed_as(total.data, total.dtype, 1, 1, element_count(total))
+    cdef Array addends = packed_as(partial.data, partial.dtype, parts, 1, element_count(total))
     return CPU.kernels.reduce(SUM, &out, &addends, 1)
 
 

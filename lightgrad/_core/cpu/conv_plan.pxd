@@ -199,7 +199,7 @@ cdef inline void describe(Plan* plan, const Array* target, const Array* source, 
     plan.weight_stride, plan.parts = outer if backward else inner, 0
     plan.bias = Channels(NULL, weight.dtype, targets, 1, targets)
     if bias:
-        plan.bias.data = bias.data
+        plan.bias.data, plan.bias.dtype = bias.data, bias.dtype
 
 
 cdef inline double shape_blocks(Plan* plan, int64_t wanted) noexcept:

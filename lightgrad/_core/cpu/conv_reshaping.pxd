@@ -1,22 +1,36 @@
-# Turning the phases of a transposed convolution into channels.
-#
-# Along an axis, pixel p * stride + r of the target meets only the taps q * stride + r. So each r is a channel
-# of a convolution without a stride. That fills the lanes that few channels would leave idle. A source of one
-# pixel can be given any stride, so each tap becomes a channel, and no window is mostly padding.
+# Convolutions that would leave most lanes idle, or multiply mostly padding, restated as ones that do not.
 
 from libc.stdint cimport int64_t
 
+from lightgrad._core.cpu.conv_plan cimport Plan
 from lightgrad._core.kernels.array cimport Array, is_row_major
+from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.table cimport ConvSettings
 
 
 cdef enum:
     FEW_CHANNELS = 8
+    GROUPS_PER_TARGET = 3  # to repay lanewise products, which load twice as much
+    PRODUCTS_PER_TARGET = 128  # of a pixel, to repay writing each group's target and reading it again
+
+
+cdef inline int64_t groups_to_add(const Plan* plan) noexcept:
+    """With very few target channels, the lanes are better spent on so many groups of the source's. Or 1."""
+    cdef int64_t groups = plan.lanes, products = plan.taps * plan.source.count // plan.phases
+    if plan.groups > 1 or products < PRODUCTS_PER_TARGET * plan.target.count:
+        return 1
+    while plan.source.count % groups:
+        groups -= 1
+    return groups if groups >= GROUPS_PER_TARGET * plan.target.count else 1
 
 
 cdef inline int64_t phases_to_split(const Array* target, const Array* source, const Array* weight,
                                     const ConvSettings* settings, int axis) noexcept:
-    """How many, or 1 if they are better left as pixels."""
+    """How many phases of a transposed convolution's axis are better as channels, or 1.
+
+    Pixel p * stride + r of the target meets only the taps q * stride + r, so each r is a channel of a
+    convolution without a stride. A source of one pixel can be given any stride, and each tap is then a phase.
+    """
     cdef int64_t phases = 1
     if source.shape[axis] == 1:
         phases = weight.shape[axis]
@@ -33,6 +47,19 @@ cdef inline Array packed_at(Array array, char* data) noexcept:
     array.data, array.strides[array.ndim - 1] = data, 1
     for axis in range(array.ndim - 1, 0, -1):
         array.strides[axis - 1] = array.strides[axis] * array.shape[axis]
+    return array
+
+
+cdef inline Array packed_as(char* data, DType dtype, int64_t planes, int64_t rows, int64_t columns) noexcept:
+    cdef Array array
+    array.dtype, array.ndim = dtype, 3
+    array.shape[0], array.shape[1], array.shape[2] = planes, rows, columns
+    return packed_at(array, data)
+
+
+cdef inline Array swap_first_axes(Array array) noexcept:
+    array.shape[0], array.shape[1] = array.shape[1], array.shape[0]
+    array.strides[0], array.strides[1] = array.strides[1], array.strides[0]
     return array
 
 
