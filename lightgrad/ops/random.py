@@ -72,12 +72,14 @@ class Generator:
         return self
 
     def _stream(self) -> np.random.Generator:
-        if self._started is None or self._process != os.getpid():
-            stream = np.random.PCG64(self._seed)
-            if self._started is not None:  # forked, perhaps while another thread held the old stream's lock
-                stream.state = self._started.bit_generator.state  # type: ignore[assignment]
-            self._started, self._process = np.random.Generator(stream), os.getpid()
-        return self._started
+        process = os.getpid()
+        while (old := self._started) is None or self._process != process:
+            new = np.random.Generator(np.random.PCG64(self._seed))
+            if old is not None:  # forked, perhaps while another thread held the old stream's lock
+                new.bit_generator.state = old.bit_generator.state
+            if self._started is old:  # or another thread was first, and its draws would come again
+                self._started, self._process = new, process
+        return old
 
 
 default_generator = Generator()
@@ -172,7 +174,7 @@ def uniform_(input: Tensor, from_: float = 0, to: float = 1, *, generator: Gener
     a, b = float(from_), float(to)
     if not a <= b:
         raise ArgumentError(f"uniform_: the range from {a} to {b} is empty")
-    if not max(-a, b, b - a) <= finfo(_drawn_dtype("uniform_", input)).max:
+    if not b - a <= finfo(_drawn_dtype("uniform_", input)).max or max(-a, b) > finfo(input.dtype).max:
         raise ArgumentError(f"uniform_: the range from {a} to {b} is too wide for {input.dtype}")
     return input.copy_(_uniform("uniform_", input, a, b, generator))
 
@@ -317,7 +319,7 @@ def _search_rows(xp: Any, rows: Array, points: Array) -> Any:
 
 def _draw_with_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """Finds where uniform draws fall among each row's running shares of its total, of which the last is 1."""
-    totals = weights.cumsum(1)
+    totals = (weights / weights.amax(1, True)).cumsum(1)  # the weights' own sum may overflow
     shares = totals / totals[:, -1:]
     draws = core.uniform(weights.new_empty(len(weights), count), next_stream(generator), 0, 1)
     if count == 1 or not len(weights):

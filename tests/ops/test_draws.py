@@ -58,6 +58,29 @@ def test_normal_draws_about_a_tensor_are_rounded_once():
 def test_a_range_that_overflows_is_refused():
     with pytest.raises(ArgumentError, match="too wide"):
         lg.empty(3).uniform_(-3e38, 3e38)
+    with pytest.raises(ArgumentError, match="too wide"):
+        lg.empty(3, dtype=lg.float16).uniform_(0, 1e5)
+
+
+@pytest.mark.parametrize("shape", [(1, 4000), (4000, 1)])
+def test_weights_whose_sum_overflows_are_drawn_in_proportion(shape):
+    weights = lg.tensor([1e308, 1e308, 0, 1e308], dtype=lg.float64).expand(shape[0], 4)
+    draws = lg.multinomial(weights, shape[1], True, generator=lg.Generator().manual_seed(0))
+    assert (draws.flatten().bincount() / 4000).tolist() == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3], abs=0.03)
+
+
+def test_threads_that_start_a_stream_at_once_draw_different_numbers(monkeypatch):
+    twin, generator = lg.Generator().manual_seed(3), lg.Generator().manual_seed(3)
+    expected, draws, start = [lg.randn(3, generator=twin).tolist() for _ in range(2)], [], np.random.PCG64
+
+    def start_after_another_draw(seed):
+        monkeypatch.setattr(np.random, "PCG64", start)
+        draws.append(lg.randn(3, generator=generator).tolist())
+        return start(seed)
+
+    monkeypatch.setattr(np.random, "PCG64", start_after_another_draw)
+    draws.append(lg.randn(3, generator=generator).tolist())
+    assert draws == expected
 
 
 def test_float16_draws_stay_in_a_range_of_denormals():
