@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from lightgrad._core.kernels.dtypes import float16
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, AutogradError
 from lightgrad.interop.data import tensor
@@ -46,7 +47,9 @@ def clip_grad_norm_(
 
     order = float(norm_type)
     with no_grad():
-        total = stack([grad.norm(order) for grad in grads]).norm(order)
+        # A norm that overflowed float16 would scale every gradient to 0.
+        norms = [(grad.float() if grad.dtype is float16 else grad).norm(order) for grad in grads]
+        total = stack(norms).norm(order)
         if error_if_nonfinite and not total.isfinite():
             raise AutogradError(
                 f"clip_grad_norm_: the gradients' norm is {total.item()}, which is non-finite"

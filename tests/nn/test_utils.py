@@ -45,6 +45,13 @@ def test_clip_grad_norm(max_norm, norm_type, norm, scale):
     assert a.grad.tolist() + b.grad.tolist() == pytest.approx([3 * scale, -4 * scale, -12 * scale])
 
 
+def test_a_norm_beyond_float16_clips_to_the_limit():
+    parameter = nn.Parameter(lg.zeros(2, dtype=lg.float16))
+    parameter.grad = lg.tensor([48_000, -64_000], dtype=lg.float16)
+    assert nn.utils.clip_grad_norm_(parameter, 5.0, error_if_nonfinite=True).item() == 80_000
+    assert parameter.grad.tolist() == [3, -4]
+
+
 def test_clip_grad_norm_edge_cases():
     assert nn.utils.clip_grad_norm_([], 1.0).item() == 0
     (parameter,) = with_gradients([math.nan, 1.0])
