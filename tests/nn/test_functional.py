@@ -217,3 +217,14 @@ def test_the_second_derivative_of_logsigmoid_is_accurate_at_both_ends():
     (curvature,) = lightgrad.autograd.grad(slope.sum(), x)
     expected = [-0.25 / math.cosh(value / 2) ** 2 for value in x.tolist()]
     assert curvature.tolist() == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def test_the_operands_of_l1_loss_may_be_overwritten_before_backward():
+    step, target = lightgrad.ones(2, requires_grad=True), lightgrad.tensor([1.5, 0.5])
+    estimate, loss = lightgrad.zeros(2), 0
+    for _ in range(2):
+        estimate += step
+        loss = loss + F.l1_loss(estimate, target, reduction="sum")
+    target.zero_()
+    loss.backward()
+    assert step.grad.tolist() == [1, 3]

@@ -76,6 +76,14 @@ def test_a_difference_of_bytes_does_not_wrap():
     assert F.l1_loss(dark, light, reduction="sum").item() == 200
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [(lg.int8, 255), (lg.int16, 65535)])
+def test_a_difference_of_small_signed_integers_does_not_wrap(dtype, gap):
+    low, high = (lg.tensor([value], dtype=dtype) for value in (lg.iinfo(dtype).min, lg.iinfo(dtype).max))
+    assert F.l1_loss(low, high, reduction="sum").item() == gap
+    assert F.mse_loss(low, high, reduction="sum").item() == gap**2
+    assert F.huber_loss(low, high).item() == gap - 0.5
+
+
 def test_a_bfloat16_convolutions_gradient_is_rounded_once():
     x = lg.ones(1, 1, 2, dtype=lg.bfloat16, requires_grad=True)
     weight = lg.tensor([[[255.0, -255]], [[0.25, 0]]]).bfloat16()

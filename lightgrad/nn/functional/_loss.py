@@ -41,7 +41,8 @@ def _reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Ten
 
 def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
     x = widened(expect_tensor(op, input))
-    difference = (x.long() if x.dtype is dtypes.uint8 else x) - expect_tensor(op, target)  # bytes would wrap
+    would_wrap = x.dtype in (dtypes.uint8, dtypes.int8, dtypes.int16)
+    difference = (x.long() if would_wrap else x) - expect_tensor(op, target)
     if input.shape != target.shape:
         warnings.warn(
             f"{op}: input {tuple(input.shape)} and target {tuple(target.shape)} differ in shape and are "
@@ -74,7 +75,8 @@ def l1_loss(
 ) -> Tensor:
     """The absolute differences: their (weighted) "mean", their "sum", or with "none" each."""
     op = "l1_loss"
-    if weight is None and _are_alike(input, target):
+    # The kernel's entry would save both operands, which PyTorch lets a program overwrite before backward.
+    if weight is None and _are_alike(input, target) and not (input.requires_grad or target.requires_grad):
         return elementwise_loss(op, input, target, reduction)
     losses = _weighted(op, _difference(op, input, target).abs(), weight, normalized=reduction == "mean")
     return _reduced(op, losses, reduction, input, target)
