@@ -241,20 +241,37 @@ cdef int conv(const Array* out, const Array* x, const Array* weight, const Array
     return correlate(out, x, weight, bias, settings, False)
 
 
+cdef int interleave(Array to, Array source, int axis, int64_t last_phases) except -1:
+    """Copies phases to their pixels. Unless it is 0, the last position has only `last_phases`."""
+    cdef int64_t whole = to.shape[axis] - (last_phases > 0), size = item_size(to.dtype)
+    to.shape[axis] = source.shape[axis] = whole
+    CPU.kernels.copy(&to, &source)
+    if last_phases == 0:
+        return 0
+    to.data += whole * to.strides[axis] * size
+    source.data += whole * source.strides[axis] * size
+    to.shape[axis] = source.shape[axis] = 1
+    to.shape[2] = source.shape[2] = last_phases
+    return CPU.kernels.copy(&to, &source)
+
+
 cdef int correlate_phases(const Array* target, const Array* source, const Array* weight, const Array* bias,
                           ConvSettings settings, int axis, int64_t phases) except -1:
     """A transposed convolution, with the phases of one axis as channels."""
     cdef Array split_target = split_phases(target, axis, phases)
     cdef Array split_weight = split_phases(weight, axis, phases)
-    cdef Array new_target, new_weight, new_bias, packed, repeated
+    cdef Array new_target, new_weight, new_bias, repeated
     cdef int64_t size = item_size(target.dtype), channels = target.shape[1]
-    cdef int64_t target_bytes = element_count(target) * size, weight_bytes = element_count(weight) * size
+    cdef int64_t target_bytes = element_count(&split_target) * size
+    cdef int64_t weight_bytes = element_count(weight) * size
     cdef size_t spare_bytes = target_bytes + weight_bytes + channels * phases * size
     cdef char* spare = <char*>allocate(spare_bytes)
-    settings.stride[axis - 2] = 1
+    settings.stride[axis - 2] = max(settings.stride[axis - 2] // phases, 1)
     settings.padding[axis - 2] //= phases
     try:
         new_target = as_channels(split_target, spare)
+        if target.shape[axis] % phases:
+            new_target.data = spare
         new_weight = as_channels(split_weight, spare + target_bytes)
         if new_weight.data != weight.data:
             copy_packed(&split_weight, new_weight.data)
@@ -267,8 +284,7 @@ cdef int correlate_phases(const Array* target, const Array* source, const Array*
             new_bias.ndim, new_bias.shape[0], new_bias.strides[0] = 1, channels * phases, 1
         conv_input_gradient(&new_target, source, &new_weight, &new_bias if bias else NULL, &settings)
         if new_target.data != target.data:
-            packed = packed_at(split_target, new_target.data)
-            CPU.kernels.copy(&split_target, &packed)
+            interleave(split_target, packed_at(split_target, spare), axis + 1, target.shape[axis] % phases)
     finally:
         release(spare, spare_bytes)
     return 0

@@ -115,14 +115,17 @@ cdef inline int64_t floor_power_of_two(int64_t number) noexcept:
     return number
 
 
+cdef inline int64_t gcd(int64_t a, int64_t b) noexcept:
+    while b:
+        a, b = b, a % b
+    return a
+
+
 cdef inline void describe_axis(const Plan* plan, Axis* axis) noexcept:
-    cdef int64_t a = axis.stride, b = axis.dilation
     cdef int64_t first = shift_of(plan, axis, 0), last = shift_of(plan, axis, axis.taps - 1)
     axis.lowest, axis.span = min(first, last), max(first, last) - min(first, last) + 1
     axis.step, axis.spread = 1 if plan.backward else axis.stride, axis.stride if plan.backward else 1
-    while b:
-        a, b = b, a % b
-    axis.period = axis.stride // a if plan.backward else 1
+    axis.period = axis.stride // gcd(axis.stride, axis.dilation) if plan.backward else 1
     axis.phases = min(axis.period, axis.taps)
     axis.positions = ceil_div(axis.target_size, axis.spread)
 

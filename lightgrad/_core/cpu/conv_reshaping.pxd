@@ -2,7 +2,8 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.cpu.conv_plan cimport Plan
+from lightgrad._core.cpu.conv_plan cimport Plan, gcd
+from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.array cimport Array, is_row_major
 from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.table cimport ConvSettings
@@ -28,17 +29,15 @@ cdef inline int64_t phases_to_split(const Array* target, const Array* source, co
                                     const ConvSettings* settings, int axis) noexcept:
     """How many phases of a transposed convolution's axis are better as channels, or 1.
 
-    Pixel p * stride + r of the target meets only the taps q * stride + r, so each r is a channel of a
-    convolution without a stride. A source of one pixel can be given any stride, and each tap is then a phase.
+    If n divides the stride and the padding, pixel p * n + r of the target meets only the taps q * n + r, so
+    each r is a channel of a convolution with a shorter stride. A source of one pixel can be given any stride.
     """
-    cdef int64_t phases = 1
-    if source.shape[axis] == 1:
-        phases = weight.shape[axis]
-    elif target.shape[1] <= FEW_CHANNELS:
-        phases = settings.stride[axis - 2]
-    if weight.shape[axis] % phases or target.shape[axis] % phases or settings.padding[axis - 2] % phases:
+    cdef int64_t phases = gcd(weight.shape[axis], settings.padding[axis - 2])
+    if settings.dilation[axis - 2] > 1:
         return 1
-    return phases if settings.dilation[axis - 2] == 1 else 1
+    if source.shape[axis] > 1:
+        phases = gcd(phases, settings.stride[axis - 2]) if target.shape[1] <= FEW_CHANNELS else 1
+    return phases if phases <= target.shape[axis] else 1
 
 
 cdef inline Array packed_at(Array array, char* data) noexcept:
@@ -64,14 +63,15 @@ cdef inline Array swap_first_axes(Array array) noexcept:
 
 
 cdef inline Array split_phases(const Array* array, int axis, int64_t phases) noexcept:
-    """A view of a row-major array, with the phases of `axis` as an axis after the channels."""
+    """A view of a row-major array, with the phases of `axis` as an axis after the channels. Where they do not
+    divide that axis, the view's last position runs past its end."""
     cdef Array whole = packed_at(array[0], array.data), view = whole
     cdef int index
     view.ndim += 1
     for index in range(2, whole.ndim):
         view.shape[index + 1], view.strides[index + 1] = whole.shape[index], whole.strides[index]
     view.shape[2], view.strides[2] = phases, whole.strides[axis]
-    view.shape[axis + 1] //= phases
+    view.shape[axis + 1] = ceil_div(whole.shape[axis], phases)
     view.strides[axis + 1] *= phases
     return view
 

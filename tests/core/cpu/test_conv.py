@@ -54,6 +54,7 @@ DIRECT = {
     "a window as high as the image": Case((2, 6, 5, 7), (4, 3, 5, 2)),
     "a window as large as the image": Case((3, 5, 2, 3, 4), (7, 5, 2, 3, 4), stride=2),
     "phases as channels": Case((2, 2, 9, 12), (6, 1, 6, 3), stride=3, padding=3),
+    "pixels left over after the phases": Case((2, 2, 23, 31), (3, 2, 10, 15), stride=10, padding=5),
     "groups of the input, added up": Case((3, 48, 7, 9), (4, 48, 3, 4), stride=2, padding=1),
     "groups of the gradient, added up": Case((2, 1, 50), (28, 1, 9), padding=2),
     "groups": Case((2, 6, 6, 7), (34, 3, 3, 2)),
