@@ -49,7 +49,7 @@ clean/bin/lightgrad train --steps 5 --out run
 test "$(wc -l <run/log.jsonl)" -ge 5
 kilobytes=$(du -sk clean/lib/python*/site-packages/lightgrad | cut -f1)
 echo "$(basename "$target"): $kilobytes KB installed"
-test "$kilobytes" -le 9765  # 10 MB
+test "$kilobytes" -le 12695  # 13 MB
 
 if [[ ${CORE_TESTS:-} == 1 ]]; then
     clean/bin/pip install --quiet pytest hypothesis

@@ -16,8 +16,8 @@ from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.spreading cimport spread
 from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, item_size
 from lightgrad._core.kernels.codes cimport (
-    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LEAKY_RELU,
-    POW, SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, BinaryOp, DType, TernaryOp, UnaryOp,
+    BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, POW,
+    SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, BinaryOp, DType, TernaryOp, UnaryOp,
 )
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.pool cimport thread_scratch
@@ -422,7 +422,7 @@ cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a
     cdef Loop loop = table_for(current_isa()).binary[<int>compute][<int>op]
     if loop == NULL:
         raise DTypeError(f"binary kernel {<int>op} needs a floating type")
-    cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op < EQ and op != LEAKY_RELU else CHEAP
+    cdef int cost = TRANSCENDENTAL if op == POW or SILU_BACKWARD <= op < EQ else CHEAP
     cdef DType result = BOOL if op >= EQ else compute
 
     cdef Plane planes[3]

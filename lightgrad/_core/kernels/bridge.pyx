@@ -374,95 +374,22 @@ def install(functions):
     """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
     global backend
     backend = functions
-    cdef Kernels* table = CUDA.kernels
-    # memory
-    table.fill = fill
-    table.upload = upload
-    table.download = download
-    table.host_call = host_call
-
-    # elementwise
-    table.copy = copy
-    table.unary = unary
-    table.binary = binary
-    table.ternary = ternary
-    table.where = where
-    table.reduce = reduce
-
-    # matmul
-    table.gemm = gemm
-
-    # linalg
-    table.solve_triangular = solve_triangular
-    table.cholesky = cholesky
-    table.cholesky_backward = cholesky_backward
-    table.lu_factor = lu_factor
-    table.lu_solve = lu_solve
-
-    # rope
-    table.rope = rope
-
-    # attention
-    table.attention = attention
-    table.attention_backward = attention_backward
-
-    # norm
-    table.rms_norm = rms_norm
-    table.rms_norm_backward = rms_norm_backward
-    table.channel_norm = channel_norm
-    table.channel_norm_backward = channel_norm_backward
-
-    # rows
-    table.rectify = rectify
-    table.rectify_backward = rectify_backward
-    table.swiglu = swiglu
-    table.swiglu_backward = swiglu_backward
-    table.softmax = softmax
-    table.softmax_backward = softmax_backward
-
-    # loss
-    table.nll_loss = nll_loss
-    table.nll_loss_backward = nll_loss_backward
-    table.elementwise_loss = elementwise_loss
-    table.elementwise_loss_backward = elementwise_loss_backward
-    table.cross_entropy = cross_entropy
-    table.cross_entropy_backward = cross_entropy_backward
-
-    # index
-    table.locate = locate
-    table.take = take
-    table.put = put
-    table.put_add = put_add
-
-    # scan
-    table.scan = scan
-    table.product_backward = product_backward
-
-    # sort
-    table.first_in_order = first_in_order
-    table.first_extreme = first_extreme
-
-    # conv
-    table.conv = conv
-    table.conv_input_gradient = conv_input_gradient
-    table.conv_weight_gradient = conv_weight_gradient
-
-    # pooling
-    table.max_pool = max_pool
-    table.max_pool_backward = max_pool_backward
-    table.average_pool = average_pool
-    table.average_pool_backward = average_pool_backward
-
-    # recurrent
-    table.recurrent = recurrent
-    table.recurrent_backward = recurrent_backward
-
-    # random
-    table.uniform = uniform
-    table.normal = normal
-    table.integers = integers
-    table.bernoulli = bernoulli
-    table.dropout = dropout
-
-    # optimizer
-    table.adam = adam
+    # Built whole, so that a kernel that is added to the table and not here does not compile.
+    CUDA.kernels[0] = Kernels(
+        fill=fill, upload=upload, download=download, host_call=host_call, copy=copy, unary=unary,
+        binary=binary, ternary=ternary, where=where, reduce=reduce, gemm=gemm,
+        solve_triangular=solve_triangular, cholesky=cholesky, cholesky_backward=cholesky_backward,
+        lu_factor=lu_factor, lu_solve=lu_solve, rope=rope, attention=attention,
+        attention_backward=attention_backward, rms_norm=rms_norm, rms_norm_backward=rms_norm_backward,
+        channel_norm=channel_norm, channel_norm_backward=channel_norm_backward, rectify=rectify,
+        rectify_backward=rectify_backward, swiglu=swiglu, swiglu_backward=swiglu_backward, softmax=softmax,
+        softmax_backward=softmax_backward, nll_loss=nll_loss, nll_loss_backward=nll_loss_backward,
+        elementwise_loss=elementwise_loss, elementwise_loss_backward=elementwise_loss_backward,
+        cross_entropy=cross_entropy, cross_entropy_backward=cross_entropy_backward, locate=locate, take=take,
+        put=put, put_add=put_add, scan=scan, product_backward=product_backward, first_in_order=first_in_order,
+        first_extreme=first_extreme, conv=conv, conv_input_gradient=conv_input_gradient,
+        conv_weight_gradient=conv_weight_gradient, max_pool=max_pool, max_pool_backward=max_pool_backward,
+        average_pool=average_pool, average_pool_backward=average_pool_backward, recurrent=recurrent,
+        recurrent_backward=recurrent_backward, uniform=uniform, normal=normal, integers=integers,
+        bernoulli=bernoulli, dropout=dropout, adam=adam,
+    )

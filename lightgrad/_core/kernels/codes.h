@@ -34,8 +34,8 @@
     /* (gradient, forward input) -> gradient */ \
     X(SILU_BACKWARD, silu_backward) X(GELU_BACKWARD, gelu_backward) \
     X(GELU_TANH_BACKWARD, gelu_tanh_backward) \
-    /* (input, negative slope or alpha) */ \
-    X(LEAKY_RELU, leaky_relu) X(ELU, elu) X(ELU_SLOPE, elu_slope) \
+    /* (input, alpha) */ \
+    X(ELU, elu) X(ELU_SLOPE, elu_slope) \
     /* floating point only */ \
     X(ATAN2, atan2) X(LOGADDEXP, logaddexp) X(REMAINDER, remainder) X(FLOOR_DIVIDE, floor_divide) \
     /* the result is bool, from here on */ \

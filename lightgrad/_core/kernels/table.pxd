@@ -205,7 +205,6 @@ cdef struct Kernels:
     int (*gemm)(const Array* c, const Array* a, const Array* b, double alpha, double beta,
                 const Array* bias) except -1
 
-    # SPARE linalg
     # Batches of matrices, (batch, rows, columns), all float32 or all float64. Outputs are row-major, and
     # inputs have any strides. Only the triangle in question has any effect. Denormals may count as zero.
     # Overwrites x with the solution of a @ solution = x. With `unit`, a's diagonal is taken to be ones.
@@ -222,10 +221,6 @@ cdef struct Kernels:
     # to hold the identity. An `order` that is no permutation gives any values, but stays within bounds.
     int (*lu_solve)(const Array* x, const Array* lu, const Array* order, bint transpose,
                     bint invert) except -1
-    void* spare_linalg_5
-    void* spare_linalg_6
-    void* spare_linalg_7
-    # END linalg
 
     # (batch, seq, heads, head_dim) with consecutive elements on the last axis; q and k may differ in heads;
     # in place allowed. Elements past rotary_dim are copied. Table rows are known to be in range.
@@ -239,13 +234,6 @@ cdef struct Kernels:
                               const Array* grad_out, const Array* out, const Array* lse,
                               const AttentionProblem* problem) except -1
 
-    # SPARE attention
-    void* spare_attention_0
-    void* spare_attention_1
-    void* spare_attention_2
-    void* spare_attention_3
-    # END attention
-
     # Rows of one floating type. `weight` and `bias` are NULL or row-major (n,); `inv_rms` is wide (rows,),
     # row-major. Unless `means` is NULL, each row is centred first, which makes it LayerNorm. `means` is wide
     # (rows, 2), row-major: the mean, and the mean of what subtracting it left. `x_copy` gets x, for backward.
@@ -257,7 +245,6 @@ cdef struct Kernels:
                              const Array* grad_out, const Array* x, const Array* weight, const Array* inv_rms,
                              const Array* means) except -1
 
-    # SPARE norm
     # Batch and group normalisation. `out`, `grad_x` and `grad_out` are laid out like x, and `grad_x` may be
     # `grad_out`. `out` and `grad_x` may be NULL, and so may both of the others, which are like the weight.
     int (*channel_norm)(const Array* out, const ChannelNormProblem* problem) except -1
@@ -270,11 +257,6 @@ cdef struct Kernels:
                    const Rectifier* rectifier) except -1
     int (*rectify_backward)(const Array* grad_x, const Array* grad_out, const Array* passed,
                             const Rectifier* rectifier) except -1
-    void* spare_norm_4
-    void* spare_norm_5
-    void* spare_norm_6
-    void* spare_norm_7
-    # END norm
 
     # Rows of one floating type: silu(gate) * up.
     int (*swiglu)(const Array* out, const Array* gate, const Array* up) except -1
@@ -293,7 +275,6 @@ cdef struct Kernels:
     int (*cross_entropy_backward)(const Array* grad_logits, const Array* grad_loss,
                                   const CrossEntropyProblem* problem) except -1
 
-    # SPARE loss
     # -weight[target] * x[i, target, j], for `x` (n, classes, inner) of a wide type, with any strides. The
     # other arrays are row-major in that type. The rest is as for cross_entropy, with `total` for the count.
     int (*nll_loss)(const Array* loss, const Array* x, const NllProblem* problem) except -1
@@ -304,11 +285,6 @@ cdef struct Kernels:
     int (*elementwise_loss)(const Array* loss, const LossProblem* problem) except -1
     int (*elementwise_loss_backward)(const Array* grad_input, const Array* grad_loss,
                                      const LossProblem* problem) except -1
-    void* spare_loss_4
-    void* spare_loss_5
-    void* spare_loss_6
-    void* spare_loss_7
-    # END loss
 
     # offsets = outer * size + index, for row-major int64 arrays of one shape; a NULL `outer` is 0. An index
     # outside [0, size), or [-size, size) if it may count `from_end`, raises OutOfRangeError with `complaint`,
@@ -321,29 +297,11 @@ cdef struct Kernels:
     int (*put)(const Array* table, const Array* picked, const Picks* picks) except -1
     int (*put_add)(const Array* table, const Array* picked, const Picks* picks) except -1
 
-    # SPARE index
-    void* spare_index_2
-    void* spare_index_3
-    void* spare_index_4
-    void* spare_index_5
-    void* spare_index_6
-    void* spare_index_7
-    # END index
-
     # Running sums or products down the middle axis of row-major (matrices, length, columns), made in 64 bits.
     # Both are float32, float64 or int64, and not empty. If `out` has length 1, it gets the last row alone.
     int (*scan)(const Array* out, const Array* x, bint multiply) except -1
     # The gradient of such products of floats, which is right at zeros too. `grad_x` is float64.
     int (*product_backward)(const Array* grad_x, const Array* grad_out, const Array* x) except -1
-
-    # SPARE scan
-    void* spare_scan_2
-    void* spare_scan_3
-    void* spare_scan_4
-    void* spare_scan_5
-    void* spare_scan_6
-    void* spare_scan_7
-    # END scan
 
     # The positions of the elements that a stable sort puts first in each row; NaN is the largest. `x` is rows
     # of float32, float64 or int64, and `out` is int64 (rows, at most as many columns), row-major.
@@ -352,16 +310,6 @@ cdef struct Kernels:
     # (matrices, length, columns). `x` has one of those types and is not empty; `out` is int64 with length 1.
     int (*first_extreme)(const Array* out, const Array* x, bint largest) except -1
 
-    # SPARE sort
-    void* spare_sort_2
-    void* spare_sort_3
-    void* spare_sort_4
-    void* spare_sort_5
-    void* spare_sort_6
-    void* spare_sort_7
-    # END sort
-
-    # SPARE conv
     # Row-major arrays of one floating type, with one to three spatial axes: x is (batch, in, ...), `out` is
     # (batch, out, ...), and the weight (out, in / groups, ...) has at least one tap. Along each axis, tap t
     # of out[i] meets x[i * stride + t * dilation - padding], or a zero if there is none. `bias` is NULL, or
@@ -372,14 +320,7 @@ cdef struct Kernels:
                                const Array* bias, const ConvSettings* settings) except -1
     int (*conv_weight_gradient)(const Array* grad_weight, const Array* grad_out, const Array* x,
                                 const Array* grad_bias, const ConvSettings* settings) except -1
-    void* spare_conv_3
-    void* spare_conv_4
-    void* spare_conv_5
-    void* spare_conv_6
-    void* spare_conv_7
-    # END conv
 
-    # SPARE pooling
     # Row-major (planes, depth, height, width), not empty, all float32 or all float64. `indices` is int32 or
     # int64, shaped like `out`, and may be NULL forward: where in its plane each window's first NaN or else
     # first maximum lies. A window of padding alone gives -infinity and -1. Backward skips indices outside.
@@ -388,25 +329,11 @@ cdef struct Kernels:
                              const Pooling* pooling) except -1
     int (*average_pool)(const Array* out, const Array* x, const Pooling* pooling) except -1
     int (*average_pool_backward)(const Array* grad_x, const Array* grad_out, const Pooling* pooling) except -1
-    void* spare_pooling_4
-    void* spare_pooling_5
-    void* spare_pooling_6
-    void* spare_pooling_7
-    # END pooling
 
-    # SPARE recurrent
     # Backward may give zero for a gradient below the type's smallest normal number over its epsilon.
     int (*recurrent)(const Recurrence* problem) except -1
     int (*recurrent_backward)(const RecurrenceGradients* grads, const Recurrence* problem) except -1
-    void* spare_recurrent_2
-    void* spare_recurrent_3
-    void* spare_recurrent_4
-    void* spare_recurrent_5
-    void* spare_recurrent_6
-    void* spare_recurrent_7
-    # END recurrent
 
-    # SPARE random
     # Draws fill a row-major array, and element i gets the same bits at any size, on every device and
     # instruction set. cpu/simd/random_bits.h and random_body.h define them.
     # Floating: shift + scale * x, rounded, for x uniform in [0, 1) or standard normal.
@@ -418,10 +345,6 @@ cdef struct Kernels:
     int (*bernoulli)(const Array* out, Stream stream, double p) except -1
     # Row-major arrays of one floating type; in place allowed.
     int (*dropout)(const Array* out, const Array* x, const Dropout* settings) except -1
-    void* spare_random_5
-    void* spare_random_6
-    void* spare_random_7
-    # END random
 
     # One step of PyTorch's Adam or AdamW, in place, on `count` tensors.
     int (*adam)(const AdamTensor* tensors, int64_t count, const AdamSettings* settings) except -1
