@@ -9,7 +9,7 @@ from benchmarks import figures
 from benchmarks.figures import Samples, duration, megabytes
 from benchmarks.records import OURS, Row, Target
 
-LARGEST_INSTALL = 10e6  # bytes
+LARGEST_INSTALL = 13e6  # bytes
 
 
 def machine_text(machine: dict[str, Any]) -> str:
