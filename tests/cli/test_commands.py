@@ -147,7 +147,8 @@ def test_generate_equals_the_library_and_ends_at_a_stop_token(run, base):
     command = ["generate", base, "--prompt", "And then", "--max-new-tokens", 12, "--temperature", 0.9]
     command += ["--top-k", 20, "--top-p", 0.8, "--seed", 3]
     assert run(*command)[1] == model.tokenizer.decode(ids[1:]) + "\n"  # without the start token
-    (base / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, ids[-4]]}))
+    unused = min(set(range(len(ids) + 1)) - set(ids))
+    (base / "generation_config.json").write_text(json.dumps({"eos_token_id": [unused, ids[-4]]}))
     assert run(*command)[1] == model.tokenizer.decode(ids[1 : ids.index(ids[-4], len(prompt))]) + "\n"
 
 

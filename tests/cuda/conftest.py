@@ -7,7 +7,7 @@ import pytest
 TARGET = os.environ.get("LIGHTGRAD_TEST_CUDA")
 collect_ignore_glob = {
     None: ["*"],
-    "compiler": ["test_[!n]*"],  # test_nvrtc.py alone, which needs the real CuPy
+    "compiler": ["test_[!n]*", "test_n[!v]*"],  # test_nvrtc.py alone, which needs the real CuPy
     "emulator": ["test_nvrtc.py"],
     "gpu": ["test_emulator.py"],
 }[TARGET]

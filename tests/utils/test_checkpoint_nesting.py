@@ -1,5 +1,6 @@
 """Checkpoints inside checkpoints: what they cost, and what each level still notices."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -19,11 +20,13 @@ def nested(call, innermost, x, depth):
 def calls_made(depth):
     """How often each Python function is called in a forward and a backward pass."""
     calls = Counter()
+    gc.disable()  # other libraries' callbacks would be counted
     sys.setprofile(lambda frame, event, _: event == "call" and calls.update([frame.f_code.co_name]))
     try:
         nested(checkpoint, lightgrad.tanh, leaf(3), depth).sum().backward()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return calls
 
 

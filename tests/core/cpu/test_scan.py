@@ -73,3 +73,14 @@ def test_gradients_of_products_at_any_thread_count(isa, op, shape, rng):
     terms = seed * wide(products)
     tails = np.expand_dims(terms, 1) if op == "prod" else terms[:, ::-1].cumsum(1)[:, ::-1]
     np.testing.assert_allclose(wide(grad), tails / wide(x), rtol=1e-12)
+
+
+@pytest.mark.parametrize("length", [255, 1000, 5000])
+@pytest.mark.parametrize("detour", [1, 1e-35, 1e35, 0])
+def test_a_long_float32_product_is_rounded_once(length, detour, isa, rng):
+    """With a detour, two elements of one strand leave float32's range, and two later ones come back."""
+    x = (rng.choice([-1, 1], (5, length)) * np.exp(0.05 * rng.standard_normal((5, length)))).astype("f")
+    x[:, [3, 67]] *= np.float32(detour)
+    x[:, [131, 195]] /= np.float32(detour or 1)
+    exact = x.astype(np.longdouble).prod(1)
+    assert (abs(lightgrad.from_numpy(x).prod(1).numpy() - exact) <= 2.0**-24 * 1.001 * abs(exact)).all()
