@@ -46,7 +46,7 @@ SANITIZED := PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
 
 test-sanitize: test-sanitize-pool $(VENV)/extra-test
 	LIGHTGRAD_DEBUG=1 $(BUILD_VARIANT) sanitized
-	cd $(VARIANTS)/sanitized && $(SANITIZED) $(ABSOLUTE_PYTHON) $(PYTEST) --capture=sys $(SANITIZED_TESTS)
+	cd $(VARIANTS)/sanitized && $(SANITIZED) $(ABSOLUTE_PYTHON) $(PYTEST) -n auto --maxprocesses 4 --capture=sys $(SANITIZED_TESTS)
 
 test-sanitize-pool:
 	mkdir -p $(VARIANTS)

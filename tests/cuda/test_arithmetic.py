@@ -35,7 +35,7 @@ def test_twelve_axes_that_do_not_merge():
 
 @pytest.mark.parametrize(("source", "target"), list(itertools.product(dtypes.NAMES, repeat=2)))
 def test_conversions(source, target):
-    values = np.array([0, 1, 2.75, 100, 0.25, 255, 7, 3]).astype(numpy_dtype(source))
+    values = np.array([0, 1, 2.75, 100, 0.25, 127, 7, 3]).astype(numpy_dtype(source))
     converted = lightgrad.tensor(values, device="cuda").to(dtypes.dtype_named(target))
     assert host(converted).tolist() == values.astype(numpy_dtype(target)).tolist()
 

@@ -11,8 +11,7 @@ import pytest
 import lightgrad
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, DTypeError
-from lightgrad.interop.exchange import from_cuda_array_interface
-from lightgrad.ops.arrays import array_module, from_array, to_array
+from lightgrad.interop.exchange import array_module, from_array, from_cuda_array_interface, to_array
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 

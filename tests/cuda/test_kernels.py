@@ -151,7 +151,7 @@ def test_rope_is_one_launch(activity):
     lightgrad.rope(q, k)  # makes the table
     activity.launches.clear()
     lightgrad.rope(q, k)
-    assert activity.launches == {"rope<float, 4>": 1}
+    assert activity.launches == {"rope<float32, 4>": 1}
 
 
 def test_packs_are_used_just_where_rows_are_aligned(activity):
@@ -166,7 +166,7 @@ def test_packs_are_used_just_where_rows_are_aligned(activity):
         activity.launches.clear()
         F.softmax(rows, -1)
         rows * rows
-        elementwise = "map<bfloat16, 8>" if lanes == 8 else "map<float, 1>"
+        elementwise = "map<bfloat16, 8>" if lanes == 8 else "map<float32, 1>"
         assert activity.launches == {f"softmax<bfloat16, {lanes}>": 1, elementwise: 1}
 
 
@@ -247,4 +247,4 @@ def test_adam_takes_many_tensors_in_one_launch(activity):
     optimizer.step()
     activity.launches.clear()
     optimizer.step()
-    assert activity.launches == {"adam<float, 4>": 1}
+    assert activity.launches == {"adam<float32, 4>": 1}
