@@ -11,7 +11,8 @@ import pytest
 import lightgrad
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, DTypeError
-from lightgrad.interop.exchange import array_module, from_array, from_cuda_array_interface, to_array
+from lightgrad.interop.exchange import from_cuda_array_interface
+from lightgrad.ops.host import host_results
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 
@@ -58,12 +59,16 @@ def test_each_side_keeps_the_other_alive():
     assert (float(array.sum()), tensor.sum().item(), sum(others).sum().item()) == (1000, 2000, 0)
 
 
-def test_long_tail_ops_see_a_cupy_view():
+def test_a_host_call_sees_a_cupy_view_and_gives_new_tensors():
     x = ones(2, 3).T
-    assert array_module(x) is cupy
-    assert to_array(x).data.ptr == x.data_ptr()
-    assert from_array(to_array(x)).is_contiguous()
-    assert from_array(to_array(x).sum()).is_cuda
+
+    def function(xp, array):
+        assert xp is cupy and array.data.ptr == x.data_ptr()
+        return array, array.T, array.sum()
+
+    same, turned, total = host_results(function, x)
+    assert same.is_contiguous() and x.data_ptr() not in (same.data_ptr(), turned.data_ptr())
+    assert total.is_cuda and total.item() == 6
 
 
 def test_copies_on_request():
