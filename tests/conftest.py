@@ -1,8 +1,16 @@
+import os
+
 import numpy as np
 import pytest
 
 import lightgrad
 from lightgrad._core.cpu import isa as instruction_sets
+
+
+def pytest_collection_modifyitems(items):
+    """With LIGHTGRAD_TEST_SHARE=2/8, keeps the third of every eight tests."""
+    first, step = map(int, os.environ.get("LIGHTGRAD_TEST_SHARE", "0/1").split("/"))
+    items[:] = items[first::step]
 
 
 @pytest.fixture(params=instruction_sets.available_isas())

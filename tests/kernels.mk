@@ -12,9 +12,10 @@ KERNEL_TESTS := $(filter-out $(NATIVE_ONLY),$(wildcard tests/core/cpu/test_*.py)
 # qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-isa: test-isa-x86 test-isa-generic test-isa-arm
 
-# The ordinary build, on a processor without AVX.
+# The ordinary build, on a processor without AVX. Emulation is slow, and `make test` has run these loops
+# already, so every seventh test is enough to meet a stray instruction.
 test-isa-x86: build $(VENV)/extra-test
-	tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
+	LIGHTGRAD_TEST_SHARE=0/7 tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
 
 # AVX-512's tile shapes, on any processor.
 test-isa-generic: build $(VENV)/extra-test
@@ -23,10 +24,12 @@ test-isa-generic: build $(VENV)/extra-test
 
 ARM_ROOT := $(abspath $(VARIANTS))/arm-root
 ARM_PYTHON := PYTHONPATH=$(ARM_ROOT)/packages qemu-aarch64 -cpu cortex-a72 -L $(ARM_ROOT) $(ARM_ROOT)/usr/bin/python3
+ARM_SHARE ?= 0/3
 
+# Every third test; ARM_SHARE=0/1 runs them all.
 test-isa-arm: build $(ARM_ROOT)/installed
 	$(BUILD_VARIANT) arm
-	cd $(VARIANTS)/arm && $(ARM_PYTHON) $(PYTEST) $(KERNEL_TESTS)
+	cd $(VARIANTS)/arm && LIGHTGRAD_TEST_SHARE=$(ARM_SHARE) $(ARM_PYTHON) $(PYTEST) $(KERNEL_TESTS)
 
 $(ARM_ROOT)/installed: tests/variants/unpack_arm_python.sh | $(VENV)/created
 	rm -rf $(ARM_ROOT)

@@ -18,12 +18,6 @@ if TARGET == "emulator":
     emulator.install()
 
 
-def pytest_collection_modifyitems(items):
-    """With LIGHTGRAD_TEST_SHARE=2/8, keeps the third of every eight tests."""
-    first, step = map(int, os.environ.get("LIGHTGRAD_TEST_SHARE", "0/1").split("/"))
-    items[:] = items[first::step]
-
-
 @pytest.fixture
 def activity(monkeypatch):
     """What the emulated device is asked to do during a test."""

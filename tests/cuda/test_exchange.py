@@ -91,8 +91,8 @@ def test_what_cannot_be_shared_is_refused():
         with pytest.raises(BufferError, match="negative"):
             backwards.__dlpack__()
         backwards.__dlpack__(copy=True)
-    with pytest.raises(DTypeError, match="int16"):
-        lightgrad.from_dlpack(cupy.zeros(2, np.int16))
+    with pytest.raises(DTypeError, match="uint16"):
+        lightgrad.from_dlpack(cupy.zeros(2, np.uint16))
 
 
 def test_read_only_memory_stays_so():
