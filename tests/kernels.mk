@@ -7,6 +7,8 @@ PYTEST := -m pytest -q -p no:cacheprovider
 # These ask about the processor, or start processes of their own.
 NATIVE_ONLY := %/test_isa.py %/test_stack.py %/test_streaming.py
 KERNEL_TESTS := $(filter-out $(NATIVE_ONLY),$(wildcard tests/core/cpu/test_*.py))
+# This one is about threads, and its arithmetic would take an emulator many minutes.
+EMULATED_TESTS := $(KERNEL_TESTS) -k 'not threads_that_finish_early'
 
 # The kernels' own tests, on processors that this machine does not have. Needs x86-64 Debian, with the packages
 # qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
@@ -15,7 +17,7 @@ test-isa: test-isa-x86 test-isa-generic test-isa-arm
 # The ordinary build, on a processor without AVX. Emulation is slow, and `make test` has run these loops
 # already, so every seventh test is enough to meet a stray instruction.
 test-isa-x86: build $(VENV)/extra-test
-	LIGHTGRAD_TEST_SHARE=0/7 tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(KERNEL_TESTS)
+	LIGHTGRAD_TEST_SHARE=0/7 tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(EMULATED_TESTS)
 
 # AVX-512's tile shapes, on any processor.
 test-isa-generic: build $(VENV)/extra-test
@@ -29,7 +31,7 @@ ARM_SHARE ?= 0/3
 # Every third test; ARM_SHARE=0/1 runs them all.
 test-isa-arm: build $(ARM_ROOT)/installed
 	$(BUILD_VARIANT) arm
-	cd $(VARIANTS)/arm && LIGHTGRAD_TEST_SHARE=$(ARM_SHARE) $(ARM_PYTHON) $(PYTEST) $(KERNEL_TESTS)
+	cd $(VARIANTS)/arm && LIGHTGRAD_TEST_SHARE=$(ARM_SHARE) $(ARM_PYTHON) $(PYTEST) $(EMULATED_TESTS)
 
 $(ARM_ROOT)/installed: tests/variants/unpack_arm_python.sh | $(VENV)/created
 	rm -rf $(ARM_ROOT)
