@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 import importlib as _importlib
+import sys as _sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,7 @@ import lightgrad.ops.special
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = "cuda distributed func linalg models nn operations optim scalar utils".split()  # noqa: SIM905
+_SUBPACKAGES = "compat cuda distributed func linalg models nn operations optim scalar utils".split()  # noqa: SIM905
 
 _pickled_paths.register()
 _set_cuda_opener(lambda: _importlib.import_module("lightgrad.cuda.backend").open_device())
@@ -85,12 +86,35 @@ def _imported_late(name: str) -> Any:
     raise AttributeError(f"module 'lightgrad' has no attribute {name!r}")
 
 
+class _OtherPaths:
+    """Python's last resort for a module of this package: PyTorch's paths, such as `nn.parameter`."""
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        if name.startswith("lightgrad."):
+            return _importlib.import_module("lightgrad.compat._importer").made_up(name)
+        return None
+
+
+_sys.meta_path.append(_OtherPaths())
+
 float, double, half = float32, float64, float16
 short, int, long = int16, int32, int64
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
 if TYPE_CHECKING:
-    from lightgrad import cuda, distributed, func, linalg, models, nn, operations, optim, scalar, utils
+    from lightgrad import (
+        compat,
+        cuda,
+        distributed,
+        func,
+        linalg,
+        models,
+        nn,
+        operations,
+        optim,
+        scalar,
+        utils,
+    )
     from lightgrad._declared import *  # noqa: F403
     from lightgrad.serialization import load, save
 else:  # a type checker would take these for leave to accept any name

@@ -1,63 +1,19 @@
 """The `lightgrad` command."""
 
-import argparse
-import os
 import sys
-import time
 from collections.abc import Sequence
 
-from lightgrad import distributed
-from lightgrad.cli import _generate, _train, _train_options
-from lightgrad.cli._terminal import show_error
-from lightgrad.errors import LightgradError
-
 __all__ = ["main"]
-
-_INTERRUPTED = 130  # what shells report for Ctrl-C
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with the given arguments, by default the process's. Returns its exit status."""
-    parser = argparse.ArgumentParser(prog="lightgrad", description="Train and run language models.")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="{train,generate}")
-    train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")
-    _train_options.configure(train)
-    train.set_defaults(run=_train.run, joins_ranks=True)
-    generate = commands.add_parser("generate", help="continue a prompt with a model")
-    _generate.configure(generate)
-    # It must leave MPI alone: a rank may start it, and it then has the variables of a rank without being one.
-    generate.set_defaults(run=_generate.run, joins_ranks=False)
-    options = parser.parse_args(argv)
-    fail = _fail_on_all_ranks if options.joins_ranks else _fail
-    try:
-        if options.joins_ranks:
-            distributed.init_process_group()
-    except (ImportError, RuntimeError) as error:
-        return _fail(str(error))
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # `run` leaves its arguments to the program, and should not wait for the other commands' imports.
+    if arguments[:1] == ["run"]:
+        from lightgrad.cli._run import run
 
-    try:
-        return int(options.run(options))
-    except KeyboardInterrupt:
-        return fail("interrupted", _INTERRUPTED)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python's last flush must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except OSError as error:
-        return fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (LightgradError, MemoryError, ImportError) as error:
-        return fail(str(error) or "out of memory")
+        return run(arguments[1:])
+    from lightgrad.cli import _commands
 
-
-def _fail(message: str, status: int = 1) -> int:
-    show_error(message)
-    return status
-
-
-def _fail_on_all_ranks(message: str, status: int = 1) -> int:
-    if rank := distributed.get_rank():
-        time.sleep(1)  # most errors strike every rank, and then rank 0 ends all with a single message
-    show_error(f"rank {rank}: {message}" if rank else message)
-    if distributed.get_world_size() > 1:
-        distributed.abort(status)
-    return status
+    return _commands.main(arguments)

@@ -30,6 +30,7 @@ LAYERS = [
     "autograd scalar func operations utils _files cuda.__init__",
     "nn optim",
     "serialization distributed",
+    "compat",
     "models",
     "training",
     "cli __main__",
