@@ -25,7 +25,7 @@ LAYERS = [
     "tensor _declaring",
     "cuda",
     "interop",
-    "ops linalg",
+    "ops linalg special",
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
     "autograd scalar func operations utils _files cuda.__init__",
     "nn optim",

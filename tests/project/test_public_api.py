@@ -24,6 +24,7 @@ MODULES = [
     "lightgrad.optim",
     "lightgrad.optim.lr_scheduler",
     "lightgrad.scalar",
+    "lightgrad.special",
     "lightgrad.utils.checkpoint",
     "lightgrad.utils.data",
 ]

@@ -33,4 +33,5 @@ def install():
     for ours, theirs in ((stand_in.cuda, real.cuda), (device.runtime, real.cuda.runtime)):
         assert set(vars(ours)) <= set(dir(theirs))
     libs.cublas = cublas
+    sys.modules["cupyx.scipy.special"] = arrays.special_functions()
     sys.modules["cupy"] = stand_in

@@ -12,8 +12,9 @@ from functools import cache, partial, reduce
 from types import ModuleType
 
 import cupy as real_cupy
-import cupyx
+import cupyx.scipy.special
 import numpy as np
+import scipy.special
 
 from . import device
 
@@ -363,4 +364,13 @@ def mirror(real):
     module = _Mirror(real)
     if real is real_cupy:
         module.ndarray, module.from_dlpack, module.asnumpy = ndarray, _from_dlpack, ndarray.get
+    return module
+
+
+def special_functions():
+    """cupyx.scipy.special, computed by SciPy."""
+    module = ModuleType("cupyx.scipy.special")
+    for name in dir(cupyx.scipy.special):
+        if isinstance(function := getattr(scipy.special, name, None), np.ufunc):
+            setattr(module, name, ufunc(function))
     return module
