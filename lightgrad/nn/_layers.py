@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from lightgrad._core.modules import set_linear_forward
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import OutOfRangeError, UnsupportedError
+from lightgrad.nn import functional
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
-from lightgrad.nn.functional import cosine_similarity, dropout, dropout2d, embedding, linear
+from lightgrad.nn.functional import dropout, embedding, linear
 from lightgrad.nn.functional._checks import expect_probability
 from lightgrad.tensor import Tensor
 
@@ -147,11 +148,39 @@ class Dropout(_Dropout):
         return dropout(input, self.p, self.training, self.inplace)
 
 
+class Dropout1d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, length)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout1d(input, self.p, self.training, self.inplace)
+
+
 class Dropout2d(_Dropout):
     """`Dropout` of whole channels of (batch, channels, height, width)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout2d(input, self.p, self.training, self.inplace)
+        return functional.dropout2d(input, self.p, self.training, self.inplace)
+
+
+class Dropout3d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, depth, height, width)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout3d(input, self.p, self.training, self.inplace)
+
+
+class AlphaDropout(_Dropout):
+    """Dropout that keeps the mean and variance of SELU's results. As in PyTorch, it is never in place."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.alpha_dropout(input, self.p, self.training)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`AlphaDropout` of whole channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.feature_alpha_dropout(input, self.p, self.training)
 
 
 class CosineSimilarity(Module):
@@ -162,4 +191,15 @@ class CosineSimilarity(Module):
         self.dim, self.eps = dim, eps
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return cosine_similarity(x1, x2, self.dim, self.eps)
+        return functional.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(Module):
+    """The p-norm of x1 - x2 + eps along the last axis."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.norm, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return functional.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 from lightgrad.errors import ArgumentError, ShapeError
@@ -30,3 +31,13 @@ def expect_probability(op: str, role: str, value: float) -> None:
 def expect_reduction(op: str, reduction: str) -> None:
     if reduction not in ("none", "mean", "sum"):
         raise ArgumentError(f"{op}: reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+
+
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """`reduction`, unless one of the two flags that it has replaced is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    averaged, reduced = (flag is None or flag for flag in (size_average, reduce))
+    reduction = "none" if not reduced else "mean" if averaged else "sum"
+    warnings.warn(f"size_average and reduce are deprecated: pass reduction={reduction!r}", stacklevel=3)
+    return reduction

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.elementwise import result_type, where
 from lightgrad._core.ops.loss import elementwise_loss
-from lightgrad.errors import ArgumentError
-from lightgrad.nn.functional._checks import broadcast_operand, expect_reduction, expect_shape
-from lightgrad.ops.arguments import expect_floating
+from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.nn.functional._checks import (
+    broadcast_operand,
+    chosen_reduction,
+    expect_reduction,
+    expect_shape,
+)
+from lightgrad.ops.arguments import expect_floating, promoted_pair
 from lightgrad.ops.basics import expect_tensor, floating, widened
 from lightgrad.ops.elementwise_compiled import softplus
 from lightgrad.tensor import Tensor
@@ -27,7 +33,7 @@ def _are_alike(input: Tensor, target: Tensor) -> bool:
     )
 
 
-def _reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Tensor) -> Tensor:
+def reduced(op: str, losses: Tensor, reduction: str, input: Tensor, target: Tensor) -> Tensor:
     """The result, in the operands' common type."""
     if reduction == "mean":
         losses = losses.mean()
@@ -60,26 +66,38 @@ def _weighted(op: str, losses: Tensor, weight: Tensor | None, *, normalized: boo
 
 
 def mse_loss(
-    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
 ) -> Tensor:
     """The squared differences: their (weighted) "mean", their "sum", or with "none" each."""
     op = "mse_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None and _are_alike(input, target):
         return elementwise_loss(op, input, target, reduction)
     losses = _weighted(op, _difference(op, input, target) ** 2, weight, normalized=reduction == "mean")
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
 
 
 def l1_loss(
-    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute differences: their (weighted) "mean", their "sum", or with "none" each."""
     op = "l1_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     # The kernel's entry would save both operands, which PyTorch lets a program overwrite before backward.
     if weight is None and _are_alike(input, target) and not (input.requires_grad or target.requires_grad):
         return elementwise_loss(op, input, target, reduction)
     losses = _weighted(op, _difference(op, input, target).abs(), weight, normalized=reduction == "mean")
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
 
 
 def _of_difference(op: str, difference: Tensor, delta: float) -> Tensor:
@@ -97,19 +115,27 @@ def huber_loss(
     if weight is None and _are_alike(input, target):
         return elementwise_loss(op, input, target, reduction, delta)
     losses = _weighted(op, _of_difference(op, _difference(op, input, target), delta), weight)
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
 
 
-def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
     """`huber_loss` with delta = beta, divided by beta. With beta = 0 it is `l1_loss`."""
     op = "smooth_l1_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if not beta >= 0:
         raise ArgumentError(f"{op}: beta must not be negative, got {beta}")
     if beta and _are_alike(input, target):
         return elementwise_loss(op, input, target, reduction, beta)
     difference = _difference(op, input, target)
     losses = _of_difference(op, difference, beta) if beta else difference.abs()
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
 
 
 def _binary_operands(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,26 +149,34 @@ def _scaled(op: str, role: str, values: Tensor, factors: Tensor | None) -> Tenso
 
 
 def binary_cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """-(target * log(input) + (1 - target) * log(1 - input)), with logarithms no lower than -100."""
     op = "binary_cross_entropy"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None and _are_alike(input, target):
         return elementwise_loss(op, input, target, reduction)
     losses = _scaled(op, "weight", elementwise_loss(op, *_binary_operands(op, input, target), "none"), weight)
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
 
 
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of sigmoid(input), without overflow. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None and pos_weight is None and _are_alike(input, target):
         return elementwise_loss(op, input, target, reduction)
     logits, positive = _binary_operands(op, input, target)
@@ -155,17 +189,106 @@ def binary_cross_entropy_with_logits(
         confidence = where(says_yes, logits, -logits)
         doubt = (negative + positive) * softplus(-confidence)
         losses = where(says_yes, negative, positive) * confidence + doubt
-    return _reduced(op, _scaled(op, "weight", losses, weight), reduction, input, target)
+    return reduced(op, _scaled(op, "weight", losses, weight), reduction, input, target)
 
 
-def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
     """target * (log(target) - input), for an input of log-probabilities.
 
     The reduction "batchmean" divides the sum by the length of the first axis, which gives the divergence.
     """
     op = "kl_div"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     log_q, p = widened(expect_floating(op, input)), widened(expect_floating(op, target))
     losses = p.exp() * (p - log_q) if log_target else p * (where(p == 0, 1, p).log() - log_q)
     if reduction == "batchmean":
         losses, reduction = losses.sum() / (len(input) if input.ndim else 1), "none"
-    return _reduced(op, losses, reduction, input, target)
+    return reduced(op, losses, reduction, input, target)
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """log(1 + exp(-target * input)), for targets of 1 and -1."""
+    op = "soft_margin_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    margins = _scaled(op, "the target", widened(expect_floating(op, input)), expect_tensor(op, target))
+    return reduced(op, softplus(-margins), reduction, input, input)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, averaged over the classes along the last axis."""
+    op = "multilabel_soft_margin_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    x, y = widened(expect_floating(op, input)), widened(expect_tensor(op, target))
+    losses = y * softplus(-x) + (1 - y) * softplus(x)
+    return reduced(op, (losses if weight is None else losses * weight).mean(-1), reduction, input, target)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """rate - target * log(rate), for an input of log(rate) or rate. `full` adds Stirling's log(target!)."""
+    op = "poisson_nll_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    x, counts = (widened(floating(operand)) for operand in promoted_pair(op, input, target))
+    losses = x.exp() - counts * x if log_input else x - counts * (x + eps).log()
+    if full:
+        few = counts <= 1
+        n = where(few, 1, counts)
+        losses = losses + where(few, 0, n * n.log() - n + 0.5 * (math.tau * n).log())
+    return reduced(op, losses, reduction, input, target)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """(log(var) + (input - target) ** 2 / var) / 2, with `var` at least `eps`. `full` adds the constant.
+
+    `var` is a number, or broadcasts to the input, or has its shape without the last axis.
+    """
+    op = "gaussian_nll_loss"
+    x = widened(expect_floating(op, input))
+    variance = widened(var) if isinstance(var, Tensor) else x.new_full([1] * x.ndim, var)
+    if (variance < 0).any():
+        raise ArgumentError(f"{op}: var must not be negative")
+    if x.ndim and variance.shape == x.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    elif variance.ndim != x.ndim:
+        raise ShapeError(f"{op}: var {tuple(variance.shape)} does not fit input {tuple(x.shape)}")
+    variance = variance.detach().clamp(min=eps) + (
+        variance - variance.detach()
+    )  # the bound stops no gradient
+    variance = broadcast_operand(op, "var", variance, x.shape)
+    losses = 0.5 * (variance.log() + (x - expect_tensor(op, target)) ** 2 / variance)
+    return reduced(op, losses + 0.5 * math.log(math.tau) if full else losses, reduction, input, target)

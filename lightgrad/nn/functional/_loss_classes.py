@@ -6,7 +6,12 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import loss as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.nn.functional._checks import expect_probability, expect_reduction, expect_shape
+from lightgrad.nn.functional._checks import (
+    chosen_reduction,
+    expect_probability,
+    expect_reduction,
+    expect_shape,
+)
 from lightgrad.ops.arguments import expect_floating
 from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Tensor
@@ -88,12 +93,14 @@ def nll_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """-input[target], for log-probabilities (classes,) or (n, classes, ...). See `cross_entropy`."""
     op = "nll_loss"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if expect_tensor(op, input).ndim > 1:
         return core.nll_loss(op, input, target, weight, ignore_index, reduction).to(input.dtype)
     scores, indices = _batched(op, input), _batched_indices(op, target, input)
@@ -104,8 +111,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -116,6 +124,7 @@ def cross_entropy(
     `ignore_index` adds nothing and does not count. `label_smoothing` mixes in the uniform distribution.
     """
     op = "cross_entropy"
+    reduction = chosen_reduction(size_average, reduce, reduction)
     fused = weight is None and not label_smoothing
     if (
         fused

@@ -1,4 +1,4 @@
-"""Normalisations, and the cosine, which is a product of normalised vectors."""
+"""Normalisations, and the cosines and distances that are made of norms."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lightgrad._core.ops import elementwise, norm
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import expect_shape
 from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
-from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor, floating, widened
 from lightgrad.tensor import Axes, Tensor
 
 
@@ -119,3 +119,12 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         return vectors / (length + shortfall)
 
     return (direction(a) * direction(b)).sum(dim).to(a.dtype)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of x1 - x2 + eps along the last axis."""
+    op = "pairwise_distance"
+    a, b = map(floating, promoted_pair(op, expect_tensor(op, x1), expect_tensor(op, x2)))
+    return (widened(a) - b + eps).norm(p, -1, keepdim).to(a.dtype)
