@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 Number: TypeAlias = "bool | int | float"
 Operand: TypeAlias = "Tensor | Number | Array"
 Axes: TypeAlias = "int | tuple[int, ...] | list[int] | None"
+Subclass = TypeVar("Subclass", bound="Tensor")
 
 
 def _conversion(dtype: dtypes.dtype) -> Callable[..., Tensor]:
@@ -50,6 +51,13 @@ class Tensor(TensorOperators):
 
     __slots__ = ()
 
+    @staticmethod
+    def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False) -> Subclass:
+        """A leaf of class `cls` on the memory of `data`, as a subclass's `__new__` needs."""
+        made = Tensor.__new__(cls)
+        made.data, made.requires_grad = data, require_grad
+        return made
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
 
@@ -63,13 +71,13 @@ class Tensor(TensorOperators):
         return self.numpy().__array__(dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        values = numpy_view(self.detach().cpu())
+        values = numpy_view(self.data.cpu())
         state = getattr(self, "__dict__", None)
         return _rebuild, (type(self), values, self.requires_grad, self.grad, self.device), state
 
     def __copy__(self) -> Self:
         """A new leaf on the same memory."""
-        copied = type(self).__new__(type(self))
+        copied = Tensor.__new__(type(self))
         copied.data, copied.requires_grad = self, self.requires_grad
         if hasattr(self, "__dict__"):
             vars(copied).update(vars(self))
@@ -78,7 +86,7 @@ class Tensor(TensorOperators):
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
         if not self.is_leaf:
             raise AutogradError("deepcopy: only a leaf can be copied, since its graph cannot; use detach()")
-        copied = memo[id(self)] = type(self).__new__(type(self))
+        copied = memo[id(self)] = Tensor.__new__(type(self))
         copied.data = self._deep_copied_values(memo)
         copied.requires_grad, copied.grad = self.requires_grad, copy.deepcopy(self.grad, memo)
         if hasattr(self, "__dict__"):
@@ -187,7 +195,7 @@ class Tensor(TensorOperators):
 def _rebuild(
     cls: type[Tensor], values: Array, requires_grad: bool, grad: Tensor | None, device: Device
 ) -> Tensor:
-    rebuilt = cls.__new__(cls)
+    rebuilt = Tensor.__new__(cls)
     rebuilt.data = from_numpy(shareable(np.asarray(values))).to(device, copy=True)
     rebuilt.requires_grad, rebuilt.grad = requires_grad, grad
     return rebuilt

@@ -6,6 +6,7 @@ without a Python frame, and leave every other case to them.
 
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject, PyObject_GenericGetAttr
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 
 cdef extern from "Python.h":
@@ -24,6 +25,7 @@ cdef extern from "Python.h":
 
 
 cdef object plain_getattr, plain_call, plain_call_impl, linear_forward, linear
+cdef tuple global_hooks = ()  # the dicts of hooks that every call runs
 cdef object plain_getattribute = object.__getattribute__
 
 
@@ -76,6 +78,10 @@ cdef inline bint is_empty(object attributes, Py_ssize_t place, object name) exce
 
 
 cdef inline bint only_runs_forward(object module, object attributes) except -1:
+    cdef Py_ssize_t table
+    for table in range(len(global_hooks)):
+        if PyDict_GET_SIZE(<PyObject*>PyTuple_GET_ITEM(global_hooks, table)):
+            return False
     return (
         is_empty(attributes, 3, "_forward_hooks")
         and is_empty(attributes, 4, "_forward_pre_hooks")
@@ -119,9 +125,10 @@ def call_in_turn(modules, input, /):
     return input
 
 
-def set_module_class(type cls not None):
-    """Notes the methods that the shortcuts stand for."""
-    global plain_getattr, plain_call, plain_call_impl
+def set_module_class(type cls not None, tuple hook_tables not None):
+    """Notes the methods that the shortcuts stand for, and the dicts of global hooks."""
+    global plain_getattr, plain_call, plain_call_impl, global_hooks
+    global_hooks = hook_tables
     plain_getattr, plain_call, plain_call_impl = cls.__getattr__, cls.__call__, cls._call_impl
     install_shortcuts(cls)
 

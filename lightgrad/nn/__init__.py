@@ -32,7 +32,7 @@ from lightgrad.nn._activations import (
     Threshold,
 )
 from lightgrad.nn._attention import MultiheadAttention
-from lightgrad.nn._containers import ModuleDict, ModuleList, ParameterList, Sequential
+from lightgrad.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from lightgrad.nn._convolution import (
     Conv1d,
     Conv2d,
@@ -55,6 +55,18 @@ from lightgrad.nn._layers import (
     Linear,
     PairwiseDistance,
     Unflatten,
+)
+from lightgrad.nn._lazy import (
+    LazyBatchNorm1d,
+    LazyBatchNorm2d,
+    LazyBatchNorm3d,
+    LazyConv1d,
+    LazyConv2d,
+    LazyConv3d,
+    LazyConvTranspose1d,
+    LazyConvTranspose2d,
+    LazyConvTranspose3d,
+    LazyLinear,
 )
 from lightgrad.nn._losses import (
     BCELoss,
@@ -81,7 +93,7 @@ from lightgrad.nn._losses import (
 )
 from lightgrad.nn._module import Module
 from lightgrad.nn._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
-from lightgrad.nn._parameter import Parameter
+from lightgrad.nn._parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 from lightgrad.nn._pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -121,6 +133,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
     "CTCLoss",
     "Conv1d",
     "Conv2d",
@@ -150,6 +163,16 @@ __all__ = [
     "KLDivLoss",
     "L1Loss",
     "LayerNorm",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+    "LazyLinear",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",
@@ -171,6 +194,7 @@ __all__ = [
     "PReLU",
     "PairwiseDistance",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "PoissonNLLLoss",
     "RMSNorm",
@@ -194,6 +218,8 @@ __all__ = [
     "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "Unflatten",
+    "UninitializedBuffer",
+    "UninitializedParameter",
     "functional",
     "init",
     "utils",

@@ -245,3 +245,94 @@ class ParameterList(Module):
 
     def extra_repr(self) -> str:
         return "\n".join(_describe(index, value) for index, value in enumerate(self))
+
+
+class ParameterDict(Module):
+    """A dict whose parameters are registered. A plain tensor becomes a parameter.
+
+    As in PyTorch, a plain dict's entries are taken in sorted order, and those of an OrderedDict in its own.
+    """
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self._keys: dict[str, None] = {}
+        if parameters is not None:
+            self.update(parameters)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        setattr(self, key, _as_member(value))
+        self._keys[key] = None
+
+    def __delitem__(self, key: str) -> None:
+        del self._keys[key]
+        delattr(self, key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self._keys else default
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def pop(self, key: str) -> Any:
+        value = self[key]
+        del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        key, _ = self._keys.copy().popitem()
+        return key, self.pop(key)
+
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
+    def update(self, parameters: Any) -> None:
+        entries = dict(parameters)
+        unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
+        for key in sorted(entries) if unordered else entries:
+            self[key] = entries[key]
+
+    def copy(self) -> "ParameterDict":
+        return ParameterDict(self)
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> "ParameterDict":
+        return ParameterDict((key, default) for key in keys)
+
+    def keys(self) -> KeysView[str]:
+        return self._keys.keys()
+
+    def values(self) -> Iterator[Any]:
+        return (self[key] for key in self)
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        return ((key, self[key]) for key in self)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> "ParameterDict":
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> "ParameterDict":
+        return ParameterDict(other).__ior__(self)
+
+    def extra_repr(self) -> str:
+        return "\n".join(_describe(key, value) for key, value in self.items())

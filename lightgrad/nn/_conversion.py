@@ -7,6 +7,7 @@ from lightgrad._core.factories import empty
 from lightgrad._core.tensor import formats
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import DTypeError
+from lightgrad.nn._parameter import Parameter, is_lazy
 from lightgrad.tensor import Tensor
 
 
@@ -35,12 +36,18 @@ def conversion(
     return convert
 
 
-def convert_in_place(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
+def converted_parameter(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Any:
+    """The same object with other values. To or from meta it is a new one, and the old stays as it was."""
     grad = parameter.grad
     with no_grad():
-        data, grad_data = fn(parameter), None if grad is None else fn(grad)
+        data = fn(parameter.data if is_lazy(parameter) else parameter)
+        grad_data = None if grad is None else fn(grad)
     if data is parameter and grad_data is grad:
-        return
+        return parameter
+    if (data.device.type == "meta") != (parameter.device.type == "meta") and not is_lazy(parameter):
+        parameter = Parameter(data, parameter.requires_grad)
+        parameter.grad = grad_data
+        return parameter
     parameter.grad = None  # or it would be converted again
     parameter.data = data
     if grad is not None and grad_data is not None:
@@ -48,3 +55,4 @@ def convert_in_place(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
             grad = grad.detach()
         grad.data = grad_data
         parameter.grad = grad
+    return parameter

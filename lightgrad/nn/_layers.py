@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lightgrad._core.modules import set_linear_forward
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import OutOfRangeError, UnsupportedError
-from lightgrad.nn import functional
+from lightgrad.nn import functional, init
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn._parameter import Parameter
@@ -93,9 +93,9 @@ class Embedding(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        with no_grad():
-            self.weight.normal_()
-            if self.padding_idx is not None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            with no_grad():
                 self.weight[self.padding_idx].zero_()
 
     def forward(self, input: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeGuard
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError
 from lightgrad.nn._interface import ModuleLike
-from lightgrad.nn._parameter import Parameter
+from lightgrad.nn._parameter import Parameter, is_lazy
 from lightgrad.tensor import Tensor
 
 EXTRA_STATE = "_extra_state"
@@ -48,6 +49,9 @@ def match(
             keys.missing_keys.append(key)
         elif not isinstance(source := state[key], Tensor):
             errors.append(f"{key} must be a Tensor, got {type(source).__name__}")
+        elif is_lazy(source) or is_lazy(target):
+            if is_lazy(source) != is_lazy(target):
+                errors.append(f"{key} is uninitialised on one side only")
         elif source.shape != target.shape:
             errors.append(f"{key} must have shape {tuple(target.shape)}, got {tuple(source.shape)}")
         elif assign and target.requires_grad and not source.is_floating_point():
@@ -69,6 +73,8 @@ def match(
 
 def put(module: ModuleLike, name: str, target: Tensor, source: Tensor, assign: bool) -> None:
     if not assign:
+        if target.device.type == "meta" != source.device.type:
+            warnings.warn(f"load_state_dict: {name} is on meta, so pass assign=True", stacklevel=2)
         with no_grad():
             target.copy_(source)
     elif not isinstance(target, Parameter):
@@ -166,14 +172,16 @@ def _undone_on_error(modules: list[ModuleLike]) -> Iterator[None]:
     registries: list[Any] = [members for one in modules for members in (one._parameters, one._buffers)]
     contents = [dict(registry) for registry in registries]
     tensors = {tensor for members in contents for tensor in members.values() if tensor is not None}
-    before = [(x, x.data, x._buffer.version, x.data.clone()) for x in tensors]
+    before = [(x, type(x), x.data, x._buffer.version, x.data.clone()) for x in tensors]
     try:
         yield
     except BaseException:
         for registry, members in zip(registries, contents, strict=True):
             registry.clear()
             registry.update(members)
-        for tensor, memory, version, values in before:
+        for tensor, cls, memory, version, values in before:
+            if type(tensor) is not cls:  # it was lazy
+                tensor.__class__ = cls
             tensor.data = memory
             if memory._buffer.version != version:
                 memory.copy_(values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
+from lightgrad.nn._hooks import REGISTRATION_HOOKS
 from lightgrad.nn._interface import ModuleLike
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -80,7 +81,15 @@ def register(module: ModuleLike, registry: str, name: str, member: object, kind:
     members = vars(module)[registry]
     if name not in members and (name in vars(module) or registry_of(module, name)):
         raise KeyError(f"{type(module).__name__} already has an attribute {name!r}")
-    members[name] = member
+    store(module, registry, name, member)
+
+
+def store(module: ModuleLike, registry: str, name: str, member: object) -> None:
+    if member is not None or registry != "_parameters":
+        for hook in list(REGISTRATION_HOOKS[registry].values()):
+            if (replaced := hook(module, name, member)) is not None:
+                member = replaced
+    vars(module)[registry][name] = member
 
 
 def make_room(module: ModuleLike, registry: str, name: str, member: object, kind: type) -> None:

@@ -10,10 +10,11 @@ from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.modules import install_shortcuts, set_module_class
 from lightgrad.errors import ArgumentError
 from lightgrad.nn import _loading, _members
-from lightgrad.nn._conversion import conversion, convert_in_place
-from lightgrad.nn._hooks import WithModule, call_with_hooks
+from lightgrad.nn._conversion import conversion, converted_parameter
+from lightgrad.nn._hooks import CALL_HOOKS, WithModule, call_with_hooks
 from lightgrad.nn._loading import EXTRA_STATE, IncompatibleKeys
-from lightgrad.nn._parameter import Parameter
+from lightgrad.nn._parameter import Buffer, Parameter, is_lazy
+from lightgrad.ops.creation import empty_like
 from lightgrad.tensor import Tensor
 from lightgrad.utils._gradients import fill_grads_with_zero
 from lightgrad.utils._hooks import Hook, Hooks, RemovableHandle, add_hook
@@ -29,6 +30,8 @@ class Module:
     _repr_attributes: ClassVar[tuple[str, ...]] = ()
     _version: int = 1  # of the layout of the state; `_load_from_state_dict` is told the saved one
     call_super_init: bool = False  # whether `__init__` goes on to the next base class
+    dump_patches: bool = False
+    _compiled_call_impl = None
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
@@ -36,6 +39,7 @@ class Module:
     _non_persistent_buffers_set: set[str]
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
+    _is_full_backward_hook: bool | None
     _forward_hooks: Hooks
     _forward_hooks_with_kwargs: dict[int, bool]
     _forward_hooks_always_called: dict[int, bool]
@@ -94,6 +98,22 @@ class Module:
         flags += [self._forward_hooks_always_called] if always_call else []
         return add_hook(self._forward_hooks, hook, prepend, *flags)
 
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_output)` as backward reaches a call. It may return other gradients."""
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_input, grad_output)` as backward leaves a call.
+
+        `grad_input` has an entry for each positional argument, and the hook may return another in its place.
+        """
+        self._is_full_backward_hook = True
+        return add_hook(self._backward_hooks, hook, prepend)
+
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The old name of `register_full_backward_hook`."""
+        return self.register_full_backward_hook(hook)
+
     # Members
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -132,10 +152,11 @@ class Module:
             self.register_parameter(name, value)
         elif isinstance(value, Module) or current == "_modules":
             _members.make_room(self, "_modules", name, value, Module)
-            self._modules[name] = value
-        elif current == "_buffers":
+            _members.store(self, "_modules", name, value)
+        elif isinstance(value, Buffer) or current == "_buffers":
             _members.make_room(self, "_buffers", name, value, Tensor)
-            if name in self._non_persistent_buffers_set:
+            transient = self._non_persistent_buffers_set
+            if not (value.persistent if isinstance(value, Buffer) else name not in transient):
                 self.register_buffer(name, value, False)
             else:  # an override may lack the third argument
                 self.register_buffer(name, value)
@@ -291,15 +312,15 @@ class Module:
             parameter.grad = None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Passes every tensor through `fn`. Parameters and gradients keep their identity; buffers do not."""
+        """Passes every tensor through `fn`. Parameters keep their identity, except to and from meta."""
         for child in self.children() if recurse else ():
             child._apply(fn)
-        for parameter in self._parameters.values():
+        for name, parameter in self._parameters.items():
             if parameter is not None:
-                convert_in_place(parameter, fn)
+                self._parameters[name] = converted_parameter(parameter, fn)
         for name, buffer in self._buffers.items():
             if buffer is not None:
-                self._buffers[name] = fn(buffer)
+                self._buffers[name] = converted_parameter(buffer, fn) if is_lazy(buffer) else fn(buffer)
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -308,6 +329,17 @@ class Module:
         A dtype applies to floating-point tensors only. Whatever was tied stays tied.
         """
         return self._apply(conversion(*args, **kwargs))
+
+    def to_empty(self, *, device: Device | str | None, recurse: bool = True) -> Self:
+        """Gives every tensor new, unset memory on `device`: the way off the meta device."""
+        return self._apply(lambda tensor: empty_like(tensor, device=device), recurse=recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        """Converts every tensor, the integer ones too."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def share_memory(self) -> Self:
+        return self._apply(lambda tensor: tensor.share_memory_())
 
     def float(self) -> Self:
         return self._apply(conversion(dtypes.float32))
@@ -354,7 +386,7 @@ class Module:
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """Adds this module's own state, without its children's."""
         for name, tensor in _loading.stored_tensors(self).items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if self._overrides_method("get_extra_state"):
             destination[prefix + EXTRA_STATE] = self.get_extra_state()
 
@@ -440,7 +472,7 @@ class Module:
         return f"{self._get_name()}(\n{body})"
 
 
-set_module_class(Module)
+set_module_class(Module, CALL_HOOKS)
 
 
 def _dotted(prefix: str, name: str) -> str:

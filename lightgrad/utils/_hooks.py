@@ -16,8 +16,10 @@ _ids = itertools.count()
 class RemovableHandle:
     """`remove()`, or the end of a `with` block, takes a hook off again."""
 
-    def __init__(self, id: int, tables: list[dict[int, Any]]) -> None:
-        self.id, self._tables = id, tables
+    def __init__(self, hooks_dict: dict[int, Any], *, extra_dict: Any = None) -> None:
+        """Chooses an `id` for the caller to enter in `hooks_dict`, and in one or a list of other dicts."""
+        self.id = next(id for id in _ids if id not in hooks_dict)  # a pickle brings another process's ids
+        self._tables = [hooks_dict, *([extra_dict] if isinstance(extra_dict, dict) else extra_dict or ())]
 
     def remove(self) -> None:
         for table in self._tables:
@@ -34,10 +36,10 @@ def add_hook(hooks: Hooks, hook: Hook, prepend: bool = False, *flags: dict[int, 
     """Enters `hook` in `hooks`, and its id in each of `flags`."""
     if not callable(hook):
         raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
-    id = next(number for number in _ids if number not in hooks)  # a pickle brings another process's ids
-    hooks[id] = hook
+    handle = RemovableHandle(hooks, extra_dict=flags)
+    hooks[handle.id] = hook
     if prepend:
-        hooks.move_to_end(id, last=False)
+        hooks.move_to_end(handle.id, last=False)
     for flag in flags:
-        flag[id] = True
-    return RemovableHandle(id, [hooks, *flags])
+        flag[handle.id] = True
+    return handle

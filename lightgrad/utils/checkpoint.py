@@ -7,24 +7,31 @@ There is no second graph and no nested backward pass, so all that works on a gra
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from lightgrad._core.modules import call_in_turn
 from lightgrad._core.tape.graph import ComputationGraph
 from lightgrad._core.tape.threads import is_grad_enabled, swap_packer
 from lightgrad._core.tensor.lifetime import CycleRisk
 from lightgrad.autograd.grad_mode import enable_grad
-from lightgrad.errors import AutogradError
+from lightgrad.errors import ArgumentError, AutogradError
 from lightgrad.ops.random import Generator, default_generator
 from lightgrad.tensor import Tensor
 from lightgrad.utils._fingerprints import Comparison, Fingerprints
 from lightgrad.utils._outside import OutsideTensors
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "checkpoint_sequential"]
 
 Result = TypeVar("Result")
 Packer: TypeAlias = Callable[[Tensor], Callable[[], Tensor]]
+Context: TypeAlias = AbstractContextManager[Any]
+
+
+def noop_context_fn() -> tuple[Context, Context]:
+    return nullcontext(), nullcontext()
 
 
 def checkpoint(
@@ -32,18 +39,52 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Context, Context]] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Result:
     """`function(*args, **kwargs)`, whose activations are not kept: backward runs it again.
 
     It must do the same both times. With `preserve_rng_state`, the default generator and any Generator among
     the arguments repeat their draws. Backward raises if the second run gives other activations.
-    Both values of `use_reentrant` give the behaviour of PyTorch's False.
+    Both values of `use_reentrant` give the behaviour of PyTorch's False. `context_fn` gives a context manager
+    for each of the two runs. `determinism_check`, `debug` and `early_stop` are hints without effect.
 
         hidden = checkpoint(block, hidden)
     """
-    if not is_grad_enabled():
-        return function(*args, **kwargs)
+    first, second = context_fn()
+    with first:
+        if not is_grad_enabled():
+            return function(*args, **kwargs)
+        return _record(function, args, kwargs, preserve_rng_state, second)  # type: ignore[no-any-return]
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Calls the functions in turn, in `segments` stretches. All but the last are checkpoints."""
+    functions = list(functions)
+    if not 1 <= segments <= len(functions):
+        raise ArgumentError(f"checkpoint_sequential: cannot cut {len(functions)} functions into {segments}")
+    size = len(functions) // segments
+    for start in range(0, size * (segments - 1), size):
+        input = checkpoint(partial(call_in_turn, functions[start : start + size]), input, **kwargs)
+    return call_in_turn(functions[size * (segments - 1) :], input)
+
+
+def _record(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    preserve_rng_state: bool,
+    context: Context,
+) -> Any:
     outer = swap_packer(_drop)
     try:
         if outer is _drop:
@@ -53,7 +94,7 @@ def checkpoint(
             for x in _distinct_tensors([*args, *kwargs.values()]):
                 outer(x.data)
             return function(*args, **kwargs)
-        return _Segment(function, preserve_rng_state).record(args, kwargs, outer)  # type: ignore[no-any-return]
+        return _Segment(function, preserve_rng_state, context).record(args, kwargs, outer)
     finally:
         swap_packer(outer)
 
@@ -156,7 +197,8 @@ class _Segment:
 
     latest_second_run = object()  # of any segment; a new token for each
 
-    def __init__(self, function: Callable[..., Any], preserve_rng_state: bool) -> None:
+    def __init__(self, function: Callable[..., Any], preserve_rng_state: bool, context: Context) -> None:
+        self.context = context  # of the second run
         self.function, self.preserve_rng_state = function, preserve_rng_state
         self.risk = CycleRisk()
         self.outside = OutsideTensors()
@@ -237,6 +279,7 @@ class _Segment:
         positional = len(arguments) - len(self.keywords)
         kwargs = dict(zip(self.keywords, arguments[positional:], strict=True))
         with ExitStack() as undo:
+            undo.enter_context(self.context)
             for generator, state in self.random_states.items():
                 undo.callback(generator.set_state, generator.get_state())
                 generator.set_state(state)

@@ -94,3 +94,64 @@ def test_copies_keep_tied_parameters_tied():
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert other[0].weight is other[1].weight is next(other.parameters()) is not model[0].weight
         assert type(other[0].weight) is nn.Parameter and other[0].weight.equal(model[0].weight)
+
+
+def backward_story(lib):
+    class Pair(lib.nn.Module):
+        def forward(self, x, number, y):
+            return x * y * number, "text", x + y
+
+    def note(module, *groups):
+        log.append([[grad if grad is None else grad.tolist() for grad in grads] for grads in groups])
+
+    log, module = [], Pair()
+    module.register_full_backward_pre_hook(lambda m, grads: (grads[0] * 10, *grads[1:]))
+    module.register_full_backward_hook(lambda m, grads, _: (grads[0] + 1, *grads[1:]))
+    module.register_full_backward_hook(note, prepend=True)
+    x, y = lib.tensor([2.0], requires_grad=True), lib.tensor([3.0], requires_grad=True)
+    module(x, 5, y)[0].sum().backward()
+    product, _, total = module(x, 5, y.detach())
+    (grad,) = lib.autograd.grad(product * total, x, create_graph=True)
+    grad.backward()
+    layer = lib.nn.Embedding(2, 1)
+    layer.register_full_backward_hook(note)
+    layer(lib.tensor([1])).sum().backward()
+    return log, x.grad.item(), y.grad.item()
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_backward_hooks_act_as_in_pytorch(torch):
+    assert backward_story(lightgrad) == backward_story(torch)
+
+
+def test_a_hooked_module_may_write_to_its_input():
+    layer, x = nn.ReLU(inplace=True), lightgrad.tensor([-1.0, 2.0, 3.0], requires_grad=True)
+    layer.register_backward_hook(lambda module, grad_input, _: (grad_input[0].clamp(min=0),))
+    hidden = x * 1
+    layer(hidden).backward(lightgrad.tensor([1.0, -1.0, 4.0]))
+    assert hidden.tolist() == [0, 2, 3] and x.grad.tolist() == [0, 0, 4]
+
+
+def test_a_backward_hook_must_return_as_many_gradients():
+    layer = nn.Tanh()
+    layer.register_full_backward_hook(lambda module, grad_input, _: grad_input * 2)
+    with pytest.raises(RuntimeError, match="tuple of 1 gradients"):
+        layer(lightgrad.ones(1, requires_grad=True)).backward()
+
+
+def global_story(lib, hooks):
+    log, x = [], lib.ones(1, requires_grad=True)
+    with (
+        hooks.register_module_forward_pre_hook(lambda m, args: args[0] + 1),
+        hooks.register_module_forward_hook(lambda m, args, kwargs, out: out * 2, with_kwargs=True),
+        hooks.register_module_full_backward_pre_hook(lambda m, grads: log.append(grads[0].item())),
+        hooks.register_module_module_registration_hook(lambda m, name, child: lib.nn.Identity()),
+    ):
+        model = lib.nn.Sequential(lib.nn.Tanh())
+        model[0].register_forward_hook(lambda m, args, out: log.append(out.item()))
+        model(x).backward()
+    return log, model(x).item()
+
+
+def test_global_hooks_act_as_in_pytorch(torch):
+    assert global_story(lightgrad, nn._hooks) == global_story(torch, torch.nn.modules.module)

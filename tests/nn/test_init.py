@@ -7,6 +7,7 @@ from scipy import stats
 import lightgrad
 from lightgrad import nn
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.nn import init
 
 
 def filled(lib, name, *arguments, shape=(40, 25, 3), **options):
@@ -73,3 +74,27 @@ def test_bad_arguments():
         nn.init.calculate_gain("gelu")
     with pytest.raises(ArgumentError, match=r"\[1, 0\]"):
         nn.init.trunc_normal_(lightgrad.empty(3), a=1, b=0)
+
+
+@pytest.mark.parametrize(("shape", "groups"), [((3, 2, 4), 1), ((4, 3, 3, 2), 2), ((2, 2, 1, 2, 3), 1)])
+def test_dirac(torch, shape, groups):
+    expected = torch.nn.init.dirac_(torch.ones(shape), groups)
+    assert init.dirac_(lightgrad.ones(shape), groups).tolist() == expected.tolist()
+
+
+def test_sparse_has_as_many_zeros_in_each_column():
+    zeros = init.sparse_(lightgrad.empty(10, 50), 0.25) == 0
+    assert zeros.sum(0).tolist() == [3] * 50 and zeros.any(1).all()
+
+
+def test_a_function_works_while_the_others_are_replaced(monkeypatch):
+    for name in ("uniform_", "normal_", "constant_"):
+        monkeypatch.setattr(init, name, None)
+    for fill in (
+        init.ones_,
+        init.trunc_normal_,
+        init.orthogonal_,
+        init.xavier_normal_,
+        init.kaiming_uniform_,
+    ):
+        assert fill(lightgrad.zeros(2, 2)).all()

@@ -9,7 +9,7 @@ import pytest
 
 import lightgrad as lg
 from lightgrad import nn
-from lightgrad.errors import ArgumentError, DTypeError, UnsupportedError
+from lightgrad.errors import ArgumentError, DTypeError
 
 STORIES = []
 
@@ -359,6 +359,70 @@ def cooperative_bases_and_pickling(lib):
     yield sorted(vars(lib.nn.Module()))
 
 
+@story
+def a_parameter_dict(lib):
+    table = lib.nn.ParameterDict({"b": lib.ones(1), "a": lib.nn.Parameter(lib.zeros(1))})
+    table.update([("z", lib.ones(2)), ("note", 5)])
+    yield list(table), list(reversed(table)), values(table), table.get("x", 1), table.setdefault("note", 6)
+    yield (
+        table.popitem(),
+        table.pop("b").item(),
+        list(table | table.fromkeys("qp")),
+        list(table.copy().keys()),
+    )
+    table.clear()
+    yield len(table), values(table), outcome(table.popitem), outcome(lambda: table["a"])
+
+
+@story
+def buffers_by_assignment(lib):
+    module = lib.nn.Module()
+    module.kept, module.dropped = lib.nn.Buffer(lib.ones(1)), lib.nn.Buffer(lib.ones(1), persistent=False)
+    module.dropped = module.dropped + 1
+    yield list(module._buffers), values(copy.deepcopy(module)), isinstance(module.kept, lib.nn.Buffer)
+    module.register_buffer("count", lib.ones(1).long())
+    yield module.type(lib.float64).count.dtype is lib.float64
+
+
+@story
+def subclasses_of_parameter(lib):
+    class Tagged(lib.nn.Parameter):
+        def __new__(cls, data, requires_grad=True, tag=0):
+            made = super().__new__(cls, data * 2, requires_grad)
+            made.tag = tag
+            return made
+
+    class Quantised(lib.nn.Parameter):
+        def __new__(cls, size):
+            return lib.Tensor._make_subclass(cls, lib.ones(size).char(), False)
+
+    class Noted(lib.nn.Parameter):
+        def __init__(self, data, requires_grad):
+            super().__init__()
+            self.note = "n"
+
+    module = lib.nn.Module()
+    module.a, module.b, module.c = Tagged(lib.ones(1), tag=3), Quantised(2), Noted(lib.ones(1), False)
+    yield values(module), module.a.tag, module.c.note, [x.requires_grad for x in module.double().parameters()]
+    yield type(module.a).__name__, type(module.a + 1).__name__
+
+
+@story
+def lazy_layers(lib):
+    def made():
+        layers = lib.nn.LazyConv1d(4, 3, groups=2), lib.nn.LazyBatchNorm1d(), lib.nn.LazyConvTranspose1d(3, 2)
+        return lib.nn.Sequential(*layers, lib.nn.LazyLinear(2, bias=False))
+
+    model, x = made().double(), lib.randn(2, 6, 5).double()
+    weight = model[0].weight
+    yield list(model.state_dict()), repr(weight), outcome(lambda: weight.shape), repr(model[3])
+    yield tuple(model.load_state_dict(made().state_dict())), model(x).shape, model[0].weight is weight
+    yield repr(model), type(weight).__name__, [tuple(value.shape) for value in model.state_dict().values()]
+    other = made().double()
+    other.load_state_dict(model.state_dict())
+    yield other.eval()(x).equal(model.eval()(x)), type(other[3]).__name__, other[3].in_features
+
+
 @pytest.mark.parametrize("tell", STORIES, ids=lambda function: function.__name__)
 def test_as_in_pytorch(torch, tell):
     for ours, theirs in zip(tell(lg), tell(torch), strict=True):
@@ -464,13 +528,6 @@ def test_a_load_hook_does_not_keep_its_module_alive():
     assert reference() is None
 
 
-def test_backward_hooks_are_refused():
-    layer = nn.Identity()
-    layer._backward_hooks[0] = print
-    with pytest.raises(UnsupportedError, match="backward hooks"):
-        layer(1)
-
-
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_the_number_of_layers_has_a_limit(kind):
     with pytest.raises(ArgumentError, match="at most 10000"):
@@ -496,3 +553,21 @@ def test_a_batch_norm_subclass_decides_which_inputs_fit():
         def _check_input_dim(self, input): ...
 
     assert AnyAxes(2)(lg.randn(3, 2, 4, 5)).shape == (3, 2, 4, 5)
+
+
+def test_a_parameter_subclass_may_take_its_data_in_init():
+    class Sized(nn.Parameter):
+        def __init__(self, size, tag):
+            super().__init__(lg.ones(size).long(), requires_grad=False)
+            self.tag = tag
+
+    made = copy.deepcopy(Sized(2, "t"))
+    assert (made.tolist(), made.tag, made.requires_grad, type(made)) == ([1, 1], "t", False, Sized)
+
+
+def test_a_copy_of_a_lazy_layer_is_initialised_by_itself():
+    layer = nn.LazyBatchNorm1d()
+    for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        other(lg.randn(2, 3))
+        assert type(other) is nn.BatchNorm1d and other.weight.shape == (3,) and not other._forward_pre_hooks
+    assert layer.has_uninitialized_params() and layer._forward_pre_hooks
