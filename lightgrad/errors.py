@@ -4,6 +4,8 @@ Each derives from the built-in exceptions that PyTorch raises in the same places
 clause written for PyTorch keeps working.
 """
 
+import pickle
+
 __all__ = [
     "ArgumentError",
     "AutogradError",
@@ -13,6 +15,7 @@ __all__ = [
     "LightgradError",
     "OutOfRangeError",
     "ShapeError",
+    "UnsafeFileError",
     "UnsupportedError",
     "WorkerError",
 ]
@@ -52,6 +55,10 @@ class UnsupportedError(LightgradError, NotImplementedError):
 
 class FileFormatError(LightgradError, RuntimeError, ValueError):
     """A file is damaged, or is not of the expected format."""
+
+
+class UnsafeFileError(FileFormatError, pickle.UnpicklingError):
+    """A file could be loaded only by running code that it names."""
 
 
 class WorkerError(LightgradError, RuntimeError):

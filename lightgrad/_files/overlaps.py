@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lightgrad._core.interop import from_numpy, numpy_view, strided_alias
-from lightgrad._core.kernels.devices import device as Device
 from lightgrad.tensor import Tensor
 
 # For each name, the first element's place in a stretch of memory, and the strides. Both count elements.
@@ -78,8 +77,10 @@ def find_groups(tensors: Mapping[str, Tensor]) -> list[Group]:
     return groups
 
 
-def shared_again(group: Group, tensors: Mapping[str, Tensor], device: Device) -> dict[str, Tensor]:
-    """The group's tensors, which are separate and on the CPU, as views of one new buffer on `device`."""
+def shared_again(
+    group: Group, tensors: Mapping[str, Tensor], move: Callable[[Tensor], Tensor]
+) -> dict[str, Tensor]:
+    """The group's tensors, which are separate and on the CPU, as views of one new buffer, after `move`."""
     extents = [_extent(tensors[name].shape, offset, strides) for name, (offset, strides) in group.items()]
     if len({tensors[name].dtype for name in group}) != 1 or min(extents)[0] != 0:
         raise ValueError(f"the views {list(group)[:3]} do not lie in one stretch of one dtype")
@@ -89,7 +90,7 @@ def shared_again(group: Group, tensors: Mapping[str, Tensor], device: Device) ->
     memory = np.zeros(span, next(iter(arrays.values())).dtype)
     for name, (offset, strides) in group.items():
         _window(memory, arrays[name].shape, offset, strides)[...] = arrays[name]
-    whole = from_numpy(memory).to(device)
+    whole = move(from_numpy(memory))
     return {
         name: strided_alias(whole, tensors[name].shape, strides, offset)
         for name, (offset, strides) in group.items()

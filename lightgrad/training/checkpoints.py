@@ -18,7 +18,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad.errors import FileFormatError, UnsupportedError
 from lightgrad.models import ByteTokenizer, Llama, LlamaConfig
 from lightgrad.ops.random import Generator, default_generator
-from lightgrad.serialization import load, save
+from lightgrad.serialization._native import load, save
 from lightgrad.tensor import Array, Tensor
 from lightgrad.training.trainer import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
 

@@ -262,9 +262,6 @@ def test_pytorchs_safetensors_files_load(path):
     save_file({"x": torch.zeros(1, dtype=torch.complex64)}, path)
     with pytest.raises(FileFormatError, match="'x' has the unsupported dtype C64"):
         lg.load(path)
-    torch.save({}, path)
-    with pytest.raises(FileFormatError, match=r"torch\.save"):
-        lg.load(path)
 
 
 def test_any_byte_but_zero_is_one_true(path):

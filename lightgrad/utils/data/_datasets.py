@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.random import Generator, randperm
 from lightgrad.tensor import Tensor
@@ -21,12 +22,18 @@ class Dataset(Generic[T_co]):
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} defines no __getitem__ method")
 
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+        return ConcatDataset([self, other])
+
 
 class IterableDataset(Dataset[T_co], Iterable[T_co]):
     """A stream of samples. A subclass defines `__iter__`.
 
     Each of a loader's workers runs through its own copy, so `__iter__` picks a share by `get_worker_info()`.
     """
+
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+        return ChainDataset([self, other])
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -43,6 +50,69 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+class StackDataset(Dataset[Any]):
+    """Sample i is the tuple of each data set's sample i, or their dict if they are given by keyword."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ArgumentError("StackDataset: give data sets either by position or by keyword")
+        self.datasets: Any = args or kwargs
+        if len(lengths := set(map(len, args or kwargs.values()))) > 1:
+            raise ShapeError(f"StackDataset: needs data sets of one length, got lengths {sorted(lengths)}")
+        (self._length,) = lengths
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
+
+class ConcatDataset(Dataset[T_co]):
+    """The samples of several data sets, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or any(isinstance(dataset, IterableDataset) for dataset in self.datasets):
+            raise ArgumentError(
+                "ConcatDataset: needs one or more indexed data sets; ChainDataset joins streams"
+            )
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        return list(itertools.accumulate(map(len, sequence)))
+
+    def __getitem__(self, idx: int) -> T_co:
+        ends = self.cumulative_sizes
+        if not -ends[-1] <= idx < ends[-1]:
+            raise OutOfRangeError(f"ConcatDataset: index {idx} is out of range for {ends[-1]} samples")
+        part = bisect.bisect(ends, place := idx % ends[-1])
+        sample: T_co = self.datasets[part][place - ends[part - 1] if part else place]
+        return sample
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[T_co]):
+    """Several streams, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[T_co]:
+        for dataset in self.datasets:
+            if not isinstance(dataset, IterableDataset):
+                raise TypeError(f"ChainDataset: expected an IterableDataset, got {type(dataset).__name__}")
+            yield from dataset
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
 
 
 class Subset(Dataset[T_co]):

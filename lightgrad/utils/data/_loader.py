@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
@@ -28,6 +29,10 @@ _MOST = 1024  # workers, and batches that each has in hand
 _FIXED = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "persistent_workers")
 
 
+class _DatasetKind:
+    Map, Iterable = 0, 1
+
+
 class DataLoader(Generic[T_co]):
     """Iterates over a data set in batches: in order, reshuffled on each pass, or as a sampler says.
 
@@ -37,6 +42,7 @@ class DataLoader(Generic[T_co]):
     """
 
     _pool: Pool | None = None  # the persistent workers
+    _iterator = _IterableDataset_len_called = None  # PyTorch's, which libraries read and reset
     __initialized = False  # subclasses switch this off by its mangled name, as PyTorch's lets them
 
     def __init__(
@@ -113,6 +119,10 @@ class DataLoader(Generic[T_co]):
             names = ("dataset", "batch_size", "_shuffle", "sampler", "batch_sampler")
             options = {name: state[name] for name in ("collate_fn", "drop_last", "generator")}
             DataLoader.__init__(self, *(state[name] for name in names), **options)
+
+    @functools.cached_property  # since a subclass may assign it
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
 
     @property
     def _auto_collation(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from lightgrad import distributed
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.interop.data import as_tensor
@@ -131,6 +132,41 @@ class WeightedRandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         drawn = self.weights.multinomial(self.num_samples, self.replacement, generator=self.generator)
         return iter(cast("list[int]", drawn.tolist()))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class DistributedSampler(Sampler[T_co]):
+    """One rank's share of the indices. `set_epoch` gives each pass another shuffle, the same on all ranks.
+
+    To make the shares equal, the first indices come again, or with `drop_last` the last are left out.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        self.num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+        self.rank = distributed.get_rank() if rank is None else rank
+        expect_count(self, "num_replicas", self.num_replicas)
+        expect_count(self, "rank", self.rank, 0, self.num_replicas - 1)
+        self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
+        self.num_samples = batch_count(len(dataset), self.num_replicas, drop_last)
+        self.total_size, self.epoch = self.num_samples * self.num_replicas, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        size, generator = len(self.dataset), Generator().manual_seed(self.seed + self.epoch)
+        order = _shuffled(size, generator) if self.shuffle else range(size)
+        return (order[place % size] for place in range(self.rank, self.total_size, self.num_replicas))
 
     def __len__(self) -> int:
         return self.num_samples

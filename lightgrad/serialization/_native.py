@@ -1,29 +1,22 @@
-"""Saving and loading nested state as safetensors files. docs/saving.md defines the format."""
+"""Nested state in a safetensors file. docs/saving.md defines the format."""
 
 from __future__ import annotations
 
-import io
 import json
 import math
-import shutil
-import tempfile
 import zlib
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 import numpy as np
 
 from lightgrad._core.interop import numpy_view
-from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files import PathLike, overlaps
 from lightgrad._files.tensors import TensorReader, read_tensors, write_tensors
 from lightgrad.errors import ArgumentError, FileFormatError
 from lightgrad.nn import Parameter
 from lightgrad.tensor import Tensor
-
-__all__ = ["load", "save"]
 
 _FORMAT_VERSION = 2
 _METADATA_KEY = "lightgrad"  # the only one, since safetensors writes several in a random order
@@ -33,17 +26,39 @@ _MOST_ITEMS = 6_000_000  # more cannot fit in a header, at three bytes each
 _RESERVED_NAME = "__metadata__"  # by safetensors
 
 
-def save(obj: object, f: PathLike | IO[bytes]) -> None:
-    """Saves tensors, nested in any dicts, lists and tuples with numbers, strings and None.
+def save(obj: object, path: PathLike) -> None:
+    description, tensors = _encode(obj)
+    fields = json.dumps(description, allow_nan=False)[:-1]
+    write_tensors(path, tensors, {_METADATA_KEY: f"{fields}{_CHECKSUM_FIELD}{_checksum(fields, tensors)}}}"})
 
-    `f` is a path or an open binary file. A file at the path is replaced only once the new one is whole.
-    """
-    if hasattr(f, "write"):
-        with tempfile.TemporaryDirectory() as folder:  # safetensors would hold a second copy in memory
-            save(obj, path := Path(folder, "state"))
-            with path.open("rb") as file:
-                shutil.copyfileobj(file, _binary("save", f))
-        return
+
+def load(path: PathLike, move: Callable[[Tensor], Tensor] = Tensor.cpu) -> Any:
+    """Reads what `save` wrote, or any other safetensors file as a dict."""
+    with read_tensors(path) as reader:
+        try:
+            if _METADATA_KEY in reader.metadata:
+                return _decode_file(reader, move)
+        except FileFormatError:
+            raise
+        except RecursionError:
+            raise FileFormatError(f"{reader.path} has damaged metadata: it is nested too deeply") from None
+        except KeyError as error:
+            raise FileFormatError(f"{reader.path} has damaged metadata: {error} is missing") from error
+        except (ValueError, TypeError, OverflowError) as error:
+            raise FileFormatError(f"{reader.path} has damaged metadata: {error}") from error
+        return {name: move(reader.read(name)) for name in reader.names}
+
+
+def as_loaded(obj: object) -> Any:
+    """What `load` would return after `save`: plain types, and tensors that hold nothing of a base."""
+    description, tensors = _encode(obj)
+    for name, x in tensors.items():
+        tensors[name] = x if x.nbytes == x._buffer.nbytes else x.clone()
+    state = json.loads(json.dumps(description["state"]))  # which turns an IntEnum into an int
+    return _Decoder(tensors, description["shared"], Tensor.cpu).decode(state)
+
+
+def _encode(obj: object) -> tuple[dict[str, Any], dict[str, Tensor]]:
     is_flat = isinstance(obj, Mapping) and all(
         isinstance(key, str) and isinstance(value, Tensor) for key, value in obj.items()
     )
@@ -55,51 +70,8 @@ def save(obj: object, f: PathLike | IO[bytes]) -> None:
         raise ArgumentError(
             f"save: {error}; clone() them, or save the tensor that they came from too"
         ) from None
-    fields = json.dumps({"version": _FORMAT_VERSION, "state": state, "shared": shared}, allow_nan=False)[:-1]
     tensors = {name: x.detach().cpu().contiguous() for name, x in encoder.tensors.items()}
-    write_tensors(f, tensors, {_METADATA_KEY: f"{fields}{_CHECKSUM_FIELD}{_checksum(fields, tensors)}}}"})
-
-
-def load(
-    f: PathLike | IO[bytes], map_location: Device | str | None = None, *, weights_only: bool | None = None
-) -> Any:
-    """Loads what `save` wrote, or any other safetensors file as a dict. Never runs code from the file.
-
-    `f` is a path or an open binary file. Tensors are on the CPU unless `map_location` names another device.
-    """
-    device = Device("cpu" if map_location is None else map_location)
-    if not hasattr(f, "read"):
-        return _load(f, device)
-    with tempfile.NamedTemporaryFile() as copy:  # safetensors reads metadata only from a path
-        shutil.copyfileobj(_binary("load", f), copy)
-        copy.flush()
-        try:
-            return _load(copy.name, device)
-        except FileFormatError as error:
-            name = str(getattr(f, "name", "the open file"))
-            raise FileFormatError(str(error).replace(copy.name, name)) from None
-
-
-def _binary(op: str, file: Any) -> Any:
-    if isinstance(file, io.TextIOBase):
-        raise TypeError(f"{op}: the file is open for text; open it with 'b' in the mode")
-    return file
-
-
-def _load(path: PathLike, device: Device) -> Any:
-    with read_tensors(path) as reader:
-        if _METADATA_KEY not in reader.metadata:
-            return {name: reader.read(name).to(device) for name in reader.names}
-        try:
-            return _Decoder(reader, device).decode_file()
-        except FileFormatError:
-            raise
-        except RecursionError:
-            raise FileFormatError(f"{reader.path} has damaged metadata: it is nested too deeply") from None
-        except KeyError as error:
-            raise FileFormatError(f"{reader.path} has damaged metadata: {error} is missing") from error
-        except (ValueError, TypeError, OverflowError) as error:
-            raise FileFormatError(f"{reader.path} has damaged metadata: {error}") from error
+    return {"version": _FORMAT_VERSION, "state": state, "shared": shared}, tensors
 
 
 def _checksum(fields: str, tensors: Mapping[str, Tensor]) -> int:
@@ -185,36 +157,40 @@ class _Encoder:
         return first_name
 
 
-class _Decoder:
-    def __init__(self, reader: TensorReader, device: Device) -> None:
-        self._reader = reader
-        self._device = device
-        self._tensors: dict[str, Tensor] = {}
-        self._objects: dict[tuple[str, int], Tensor] = {}
+def _decode_file(reader: TensorReader, move: Callable[[Tensor], Tensor]) -> Any:
+    text = reader.metadata[_METADATA_KEY]
+    match json.loads(text):
+        case {"version": int(version)} if version > _FORMAT_VERSION:
+            raise FileFormatError(
+                f"{reader.path} has format version {version}, and this lightgrad reads up to "
+                f"version {_FORMAT_VERSION}: upgrade lightgrad"
+            )
+        case {"version": 1, "state": state, **others} if "crc32" not in others:
+            return _Decoder({name: reader.read(name) for name in reader.names}, [], move).decode(state)
+        case {"version": 2, "state": state, "shared": list(groups), "crc32": crc}:
+            tensors = {name: reader.read(name) for name in reader.names}
+            if _checksum(text.rpartition(_CHECKSUM_FIELD)[0], tensors) != crc:
+                raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
+            return _Decoder(tensors, groups, move).decode(state)
+    raise ValueError("it lacks a field that its version has")
 
-    def decode_file(self) -> Any:
-        reader, text = self._reader, self._reader.metadata[_METADATA_KEY]
-        match json.loads(text):
-            case {"version": int(version)} if version > _FORMAT_VERSION:
-                raise FileFormatError(
-                    f"{reader.path} has format version {version}, and this lightgrad reads up to "
-                    f"version {_FORMAT_VERSION}: upgrade lightgrad"
-                )
-            case {"version": 1, "state": state, **others} if "crc32" not in others:
-                return self.decode(state)
-            case {"version": 2, "state": state, "shared": list(groups), "crc32": crc}:
-                self._tensors = {name: reader.read(name) for name in reader.names}
-                if _checksum(text.rpartition(_CHECKSUM_FIELD)[0], self._tensors) != crc:
-                    raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
-                for group in groups:
-                    self._tensors |= overlaps.shared_again(dict(group), self._tensors, self._device)
-                return self.decode(state)
-        raise ValueError("it lacks a field that its version has")
+
+class _Decoder:
+    def __init__(
+        self, stored: dict[str, Tensor], groups: list[Any], move: Callable[[Tensor], Tensor]
+    ) -> None:
+        self._stored, self._move = stored, move
+        self._moved: dict[str, Tensor] = {}
+        self._objects: dict[tuple[str, int], Tensor] = {}
+        for group in groups:
+            self._moved |= overlaps.shared_again(dict(group), stored, move)
+            for name in dict(group):
+                del stored[name]
 
     def _values(self, name: str) -> Tensor:
-        found = self._tensors[name] if name in self._tensors else self._reader.read(name)
-        self._tensors[name] = found.to(self._device)
-        return self._tensors[name]
+        if name not in self._moved:
+            self._moved[name] = self._move(self._stored.pop(name))
+        return self._moved[name]
 
     def _object(self, name: str, node: dict[str, Any]) -> Tensor:
         if (key := (name, node.get("twin", 0))) not in self._objects:

@@ -20,7 +20,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -34,9 +34,6 @@ from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Array, Tensor
 
-if TYPE_CHECKING:
-    from lightgrad.nn import Module
-
 __all__ = [
     "abort",
     "all_reduce",
@@ -47,6 +44,8 @@ __all__ = [
     "get_rank",
     "get_world_size",
     "init_process_group",
+    "is_available",
+    "is_initialized",
 ]
 
 _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")  # MPICH's kin; Open MPI; MVAPICH
@@ -198,6 +197,14 @@ def init_process_group(backend: str | None = None) -> None:
         _refuse_other_launchers(1)
 
 
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return _world is not None
+
+
 def _others() -> _World | None:
     """The world, if it has more than this rank."""
     init_process_group()
@@ -249,7 +256,7 @@ def broadcast(tensor: Tensor, src: int = 0) -> None:
     _broadcast("broadcast", [expect_tensor("broadcast", tensor)], src)
 
 
-def broadcast_parameters(module: Module, src: int = 0) -> None:
+def broadcast_parameters(module: Any, src: int = 0) -> None:
     """Overwrites the module's parameters and buffers with those of rank `src`."""
     _broadcast("broadcast_parameters", [*module.parameters(), *module.buffers()], src)
 
