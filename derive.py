@@ -29,8 +29,8 @@ def cython_codes() -> Iterator[str]:
     header = (PACKAGE / "_core/kernels/codes.h").read_text(encoding="utf-8")
     yield 'cdef extern from "kernels/codes.h" nogil:'
     for kind, enum in ENUMS.items():
-        (listed,) = re.findall(rf"#define LG_{kind}(?:S|_OPS)\(X\)((?:.*\\\n)*.*)", header)
-        codes = re.findall(r"X\((\w+),", listed)
+        lists = re.findall(rf"#define LG_(?:COMPLEX_)?{kind}(?:S|_OPS)\(X\)((?:.*\\\n)*.*)", header)
+        codes = re.findall(r"X\((\w+),", "".join(lists))
         yield f'    ctypedef enum {enum} "lg_{kind.lower()}{"" if kind == "DTYPE" else "_op"}":'
         yield from (f'        {code} "LG_{code}"' for code in (*codes, f"{kind}_COUNT"))
         yield f"    const char* {kind}_NAMES '\"{' '.join(codes).lower()}\"'  # no-cython-lint"

@@ -13,6 +13,8 @@ from lightgrad._core.kernels.devices import device
 from lightgrad._core.kernels.devices import set_cuda_opener as _set_cuda_opener
 from lightgrad._core.kernels.dtypes import (
     bfloat16,
+    complex64,
+    complex128,
     dtype,
     float16,
     float32,
@@ -98,6 +100,7 @@ class _OtherPaths:
 _sys.meta_path.append(_OtherPaths())
 
 float, double, half = float32, float64, float16
+cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 

@@ -14,11 +14,12 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.operators import TensorOperators
 from lightgrad._core.ops import elementwise, views, writes
+from lightgrad._core.tape.recording import note_conversion
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor import formats
 from lightgrad._core.tensor.base import set_result_class
 from lightgrad._core.tensor.formats import memory_format as MemoryFormat
-from lightgrad.errors import AutogradError, ShapeError
+from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 __all__ = ["Array", "Axes", "Number", "Operand", "Tensor"]
 
@@ -60,6 +61,10 @@ class Tensor(TensorOperators):
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
+
+    def __complex__(self) -> complex:
+        note_conversion("complex", self)
+        return complex(self.item())
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
@@ -151,6 +156,29 @@ class Tensor(TensorOperators):
     def is_cuda(self) -> builtins.bool:
         return self.device.type == "cuda"
 
+    def is_complex(self) -> builtins.bool:
+        return self.dtype.is_complex
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts. A real tensor is its own."""
+        return views.view_as_real(self)[..., 0] if self.dtype.is_complex else self
+
+    @real.setter
+    def real(self, value: Operand) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of a complex tensor's imaginary parts."""
+        if not self.dtype.is_complex:
+            raise DTypeError(f"imag: needs a complex tensor, got {self.dtype}")
+        return views.view_as_real(self)[..., 1]
+
+    @imag.setter
+    def imag(self, value: Operand) -> None:
+        self.imag[...] = value
+
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
 
@@ -190,6 +218,8 @@ class Tensor(TensorOperators):
     half = _conversion(dtypes.float16)
     float = _conversion(dtypes.float32)
     double = _conversion(dtypes.float64)
+    cfloat = _conversion(dtypes.complex64)
+    cdouble = _conversion(dtypes.complex128)
 
 
 def _rebuild(

@@ -4,8 +4,8 @@ from lightgrad.errors import ShapeError
 
 from lightgrad._core.interop cimport expect_filler, expect_operand, note_read
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport Array, is_floating
-from lightgrad._core.kernels.codes cimport BOOL, DType
+from lightgrad._core.kernels.array cimport Array, common_dtype, is_complex, is_floating
+from lightgrad._core.kernels.codes cimport BOOL, COMPLEX64, DType
 from lightgrad._core.kernels.devices cimport CPU, parse_device
 from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.tape.recording cimport note_conversion, set_requires_grad
@@ -55,6 +55,8 @@ def full(size, fill_value, *, dtype=None, device=None, requires_grad=False, pin_
         raise ShapeError(f"full: fill_value must be one number, got shape {shape_of(&value.array)}")
     note_conversion("full", value)
     cdef DType implied = dtypes.default_float if is_floating(value.array.dtype) else value.array.dtype
+    if is_complex(implied):
+        implied = common_dtype(dtypes.default_float, COMPLEX64)
     cdef DType code = <DType>parse_dtype("full", dtype, implied)
     made = uninitialised("full", (), size, dtype_of(code), device, requires_grad, memory_format)
     value = expect_filler("full", fill_value, code)

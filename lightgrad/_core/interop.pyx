@@ -11,8 +11,10 @@ from lightgrad._core.kernels.dtypes import NAMES
 from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_floating, item_size
-from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from lightgrad._core.kernels.array cimport (
+    Array, compute_dtype, element_count, is_complex, is_floating, is_inexact, item_size,
+)
+from lightgrad._core.kernels.codes cimport BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT8
 from lightgrad._core.kernels.devices cimport CPU, device, parse_device
 from lightgrad._core.kernels.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
 from lightgrad._core.tape.observers cimport op_finished, op_started
@@ -39,7 +41,7 @@ cdef inline TensorBase new_number(DType dtype):
 cdef TensorBase wrap_float(double value, DType partner):
     """A number as an operand, held in the type in which it will be combined with a `partner` tensor."""
     cdef TensorBase number = new_number(
-        compute_dtype(partner if is_floating(partner) else dtypes.default_float)
+        compute_dtype(partner if is_inexact(partner) else dtypes.default_float)
     )
     if number.array.dtype == FLOAT32:
         (<float*>number.array.data)[0] = <float>value
@@ -53,7 +55,7 @@ cdef inline bint fits_int64(object number) except -1:
 
 
 cdef TensorBase wrap_integer(object value, DType partner):
-    if is_floating(partner):
+    if is_inexact(partner):
         return wrap_float(value, partner)
     cdef TensorBase number = new_number(BOOL if isinstance(value, bool) else INT64)
     if number.array.dtype == BOOL:
@@ -65,8 +67,14 @@ cdef TensorBase wrap_integer(object value, DType partner):
     return number
 
 
+cdef TensorBase wrap_complex(object value):
+    cdef TensorBase number = new_number(COMPLEX128)
+    (<double*>number.array.data)[0], (<double*>number.array.data)[1] = value.real, value.imag
+    return number
+
+
 cdef TensorBase wrap_operand(object value, DType partner):
-    """A tensor, a real number or an ndarray as a tensor; None for anything else."""
+    """A tensor, a number or an ndarray as a tensor; None for anything else."""
     if isinstance(value, TensorBase):
         return <TensorBase>value
     if isinstance(value, float):
@@ -78,9 +86,11 @@ cdef TensorBase wrap_operand(object value, DType partner):
         wrapped = from_numpy(shareable(value))
         wrapped.origin = BARE_NDARRAY
         return wrapped
+    if isinstance(value, complex):
+        return wrap_complex(value)
     if isinstance(value, np.generic):
         value = value.item()
-        return wrap_operand(value, partner) if isinstance(value, (int, float)) else None
+        return wrap_operand(value, partner) if isinstance(value, (int, float, complex)) else None
     return wrap_float(float(value), partner) if isinstance(value, numbers.Real) else None
 
 
@@ -94,7 +104,9 @@ cdef TensorBase expect_operand(str op, object value, DType partner):
 cdef TensorBase expect_filler(str op, object value, DType dtype):
     """An operand that is to be stored as `dtype`. A number is not rounded on the way, and must fit."""
     cdef TensorBase x = expect_operand(op, value, dtype)
-    if x.origin != PYTHON_NUMBER or is_floating(dtype):
+    if x.origin == PYTHON_NUMBER and is_complex(x.array.dtype) > is_complex(dtype):
+        raise DTypeError(f"{op}: {value} does not fit in {dtype_of(dtype)}")
+    if x.origin != PYTHON_NUMBER or is_inexact(dtype):
         return x
     cdef bint is_real = is_floating(x.array.dtype)
     if is_real:
@@ -123,6 +135,7 @@ cdef object read_item(str op, TensorBase x):
     note_read(x)
     x = raw_moved(x, CPU)
     cdef double real
+    cdef double parts[2]
     cdef int64_t integer
     cdef Array source, target
     source.data, source.dtype, source.ndim = x.array.data, x.array.dtype, 0
@@ -131,6 +144,10 @@ cdef object read_item(str op, TensorBase x):
         target.data, target.dtype = <char*>&real, FLOAT64
         kernels_of(x).copy(&target, &source)
         return real
+    if is_complex(source.dtype):
+        target.data, target.dtype = <char*>parts, COMPLEX128
+        kernels_of(x).copy(&target, &source)
+        return complex(parts[0], parts[1])
     target.data, target.dtype = <char*>&integer, INT64
     kernels_of(x).copy(&target, &source)
     if source.dtype == BOOL:
@@ -158,9 +175,16 @@ def share_elements(TensorBase a not None, TensorBase b not None):
     return a.buffer.device is not CPU or np.shares_memory(numpy_view(a), numpy_view(b))
 
 
+cdef bint is_aligned(object ndarray) except -1:
+    """NumPy aligns a complex array only for its parts, but a tensor's strides count whole elements."""
+    if ndarray.dtype.kind == "c" and any([stride % ndarray.itemsize for stride in ndarray.strides]):
+        return False
+    return ndarray.flags.aligned
+
+
 cpdef object shareable(object ndarray):
     """The array itself if a tensor can lie on its memory, else a copy on which one can."""
-    if ndarray.dtype.isnative and ndarray.flags.aligned:
+    if ndarray.dtype.isnative and is_aligned(ndarray):
         return ndarray
     return ndarray.astype(ndarray.dtype.newbyteorder("="))
 
@@ -177,7 +201,7 @@ cpdef TensorBase from_numpy(object ndarray):
         if isinstance(ndarray, np.ma.MaskedArray):
             raise TypeError("from_numpy: a masked array would lose its mask; pass array.filled(value)")
         ndarray = np.asarray(ndarray)
-    if not (ndarray.dtype.isnative and ndarray.flags.aligned):
+    if not (ndarray.dtype.isnative and is_aligned(ndarray)):
         fault = "misaligned" if ndarray.dtype.isnative else "byte-swapped"
         raise ArgumentError(f"from_numpy: cannot share a {fault} array; lightgrad.tensor(array) copies it")
     cdef int code = code_of_numpy(ndarray.dtype)

@@ -36,7 +36,7 @@ def listed_in(macro: str) -> list[str]:
     return re.findall(r"X\(\w+, (\w+)", text)
 
 
-C_TYPES = dict(zip(map(dtypes.dtype_named, dtypes.NAMES), listed_in("LG_DTYPES"), strict=True))
+C_TYPES = {dtypes.dtype_named(dtypes.NAMES[code]): name for code, name in enumerate(listed_in("LG_DTYPES"))}
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(C_TYPES)}
 
 # A kernel's template arguments: nothing, an element type, or that and the lanes of a pack.

@@ -72,8 +72,12 @@ def _as_supported_array(data: Any, dtype: DType | None) -> Array:
         return _as_supported_array(_without_tensors(data), dtype)
     except ValueError as error:
         raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
-        raise DTypeError(f"tensor: expected real numbers that fit in 64 bits, got {values.dtype.name} data")
+    if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
+        raise DTypeError(f"tensor: expected numbers that fit in 64 bits, got {values.dtype.name} data")
+    if dtype is not None and values.dtype.kind == "c":
+        if not dtype.is_complex and not isinstance(data, np.ndarray):
+            raise DTypeError(f"tensor: complex numbers do not fit in {dtype}")
+        return values if values.dtype.name in dtypes.NAMES else values.astype(np.complex128)
     if dtype is not None and values.dtype.name not in dtypes.NAMES:
         return values.astype(np.float64 if values.dtype.kind == "f" or dtype.is_floating_point else np.int64)
     return values
@@ -100,6 +104,8 @@ def tensor(
     has_own_type = isinstance(first_leaf(data), np.ndarray | np.generic | TensorBase)
     if dtype is None and source.is_floating_point() and not has_own_type:
         dtype = dtypes.get_default_dtype()
+    elif dtype is None and source.is_complex() and not has_own_type:
+        dtype = dtypes.get_default_dtype().to_complex()
     if dtype in dtypes.INTEGERS and dtype is not source.dtype and not has_own_type and source.numel():
         for extreme in (source.amin(), source.amax()):
             factories.full((), extreme.item(), dtype=dtype)  # refuses a number that does not fit

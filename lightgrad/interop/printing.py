@@ -30,7 +30,8 @@ def tensor_repr(x: Tensor) -> str:
     summarised = x.numel() > _SUMMARISE_ABOVE
     shown = (_corners(x.detach()) if summarised else x.detach()).cpu()
     values = numpy_view(shown.float() if x.dtype in dtypes.NARROW_FLOATS else shown)
-    whole_numbers = not x.is_floating_point() or bool((values == np.floor(values))[np.isfinite(values)].all())
+    is_inexact = values.dtype.kind in "fc"
+    whole_numbers = not is_inexact or bool((values == values.round())[np.isfinite(values)].all())
     text = np.array2string(
         values,
         max_line_width=80,
@@ -47,7 +48,7 @@ def tensor_repr(x: Tensor) -> str:
     if x.numel() == 0 and x.ndim != 1:
         parts.append(f"size={tuple(x.shape)}")
     implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.bool_) if x.numel() else ()))
-    if x.dtype not in implied:
+    if x.dtype.to_real() not in implied:
         parts.append(f"dtype={x.dtype}")
     if x.grad_fn is not None:
         parts.append(f"grad_fn=<{describe(x.grad_fn)[0]}>")

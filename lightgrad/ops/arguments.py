@@ -22,7 +22,7 @@ from lightgrad.tensor import Operand, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_Operand = TensorBase | numbers.Real | np.ndarray | np.generic
+_Operand = TensorBase | numbers.Complex | np.ndarray | np.generic
 _MOST_STEPS = 2**24
 _CPU = Device("cpu")
 _PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
@@ -126,7 +126,7 @@ def broadcast_shape(op: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 def operand_on(op: str, value: Operand, dtype: dtypes.dtype, device: Device) -> Tensor:
     """An operand as a tensor of `dtype` on `device`, to which only a single number on the CPU may move."""
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | complex):
         return factories.full((), value, dtype=dtype, device=device)
     x = as_tensor(value, dtype)
     if x.device != device and (x.ndim or x.device.type != "cpu"):

@@ -28,8 +28,8 @@ def expect_tensor(op: str, value: Any) -> Tensor:
 
 
 def floating(x: Tensor) -> Tensor:
-    """`x`, in the default dtype unless it is floating point already."""
-    return x if x.is_floating_point() else convert(x, dtypes.get_default_dtype())
+    """`x`, in the default dtype unless it is floating point or complex already."""
+    return x if x.is_floating_point() or x.is_complex() else convert(x, dtypes.get_default_dtype())
 
 
 def widened(x: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def _parsed(item: Any) -> Any:
         if values.dtype.kind not in "biu" and not (isinstance(item, list | tuple) and values.size == 0):
             raise _not_an_index(item, values.dtype)
         item = from_numpy(values if values.dtype == bool else values.astype(np.int64, copy=False))
-    if item.is_floating_point():
+    if item.is_floating_point() or item.is_complex():
         raise _not_an_index(item, item.dtype)
     if item.dtype in (dtypes.bool_, dtypes.uint8):
         return item.bool()

@@ -15,7 +15,7 @@ class finfo:
 
     def __init__(self, type: dtypes.dtype | None = None) -> None:
         dtype = dtypes.get_default_dtype() if type is None else type
-        if not (isinstance(dtype, dtypes.dtype) and dtype.is_floating_point):
+        if not (isinstance(dtype, dtypes.dtype) and (dtype := dtype.to_real()).is_floating_point):
             raise DTypeError(f"finfo: needs a floating-point dtype, got {dtype!r}; use iinfo for integers")
         self.dtype = str(dtype).rpartition(".")[2]
         limits = (import_module("ml_dtypes") if dtype is dtypes.bfloat16 else np).finfo(self.dtype)

@@ -19,6 +19,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops import random as core
 from lightgrad._core.ops.elementwise import result_type
+from lightgrad._core.ops.views import view_as_complex, view_as_real
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import is_tensor
@@ -129,7 +130,7 @@ def next_stream(generator: Generator | None) -> Sequence[int]:
 
 
 def _drawn_dtype(op: str, like: Tensor) -> dtypes.dtype:
-    if not expect_tensor(op, like).is_floating_point():
+    if not expect_tensor(op, like).dtype.to_real().is_floating_point:
         raise DTypeError(f"{op}: needs a floating-point dtype, got {like.dtype}")
     return dtypes.computed_in(like.dtype)
 
@@ -150,6 +151,8 @@ def bounds_within(dtype: dtypes.dtype, a: float, b: float) -> tuple[float, float
 
 
 def _uniform(op: str, like: Tensor, a: float, b: float, generator: Generator | None) -> Tensor:
+    if like.is_complex():
+        return view_as_complex(_uniform(op, view_as_real(like), a, b, generator))
     is_exact = _drawn_dtype(op, like) is like.dtype and (a, b) == (0, 1)
     values = core.uniform(like, next_stream(generator), a, b - a)
     return values if is_exact else values.clamp_(*bounds_within(like.dtype, a, math.nextafter(b, -math.inf)))
@@ -158,6 +161,8 @@ def _uniform(op: str, like: Tensor, a: float, b: float, generator: Generator | N
 def _normal(op: str, like: Tensor, mean: float, std: float, generator: Generator | None) -> Tensor:
     if not std >= 0:
         raise ArgumentError(f"{op}: std must not be negative, got {std}")
+    if like.is_complex():  # the parts share the variance
+        return view_as_complex(_normal(op, view_as_real(like), mean, std / math.sqrt(2), generator))
     _drawn_dtype(op, like)
     return core.normal(like, next_stream(generator), mean, std)
 

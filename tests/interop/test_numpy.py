@@ -175,7 +175,7 @@ UNMAPPED = [
     lambda x: np.full_like(np.ones(3), x),
     lambda x: np.interp([0.5], [0, 1, 2], fp=x),
     lambda x: np.ones(3).__iadd__(x),
-    lambda x: np.ones(3, complex) * x,
+    lambda x: np.ones(3, np.clongdouble) * x,
     lambda x: np.asarray(x),
     lambda x: np.array([x, x]),
 ]

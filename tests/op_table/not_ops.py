@@ -13,6 +13,9 @@ NOT_OPS = {
         BoolTensor DoubleTensor FloatTensor IntTensor LongTensor inference_mode Tensor.detach_
         CharTensor HalfTensor ShortTensor Tensor.element_size Tensor.new_tensor Tensor.type
     """,
+    "tests/ops/test_complex.py": """
+        Tensor.__complex__ Tensor.cfloat Tensor.cdouble Tensor.is_complex
+    """,
     "tests/ops/test_limits.py": "e inf nan pi finfo iinfo",
     "tests/ops/test_linalg.py": "linalg.LinAlgError",
     "tests/serialization/test_copies.py": "Tensor.__deepcopy__",

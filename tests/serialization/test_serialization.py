@@ -259,7 +259,7 @@ def test_pytorchs_safetensors_files_load(path):
         save_file({"x": torch.tensor([100, -2], dtype=getattr(torch, name))}, path)
         (x,) = lg.load(str(path), map_location="cpu", weights_only=True).values()
         assert (x.dtype, x.tolist()) == (getattr(lg, name), [100, -2])
-    save_file({"x": torch.zeros(1, dtype=torch.complex64)}, path)
+    save_file({"x": torch.zeros(1, dtype=torch.uint32)}, path)
     with pytest.raises(FileFormatError, match="'x' has the unsupported dtype C64"):
         lg.load(path)
 

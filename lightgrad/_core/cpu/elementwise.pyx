@@ -14,12 +14,13 @@ from lightgrad._core.cpu.nest cimport (
 )
 from lightgrad._core.cpu.ranges cimport THREADED_COST, ceil_div, run_ranges
 from lightgrad._core.cpu.spreading cimport spread
-from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, item_size
+from lightgrad._core.kernels.array cimport Array, common_dtype, element_count, is_complex, item_size
 from lightgrad._core.kernels.codes cimport (
     BINARY_COUNT, BOOL, DIV, DTYPE_COUNT, EQ, EXP, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, POW,
     SILU_BACKWARD, TERNARY_COUNT, UINT8, UNARY_COUNT, BinaryOp, DType, TernaryOp, UnaryOp,
 )
 from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pairs cimport choose_pairs, combine_pairs, copy_pairs
 from lightgrad._core.kernels.pool cimport thread_scratch
 
 from lightgrad.errors import DTypeError
@@ -404,6 +405,8 @@ cdef inline int run_unary(Loop loop, int cost, bint any_strides, const Array* ou
 
 
 cdef int copy(const Array* out, const Array* x) except -1:
+    if is_complex(out.dtype) or is_complex(x.dtype):
+        return copy_pairs(copy, copy, out, x)
     return run_unary(conversion(out.dtype, x.dtype), CHEAP, True, out, out.dtype, x, x.dtype)
 
 
@@ -417,6 +420,8 @@ cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) exce
 
 
 cdef int any_binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+    if is_complex(out.dtype) or is_complex(a.dtype) or is_complex(b.dtype):
+        return combine_pairs(any_binary, op, compute, out, a, b)
     if compute == INT64:
         compute = integer_type(UINT8 if op >= EQ else out.dtype, a, b)
     cdef Loop loop = table_for(current_isa()).binary[<int>compute][<int>op]
@@ -479,6 +484,8 @@ cdef int ternary(TernaryOp op, const Array* out, const Array* a, const Array* b,
 
 
 cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+    if is_complex(out.dtype):
+        return choose_pairs(where, out, condition, a, b)
     return run_ternary(table_for(current_isa()).where[<int>out.dtype], out, condition, BOOL, a, b)
 
 

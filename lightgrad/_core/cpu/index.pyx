@@ -10,9 +10,12 @@ from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.nest cimport Axis, Nest, advance, merge_axes, size_from, take_digit
 from lightgrad._core.cpu.ranges cimport ceil_div, run_ranges
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.array cimport CACHE_LINE, Array, element_count, is_floating, item_size
+from lightgrad._core.kernels.array cimport (
+    CACHE_LINE, Array, element_count, is_complex, is_floating, item_size,
+)
 from lightgrad._core.kernels.codes cimport BOOL, DTYPE_COUNT, DType
 from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pairs cimport move_pairs
 from lightgrad._core.kernels.pool cimport thread_count
 from lightgrad._core.kernels.table cimport Picks
 
@@ -394,14 +397,20 @@ cdef int add_floats(Sums* job, DType dtype, int64_t offset_count) except -1:
 
 
 cdef int take(const Array* picked, const Array* table, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(take, picked, table, picks)
     return move(table, picked, picks, table_for(current_isa()).take, False, True)
 
 
 cdef int put(const Array* table, const Array* picked, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(put, table, picked, picks)
     return move(table, picked, picks, table_for(current_isa()).put, True, True)
 
 
 cdef int put_add(const Array* table, const Array* picked, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(put_add, table, picked, picks)
     cdef const Table* loops = table_for(current_isa())
     if not is_floating(table.dtype):
         return move(

@@ -17,13 +17,14 @@ from lightgrad._core.cpu.ranges cimport RANGE_COST, THREADED_COST, ceil_div, run
 from lightgrad._core.cpu.rows cimport describe_matrix
 from lightgrad._core.kernels.allocator cimport allocate, release
 from lightgrad._core.kernels.array cimport (
-    INTEGRAL, Array, common_dtype, compute_dtype, element_count, is_floating, is_row_major, item_size,
-    kind_of,
+    INTEGRAL, Array, common_dtype, compute_dtype, element_count, is_complex, is_floating, is_row_major,
+    item_size, kind_of,
 )
 from lightgrad._core.kernels.codes cimport (
     DTYPE_COUNT, FLOAT32, FLOAT64, INT8, INT16, INT32, SUM, SUM_SQUARES, DType, ReduceOp,
 )
 from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.kernels.pairs cimport sum_pairs
 from lightgrad._core.kernels.pool cimport thread_scratch
 
 
@@ -282,6 +283,8 @@ cdef int sum_nothing(const Array* out, double divisor) except -1:
 
 
 cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) except -1:
+    if is_complex(out.dtype) or is_complex(x.dtype):
+        return sum_pairs(reduce, op, out, x, divisor)
     cdef int64_t length = element_count(x)
     if length == 0:
         return sum_nothing(out, divisor)

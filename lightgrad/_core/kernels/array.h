@@ -16,7 +16,7 @@ typedef struct {
     int64_t strides[LG_MAX_DIMS]; /* in elements; may be zero or negative */
 } lg_array;
 
-typedef enum { LG_LOGICAL, LG_INTEGRAL, LG_FLOATING } lg_kind;
+typedef enum { LG_LOGICAL, LG_INTEGRAL, LG_FLOATING, LG_COMPLEX } lg_kind;
 
 typedef struct {
     uint8_t size, kind, computed_in;
@@ -24,28 +24,31 @@ typedef struct {
 
 static inline const lg_dtype_traits *lg_traits(lg_dtype dtype) {
 #define LG_TRAITS(code, type, size, kind, computed_in) {size, LG_##kind, LG_##computed_in},
-    static const lg_dtype_traits traits[] = {LG_DTYPES(LG_TRAITS)};
+    static const lg_dtype_traits traits[] = {LG_DTYPES(LG_TRAITS) LG_COMPLEX_DTYPES(LG_TRAITS)};
 #undef LG_TRAITS
     return &traits[dtype];
 }
 
-/* The type of a + b, as in PyTorch. Rows and columns are in the order of LG_DTYPES. */
+/* The type of a + b, as in PyTorch. Rows and columns are in the order of the codes. */
 static inline lg_dtype lg_promoted(lg_dtype a, lg_dtype b) {
     enum {
         B8 = LG_BOOL, U8 = LG_UINT8, I8 = LG_INT8, I16 = LG_INT16, I32 = LG_INT32, I64 = LG_INT64,
-        BF16 = LG_BFLOAT16, F16 = LG_FLOAT16, F32 = LG_FLOAT32, F64 = LG_FLOAT64
+        BF16 = LG_BFLOAT16, F16 = LG_FLOAT16, F32 = LG_FLOAT32, F64 = LG_FLOAT64,
+        C64 = LG_COMPLEX64, C128 = LG_COMPLEX128
     };
     static const uint8_t common[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = {
-        {B8,   U8,   I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64},
-        {U8,   U8,   I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64},
-        {I8,   I16,  I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64},
-        {I16,  I16,  I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64},
-        {I32,  I32,  I32,  I32,  I32,  I64,  BF16, F16,  F32,  F64},
-        {I64,  I64,  I64,  I64,  I64,  I64,  BF16, F16,  F32,  F64},
-        {BF16, BF16, BF16, BF16, BF16, BF16, BF16, F32,  F32,  F64},
-        {F16,  F16,  F16,  F16,  F16,  F16,  F32,  F16,  F32,  F64},
-        {F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F64},
-        {F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64},
+        {B8,   U8,   I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {U8,   U8,   I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {I8,   I16,  I8,   I16,  I32,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {I16,  I16,  I16,  I16,  I32,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {I32,  I32,  I32,  I32,  I32,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {I64,  I64,  I64,  I64,  I64,  I64,  BF16, F16,  F32,  F64,  C64,  C128},
+        {BF16, BF16, BF16, BF16, BF16, BF16, BF16, F32,  F32,  F64,  C64,  C128},
+        {F16,  F16,  F16,  F16,  F16,  F16,  F32,  F16,  F32,  F64,  C64,  C128},
+        {F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F32,  F64,  C64,  C128},
+        {F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  F64,  C128, C128},
+        {C64,  C64,  C64,  C64,  C64,  C64,  C64,  C64,  C64,  C128, C64,  C128},
+        {C128, C128, C128, C128, C128, C128, C128, C128, C128, C128, C128, C128},
     };
     return (lg_dtype)common[a][b];
 }

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t
 
-from lightgrad._core.kernels.codes cimport DType
+from lightgrad._core.kernels.codes cimport COMPLEX64, DType
 
 
 cdef extern from "kernels/array.h" nogil:
@@ -21,6 +21,7 @@ cdef extern from "kernels/array.h" nogil:
         LOGICAL "LG_LOGICAL"
         INTEGRAL "LG_INTEGRAL"
         FLOATING "LG_FLOATING"
+        COMPLEX "LG_COMPLEX"
 
     ctypedef struct Traits "lg_dtype_traits":
         uint8_t size, kind, computed_in
@@ -41,8 +42,17 @@ cdef inline bint is_floating(DType dtype) noexcept nogil:
     return kind_of(dtype) == FLOATING
 
 
+cdef inline bint is_complex(DType dtype) noexcept nogil:
+    return dtype >= COMPLEX64
+
+
+cdef inline bint is_inexact(DType dtype) noexcept nogil:
+    """Floating point or complex: the types that have gradients."""
+    return kind_of(dtype) >= FLOATING
+
+
 cdef inline DType compute_dtype(DType dtype) noexcept nogil:
-    """The type that arithmetic on `dtype` is done in: float32, float64 or int64."""
+    """The type that arithmetic on `dtype`, or on its parts, is done in: float32, float64 or int64."""
     return <DType>traits_of(dtype).computed_in
 
 

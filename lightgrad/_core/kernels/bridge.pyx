@@ -2,10 +2,11 @@
 
 from libc.stdint cimport int64_t
 
-from lightgrad._core.kernels.array cimport Array, is_floating
+from lightgrad._core.kernels.array cimport Array, is_complex, is_floating
 from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.pairs cimport choose_pairs, combine_pairs, copy_pairs, move_pairs, sum_pairs
 from lightgrad._core.kernels.table cimport (
     AdamSettings, AdamTensor, AttentionProblem, ChannelNormProblem, ConvSettings, CrossEntropyProblem,
     Dropout, Kernels, LossProblem, NllProblem, Picks, Pooling, Rectifier, Recurrence, RecurrenceGradients,
@@ -24,6 +25,8 @@ cdef object view(const Array* array):
 
 
 cdef int fill(const Array* out, const Array* number) except -1:
+    if is_complex(out.dtype) or is_complex(number.dtype):
+        return copy_pairs(fill, fill, out, number)
     cdef double real
     cdef int64_t integer
     cdef Array exact
@@ -49,6 +52,8 @@ cdef tuple host_call(object function, tuple tensors):
 
 
 cdef int copy(const Array* out, const Array* x) except -1:
+    if is_complex(out.dtype) or is_complex(x.dtype):
+        return copy_pairs(copy, fill, out, x)
     backend.copy(view(out), view(x))
 
 
@@ -57,6 +62,8 @@ cdef int unary(UnaryOp op, DType compute, const Array* out, const Array* x) exce
 
 
 cdef int binary(BinaryOp op, DType compute, const Array* out, const Array* a, const Array* b) except -1:
+    if is_complex(out.dtype) or is_complex(a.dtype) or is_complex(b.dtype):
+        return combine_pairs(binary, op, compute, out, a, b)
     backend.binary(<int>op, dtype_of(compute), view(out), view(a), view(b))
 
 
@@ -65,10 +72,14 @@ cdef int ternary(TernaryOp op, const Array* out, const Array* a, const Array* b,
 
 
 cdef int where(const Array* out, const Array* condition, const Array* a, const Array* b) except -1:
+    if is_complex(out.dtype):
+        return choose_pairs(where, out, condition, a, b)
     backend.where(view(out), view(condition), view(a), view(b))
 
 
 cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) except -1:
+    if is_complex(out.dtype) or is_complex(x.dtype):
+        return sum_pairs(reduce, op, out, x, divisor)
     backend.reduce(<int>op, view(out), view(x), divisor)
 
 
@@ -328,14 +339,20 @@ cdef int locate(const Array* offsets, const Array* outer, const Array* index, in
 
 
 cdef int take(const Array* picked, const Array* table, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(take, picked, table, picks)
     backend.take(view(picked), view(table), view(picks.offsets), picks.axis, picks.span)
 
 
 cdef int put(const Array* table, const Array* picked, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(put, table, picked, picks)
     backend.put(view(table), view(picked), view(picks.offsets), picks.axis, picks.span, False)
 
 
 cdef int put_add(const Array* table, const Array* picked, const Picks* picks) except -1:
+    if is_complex(table.dtype):
+        return move_pairs(put_add, table, picked, picks)
     backend.put(view(table), view(picked), view(picks.offsets), picks.axis, picks.span, True)
 
 

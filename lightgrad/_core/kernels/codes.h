@@ -16,6 +16,11 @@
     X(FLOAT32, float32, 4, FLOATING, FLOAT32) \
     X(FLOAT64, float64, 8, FLOATING, FLOAT64)
 
+/* Pairs of floats. They come last, and no kernel has a loop for them: see pairs.pxd. */
+#define LG_COMPLEX_DTYPES(X) \
+    X(COMPLEX64, complex64, 8, COMPLEX, FLOAT32) \
+    X(COMPLEX128, complex128, 16, COMPLEX, FLOAT64)
+
 /* X(code, name). Each device has a function of that name, or does not compile. */
 #define LG_UNARY_OPS(X) \
     X(NEG, neg) X(ABS, abs) X(SIGN, sign) X(RELU, relu) \
@@ -65,7 +70,7 @@
     X(EQ, eq) X(NE, ne) X(LT, lt) X(LE, le) X(GT, gt) X(GE, ge)
 
 #define LG_CODE(code, ...) LG_##code,
-typedef enum { LG_DTYPES(LG_CODE) LG_DTYPE_COUNT } lg_dtype;
+typedef enum { LG_DTYPES(LG_CODE) LG_COMPLEX_DTYPES(LG_CODE) LG_DTYPE_COUNT } lg_dtype;
 typedef enum { LG_UNARY_OPS(LG_CODE) LG_UNARY_COUNT } lg_unary_op;
 typedef enum { LG_BINARY_OPS(LG_CODE) LG_BINARY_COUNT } lg_binary_op;
 typedef enum { LG_TERNARY_OPS(LG_CODE) LG_TERNARY_COUNT } lg_ternary_op;

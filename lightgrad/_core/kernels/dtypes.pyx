@@ -4,11 +4,11 @@ cimport cython
 
 import numpy as np
 
-from lightgrad.errors import DTypeError
+from lightgrad.errors import DTypeError, UnsupportedError
 
-from lightgrad._core.kernels.array cimport common_dtype, compute_dtype, is_floating, item_size
+from lightgrad._core.kernels.array cimport common_dtype, compute_dtype, is_complex, is_floating, item_size
 from lightgrad._core.kernels.codes cimport (
-    BFLOAT16, BOOL, DTYPE_COUNT, DTYPE_NAMES, FLOAT32, FLOAT64, INT64, UINT8,
+    BFLOAT16, BOOL, COMPLEX64, COMPLEX128, DTYPE_COUNT, DTYPE_NAMES, FLOAT32, FLOAT64, INT64, UINT8,
 )
 
 
@@ -28,12 +28,24 @@ cdef class dtype:
         return is_floating(self.code)
 
     @property
+    def is_complex(self):
+        return is_complex(self.code)
+
+    @property
     def is_signed(self):
         return self.code != BOOL and self.code != UINT8
 
     @property
     def itemsize(self):
         return item_size(self.code)
+
+    def to_real(self):
+        """The type of a complex type's parts; any other type itself."""
+        return dtype_of(compute_dtype(self.code)) if is_complex(self.code) else self
+
+    def to_complex(self):
+        """The smallest complex type that this one promotes to."""
+        return dtype_of(common_dtype(self.code, COMPLEX64))
 
     def __reduce__(self):
         return dtype_named, (self.name,)
@@ -57,7 +69,7 @@ cdef dict NUMPY_TYPES = {code: np.dtype(name) for code, name in enumerate(NAMES)
 cdef dict NUMPY_CODES = {numpy_type: code for code, numpy_type in NUMPY_TYPES.items()}
 default_float = FLOAT32
 
-bool_, uint8, int8, int16, int32, int64, bfloat16, float16, float32, float64 = ALL
+bool_, uint8, int8, int16, int32, int64, bfloat16, float16, float32, float64, complex64, complex128 = ALL
 INTEGERS = uint8, int8, int16, int32, int64
 NARROW_FLOATS = bfloat16, float16  # these only store: they are computed in float32 and rounded once
 
@@ -71,7 +83,7 @@ cdef dtype dtype_of(DType code):
 
 
 cdef int parse_dtype(str op, object value, DType default) except -1:
-    """The code of a `dtype=` argument, which may also be None or Python's float, int or bool."""
+    """The code of a `dtype=` argument, which may also be None or Python's complex, float, int or bool."""
     if value is None:
         return default
     if isinstance(value, dtype):
@@ -82,7 +94,13 @@ cdef int parse_dtype(str op, object value, DType default) except -1:
         return INT64
     if value is bool:
         return BOOL
+    if value is complex:
+        return COMPLEX128
     raise DTypeError(f"{op}: dtype must be a lightgrad dtype such as lightgrad.float32, got {value!r}")
+
+
+cdef int refuse_complex(str op) except -1:
+    raise UnsupportedError(f"{op}: not supported for complex numbers; use .real, .imag or view_as_real")
 
 
 cdef object numpy_dtype(DType code):
@@ -102,8 +120,8 @@ cdef int code_of_numpy(object numpy_type) except -2:
 
 
 def computed_in(dtype stored not None):
-    """The type that arithmetic on `stored` is done in: float32, float64 or int64."""
-    return dtype_of(compute_dtype(stored.code))
+    """The type that arithmetic on `stored` is done in: float32, float64, int64 or a complex one."""
+    return stored if is_complex(stored.code) else dtype_of(compute_dtype(stored.code))
 
 
 def promote_types(dtype type1 not None, dtype type2 not None):

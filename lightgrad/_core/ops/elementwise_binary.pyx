@@ -6,9 +6,10 @@ from lightgrad.errors import DTypeError
 
 from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport (
-    Array, common_dtype, compute_dtype, is_floating, is_narrow_float, is_wide_float, kind_of,
+    Array, common_dtype, compute_dtype, is_complex, is_floating, is_inexact, is_narrow_float, is_wide_float,
+    kind_of,
 )
-from lightgrad._core.kernels.codes cimport ADD_PRODUCT, BINARY_NAMES, BOOL, EQ, GT, LT, MAXIMUM
+from lightgrad._core.kernels.codes cimport ADD_PRODUCT, BINARY_NAMES, BOOL, COMPLEX64, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.tape.actions cimport Edge, GradientSlots, Op, Output, TapeAction, has_edge
@@ -43,6 +44,10 @@ cdef DType promoted(TensorBase a, TensorBase b) noexcept:
         return common_dtype(a.array.dtype, b.array.dtype)
     if kind_of(b.array.dtype) <= kind_of(a.array.dtype):
         return a.array.dtype
+    if is_complex(b.array.dtype) and is_floating(a.array.dtype):
+        return common_dtype(a.array.dtype, COMPLEX64)
+    if is_complex(b.array.dtype) and b.origin == PYTHON_NUMBER:
+        return common_dtype(dtypes.default_float, COMPLEX64)
     if b.origin == PYTHON_NUMBER and is_floating(b.array.dtype):
         return dtypes.default_float
     return b.array.dtype
@@ -53,7 +58,9 @@ cdef int operand_type(BinaryOp op, TensorBase a, TensorBase b) except -1:
     cdef DType dtype = a.array.dtype if a.array.dtype == b.array.dtype else promoted(a, b)
     if op == SUB and (a.array.dtype == BOOL or b.array.dtype == BOOL):
         raise DTypeError("sub: cannot subtract with a bool tensor; use ^ or ~, or convert it first")
-    return dtypes.default_float if op == DIV and not is_floating(dtype) else dtype
+    if op > DIV and is_complex(dtype):
+        dtypes.refuse_complex(FUNCTION_NAMES[<int>op])
+    return dtypes.default_float if op == DIV and not is_inexact(dtype) else dtype
 
 
 cdef inline TensorBase raw_cast(TensorBase x, DType dtype):

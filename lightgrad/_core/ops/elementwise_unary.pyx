@@ -7,7 +7,7 @@ from lightgrad.errors import ArgumentError, DTypeError, UnsupportedError
 
 from lightgrad._core.interop cimport read_item
 from lightgrad._core.kernels cimport dtypes
-from lightgrad._core.kernels.array cimport compute_dtype, is_floating
+from lightgrad._core.kernels.array cimport compute_dtype, is_complex, is_floating
 from lightgrad._core.kernels.codes cimport (
     ABS, ACOS, ASIN, ATAN, BINARY_COUNT, BOOL, CLAMP, COS, COSH, ELU, ELU_SLOPE, EQ, ERF, EXP, EXPM1, FLOOR,
     GE, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD, LE, LOG, LOG1P, LOG2, LOG10, MUL, NEG, POW,
@@ -217,6 +217,8 @@ cdef inline TensorBase one_minus(TensorBase x):
 
 
 cdef TensorBase unary(UnaryOp op, TensorBase x):
+    if is_complex(x.array.dtype):
+        dtypes.refuse_complex(NAMES[<int>op].lower())
     if rounds(op) and not is_floating(x.array.dtype):
         return copied(x, x.array.dtype)
     cdef double started = op_started()

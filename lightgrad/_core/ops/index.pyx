@@ -11,7 +11,7 @@ from lightgrad._core.ops.writes import begin_raw_write
 from lightgrad.errors import DeviceError, DTypeError, OutOfRangeError, ShapeError
 
 from lightgrad._core.interop cimport expect_operand, note_read
-from lightgrad._core.kernels.array cimport Array, element_count, is_floating, is_row_major
+from lightgrad._core.kernels.array cimport Array, element_count, is_inexact, is_row_major
 from lightgrad._core.kernels.codes cimport BOOL, EQ, INT32, INT64
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
@@ -270,7 +270,7 @@ def subscripted(input, tuple items not None):
             continue
         index = index_for("index", view, item)
         span = max(axes_covered(index), 1)
-        if is_floating(index.array.dtype) or not 0 <= axis <= table.ndim - span:
+        if is_inexact(index.array.dtype) or not 0 <= axis <= table.ndim - span:
             raise OutOfRangeError(f"index: {dtype_of(index.array.dtype)} cannot index dim {axis}")
         if index.array.dtype == BOOL:
             index = places_in_mask(index, &table, axis)
@@ -441,7 +441,7 @@ def embedding(input, weight, padding_idx):
     if padding_idx is not None and not -count <= padding < count:
         raise OutOfRangeError(f"embedding: padding_idx {padding} is out of range for {count} rows")
     check_same_device("embedding", table, index)
-    if is_floating(index.array.dtype) or index.array.dtype == BOOL:
+    if is_inexact(index.array.dtype) or index.array.dtype == BOOL:
         raise DTypeError(f"embedding: the input must be integers, not {dtype_of(index.array.dtype)}")
     offsets = located(index, &index.array, table.buffer.device, None, count, False, NO_SUCH_ROW)
     cdef Selection rows = whole_slices("embedding", &given, 0, 1, offsets)

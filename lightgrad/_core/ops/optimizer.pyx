@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.kernels.array cimport Array, element_count, is_row_major
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_complex, is_row_major
 from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, INT64, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
@@ -130,7 +130,9 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
     cdef Py_ssize_t i
     try:
         for i in range(len(updated)):
-            x = expect_floating("Adam", "a parameter", updated[i])
+            x = expect_tensor("Adam", updated[i])
+            if not is_complex(x.array.dtype):  # each part of a complex element counts as a parameter
+                expect_floating("Adam", "a parameter", x)
             check_same_device("Adam", updated[0], x)
             entry = state_of(x, state)
             entries.append(entry)
@@ -142,8 +144,8 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
                 dense.array.data,
                 run_to_update(checked_like(x, "exp_avg", entry["exp_avg"]), dtype, buffers, copies),
                 run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), dtype, buffers, copies),
-                element_count(&x.array),
-                dtype,
+                element_count(&x.array) << is_complex(dtype),
+                compute_dtype(dtype) if is_complex(dtype) else dtype,
                 steps_taken(entry["step"]) + 1,
             )
             if not runs[i].step >= 1:

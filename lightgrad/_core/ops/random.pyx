@@ -5,7 +5,9 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError
 
+from lightgrad._core.kernels.array cimport is_complex
 from lightgrad._core.kernels.codes cimport INT64
+from lightgrad._core.kernels.dtypes cimport refuse_complex
 from lightgrad._core.kernels.table cimport Stream
 from lightgrad._core.ops.operands cimport expect_floating
 from lightgrad._core.tape.actions cimport GradientSlots, Op
@@ -50,6 +52,8 @@ def integers(like, stream, int64_t lowest, int64_t highest):
 def bernoulli(like, stream, double p):
     check_probability("bernoulli", p)
     cdef TensorBase out = new_like(expect_tensor("bernoulli", like))
+    if is_complex(out.array.dtype):
+        refuse_complex("bernoulli")
     kernels_of(out).bernoulli(&out.array, parse_stream(stream), p)
     return out
 

@@ -7,7 +7,7 @@ cimport cython
 
 from lightgrad.errors import DTypeError, OutOfRangeError
 
-from lightgrad._core.kernels.array cimport Array, element_count, is_floating
+from lightgrad._core.kernels.array cimport Array, element_count, is_complex, is_floating, is_inexact
 from lightgrad._core.kernels.codes cimport EQ, FLOAT64, INT64, MAX, MIN, SQRT, SUM, SUM_SQUARES
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
@@ -93,6 +93,8 @@ cdef TensorBase summed(TensorBase x, int mask, bint keepdim, DType dtype):
 cdef object fit_gradient(object gradient, const Output* output):
     """Gives a gradient the shape, type and device of the tensor that was broadcast, promoted or moved."""
     cdef TensorBase grad = <TensorBase>gradient
+    if is_complex(grad.array.dtype) != is_complex(output.dtype):
+        grad = cast(grad, output.dtype) if is_complex(output.dtype) else grad.real
     cdef Array target
     read_output_shape(output, &target)
     cdef int axis, lead = grad.array.ndim - target.ndim, inner = 0
@@ -178,7 +180,7 @@ def sum(input, dim=None, bint keepdim=False, *, dtype=None, axis=None, bint keep
     """The sum over `dim` (an axis, several, or None for all). Integers and bools are summed as int64."""
     dim, keepdim = dim_or_axis("sum", dim, axis), keepdim or keepdims
     cdef TensorBase x = expect_tensor("sum", input)
-    cdef DType code = <DType>parse_dtype("sum", dtype, x.array.dtype if is_floating(x.array.dtype) else INT64)
+    cdef DType code = <DType>parse_dtype("sum", dtype, x.array.dtype if is_inexact(x.array.dtype) else INT64)
     if dtype is not None:
         x = cast(x, code)
     return summed(x, parse_axes("sum", dim, x.array.ndim), keepdim, code)
@@ -189,7 +191,7 @@ def mean(input, dim=None, bint keepdim=False, *, dtype=None, axis=None, bint kee
     dim, keepdim = dim_or_axis("mean", dim, axis), keepdim or keepdims
     cdef TensorBase x = expect_tensor("mean", input)
     cdef DType code = <DType>parse_dtype("mean", dtype, x.array.dtype)
-    if not is_floating(code):
+    if not is_inexact(code):
         raise DTypeError(f"mean: needs a floating-point tensor or dtype, got {dtype_of(code)}")
     return sum_or_mean(cast(x, code), parse_axes("mean", dim, x.array.ndim), keepdim, code, True)
 

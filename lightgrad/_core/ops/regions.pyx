@@ -18,6 +18,10 @@ from lightgrad._core.tensor.base cimport kernels_of, new_strided, raw_fill, tens
 from lightgrad._core.tensor.shapes cimport copy_layout, overlaps_itself, same_strides, shape_of
 
 
+cdef inline int64_t offset_unit(const Region* region) noexcept:
+    return min(item_size(region.whole.dtype), item_size(region.part.dtype))
+
+
 cdef int region_in_base(str op, TensorBase view, Region* region) except -1:
     cdef TensorBase base = view.base
     if view.generation != base.generation:
@@ -29,17 +33,16 @@ cdef int region_in_base(str op, TensorBase view, Region* region) except -1:
         )
     copy_layout(&region.whole, &base.array)
     copy_layout(&region.part, &view.array)
-    region.offset = (view.array.data - base.array.data) // item_size(view.array.dtype)
+    region.offset = (view.array.data - base.array.data) // offset_unit(region)
     return 0
 
 
 cdef void place_part(const Region* region, TensorBase whole, Array* part) noexcept:
     """Points `part` into `whole`, which is laid out like the region's model."""
     copy_layout(part, &region.part)
-    part.dtype = whole.array.dtype
     part.data = whole.array.data
     if element_count(part) != 0:
-        part.data += region.offset * item_size(part.dtype)
+        part.data += region.offset * offset_unit(region)
 
 
 cdef TensorBase raw_remodelled(TensorBase x, const Region* region):
@@ -113,7 +116,7 @@ cdef class Pad(RegionOp):
 
 
 cdef TensorBase padded(TensorBase part, const Region* region):
-    cdef TensorBase out = new_strided(&region.whole, part.array.dtype, part.buffer.device)
+    cdef TensorBase out = new_strided(&region.whole, region.whole.dtype, part.buffer.device)
     raw_fill(out, 0)
     raw_add_part(out, part, region)
     if recording(part, None, None):

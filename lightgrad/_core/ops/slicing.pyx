@@ -43,6 +43,7 @@ cdef inline void start_cut(Cut* cut, TensorBase x) noexcept:
     set_row_major(&cut.region.whole)
     cut.view.ndim = cut.region.part.ndim = cut.axis = 0
     cut.offset = cut.region.offset = 0
+    cut.region.part.dtype = x.array.dtype
 
 
 cdef inline void take_element(Cut* cut, int64_t position) noexcept:

@@ -3,12 +3,17 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from lightgrad._core.tensor import formats
-from lightgrad.errors import ArgumentError, AutogradError, ShapeError
+import warnings
 
-from lightgrad._core.kernels.array cimport MAX_DIMS, element_count, is_floating
+from lightgrad._core.tensor import formats
+from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+
+from lightgrad._core.kernels.array cimport (
+    MAX_DIMS, common_dtype, compute_dtype, element_count, is_complex, is_inexact, is_wide_float, item_size,
+)
+from lightgrad._core.kernels.codes cimport BOOL, COMPLEX64
 from lightgrad._core.kernels.devices cimport parse_device
-from lightgrad._core.kernels.dtypes cimport parse_dtype
+from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
 from lightgrad._core.tape.actions cimport Op, read_operand_shape
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport forget_entry, needs_grad, record, recording, tape_ops
@@ -45,7 +50,7 @@ cdef TensorBase copied(TensorBase x, DType dtype):
 cdef inline TensorBase copied_into(TensorBase x, TensorBase out):
     cdef double started = op_started()
     kernels_of(x).copy(&out.array, &x.array)
-    if is_floating(out.array.dtype) and recording(x, None, None):
+    if is_inexact(out.array.dtype) and recording(x, None, None):
         record(Copy.__new__(Copy), out, x, None, None)
     op_finished(started, "Copy", out, x, None, None)
     return out
@@ -185,6 +190,69 @@ cdef TensorBase expanded(TensorBase x, const Array* shaped):
         record(Expand.__new__(Expand), out, x, None, None)
     op_finished(started, "Expand", out, x, None, None)
     return out
+
+
+@cython.final
+cdef class ViewAsReal(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return view_as_complex(grad if holds_pairs(grad) else copied(grad, grad.array.dtype))
+
+
+@cython.final
+cdef class ViewAsComplex(Op):
+    cdef TensorBase derivative(self, int operand, TensorBase grad):
+        return view_as_real(grad)
+
+
+cdef TensorBase regrouped(TensorBase x, const Array* layout, str name, type action):
+    cdef double started = op_started()
+    cdef TensorBase out = new_view(x, layout)
+    if recording(x, None, None):
+        record(action.__new__(action), out, x, None, None)
+    op_finished(started, name, out, x, None, None)
+    return out
+
+
+cdef bint holds_pairs(TensorBase x) noexcept:
+    """For a last axis of 2: whether each pair lies where a complex element could."""
+    cdef int axis, last = x.array.ndim - 1
+    cdef int64_t odd = (x.array.data - x.buffer.data) // item_size(x.array.dtype)
+    for axis in range(last):
+        odd |= x.array.strides[axis] * (x.array.shape[axis] > 1)
+    return (x.array.strides[last] == 1 and not odd & 1) or element_count(&x.array) == 0
+
+
+def view_as_real(input):
+    """A view of a complex tensor with a new last axis: the real part, and the imaginary part."""
+    cdef TensorBase x = expect_tensor("view_as_real", input)
+    if not is_complex(x.array.dtype):
+        raise DTypeError(f"view_as_real: needs a complex tensor, got {dtype_of(x.array.dtype)}")
+    check_ndim("view_as_real", x.array.ndim + 1)
+    cdef Array layout = x.array
+    cdef int axis
+    layout.dtype = compute_dtype(layout.dtype)
+    for axis in range(layout.ndim):
+        layout.strides[axis] *= 2
+    append_axis(&layout, 2, 1)
+    return regrouped(x, &layout, "ViewAsReal", ViewAsReal)
+
+
+def view_as_complex(input):
+    """The inverse of `view_as_real`, for float32 or float64."""
+    cdef TensorBase x = expect_tensor("view_as_complex", input)
+    cdef Array layout = x.array
+    cdef int axis
+    if not is_wide_float(layout.dtype):
+        raise DTypeError(f"view_as_complex: needs float32 or float64, got {dtype_of(layout.dtype)}")
+    if layout.ndim == 0 or layout.shape[layout.ndim - 1] != 2 or not holds_pairs(x):
+        raise ShapeError(
+            f"view_as_complex: needs a last axis of size 2 and stride 1, and even strides and offset; "
+            f"got shape {shape_of(&layout)} and strides {input.stride()}"
+        )
+    layout.dtype, layout.ndim = common_dtype(layout.dtype, COMPLEX64), layout.ndim - 1
+    for axis in range(layout.ndim):
+        layout.strides[axis] //= 2
+    return regrouped(x, &layout, "ViewAsComplex", ViewAsComplex)
 
 
 cdef object clone_for_tape(object x):
@@ -335,7 +403,13 @@ def contiguous(input, *, memory_format=None):
 def convert(input, dtype, device=None):
     """The tensor itself if `dtype` and `device` are None or its own, else a copy that has them."""
     cdef TensorBase x = expect_tensor("to", input)
-    x = cast(x, <DType>parse_dtype("to", dtype, x.array.dtype))
+    cdef DType code = <DType>parse_dtype("to", dtype, x.array.dtype)
+    if is_complex(x.array.dtype) and code == BOOL:
+        x = view_as_real(x).any(-1)
+    elif is_complex(x.array.dtype) and not is_complex(code):
+        warnings.warn("to: converting complex values to a real dtype discards the imaginary part")
+        x = copied(x.real, code)
+    x = cast(x, code)
     return x if device is None else moved(x, parse_device(device))
 
 

@@ -7,10 +7,11 @@ second derivative rule. Those whose derivatives need none of the old values writ
 cimport cython
 
 from lightgrad._core.interop import share_elements
+from lightgrad._core.ops.views import convert
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.interop cimport expect_filler
-from lightgrad._core.kernels.array cimport compute_dtype, is_floating, is_row_major, kind_of
+from lightgrad._core.kernels.array cimport compute_dtype, is_complex, is_inexact, is_row_major, kind_of
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type, scaled
@@ -76,7 +77,7 @@ cdef class WritePart(Op):
 cdef bint is_recorded_write(str op, TensorBase target, TensorBase source) except -1:
     """Whether writing `source` into `target` goes on the tape. Raises if the write is not allowed."""
     check_writable(op, target)
-    if not (is_floating(target.array.dtype) and grad_enabled()):
+    if not (is_inexact(target.array.dtype) and grad_enabled()):
         return False
     cdef TensorBase root = target if target.base is None else target.base
     if is_leaf_entry(root.entry):
@@ -238,6 +239,8 @@ cpdef copy_(input, src, bint non_blocking=False):
     """Overwrites the tensor with `src`, broadcast and converted."""
     cdef TensorBase target = expect_tensor("copy_", input)
     cdef TensorBase source = expect_filler("copy_", src, target.array.dtype)
+    if is_complex(source.array.dtype) > is_complex(target.array.dtype):
+        source = convert(source, target.dtype)
     write("copy_", target, source)
     return target
 

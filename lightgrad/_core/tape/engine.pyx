@@ -6,7 +6,7 @@ from libc.stdint cimport UINT64_MAX, uint64_t
 
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 
-from lightgrad._core.kernels.array cimport Array, element_count
+from lightgrad._core.kernels.array cimport Array, element_count, is_complex
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.prefetch cimport prefetch, prefetch_object
@@ -93,6 +93,8 @@ cdef TensorBase checked_seed(const Output* output, object seed):
             f"backward: an output of shape {shape_of(&shaped)} needs a gradient argument; only a scalar "
             f"output implies one"
         )
+    if is_complex(output.dtype):
+        raise AutogradError("backward: a complex output needs a gradient argument; a loss must be real")
     return new_filled(&shaped, output.dtype, <device>output.device, 1.0)
 
 

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from lightgrad.errors import AutogradError
 
-from lightgrad._core.kernels.array cimport Array, is_floating
+from lightgrad._core.kernels.array cimport Array, is_inexact
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.tape.actions cimport FREED, USABLE, Op, has_edge, read_output_shape
 from lightgrad._core.tape.observers cimport op_started, report
@@ -215,7 +215,7 @@ cdef list record_call(FunctionCtx ctx, tuple arguments, tuple returned):
         add_input(ctx, <TensorBase>arguments[position])
     for position in ctx.tensor_results:
         out = results[position]
-        add_output(ctx, out, is_floating(out.array.dtype) and not is_among(returned[position], ctx.constant))
+        add_output(ctx, out, is_inexact(out.array.dtype) and not is_among(returned[position], ctx.constant))
 
     for x in ctx.to_save:
         if x is not None and (not is_among(x, arguments) or is_among(x, ctx.dirty)):

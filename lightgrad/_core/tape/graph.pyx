@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 
 from lightgrad.errors import AutogradError, DTypeError
 
-from lightgrad._core.kernels.array cimport is_floating
+from lightgrad._core.kernels.array cimport is_inexact
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.tape.actions cimport CLEARED, GradientHolder, GradientSlots, Op, TapeAction, has_edge
 from lightgrad._core.tape.engine cimport run_backward
@@ -124,7 +124,7 @@ cdef class ComputationGraph:
         """
         cdef TensorBase output = self.known_tensor("record", output_id), x
         cdef list inputs = [self.known_value("record", id) for id in input_ids]
-        if not is_floating(output.array.dtype):
+        if not is_inexact(output.array.dtype):
             raise DTypeError(f"record: the output must be floating point, not {dtype_of(output.array.dtype)}")
         sources = {x.uid for x in only_tensors(inputs) if not needs_grad(x) or is_leaf_entry(x.entry)}
         if output.uid in sources or output.uid in self.read_without_producer:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from lightgrad.errors import AutogradError, DTypeError
 
-from lightgrad._core.kernels.array cimport is_floating
+from lightgrad._core.kernels.array cimport is_inexact
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.pool cimport wait_for_kernels
 from lightgrad._core.tape.actions cimport RESHAPED, Edge
@@ -174,7 +174,7 @@ cpdef int set_requires_grad(TensorBase x, bint required) except -1:
     if needs_grad(x) == required:
         return 0
     if required:
-        if not is_floating(x.array.dtype):
+        if not is_inexact(x.array.dtype):
             raise DTypeError(
                 f"requires_grad: only floating-point tensors have gradients, not {dtype_of(x.array.dtype)}"
             )
@@ -215,7 +215,7 @@ cdef int replace_data(TensorBase x, TensorBase data) except -1:
     cdef bint keeps_form = (
         keeps_shape and x.array.dtype == data.array.dtype and x.buffer.device is data.buffer.device
     )
-    if required and not is_floating(data.array.dtype):
+    if required and not is_inexact(data.array.dtype):
         raise DTypeError(
             f"data: a tensor that requires a gradient cannot become {dtype_of(data.array.dtype)}"
         )

@@ -157,7 +157,7 @@ def test_an_ndarray_operand_may_change_before_backward():
     assert x.grad.tolist() == pytest.approx([8, 12])
 
 
-@pytest.mark.parametrize("array", [np.ones(2, np.complex64), np.array(["a"]), np.array([None])])
+@pytest.mark.parametrize("array", [np.ones(2, np.clongdouble), np.array(["a"]), np.array([None])])
 def test_an_array_of_another_type_raises(array):
     with pytest.raises(DTypeError, match="from_numpy"):
         from_numpy(array)
