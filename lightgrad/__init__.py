@@ -62,6 +62,7 @@ import lightgrad.ops.elementwise_compiled
 import lightgrad.ops.elementwise_logic
 import lightgrad.ops.index
 import lightgrad.ops.index_subscripts
+import lightgrad.ops.linalg_older
 import lightgrad.ops.matmul
 import lightgrad.ops.reduce
 import lightgrad.ops.rope

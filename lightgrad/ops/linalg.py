@@ -37,7 +37,7 @@ def _largest(matrices: Tensor) -> Tensor:
     return matrices.detach().abs().amax((-2, -1))
 
 
-def _computed(routine: str, failure: str, *matrices: Tensor, **options: Any) -> Any:
+def computed(routine: str, failure: str, *matrices: Tensor, **options: Any) -> Any:
     """What a routine of NumPy's or CuPy's `linalg` gives, as tensors. `failure` is its error message."""
 
     def call(xp: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -88,7 +88,7 @@ class Factors(NamedTuple):
         return compiled.lu_solve(self.lu, self.order, b, self.transposed)
 
 
-def _factored(op: str, a: Tensor) -> tuple[Factors, Tensor]:
+def factored(op: str, a: Tensor) -> tuple[Factors, Tensor]:
     """With the determinant, its sign and the logarithm of its size, along a last axis in float64."""
     lu, order, summary = compiled.lu_factor(op, a)
     return Factors(lu, order), summary.view(*a.shape[:-2], 3)
@@ -100,7 +100,7 @@ def _check_regular(op: str, signs: Tensor) -> None:
 
 
 def _regular_factors(op: str, a: Tensor) -> Factors:
-    factors, summary = _factored(op, a)
+    factors, summary = factored(op, a)
     _check_regular(op, summary[..., 1])
     return factors
 
@@ -126,7 +126,7 @@ class Solve(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, factors: Factors | None) -> Tensor:
         if factors is None:  # without right-hand sides, any matrix will do
-            factors = _regular_factors("linalg.solve", a) if b.numel() else _factored("linalg.solve", a)[0]
+            factors = _regular_factors("linalg.solve", a) if b.numel() else factored("linalg.solve", a)[0]
         x = factors.solve(b)
         ctx.transposed = factors.transposed
         ctx.save_for_backward(a, x, factors.lu, factors.order)
@@ -216,7 +216,7 @@ def _cofactors(a: Tensor, determinant: Tensor, lu: Tensor, order: Tensor) -> Ten
 class Det(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
-        factors, summary = _factored("linalg.det", a)
+        factors, summary = factored("linalg.det", a)
         determinant = summary[..., 0].clone()
         ctx.save_for_backward(a, determinant, factors.lu, factors.order)
         return determinant
@@ -230,7 +230,7 @@ class Det(BuiltinOp):
 class Slogdet(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
-        factors, summary = _factored("linalg.slogdet", a.mT)  # whose inverse is the gradient
+        factors, summary = factored("linalg.slogdet", a.mT)  # whose inverse is the gradient
         ctx.save_for_backward(a, factors.lu, factors.order, summary)
         return summary[..., 1].to(a.dtype, copy=True), summary[..., 2].to(a.dtype, copy=True)
 
@@ -247,31 +247,31 @@ def _has_failed(lower: Tensor) -> bool:
 
 class Cholesky(BuiltinOp):
     @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Tensor:
+    def forward(ctx: Any, a: Tensor, must_succeed: bool = True) -> Tensor:
         lower = compiled.cholesky(a)
         if _has_failed(lower):
             # The matrix may be positive definite by less than float32's rounding errors.
             lower = compiled.cholesky(a.double()).to(a.dtype) if a.dtype is dtypes.float32 else lower
-            if _has_failed(lower):
+            if must_succeed and _has_failed(lower):
                 raise LinAlgError("linalg.cholesky: the matrix is not positive definite")
         ctx.save_for_backward(lower)
         return lower
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         # As in PyTorch, the gradient is for symmetric changes of the input, and so is symmetric.
         (lower,) = ctx.saved_tensors
         if not is_grad_enabled():
-            return compiled.cholesky_backward(grad, lower)
+            return compiled.cholesky_backward(grad, lower), None
         inner = (lower.mT @ grad.tril()).tril()
         half = SolveTriangular.apply(lower.mT, (inner + inner.tril(-1).mT) / 2, True, False)
-        return SolveTriangular.apply(lower.mT, half.mT, True, False)
+        return SolveTriangular.apply(lower.mT, half.mT, True, False), None
 
 
 class Eigh(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
-        values, vectors = _computed("eigh", "linalg.eigh: the algorithm did not converge", a, UPLO=triangle)
+        values, vectors = computed("eigh", "linalg.eigh: the algorithm did not converge", a, UPLO=triangle)
         ctx.set_materialize_grads(False)  # at equal eigenvalues, the vectors' zero gradient would give 0 / 0
         ctx.save_for_backward(values, vectors)
         return values, vectors
@@ -288,33 +288,40 @@ class Eigh(BuiltinOp):
         return vectors @ inner @ vectors.mT, None
 
 
-def _leading_columns(grad: Tensor, count: int) -> Tensor:
+def leading_columns(op: str, remedy: str, grad: Tensor, count: int) -> Tensor:
     if grad.shape[-1] > count and grad[..., count:].any():
-        raise AutogradError(
-            "linalg.svd: the extra vectors of full_matrices=True are arbitrary, and have no gradient; "
-            "pass full_matrices=False"
-        )
+        raise AutogradError(f"{op}: the extra vectors are arbitrary, and have no gradient; pass {remedy}")
     return grad[..., :count]
 
 
 def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor, unused: Tensor) -> Tensor:
     """The part of the gradient of a = u @ diag(s) @ vh that comes through u."""
-    grad_u, within = _leading_columns(grad_u, s.shape[-1]), s.unsqueeze(-2)
-    overlap = u.mT @ grad_u
+    grad_u = leading_columns("linalg.svd", "full_matrices=False", grad_u, s.shape[-1])
+    overlap, within = u.mT @ grad_u, s.unsqueeze(-2)
     total = u @ (_over_gaps(_skew(overlap), s * s, unused) * within)
     if u.shape[-2] > u.shape[-1]:  # u can also turn out of its own span
         total = total + (grad_u - u @ overlap) / within.masked_fill((within == 0) & unused.unsqueeze(-2), 1)
     return total @ vh
 
 
+def decomposed(a: Tensor, **options: bool) -> Any:
+    if not _is_finite(a):  # LAPACK may never return
+        raise LinAlgError("linalg.svd: the matrix holds infinities or NaN")
+    return computed("svd", "linalg.svd: the algorithm did not converge", a, **options)
+
+
+def singular_values(a: Tensor) -> Tensor:
+    """In float64. Only a gradient needs the vectors."""
+    if a.requires_grad and is_grad_enabled():
+        return Svd.apply(a.double(), False)[1]
+    values: Tensor = decomposed(a.double(), compute_uv=False)
+    return values
+
+
 class Svd(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, full_matrices: bool) -> tuple[Tensor, Tensor, Tensor]:
-        if not _is_finite(a):  # LAPACK may never return
-            raise LinAlgError("linalg.svd: the matrix holds infinities or NaN")
-        u, s, vh = _computed(
-            "svd", "linalg.svd: the algorithm did not converge", a, full_matrices=full_matrices
-        )
+        u, s, vh = decomposed(a, full_matrices=full_matrices)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(u, s, vh)
         return u, s, vh

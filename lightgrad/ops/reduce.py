@@ -10,7 +10,7 @@ from lightgrad._core.ops import composed, reduce
 from lightgrad._core.ops.norm import squared_deviations
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._declaring import op
-from lightgrad.errors import ArgumentError, UnsupportedError
+from lightgrad.errors import ArgumentError
 from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
 from lightgrad.tensor import Axes, Tensor
@@ -136,7 +136,13 @@ def norm(
     if p is None or p in ("fro", 2) or not x.is_floating_point():
         return reduce.euclidean_norm(x, dim, keepdim)
     if isinstance(p, str):
-        raise UnsupportedError(f"norm: p={p!r} is not supported; see linalg.matrix_norm")
+        from lightgrad.ops.linalg import singular_values
+
+        axes = distinct_axes("norm", x, range(x.ndim) if dim is None else dim)
+        if p != "nuc" or len(axes) != 2:
+            raise ArgumentError(f"norm: p must be a number, 'fro', or over two axes 'nuc', got {p!r}")
+        total = singular_values(x.movedim(axes, (-2, -1))).sum(-1).to(x.dtype)
+        return total.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else total
     if p == 0:
         return widened(x).sign().abs().masked_fill(x != x, 1).sum(dim, keepdim).to(x.dtype)
     if p == 1 or (p == math.inf and x.numel() == 0):
