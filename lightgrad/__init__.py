@@ -74,7 +74,7 @@ import lightgrad.ops.special
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = "compat cuda distributed func linalg models nn operations optim scalar serialization special utils".split()  # noqa: SIM905
+_SUBPACKAGES = "compat cuda distributed distributions func linalg models nn operations optim scalar serialization special utils".split()  # noqa: SIM905
 
 _pickled_paths.register()
 _set_cuda_opener(lambda: _importlib.import_module("lightgrad.cuda.backend").open_device())

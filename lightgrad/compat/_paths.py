@@ -26,3 +26,15 @@ mirror(
 mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
 mirror("utils.data", "utils.data._utils", "collate worker")
 mirror("distributed", "distributed", "distributed_c10d")
+mirror(
+    "distributions",
+    "distributions",
+    """bernoulli beta binomial categorical cauchy chi2 dirichlet distribution exp_family exponential
+    fishersnedecor gamma geometric gumbel half_cauchy half_normal independent inverse_gamma kumaraswamy
+    laplace lkj_cholesky log_normal logistic_normal lowrank_multivariate_normal mixture_same_family
+    multinomial multivariate_normal negative_binomial normal one_hot_categorical pareto poisson
+    relaxed_bernoulli relaxed_categorical studentT transformed_distribution uniform von_mises weibull
+    wishart""",
+)
+borrow("distributions.relaxed_bernoulli", "distributions._discrete", "LogitRelaxedBernoulli")
+borrow("distributions.relaxed_categorical", "distributions._discrete", "ExpRelaxedCategorical")

@@ -29,7 +29,7 @@ LAYERS = [
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
     "autograd scalar func operations utils _files distributed cuda.__init__",
     "nn optim",
-    "serialization",
+    "serialization distributions",
     "compat",
     "models",
     "training",

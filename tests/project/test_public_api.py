@@ -12,6 +12,8 @@ MODULES = [
     "lightgrad.autograd.function",
     "lightgrad.cuda",
     "lightgrad.distributed",
+    "lightgrad.distributions",
+    "lightgrad.distributions.constraints",
     "lightgrad.errors",
     "lightgrad.func",
     "lightgrad.linalg",
