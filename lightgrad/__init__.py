@@ -36,7 +36,9 @@ from lightgrad._core.tensor.shapes import Size
 from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
 from lightgrad.interop.data import (
+    BFloat16Tensor,
     BoolTensor,
+    ByteTensor,
     CharTensor,
     DoubleTensor,
     FloatTensor,
@@ -60,14 +62,18 @@ import lightgrad.ops.einsum
 import lightgrad.ops.elementwise
 import lightgrad.ops.elementwise_compiled
 import lightgrad.ops.elementwise_logic
+import lightgrad.ops.elementwise_rare
 import lightgrad.ops.index
+import lightgrad.ops.index_reduce
 import lightgrad.ops.index_subscripts
 import lightgrad.ops.linalg_older
 import lightgrad.ops.matmul
 import lightgrad.ops.reduce
 import lightgrad.ops.rope
 import lightgrad.ops.scan
+import lightgrad.ops.search
 import lightgrad.ops.shapes
+import lightgrad.ops.shapes_joining
 import lightgrad.ops.softmax
 import lightgrad.ops.sort
 import lightgrad.ops.special
@@ -84,6 +90,8 @@ def _imported_late(name: str) -> Any:
     """Imports the larger parts on first use, which keeps `import lightgrad` quick."""
     if name in _SUBPACKAGES:
         return _importlib.import_module(f"lightgrad.{name}")
+    if name.startswith("_foreach_"):
+        return _importlib.import_module("lightgrad.ops.foreach").function_named(name)
     if name in ("save", "load"):
         return getattr(_importlib.import_module("lightgrad.serialization"), name)
     raise AttributeError(f"module 'lightgrad' has no attribute {name!r}")

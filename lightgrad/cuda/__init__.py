@@ -3,6 +3,7 @@
 from lightgrad.cuda import backend as _backend
 from lightgrad.cuda._settings import matmul_settings as _matmul_settings
 from lightgrad.errors import DeviceError as _DeviceError
+from lightgrad.interop.data import TENSOR_TYPES as _TENSOR_TYPES
 from lightgrad.ops import random as _random_ops
 
 __all__ = [
@@ -14,6 +15,9 @@ __all__ = [
     "set_allow_tf32",
     "synchronize",
 ]
+
+# cuda.FloatTensor and its kin.
+globals().update({kind.__name__: kind for kind in _TENSOR_TYPES.values() if kind.is_cuda})
 
 
 def is_available() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import math
 from typing import Any, TypeAlias, TypeGuard
 
@@ -16,7 +17,7 @@ from lightgrad._core.tape.recording import note_conversion
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._core.tensor.shapes import Size
 from lightgrad._declaring import method, op
-from lightgrad.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
+from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from lightgrad.interop.exchange import from_cuda_array_interface
 from lightgrad.tensor import Array, Tensor
 
@@ -123,45 +124,110 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
     return tensor(data, dtype, device=device)
 
 
+@op(method=False)
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector on the memory of an object such as a `bytearray`, from `offset` bytes on."""
+    try:
+        values = np.frombuffer(
+            buffer, numpy_view(factories.empty(0, dtype=dtype, device="cpu")).dtype, count, offset
+        )
+    except ValueError as error:
+        raise ArgumentError(f"frombuffer: {error}") from None
+    return from_numpy(shareable(values)).requires_grad_(requires_grad)
+
+
+@op(method=False)
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor` that also takes buffers. `copy` demands a copy, or forbids one."""
+    if isinstance(obj, bytes | bytearray | memoryview | array.array):
+        obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
+    source = as_tensor(obj) if isinstance(obj, np.ndarray) else _shared_if_on_gpu(obj)
+    result = as_tensor(source, dtype, device)
+    if copy is not None and result is source:
+        result = result.clone() if copy else result
+    elif copy is False:
+        raise ArgumentError(f"asarray: this {type(obj).__name__} cannot be converted without a copy")
+    if requires_grad in (None, result.requires_grad):
+        return result
+    return result.requires_grad_() if requires_grad else result.detach()
+
+
+def _from_data_or_sizes(given: tuple[Any, ...], dtype: DType, device: DeviceLike) -> Tensor:
+    if len(given) == 1 and not isinstance(given[0], int | np.integer | Size):
+        if is_tensor(given[0]) and given[0].dtype is dtype:
+            return given[0].to(device=device)[...]
+        return tensor(given[0], dtype, device=device)
+    return factories.empty(*given or (0,), dtype=dtype, device=device)
+
+
 class TypedConstructor(type):
-    """`FloatTensor` and its kin: they make CPU tensors from data or sizes, and serve `isinstance`."""
+    """`FloatTensor` and its kin: they make tensors from data or sizes, and serve `isinstance`."""
 
     dtype: DType
+    is_cuda: bool
 
-    def __call__(cls, *data: Any) -> Tensor:
-        if len(data) == 1 and not isinstance(data[0], int | Size):
-            return tensor(data[0], cls.dtype, device="cpu")
-        return factories.empty(*data or (0,), dtype=cls.dtype)
+    def __call__(cls, *data: Any, device: DeviceLike = None) -> Tensor:
+        return _from_data_or_sizes(data, cls.dtype, device or ("cuda" if cls.is_cuda else "cpu"))
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return is_tensor(value) and value.dtype is cls.dtype and value.device.type == "cpu"
+        return is_tensor(value) and (value.dtype, value.is_cuda) == (cls.dtype, cls.is_cuda)
 
 
-FloatTensor = TypedConstructor("FloatTensor", (), {"dtype": dtypes.float32})
-HalfTensor = TypedConstructor("HalfTensor", (), {"dtype": dtypes.float16})
-DoubleTensor = TypedConstructor("DoubleTensor", (), {"dtype": dtypes.float64})
-CharTensor = TypedConstructor("CharTensor", (), {"dtype": dtypes.int8})
-ShortTensor = TypedConstructor("ShortTensor", (), {"dtype": dtypes.int16})
-IntTensor = TypedConstructor("IntTensor", (), {"dtype": dtypes.int32})
-LongTensor = TypedConstructor("LongTensor", (), {"dtype": dtypes.int64})
-BoolTensor = TypedConstructor("BoolTensor", (), {"dtype": dtypes.bool_})
+TENSOR_TYPES: dict[str, TypedConstructor] = {}  # by the names that `Tensor.type` gives
+
+
+def _tensor_type(name: str, dtype: DType) -> TypedConstructor:
+    for path in ("torch.cuda", "torch"):
+        attributes = {"dtype": dtype, "is_cuda": path != "torch"}
+        TENSOR_TYPES[f"{path}.{name}"] = TypedConstructor(name, (), attributes)
+    return TENSOR_TYPES[f"torch.{name}"]
+
+
+FloatTensor = _tensor_type("FloatTensor", dtypes.float32)
+HalfTensor = _tensor_type("HalfTensor", dtypes.float16)
+BFloat16Tensor = _tensor_type("BFloat16Tensor", dtypes.bfloat16)
+DoubleTensor = _tensor_type("DoubleTensor", dtypes.float64)
+ByteTensor = _tensor_type("ByteTensor", dtypes.uint8)
+CharTensor = _tensor_type("CharTensor", dtypes.int8)
+ShortTensor = _tensor_type("ShortTensor", dtypes.int16)
+IntTensor = _tensor_type("IntTensor", dtypes.int32)
+LongTensor = _tensor_type("LongTensor", dtypes.int64)
+BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
 
 
 @method
 def __init__(self: Tensor, *data: Any) -> None:
     if len(data) == 1 and isinstance(data[0], Tensor):
         self.data = data[0]
-    elif len(data) == 1 and not isinstance(data[0], int):
-        self.data = tensor(data[0], dtypes.get_default_dtype())
     elif data:
-        self.data = factories.empty(data)
+        self.data = _from_data_or_sizes(data, dtypes.get_default_dtype(), None)
+
+
+@method
+def new(self: Tensor, *data: Any, device: DeviceLike = None) -> Tensor:
+    """A tensor with this one's dtype and device: from data, or of these sizes and uninitialised."""
+    return _from_data_or_sizes(data, self.dtype, device or self.device)
 
 
 @method(name="type")
-def _converted_to_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor:
-    """`to` a dtype, or to the kind of tensor that a class such as `FloatTensor` makes."""
+def _converted_to_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """`to` a dtype, a class such as `FloatTensor`, or the name of one. Alone, it gives that name."""
+    if dtype is None:
+        names = (name for name, kind in TENSOR_TYPES.items() if isinstance(self, kind))
+        return next(names, f"torch.{self.dtype}")
+    if isinstance(dtype, str):
+        if dtype not in TENSOR_TYPES:
+            raise ArgumentError(f"type: expected a name such as 'torch.FloatTensor', got {dtype!r}")
+        dtype = TENSOR_TYPES[dtype]
     if isinstance(dtype, TypedConstructor):
-        return self.to("cpu", dtype.dtype)
-    if dtype is None or isinstance(dtype, str):
-        raise UnsupportedError("type: the names of tensor types are not supported; use dtype and to()")
-    return self.to(dtype=dtype)
+        return self.to("cuda" if dtype.is_cuda else "cpu", dtype.dtype)
+    return self.to(dtype=dtypes.get_default_dtype() if dtype is Tensor else dtype)

@@ -43,7 +43,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return (nearest(x / scale) * scale).to(input.dtype)
 
 
-@op
+@op(in_place=True)
 def square(input: Tensor) -> Tensor:
     """input ** 2."""
     return expect_tensor("square", input) ** 2
@@ -76,24 +76,24 @@ class Logaddexp(BuiltinOp):
         return grad * lead.sigmoid(), grad * (-lead).sigmoid()
 
 
-def _rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:
+def rounded_once(result: Tensor, first: Operand, second: Operand) -> Tensor:
     """The result of a wide `promoted_pair`, in the operands' own type unless that is of another kind."""
     dtype = elementwise.result_type(first, second)
     return result.to(dtype) if dtype.is_floating_point == result.is_floating_point() else result
 
 
-@op
+@op(in_place=True, aliases=("arctan2",))
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (other, input), from -pi to pi."""
     pair = promoted_pair("atan2", input, other, wide=True)
-    return _rounded_once(Atan2.apply(*map(floating, pair)), input, other)
+    return rounded_once(Atan2.apply(*map(floating, pair)), input, other)
 
 
 @op
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without the overflow."""
     pair = promoted_pair("logaddexp", input, other, wide=True)
-    return _rounded_once(Logaddexp.apply(*map(floating, pair)), input, other)
+    return rounded_once(Logaddexp.apply(*map(floating, pair)), input, other)
 
 
 @op(in_place=True)
@@ -109,7 +109,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
         share = widened(expect_tensor("lerp", weight))
         broadcast_shape("lerp", span.shape, share.shape)
         result = elementwise.where(share.abs() < 0.5, start + share * span, stop - (1 - share) * span)
-    return _rounded_once(result, input, end)
+    return rounded_once(result, input, end)
 
 
 def _add_combined(
@@ -171,21 +171,35 @@ class Remainder(BuiltinOp):
         return grad, -grad * ctx.quotient if ctx.needs_input_grad[1] else None
 
 
-@op
+@op(in_place=True)
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """input // other, rounded down as in Python."""
-    return _rounded_once(
-        FloorDivide.apply(*_dividend_and_divisor("floor_divide", input, other)), input, other
-    )
+    return rounded_once(FloorDivide.apply(*_dividend_and_divisor("floor_divide", input, other)), input, other)
 
 
-@op
+@op(in_place=True)
 def remainder(input: Operand, other: Operand) -> Tensor:
     """input % other, with the sign of `other` as in Python."""
-    return _rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
+    return rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
 
 
-@op
+class Fmod(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        if ctx.needs_input_grad[1]:
+            ctx.quotient = trunc(widened(a) / b)
+        return evaluate("fmod", a.dtype, a, b)
+
+    backward = Remainder.backward
+
+
+@op(in_place=True)
+def fmod(input: Tensor, other: Operand) -> Tensor:
+    """The remainder with the sign of `input`, as in C."""
+    return rounded_once(Fmod.apply(*_dividend_and_divisor("fmod", input, other)), input, other)
+
+
+@op(aliases=("divide",))
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """input / other; with `rounding_mode` "floor" or "trunc", rounded down or toward zero."""
     if rounding_mode is None:
@@ -196,9 +210,9 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
-        return _rounded_once(trunc(widened(a) / b), input, other)
+        return rounded_once(trunc(widened(a) / b), input, other)
     whole = a - evaluate("fmod", a.dtype, a, b)
-    return _rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
+    return rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
 
 
 def _is_plain_number(value: object) -> TypeGuard[float]:
@@ -230,13 +244,13 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return input
 
 
-@op
+@op(in_place=True)
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` from below."""
     return clamp(expect_tensor("clamp_min", input), min=min)
 
 
-@op
+@op(in_place=True)
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` from above."""
     return clamp(expect_tensor("clamp_max", input), max=max)
@@ -265,13 +279,14 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     return apply_in_place("div_", self, lambda a, b: div(a, b, rounding_mode=rounding_mode), other)
 
 
-def _reflected(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+def reflected(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
     return lambda self, other: function(other, self)
 
 
+_divide_ = method(div_, name="divide_")
 _floordiv = method(floor_divide, name="__floordiv__")
-_rfloordiv = method(_reflected(floor_divide), name="__rfloordiv__")
+_rfloordiv = method(reflected(floor_divide), name="__rfloordiv__")
 _ifloordiv = method(in_place_twin(floor_divide, "floor_divide"), name="__ifloordiv__")
 _mod = method(remainder, name="__mod__")
-_rmod = method(_reflected(remainder), name="__rmod__")
+_rmod = method(reflected(remainder), name="__rmod__")
 _imod = method(in_place_twin(remainder, "remainder"), name="__imod__")

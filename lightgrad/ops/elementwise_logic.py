@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
 from lightgrad._declaring import in_place_twin, method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.ops.arguments import broadcast_shape, is_mask, promoted_pair
-from lightgrad.ops.basics import expect_tensor, widened
-from lightgrad.ops.elementwise import evaluate
+from lightgrad.ops.basics import expect_tensor, floating, widened
+from lightgrad.ops.elementwise import evaluate, reflected
 from lightgrad.tensor import Operand, Tensor
 
 
@@ -30,6 +31,24 @@ def isinf(input: Tensor) -> Tensor:
 def isfinite(input: Tensor) -> Tensor:
     """Where the input is neither NaN nor infinite."""
     return evaluate("isfinite", dtypes.bool_, expect_tensor("isfinite", input))
+
+
+@op
+def isposinf(input: Tensor) -> Tensor:
+    """Where the input is +inf."""
+    return expect_tensor("isposinf", input) == math.inf
+
+
+@op
+def isneginf(input: Tensor) -> Tensor:
+    """Where the input is -inf."""
+    return expect_tensor("isneginf", input) == -math.inf
+
+
+@op
+def signbit(input: Tensor) -> Tensor:
+    """Where the input is negative or -0.0."""
+    return evaluate("signbit", dtypes.bool_, floating(expect_tensor("signbit", input)))
 
 
 def _closeness(op: str, first: Tensor, second: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
@@ -65,7 +84,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return same_shape and bool((input == other).all())
 
 
-@op
+@op(in_place=True)
 def logical_not(input: Tensor) -> Tensor:
     """Where the input is zero."""
     return elementwise.eq(expect_tensor("logical_not", input), False)
@@ -81,19 +100,19 @@ def _logical(connective: str, first: Tensor, second: Tensor) -> Tensor:
     return _CONNECTIVES[connective](first.bool(), second.bool())
 
 
-@op
+@op(in_place=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Where both are non-zero."""
     return _logical("and", input, other)
 
 
-@op
+@op(in_place=True)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Where either is non-zero."""
     return _logical("or", input, other)
 
 
-@op
+@op(in_place=True)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Where exactly one is non-zero."""
     return _logical("xor", input, other)
@@ -113,6 +132,7 @@ def _bitwise(connective: str, first: Operand, second: Operand) -> Tensor:
     return _on_bits(op, *promoted_pair(op, first, second))
 
 
+@op(in_place=True)
 def bitwise_not(input: Tensor) -> Tensor:
     """~input."""
     return (
@@ -122,19 +142,53 @@ def bitwise_not(input: Tensor) -> Tensor:
     )
 
 
+@op(in_place=True)
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """input & other."""
     return _bitwise("and", input, other)
 
 
+@op(in_place=True)
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """input | other."""
     return _bitwise("or", input, other)
 
 
+@op(in_place=True)
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """input ^ other."""
     return _bitwise("xor", input, other)
+
+
+def _on_integers(op: str, first: Operand, second: Operand) -> Tensor:
+    a, b = promoted_pair(op, first, second)
+    if a.dtype not in dtypes.INTEGERS:
+        raise DTypeError(f"{op}: needs integers, got {a.dtype}")
+    return evaluate(op.removeprefix("bitwise_"), a.dtype, a, b)
+
+
+@op(in_place=True)
+def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    """input << other."""
+    return _on_integers("bitwise_left_shift", input, other)
+
+
+@op(in_place=True)
+def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    """input >> other."""
+    return _on_integers("bitwise_right_shift", input, other)
+
+
+@op(in_place=True)
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor."""
+    return _on_integers("gcd", input, other)
+
+
+@op(in_place=True)
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple."""
+    return _on_integers("lcm", input, other)
 
 
 _invert = method(bitwise_not, name="__invert__")
@@ -147,3 +201,9 @@ _ior = method(in_place_twin(bitwise_or, "bitwise_or"), name="__ior__")
 _xor = method(bitwise_xor, name="__xor__")
 _rxor = method(bitwise_xor, name="__rxor__")
 _ixor = method(in_place_twin(bitwise_xor, "bitwise_xor"), name="__ixor__")
+_lshift = method(bitwise_left_shift, name="__lshift__")
+_rlshift = method(reflected(bitwise_left_shift), name="__rlshift__")
+_ilshift = method(in_place_twin(bitwise_left_shift, "bitwise_left_shift"), name="__ilshift__")
+_rshift = method(bitwise_right_shift, name="__rshift__")
+_rrshift = method(reflected(bitwise_right_shift), name="__rrshift__")
+_irshift = method(in_place_twin(bitwise_right_shift, "bitwise_right_shift"), name="__irshift__")

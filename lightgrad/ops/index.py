@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightgrad._core.kernels import dtypes
@@ -14,9 +16,11 @@ from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from lightgrad.interop.data import is_tensor
 from lightgrad.ops.arguments import (
+    as_tuple,
     at_least_vector,
     broadcast_shape,
     check_alike,
+    existing_axis,
     is_constant,
     numpy_spellings,
     operand_on,
@@ -75,18 +79,21 @@ def _copy(op: str, x: Tensor) -> Tensor:
     return expect_tensor(op, x).clone()
 
 
-def _scatter(op: str, x: Tensor, dim: int, index: Tensor, src: Any, *, adding: bool) -> Tensor:
-    """Takes a number, or the corner of a tensor that has the shape of the index."""
-    selection = elements(op, x, dim, index)
-    if not is_tensor(src):
-        return put(op, x, selection, x.new_full((), src), adding)
+def scattered_part(op: str, x: Tensor, index: Tensor, src: Tensor) -> Tensor:
+    """The corner of `src` that has the shape of the index."""
     check_alike(op, x, src)
-    if src.shape != index.shape:
-        values, shape = at_least_vector(op, src), index.shape or (1,)
-        if values.ndim != len(shape) or any(map(operator.lt, values.shape, shape)):
-            raise ShapeError(f"{op}: index {tuple(index.shape)} does not fit src {tuple(src.shape)}")
-        src = values[tuple(map(slice, shape))].reshape(index.shape)
-    return put(op, x, selection, src, adding)
+    if src.shape == index.shape:
+        return src
+    values, shape = at_least_vector(op, src), index.shape or (1,)
+    if values.ndim != len(shape) or any(map(operator.lt, values.shape, shape)):
+        raise ShapeError(f"{op}: index {tuple(index.shape)} does not fit src {tuple(src.shape)}")
+    return values[tuple(map(slice, shape))].reshape(index.shape)
+
+
+def _scatter(op: str, x: Tensor, dim: int, index: Tensor, src: Any, *, adding: bool) -> Tensor:
+    selection = elements(op, x, dim, index)
+    values = scattered_part(op, x, index, src) if is_tensor(src) else x.new_full((), src)
+    return put(op, x, selection, values, adding)
 
 
 @method
@@ -102,9 +109,15 @@ def scatter_(
     """`scatter`, in place."""
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value")
+    source = value if src is None else src
+    if reduce == "multiply":
+        factors = (
+            source if is_tensor(source) else self.new_full(expect_tensor("scatter", index).shape, source)
+        )
+        return self.scatter_reduce_(dim, index, factors, "prod")
     if reduce not in (None, "add"):
-        raise UnsupportedError(f"scatter: reduce={reduce!r} is not supported")
-    return _scatter("scatter", self, dim, index, value if src is None else src, adding=bool(reduce))
+        raise ArgumentError(f"scatter: reduce must be 'add' or 'multiply', got {reduce!r}")
+    return _scatter("scatter", self, dim, index, source, adding=bool(reduce))
 
 
 @op
@@ -133,7 +146,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(_copy("scatter_add", input), dim, index, src)
 
 
-def _slices_for(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Selection:
+def slices_for(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Selection:
     check_alike(op, x, source)
     selection = slices(op, x, dim, index)
     if (source.shape or (1,)) != selection.shape:
@@ -145,7 +158,7 @@ def _slices_for(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> 
 def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """`index_add`, in place."""
     op = "index_add"
-    selection = _slices_for(op, self, dim, index, source)
+    selection = slices_for(op, self, dim, index, source)
     if not is_constant(op, alpha, 1):
         source = widened(source) * (alpha if self.is_floating_point() else self.new_full((), alpha))
         if self.dtype in dtypes.NARROW_FLOATS:  # the products are not rounded before they are summed
@@ -162,7 +175,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 @method
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy`, in place."""
-    return put("index_copy", self, _slices_for("index_copy", self, dim, index, source), source)
+    return put("index_copy", self, slices_for("index_copy", self, dim, index, source), source)
 
 
 @op
@@ -231,6 +244,47 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
+@op(in_place=True)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in order, where the bool tensor `mask` is true."""
+    op = "masked_scatter"
+    check_alike(op, input, source)
+    shape = broadcast_shape(op, input.shape, _expect_mask(op, mask).shape)
+    result, places = input.expand(shape).clone(), nonzero(mask.expand(shape).flatten()).flatten()
+    if len(places) > source.numel():
+        raise ShapeError(f"{op}: the mask has {len(places)} places, but the source {source.numel()} elements")
+    return result.flatten().index_copy_(0, places, source.flatten()[: len(places)]).view(shape)
+
+
+def _with_part(op: str, x: Tensor, src: Tensor, part_of: Callable[[Tensor], Tensor]) -> Tensor:
+    part = part_of(result := _copy(op, x))
+    if part.shape != expect_tensor(op, src).shape:
+        raise ShapeError(f"{op}: src must have shape {tuple(part.shape)}, got {tuple(src.shape)}")
+    part.copy_(src)
+    return result
+
+
+@op
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in the place of `select(dim, index)`."""
+    return _with_part("select_scatter", input, src, lambda x: x.select(dim, index))
+
+
+@op
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy with `src` in the place of a slice along `dim`."""
+    before = (slice(None),) * existing_axis("slice_scatter", input, dim)
+    return _with_part("slice_scatter", input, src, lambda x: x[(*before, slice(start, end, step))])
+
+
+@op
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy with `src` in the place of a diagonal."""
+    return _with_part("diagonal_scatter", input, src, lambda x: x.diagonal(offset, dim1, dim2))
+
+
 @op
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: as (count, ndim), or with `as_tuple` a vector for each axis."""
@@ -238,6 +292,25 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return host_results(lambda xp, values: xp.nonzero(values), x)
     return host_call(lambda xp, values: xp.stack(xp.nonzero(values), axis=1)[:, : input.ndim], x)
+
+
+@op
+def argwhere(input: Tensor) -> Any:
+    """`nonzero`, as NumPy spells it."""
+    return nonzero(expect_tensor("argwhere", input))
+
+
+@op(method=False)
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """For each axis of `shape`, the coordinates of positions in the flattened tensor."""
+    sizes = as_tuple(shape)
+    if expect_tensor("unravel_index", indices).dtype not in dtypes.INTEGERS or min(sizes, default=0) < 0:
+        raise ArgumentError(f"unravel_index: needs integers and a shape, got {indices.dtype} and {shape}")
+    return tuple(indices.long() // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+def _as_condition(condition: Tensor) -> Tensor:
+    return condition.bool() if getattr(condition, "dtype", None) is dtypes.uint8 else condition
 
 
 @op(method=False)
@@ -250,10 +323,10 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
         return nonzero(expect_tensor("where", condition), as_tuple=True)
     if input is None or other is None:
         raise TypeError("where: give both input and other, or neither")
-    return elementwise.where(condition, input, other)
+    return elementwise.where(_as_condition(condition), input, other)
 
 
 @method(name="where")
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
     """This tensor where `condition` is true, and `other` elsewhere."""
-    return elementwise.where(condition, self, other)
+    return elementwise.where(_as_condition(condition), self, other)

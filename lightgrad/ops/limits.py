@@ -7,6 +7,7 @@ from importlib import import_module
 import numpy as np
 
 from lightgrad._core.kernels import dtypes
+from lightgrad._declaring import op
 from lightgrad.errors import DTypeError
 
 
@@ -40,3 +41,13 @@ class iinfo:
 
     def __repr__(self) -> str:
         return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
+def _kind(dtype: dtypes.dtype) -> tuple[bool, ...]:
+    return dtype.is_complex, dtype.is_floating_point, dtype is not dtypes.bool_
+
+
+@op(method=False)
+def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
+    """Whether a result of one dtype may be written into a tensor of another."""
+    return _kind(dtypes.promote_types(from_, to)) == _kind(to)

@@ -27,7 +27,7 @@ from lightgrad.ops.arguments import expect_floating, promoted_pair
 from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.creation import options_like
 from lightgrad.ops.host import host_call
-from lightgrad.ops.limits import finfo
+from lightgrad.ops.limits import finfo, iinfo
 from lightgrad.tensor import Array, Tensor
 
 
@@ -334,8 +334,7 @@ def _draw_with_replacement(weights: Tensor, count: int, generator: Generator | N
 
 def _draw_without_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """The largest log-weights after Gumbel noise is added are such a draw, in order."""
-    draws = core.uniform(weights, next_stream(generator), 2.0**-53, 1)  # half a step from both 0 and 1
-    return (weights.log() - (-draws.log()).log()).topk(count).indices
+    return (weights.log() - (-_open_uniform(weights, generator).log()).log()).topk(count).indices
 
 
 @op
@@ -353,3 +352,91 @@ def multinomial(
         raise ArgumentError(f"multinomial: cannot draw {num_samples} samples (replacement={replacement})")
     draw = _draw_with_replacement if as_if_replaced else _draw_without_replacement
     return draw(weights, num_samples, generator).reshape(*input.shape[:-1], num_samples)
+
+
+@op(method=False)
+def randint_like(input: Tensor, low: Any = 0, high: Any = None, **options: Any) -> Tensor:
+    """`randint` with the input's shape, and by default its dtype and device."""
+    return randint(low, high, **options_like("randint_like", input, options), size=input.shape)
+
+
+@method
+def random_(
+    input: Tensor, *bounds: int | None, to: int | None = None, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with integers: `random_(to)` or `random_(from, to)`, by default all that fit."""
+    given = bounds if to is None else (*bounds, to)
+    low, high = given if len(given) > 1 else (0, *(given or [None]))
+    if high is None and input.is_floating_point():
+        high = int(2 / finfo(input.dtype).eps) + 1
+    elif high is None:
+        high = 2 if input.dtype is dtypes.bool_ else iinfo(input.dtype).max + 1
+    if low is None or low >= high:
+        raise ArgumentError(f"random_: the range from {low} to {high} is empty")
+    return input.copy_(randint_like(input, low, high, generator=generator))
+
+
+def _open_uniform(like: Tensor, generator: Generator | None) -> Tensor:
+    """float64 draws that stay half a step from both 0 and 1."""
+    return core.uniform(like.new_empty(like.shape, dtype=dtypes.float64), next_stream(generator), 2.0**-53, 1)
+
+
+def _check_positive(op: str, x: Tensor, name: str, value: float) -> None:
+    _drawn_dtype(op, x)
+    if not value > 0:
+        raise ArgumentError(f"{op}: {name} must be positive, got {value}")
+
+
+@method
+def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with draws from the exponential distribution with this rate."""
+    _check_positive("exponential_", input, "lambd", lambd)
+    return input.copy_(_open_uniform(input, generator).log().div_(-lambd))
+
+
+@method
+def cauchy_(
+    input: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with draws from a Cauchy distribution."""
+    _check_positive("cauchy_", input, "sigma", sigma)
+    return input.copy_(median + sigma * (math.pi * (_open_uniform(input, generator) - 0.5)).tan())
+
+
+@method
+def log_normal_(
+    input: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with draws whose logarithms have this mean and standard deviation."""
+    _check_positive("log_normal_", input, "std", std)
+    return input.copy_(_normal("log_normal_", widened(input), mean, std, generator).exp())
+
+
+@method
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with the numbers of trials up to a first success, each with probability `p`."""
+    if not 0 < p < 1:
+        raise ArgumentError(f"geometric_: p must be between 0 and 1, got {p}")
+    return input.copy_((_open_uniform(input, generator).log() / math.log1p(-p)).ceil())
+
+
+def _drawn_on_host(op: str, generator: Generator | None, *parameters: Tensor) -> Tensor:
+    """NumPy's draw of this name. It takes a varying number of bits, so it has no kernel."""
+    draw = getattr(numpy_generator(generator), op)
+    try:
+        return host_call(lambda _, *arrays: draw(*arrays), *(x.cpu() for x in parameters))
+    except ValueError as error:
+        raise ArgumentError(f"{op}: a parameter is out of range: {error}") from None
+
+
+@op(method=False)
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Counts from the Poisson distributions with these rates."""
+    return _drawn_on_host("poisson", generator, expect_floating("poisson", input)).to(input)
+
+
+@op(method=False)
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The numbers of successes in `count` trials, each with probability `prob`."""
+    trials, chance = promoted_pair("binomial", expect_floating("binomial", count), prob)
+    return _drawn_on_host("binomial", generator, trials.long(), chance).to(trials)

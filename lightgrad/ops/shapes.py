@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from lightgrad._core.interop import strided_alias
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
 from lightgrad._core.tensor.shapes import int_arguments
@@ -16,13 +17,14 @@ from lightgrad.interop.data import as_tensor
 from lightgrad.ops.arguments import (
     as_tuple,
     at_least_vector,
+    broadcast_shape,
     check_alike,
     distinct_axes,
     existing_axis,
     expect_tensors,
     numpy_spellings,
 )
-from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.basics import BuiltinOp, expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
 
@@ -31,12 +33,12 @@ flatten = op(views.flatten)
 permute = op(views.permute)
 reshape = op(views.reshape)
 squeeze = op(views.squeeze)
-transpose = op(views.transpose)
+transpose = op(views.transpose, aliases=("swapdims",))
 unsqueeze = op(views.unsqueeze)
 cat = op(slicing.cat, method=False, aliases=("concat", "concatenate"))
 stack = op(slicing.stack, method=False)
 split = op(slicing.split, method=False)
-chunk = op(slicing.chunk)
+chunk = op(slicing.chunk, aliases=("unsafe_chunk",))
 unbind = op(slicing.unbind)
 diagonal = op(slicing.diagonal)
 narrow = op(slicing.narrow)
@@ -44,13 +46,19 @@ select = op(slicing.select)
 view = method(views.view)
 expand = method(views.expand)
 contiguous = method(views.contiguous)
-detach = method(views.detach)
+detach = op(views.detach)
 
 
 @op(method=False)
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return expect_tensor("numel", input).numel()
+
+
+@op
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
+    return expect_tensor("is_same_size", input).shape == expect_tensor("is_same_size", other).shape
 
 
 @op
@@ -67,7 +75,7 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return views.expand(input, size)
 
 
-@op
+@op(aliases=("moveaxis",))
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with the axes `source` moved to `destination`, and the others in their old order."""
     moved, places = distinct_axes("movedim", input, source), distinct_axes("movedim", input, destination)
@@ -92,17 +100,62 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.reshape((*input.shape[:axis], *parts, *input.shape[axis + 1 :]))
 
 
-@op(method=False)
-def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins vectors end to end, and matrices side by side."""
-    parts = [at_least_vector("hstack", x) for x in expect_tensors("hstack", tensors)]
-    return slicing.cat(parts, 0 if parts[0].ndim == 1 else 1)
+@op
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, as NumPy spells it."""
+    return views.transpose(input, axis0, axis1)
 
 
-@op(method=False)
-def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins matrices one above another. A vector counts as one row."""
-    return slicing.cat([x[(None,) * (2 - x.ndim)] for x in expect_tensors("vstack", tensors)])
+@op
+def ravel(input: Tensor) -> Tensor:
+    """A contiguous vector of all elements: a view if the input is contiguous."""
+    return expect_tensor("ravel", input).contiguous().view(input.numel())
+
+
+@op
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A copy of `narrow`."""
+    return slicing.narrow(input, dim, start, length).clone()
+
+
+@method
+def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """The reverse of `expand`: sums over the axes along which `size` would broadcast."""
+    shape = int_arguments("sum_to_size", "size", sizes, size)
+    if min(shape, default=0) < 0 or broadcast_shape("sum_to_size", shape, self.shape) != self.shape:
+        raise ShapeError(f"sum_to_size: {shape} does not broadcast to {tuple(self.shape)}")
+    lead = self.ndim - len(shape)
+    axes = [axis for axis in range(self.ndim) if axis < lead or shape[axis - lead] != self.shape[axis]]
+    return self.sum(axes).reshape(shape) if axes else self
+
+
+class Unfold(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+        ctx.shape, ctx.axis, ctx.step = x.shape, axis, step
+        shape, strides = [*x.shape, size], [*x.stride(), x.stride(axis)]
+        shape[axis] = (shape[axis] - size) // step + 1
+        strides[axis] *= min(step, x.shape[axis])
+        return strided_alias(x, shape, strides, (x.data_ptr() - x._buffer.data_ptr()) // x.element_size())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        starts = arange(grad.shape[ctx.axis], device=grad.device) * ctx.step
+        places = (starts[:, None] + arange(grad.shape[-1], device=grad.device)).flatten()
+        pieces = grad.movedim(-1, ctx.axis + 1).flatten(ctx.axis, ctx.axis + 1)
+        return grad.new_zeros(ctx.shape).index_add_(ctx.axis, places, pieces), None, None, None
+
+
+@method
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows of `size` elements that start every `step`. They lie along a new last axis."""
+    x = at_least_vector("unfold", self)
+    axis = existing_axis("unfold", x, dimension)
+    if not (0 <= operator.index(size) <= x.shape[axis] and operator.index(step) > 0):
+        raise ArgumentError(
+            f"unfold: cannot take windows of {size} every {step} from {x.shape[axis]} elements"
+        )
+    return Unfold.apply(x, axis, size, step) if self.ndim else x[:size]
 
 
 @op(method=False)
@@ -128,6 +181,27 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
     """A copy with the order reversed along `dims`."""
     flipped = distinct_axes("flip", input, int_arguments("flip", "dims", axes, dims))
     return input[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))].clone()
+
+
+@op
+def flipud(input: Tensor) -> Tensor:
+    """`flip` of the first axis."""
+    return flip(input, existing_axis("flipud", input, 0))
+
+
+@op
+def fliplr(input: Tensor) -> Tensor:
+    """`flip` of the second axis."""
+    return flip(input, existing_axis("fliplr", input, 1))
+
+
+@op
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy after `k` quarter turns from the first of `dims` toward the second."""
+    axes, turns = distinct_axes("rot90", input, dims), operator.index(k) % 4
+    if len(axes) != 2:
+        raise ArgumentError(f"rot90: needs two dims, got {dims}")
+    return flip(input.transpose(*axes) if turns % 2 else input, [[], axes[:1], axes, axes[1:]][turns])
 
 
 @op
@@ -233,6 +307,11 @@ def expand_as(self: Tensor, other: Tensor) -> Tensor:
 def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`: of one size, or of those given."""
     return split(self, split_size, dim)
+
+
+@method
+def ndimension(self: Tensor) -> int:
+    return self.ndim
 
 
 _nelement = method(numel, name="nelement")

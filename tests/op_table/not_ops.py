@@ -16,7 +16,12 @@ NOT_OPS = {
     "tests/ops/test_complex.py": """
         Tensor.__complex__ Tensor.cfloat Tensor.cdouble Tensor.is_complex
     """,
-    "tests/ops/test_limits.py": "e inf nan pi finfo iinfo",
+    "tests/ops/test_limits.py": "e inf nan pi finfo iinfo can_cast",
+    "tests/interop/test_constructors.py": "ByteTensor BFloat16Tensor Tensor.new asarray frombuffer",
+    "tests/ops/test_random_families.py": """
+        binomial poisson randint_like Tensor.cauchy_ Tensor.exponential_ Tensor.geometric_ Tensor.log_normal_
+        Tensor.random_
+    """,
     "tests/ops/test_linalg.py": "linalg.LinAlgError",
     "tests/serialization/test_copies.py": "Tensor.__deepcopy__",
     "tests/interop/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",

@@ -1,6 +1,6 @@
 """Ops that move, repeat and pick elements, or put them at indices."""
 
-from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError
+from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 
 from . import Bad, Op, constant, given, indices, mask
 
@@ -95,7 +95,7 @@ INDICES = [
     Bad("take_along_dim", (4, 5), given([1]), 0, error=ShapeError, says="(4, 5)"),
     Bad("scatter", (3, 4), 1, DISTINCT, (2, 3), error=OutOfRangeError, says="4"),
     Bad("scatter", (3, 5), 1, DISTINCT, (2, 2), error=ShapeError, says="(2, 2)"),
-    Bad("scatter", (3, 5), 1, DISTINCT, 1.0, reduce="multiply", error=UnsupportedError, says="multiply"),
+    Bad("scatter", (3, 5), 1, DISTINCT, 1.0, reduce="max", error=ArgumentError, says="max"),
     Bad("scatter_add", (3, 5), 1, (2, 3), (2, 3), error=DTypeError, says="float32"),
     Bad("masked_select", (3, 5), (3, 5), error=DTypeError, says="float32"),
 ]

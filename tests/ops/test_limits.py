@@ -24,3 +24,11 @@ def test_limits(torch):
     assert lightgrad.finfo().bits == 32
     with pytest.raises(DTypeError, match="iinfo"):
         lightgrad.finfo(lightgrad.int64)
+
+
+def test_can_cast(torch):
+    names = ("bool", "uint8", "int64", "bfloat16", "float64", "complex64")
+    ours, theirs = (
+        [m.can_cast(getattr(m, a), getattr(m, b)) for a in names for b in names] for m in (lightgrad, torch)
+    )
+    assert ours == theirs

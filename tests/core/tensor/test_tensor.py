@@ -10,7 +10,7 @@ import pytest
 
 import lightgrad
 from lightgrad import Size, Tensor, from_numpy, tensor
-from lightgrad.errors import AutogradError, DeviceError, DTypeError, ShapeError, UnsupportedError
+from lightgrad.errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tests.op_table import ALL
 from tests.op_table.inputs import numpy_dtype
 
@@ -284,8 +284,6 @@ def test_typed_constructors(constructor, dtype, size):
     assert isinstance(x, constructor)
     assert not isinstance(x.bfloat16(), constructor)
     assert x.bfloat16().type(constructor).dtype is x.bfloat16().type(dtype).dtype is dtype
-    with pytest.raises(UnsupportedError):
-        x.type()
 
 
 def test_new_tensor_follows_the_dtype_and_copies():
