@@ -1,6 +1,7 @@
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from itertools import groupby
 from typing import Any, Self, cast, overload
 
 from lightgrad._core.modules import call_in_turn
@@ -136,6 +137,11 @@ class ModuleList(_ModuleSequence):
 
     def __add__(self, other: Iterable[Module]) -> "ModuleList":
         return ModuleList([*self, *other])
+
+    def _printed_children(self) -> Iterator[tuple[str, str]]:
+        for text, alike in groupby(super()._printed_children(), operator.itemgetter(1)):
+            first, *more = (name for name, _ in alike)
+            yield (f"{first}-{more[-1]}", f"{len(more) + 1} x {text}") if more else (first, text)
 
 
 class ModuleDict(Module):

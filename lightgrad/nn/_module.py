@@ -462,10 +462,13 @@ class Module:
         """The settings to show between the brackets of `repr`."""
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._repr_attributes)
 
+    def _printed_children(self) -> Iterator[tuple[str, str]]:
+        return ((name, repr(child)) for name, child in self._modules.items())
+
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
-        for name, child in self._modules.items():
-            lines += f"({name}): {child!r}".splitlines()
+        for name, text in self._printed_children():
+            lines += f"({name}): {text}".splitlines()
         if len(lines) <= 1 and not self._modules:
             return f"{self._get_name()}({''.join(lines)})"
         body = "".join(f"  {line}\n" for line in lines)

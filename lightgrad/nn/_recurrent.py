@@ -1,28 +1,61 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from functools import cached_property
+from itertools import groupby
+from typing import Any, TypeAlias
 
 from lightgrad._core.ops.slicing import cat
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn._factory import Device, DType, fill_for_fan_in, new_parameter
 from lightgrad.nn._module import Module
+from lightgrad.nn._parameter import Parameter
 from lightgrad.nn.functional import dropout
 from lightgrad.nn.functional._checks import expect_probability, expect_shape
+from lightgrad.nn.utils.rnn import PackedSequence, checked_batch_sizes
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.recurrent import Weights, recurrent
+from lightgrad.ops.recurrent import Stretches, Weights, recurrent
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 State: TypeAlias = Sequence[Tensor]  # the output first
 _MOST_LAYERS = 10_000  # each takes little memory, so a mistaken count would run for hours before it failed
+_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 
 
-class _Recurrent(Module):
-    _gates: ClassVar[int]
+def _elman_mode(op: str, nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ArgumentError(f"{op}: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+def _initial_state(op: str, hx: Any, x: Tensor, shapes: Sequence[Sequence[int]]) -> State:
+    if hx is None:
+        return [x.new_zeros(shape) for shape in shapes]
+    if len(shapes) == 2 and (isinstance(hx, Tensor) or len(hx) != 2):
+        raise ArgumentError(f"{op}: the initial state must be a pair (h_0, c_0)")
+    state: State = hx if len(shapes) == 2 else [hx]
+    for part, shape in zip(state, shapes, strict=True):
+        expect_shape(op, "the initial state", expect_tensor(op, part), shape)
+    return state
+
+
+def _check_input(op: str, x: Tensor, axes: tuple[int, ...], features: int) -> None:
+    if expect_tensor(op, x).ndim not in axes or x.shape[-1] != features:
+        counts = " or ".join(map(str, axes))
+        raise ShapeError(f"{op}: needs {counts} axes and {features} features, got shape {tuple(x.shape)}")
+
+
+class RNNBase(Module):
+    """Recurrent layers: `output, last_state = layer(input, first_state)`.
+
+    The input is (seq, batch, input_size), or batch first, or without the batch, or a PackedSequence. A state
+    is (layers * directions, batch, hidden_size), and starts at 0 by default. `dropout` acts between layers.
+    """
 
     def __init__(
         self,
+        mode: str,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -36,6 +69,8 @@ class _Recurrent(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
+        if mode not in _GATES:
+            raise ArgumentError(f"{name}: mode must be one of {list(_GATES)}, got {mode!r}")
         if min(input_size, hidden_size, num_layers) < 1:
             raise ArgumentError(
                 f"{name}: input_size, hidden_size and num_layers must be positive, got {input_size}, "
@@ -43,17 +78,17 @@ class _Recurrent(Module):
             )
         if num_layers > _MOST_LAYERS:
             raise ArgumentError(f"{name}: num_layers can be at most {_MOST_LAYERS}, got {num_layers}")
-        if proj_size and not (isinstance(self, LSTM) and 0 < proj_size < hidden_size):
+        if proj_size and not (mode == "LSTM" and 0 < proj_size < hidden_size):
             raise ArgumentError(f"{name}: only an LSTM has a proj_size, below hidden_size; got {proj_size}")
         expect_probability(name, "dropout", dropout)
         self.input_size, self.hidden_size, self.proj_size = input_size, hidden_size, proj_size
-        self.num_layers = num_layers
+        self.mode, self.num_layers = mode, num_layers
         self.bias = bias
         self.batch_first = batch_first
         self.dropout = float(dropout)
         self.bidirectional = bidirectional
 
-        rows, output_size = self._gates * hidden_size, proj_size or hidden_size
+        rows, output_size = _GATES[mode] * hidden_size, proj_size or hidden_size
         for layer in range(num_layers):
             features = len(self._suffixes(layer)) * output_size if layer else input_size
             shapes: dict[str, Sequence[int]] = {
@@ -78,23 +113,62 @@ class _Recurrent(Module):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def _run(self, input: Tensor, given: State | None, state_sizes: Sequence[int]) -> tuple[Tensor, State]:
-        name = type(self).__name__
-        if expect_tensor(name, input).ndim not in (2, 3) or input.shape[-1] != self.input_size:
-            raise ShapeError(
-                f"{name}: needs 2 or 3 axes and {self.input_size} features, got shape {tuple(input.shape)}"
-            )
-        swapped = self.batch_first and input.ndim == 3
-        x = input.transpose(0, 1).contiguous() if swapped else input
-        if len(x) == 0:
-            raise ShapeError(f"{name}: the sequence in shape {tuple(input.shape)} is empty")
-        shapes = [(self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], size) for size in state_sizes]
-        initial = [x.new_zeros(shape) for shape in shapes] if given is None else given
-        for part, shape in zip(initial, shapes, strict=True):
-            expect_shape(name, "the initial state", expect_tensor(name, part), shape)
-        if input.ndim == 2:
-            x, initial = x.unsqueeze(1), [part.unsqueeze(1) for part in initial]
+    @cached_property
+    def _all_weights(self) -> list[list[str]]:
+        absent = ("weight_hr",) * (not self.proj_size) + ("bias_ih", "bias_hh") * (not self.bias)
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[stem + suffix for stem in Weights._fields if stem not in absent] for suffix in suffixes]
 
+    @cached_property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def all_weights(self) -> list[list[Parameter]]:
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    @property
+    def _flat_weights(self) -> list[Parameter]:
+        return [getattr(self, name) for name in self._flat_weights_names]
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        output, state = (
+            self._run_packed(input, hx) if isinstance(input, PackedSequence) else self._run(input, hx)
+        )
+        return output, tuple(state) if self.mode == "LSTM" else state[0]
+
+    def _first_state(self, hx: Any, x: Tensor, batch: Sequence[int]) -> State:
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.mode == "LSTM")]
+        shapes = [(self.num_layers * (1 + self.bidirectional), *batch, size) for size in sizes]
+        return _initial_state(type(self).__name__, hx, x, shapes)
+
+    def _run(self, input: Tensor, hx: Any) -> tuple[Tensor, State]:
+        _check_input(type(self).__name__, input, (2, 3), self.input_size)
+        swapped = self.batch_first and input.ndim == 3
+        x = input.transpose(0, 1) if swapped else input
+        if len(x) == 0:
+            raise ShapeError(f"{type(self).__name__}: the sequence in shape {tuple(input.shape)} is empty")
+        state = self._first_state(hx, x, x.shape[1:-1])
+        if x.ndim == 2:
+            rows, state = self._run_layers(x, [(len(x), 1)], [part.unsqueeze(1) for part in state])
+            return rows, [part.squeeze(1) for part in state]
+        rows, state = self._run_layers(x.flatten(0, 1), [(len(x), x.shape[1])], state)
+        output = rows.unflatten(0, x.shape[:2])
+        return output.transpose(0, 1) if swapped else output, state
+
+    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, State]:
+        _check_input(type(self).__name__, input.data, (2,), self.input_size)
+        sizes = checked_batch_sizes(type(self).__name__, input)
+        state = self._first_state(hx, input.data, sizes[:1])
+        if hx is not None and input.sorted_indices is not None:
+            state = [part.index_select(1, input.sorted_indices) for part in state]
+        stretches = [(len(list(steps)), batch) for batch, steps in groupby(sizes)]
+        rows, state = self._run_layers(input.data, stretches, state)
+        if input.unsorted_indices is not None:
+            state = [part.index_select(1, input.unsorted_indices) for part in state]
+        return input._replace(data=rows), state
+
+    def _run_layers(self, x: Tensor, stretches: Stretches, initial: State) -> tuple[Tensor, State]:
         finals: list[State] = []
         for layer in range(self.num_layers):
             if layer:
@@ -102,15 +176,14 @@ class _Recurrent(Module):
             directions = []
             for suffix in self._suffixes(layer):
                 weights = Weights._make(getattr(self, stem + suffix, None) for stem in Weights._fields)
-                state = [part[len(finals)] for part in initial]
-                outputs, *final = recurrent(name, x, state, weights, suffix.endswith("reverse"))
+                state, reverse = [part[len(finals)] for part in initial], suffix.endswith("reverse")
+                outputs, *final = recurrent(
+                    type(self).__name__, self.mode, x, state, weights, stretches, reverse
+                )
                 directions.append(outputs)
                 finals.append(final)
             x = cat(directions, -1) if self.bidirectional else directions[0]
-        last = [stack(part) for part in zip(*finals, strict=True)]
-        if input.ndim == 2:
-            return x.squeeze(1), [part.squeeze(1) for part in last]
-        return x.transpose(0, 1) if swapped else x, last
+        return x, [stack(part) for part in zip(*finals, strict=True)]
 
     def extra_repr(self) -> str:
         usual = {
@@ -125,31 +198,128 @@ class _Recurrent(Module):
         return ", ".join([str(self.input_size), str(self.hidden_size), *unusual])
 
 
-class LSTM(_Recurrent):
-    """Layers of long short-term memory: `output, (h_n, c_n) = lstm(input, (h_0, c_0))`.
+class LSTM(RNNBase):
+    """Long short-term memory, with the arguments of `RNNBase` after `mode`. Its state is a pair (h, c)."""
 
-    The input is (seq, batch, input_size), or batch first, or without the batch. The states are (layers *
-    directions, batch, hidden_size), and start at 0 by default. `dropout` acts between layers.
-    """
+    mode = "LSTM"  # stored layers may lack their own
 
-    _gates = 4
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)
 
-    def forward(
-        self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        if hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
-            raise ArgumentError("LSTM: the initial state must be a pair (h_0, c_0)")
-        output, (hidden, memory) = self._run(
-            input, hx, (self.proj_size or self.hidden_size, self.hidden_size)
+
+class GRU(RNNBase):
+    """Gated recurrent units, with the arguments of `RNNBase` after `mode`."""
+
+    mode = "GRU"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class RNN(RNNBase):
+    """Elman's layers, with tanh or relu. The further arguments are those of `RNNBase`, from `bias` on."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            _elman_mode("RNN", nonlinearity), input_size, hidden_size, num_layers, *args, **kwargs
         )
-        return output, (hidden, memory)
+        self.nonlinearity = nonlinearity
 
 
-class GRU(_Recurrent):
-    """Layers of gated recurrent units: `output, h_n = gru(input, h_0)`. The shapes are those of `LSTM`."""
+class RNNCellBase(Module):
+    """One step: `state = cell(input, state)`, for an input (batch, input_size) or (input_size,)."""
 
-    _gates = 3
+    bias_ih: Parameter | None
+    bias_hh: Parameter | None
 
-    def forward(self, input: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        output, (hidden,) = self._run(input, None if hx is None else (hx,), (self.hidden_size,))
-        return output, hidden
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias, rows = (
+            input_size,
+            hidden_size,
+            bias,
+            num_chunks * hidden_size,
+        )
+        self.weight_ih = new_parameter((rows, input_size), device, dtype)
+        self.weight_hh = new_parameter((rows, hidden_size), device, dtype)
+        for name in ("bias_ih", "bias_hh"):
+            self.register_parameter(name, new_parameter((rows,), device, dtype) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fill_for_fan_in(self.hidden_size, *self.parameters())
+
+    def _step(self, mode: str, input: Tensor, hx: Any) -> State:
+        name = type(self).__name__
+        _check_input(name, input, (1, 2), self.input_size)
+        state = _initial_state(
+            name, hx, input, [(*input.shape[:-1], self.hidden_size)] * (1 + (mode == "LSTM"))
+        )
+        weights = Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+        if input.ndim == 2:
+            return recurrent(name, mode, input, state, weights)
+        return [x[0] for x in recurrent(name, mode, input[None], [part[None] for part in state], weights)]
+
+    def extra_repr(self) -> str:
+        relu = ", nonlinearity=relu" if getattr(self, "nonlinearity", None) == "relu" else ""
+        return f"{self.input_size}, {self.hidden_size}{'' if self.bias else ', bias=False'}{relu}"
+
+
+class RNNCell(RNNCellBase):
+    """One step of an `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step(_elman_mode("RNNCell", self.nonlinearity), input, hx)[0]
+
+
+class LSTMCell(RNNCellBase):
+    """One step of an `LSTM`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 4, device, dtype)
+
+    def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        hidden, memory = self._step("LSTM", input, hx)
+        return hidden, memory
+
+
+class GRUCell(RNNCellBase):
+    """One step of a `GRU`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 3, device, dtype)
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step("GRU", input, hx)[0]

@@ -110,6 +110,18 @@ CASES = [
     case("MultiheadAttention", 8, 2)(QUERY[:, 0], KEY[:, 0], VALUE[:, 0], PADDING[1]),
     case("MultiheadAttention", 8, 2)(KEY, KEY, VALUE, None, False, FUTURE, is_causal=True),
     case("MultiheadAttention", 8, 2)(KEY, KEY, VALUE, PADDING, True, FUTURE, is_causal=True),
+    case("Transformer", 8, 2, 2, 2, 6, 0.0)(QUERY, KEY, tgt_mask=FUTURE, tgt_key_padding_mask=PADDING),
+    case("Transformer", 8, 4, 1, 1, 6, 0.0, "gelu", norm_first=True, bias=False)(
+        KEY, KEY, FUTURE, FUTURE, normal(5, 5)
+    ),
+    case("TransformerEncoderLayer", 8, 2, 6, 0.0, batch_first=True)(KEY.swapaxes(0, 1), None, PADDING),
+    case("TransformerDecoderLayer", 8, 2, 6, 1.0)(QUERY[:, 0], KEY[:, 0], memory_key_padding_mask=PADDING[1]),
+    case("RNN", 3, 4, 2, bidirectional=True)(SEQUENCE, normal(4, 2, 4)),
+    case("RNN", 3, 4, 1, "relu", False, True)(SEQUENCE),
+    case("RNNCell", 3, 4, False, "relu")(SEQUENCE[0], normal(2, 4)),
+    case("LSTMCell", 3, 4)(SEQUENCE[0], (normal(2, 4), normal(2, 4))),
+    case("LSTMCell", 3, 4, bias=False)(SEQUENCE[0, 0]),
+    case("GRUCell", 3, 4)(SEQUENCE[0, 0], normal(4)),
     case("LSTM", 3, 4)(SEQUENCE),
     case("LSTM", 3, 4, 2, batch_first=True, bidirectional=True)(SEQUENCE, (normal(4, 5, 4), normal(4, 5, 4))),
     case("LSTM", 3, 4, 2, bias=False, proj_size=2)(SEQUENCE[:, 0], (normal(2, 2), normal(2, 4))),
@@ -151,6 +163,7 @@ def assert_all_close(ours, theirs):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-11, equal_nan=False, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize(("make", "arguments"), CASES)
 def test_layers_match_pytorch(torch, make, arguments):
     ours, theirs = make(lightgrad), make(torch)
@@ -225,6 +238,13 @@ def attend(**options):
         (lambda: attend(attn_mask=lightgrad.zeros(3, 3).long()), DTypeError, "attn_mask .*int64"),
         (lambda: attend(is_causal=True), ArgumentError, "attn_mask"),
         (lambda: nn.GRU(3, 4, proj_size=2), ArgumentError, "GRU: .*proj_size"),
+        (lambda: nn.RNN(3, 4, nonlinearity="gelu"), ArgumentError, "RNN: .*'gelu'"),
+        (
+            lambda: nn.GRUCell(3, 4)(lightgrad.zeros(2, 3), lightgrad.zeros(1, 4)),
+            ShapeError,
+            r"GRUCell: .*\(2, 4\)",
+        ),
+        (lambda: nn.Transformer(4, 2, activation="tanh"), ArgumentError, "'tanh'"),
         (lambda: nn.LSTM(3, 0), ArgumentError, "LSTM: .*positive"),
         (lambda: nn.LSTM(3, 4)(lightgrad.zeros(5, 2, 4)), ShapeError, "LSTM: .*3 features"),
         (lambda: nn.LSTM(3, 4)(lightgrad.zeros(0, 2, 3)), ShapeError, "LSTM: .*empty"),

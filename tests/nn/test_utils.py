@@ -60,3 +60,20 @@ def test_clip_grad_norm_edge_cases():
     assert math.isnan(nn.utils.clip_grad_norm_(parameter, 1.0).item())
     with pytest.raises(ArgumentError, match="max_norm"):
         nn.utils.clip_grad_norm_(parameter, -1.0)
+
+
+def test_clipping_in_two_steps():
+    x = lightgrad.zeros(2, requires_grad=True)
+    x.grad = lightgrad.tensor([3.0, 4.0])
+    nn.utils.clip_grads_with_norm_(x, 1.0, nn.utils.get_total_norm([x.grad, lightgrad.tensor(12.0)]))
+    assert x.grad.tolist() == pytest.approx([3 / 13, 4 / 13])
+
+
+def test_parameters_as_one_vector():
+    layer, vector = nn.Linear(2, 2), lightgrad.arange(6.0)
+    nn.utils.vector_to_parameters(vector, layer.parameters())
+    assert layer.weight.tolist() == [[0, 1], [2, 3]] and layer.weight.requires_grad
+    nn.utils.parameters_to_vector(layer.parameters()).dot(vector).backward()
+    assert layer.bias.grad.tolist() == [4, 5]
+    with pytest.raises(ArgumentError, match="6 numbers"):
+        nn.utils.vector_to_parameters(vector[1:], layer.parameters())

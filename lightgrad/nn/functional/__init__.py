@@ -37,7 +37,7 @@ from lightgrad.nn.functional._activations import (
     threshold,
     threshold_,
 )
-from lightgrad.nn.functional._attention import scaled_dot_product_attention
+from lightgrad.nn.functional._attention import multi_head_attention_forward, scaled_dot_product_attention
 from lightgrad.nn.functional._conv import (
     conv1d,
     conv2d,
@@ -167,6 +167,7 @@ __all__ = [
     "max_pool3d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "multi_margin_loss",
     "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
