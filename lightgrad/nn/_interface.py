@@ -10,6 +10,7 @@ from lightgrad.utils._hooks import Hooks
 
 
 class ModuleLike(Protocol):
+    _version: int
     _non_persistent_buffers_set: set[str]
     _forward_hooks: Hooks
     _forward_pre_hooks: Hooks

@@ -12,6 +12,7 @@ from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError
 from lightgrad.nn._interface import ModuleLike
 from lightgrad.nn._parameter import Parameter, is_lazy
+from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
 
 EXTRA_STATE = "_extra_state"
@@ -93,6 +94,7 @@ def load(root: ModuleLike, state_dict: Mapping[str, Any], strict: bool, assign: 
     metadata = getattr(state_dict, "_metadata", None)
     keys, errors = IncompatibleKeys([], []), list[str]()
     modules = dict(_tree(root, ""))
+    state_dict = {**state_dict, **_missing_counters(modules, state_dict, metadata or {})}
     if not assign:
         state_dict = _apart_from(modules, state_dict)
 
@@ -143,6 +145,19 @@ def _tree(module: ModuleLike, prefix: str) -> Iterator[tuple[str, ModuleLike]]:
     for name, child in module._modules.items():
         if child is not None:
             yield from _tree(child, f"{prefix}{name}.")
+
+
+def _missing_counters(
+    modules: dict[str, ModuleLike], state: Mapping[str, Any], metadata: Any
+) -> dict[str, Tensor]:
+    """A norm layer keeps its count of batches if the state may be from before PyTorch had one."""
+    return {
+        key: zeros_like(count, device="cpu") if count.device.type == "meta" else count
+        for prefix, module in modules.items()
+        if (count := module._buffers.get("num_batches_tracked")) is not None
+        and (key := f"{prefix}num_batches_tracked") not in state
+        and metadata.get(prefix[:-1], {}).get("version", 1) < 2 <= module._version
+    }
 
 
 def _apart_from(modules: dict[str, ModuleLike], state: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,16 @@ from tests.cuda.comparing import assert_agrees, normal
 @pytest.mark.parametrize("batch", [0, 1, 9])
 def test_a_layer_agrees_with_the_cpu(batch, gates, dtype, reverse):
     rows = gates * 5
-    shapes = [(4, batch, 3), (rows, 3), (rows, 5), (rows,), (rows,), *[(batch, 5)] * (gates - 2)]
+    mode, stretches = "GRU" if gates == 3 else "LSTM", [(4, batch), (2, batch // 2)]
+    shapes = [
+        (4 * batch + 2 * (batch // 2), 3),
+        (rows, 3),
+        (rows, 5),
+        (rows,),
+        (rows,),
+        *[(batch, 5)] * (gates - 2),
+    ]
     assert_agrees(
-        lambda x, *rest: recurrent("test", x, rest[4:], Weights(*rest[:4]), reverse),
+        lambda x, *rest: recurrent("test", mode, x, rest[4:], Weights(*rest[:4]), stretches, reverse),
         *(normal(*shape, dtype=dtype, seed=seed) / 2 for seed, shape in enumerate(shapes)),
     )

@@ -360,6 +360,19 @@ def cooperative_bases_and_pickling(lib):
 
 
 @story
+def a_state_without_the_count_of_batches(lib):
+    layer = lib.nn.BatchNorm1d(1)
+    state = layer.state_dict()
+    del state["num_batches_tracked"]
+    layer(lib.ones(2, 1))
+    yield (
+        outcome(lambda: layer.load_state_dict(state)),
+        tuple(layer.load_state_dict(dict(state))),
+        values(layer),
+    )
+
+
+@story
 def a_parameter_dict(lib):
     table = lib.nn.ParameterDict({"b": lib.ones(1), "a": lib.nn.Parameter(lib.zeros(1))})
     table.update([("z", lib.ones(2)), ("note", 5)])

@@ -22,6 +22,9 @@ MODULES = [
     "lightgrad.nn.functional",
     "lightgrad.nn.init",
     "lightgrad.nn.utils",
+    "lightgrad.nn.utils.parametrizations",
+    "lightgrad.nn.utils.parametrize",
+    "lightgrad.nn.utils.rnn",
     "lightgrad.operations",
     "lightgrad.optim",
     "lightgrad.optim.lr_scheduler",
@@ -29,6 +32,7 @@ MODULES = [
     "lightgrad.special",
     "lightgrad.utils.checkpoint",
     "lightgrad.utils.data",
+    "lightgrad.utils.hooks",
 ]
 
 

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from contextlib import contextmanager
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,7 @@ from lightgrad import nn
 from lightgrad._core.kernels import allocator
 from lightgrad.autograd import ComputationGraph, Function, detect_anomaly, grad
 from lightgrad.errors import AutogradError
-from lightgrad.utils.checkpoint import checkpoint
+from lightgrad.utils.checkpoint import checkpoint, checkpoint_sequential
 
 
 def directly(function, *args, **kwargs):
@@ -418,3 +419,23 @@ def test_cycle_through_the_function_is_collected():
     del owner
     gc.collect()
     assert alive() is None
+
+
+def test_a_chain_in_segments_runs_all_but_the_last_again():
+    calls, x = [], lightgrad.ones(1, requires_grad=True)
+    functions = [lambda x, number=number: calls.append(number) or x * x for number in range(5)]
+    checkpoint_sequential(functions, 2, x, use_reentrant=False).backward()
+    assert calls == [0, 1, 2, 3, 4, 0, 1] and x.grad.item() == 32
+
+
+def test_each_run_has_its_context():
+    events, x = [], lightgrad.ones(1, requires_grad=True)
+
+    @contextmanager
+    def noting(name):
+        yield events.append(name)
+
+    y = checkpoint(lightgrad.sin, x, context_fn=lambda: (noting("first"), noting("second")), debug=False)
+    assert events == ["first"]
+    y.backward()
+    assert events == ["first", "second"]

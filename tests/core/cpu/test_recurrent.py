@@ -45,9 +45,16 @@ def operands(rng, gates, steps, batch, units, dtype):
     return [array.astype(dtype) for array in arrays]
 
 
+def run_layer(leaves, reverse):
+    x, weights, state = leaves[0], Weights(*leaves[1:5]), leaves[5:]
+    mode = "LSTM" if len(state) == 2 else "GRU"
+    rows, *last = recurrent("test", mode, x.flatten(0, 1), state, weights, [x.shape[:2]], reverse)
+    return [rows.unflatten(0, x.shape[:2]), *last]
+
+
 def results_and_gradients(reverse, arrays, cotangents):
     leaves = [tensor(fenced(array), True) for array in arrays]
-    results = recurrent("test", leaves[0], leaves[5:], Weights(*leaves[1:5]), reverse)
+    results = run_layer(leaves, reverse)
     gradients = lightgrad.autograd.grad(results, leaves, [tensor(fenced(each)) for each in cotangents])
     return [as_array(x) for x in (*results, *gradients)]
 
@@ -81,7 +88,7 @@ def test_the_threads_change_no_bit(rng, shape, gates):
 @pytest.mark.parametrize("gates", [3, 4])
 def test_a_fading_gradient_skips_the_denormals(rng, gates):
     leaves = [tensor(array, True) for array in operands(rng, gates, 900, 1, 4, np.float32)]
-    recurrent("test", leaves[0], leaves[5:], Weights(*leaves[1:5]), False)[1].sum().backward()
+    run_layer(leaves, False)[1].sum().backward()
     sizes = np.abs(as_array(leaves[0].grad))
     assert sizes[0].max() == 0 and np.finfo(np.float32).tiny < sizes[sizes > 0].min() < 1e-28
 
