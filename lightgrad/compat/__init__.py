@@ -26,6 +26,10 @@ def install() -> None:
     os.environ["PYTHONPATH"] = environment()["PYTHONPATH"]
     if _SITE not in sys.path:
         sys.path.insert(1, _SITE)
+    if any(name.endswith(("_RANK", "_PROCID")) for name in os.environ):
+        from lightgrad.distributed import _launch
+
+        _launch.export_place()
     _importer.answer_for_torch()
     _hints.explain_uncaught_errors()
     vars(package)["__version__"] = TORCH_VERSION

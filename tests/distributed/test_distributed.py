@@ -56,8 +56,11 @@ def test_one_process_needs_no_mpi():
     assert layer.weight.grad.tolist() == [[1, 1]]
     with pytest.raises(ArgumentError, match="one of the 1 ranks, got 1"):
         distributed.broadcast(lg.ones(1), src=1)
-    with pytest.raises(UnsupportedError, match="nccl"):
-        distributed.init_process_group("nccl")
+    with pytest.raises(UnsupportedError, match="ucc"):
+        distributed.init_process_group("ucc")
+    with pytest.raises(UnsupportedError, match="cannot start its own ranks.*mpiexec -n 2"):
+        distributed.init_process_group("gloo", rank=0, world_size=2)
+    assert not distributed.is_initialized()
 
 
 @pytest.mark.parametrize(
@@ -101,11 +104,34 @@ def test_collectives(launch):
     assert (status, output.count("passed")) == (0, 2), errors
 
 
+def test_a_script_for_torchrun_sees_what_it_does_under_gloo(launch, torch, tmp_path):
+    script, ours = Path(__file__).with_name("torchrun_script.py"), tmp_path / "ours"
+    ours.mkdir()
+    status, _, errors = finish(launch("-m", "lightgrad", "run", script, ours))
+    assert status == 0, errors
+    shared = os.environ | {
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    }
+    places = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    theirs = [subprocess.Popen([sys.executable, script, tmp_path], env=place) for place in places]
+    assert [process.wait(TIMEOUT) for process in theirs] == [0, 0]
+    for name in ("0.npz", "1.npz"):
+        found, expected = np.load(ours / name), np.load(tmp_path / name)
+        assert found.files == expected.files
+        for key, value in expected.items():
+            if value.dtype.kind == "f":
+                np.testing.assert_allclose(found[key], value, rtol=1e-10, atol=1e-12, err_msg=key)
+            else:
+                assert found[key].tolist() == value.tolist(), key
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [
         ("assert rank == 0, 'only on one'; distributed.barrier()", "only on one"),
         ("sys.exit(3) if rank else distributed.barrier()", "rank 0 is at barrier, but rank 1 is at exit"),
+        ("rank or distributed.recv(lg.ones(1), 1)", "rank 0 is at recv, but rank 1 has left"),
         ("distributed.all_reduce(lg.ones(2 + rank))", "but rank 1 is at all_reduce of 3 elements"),
     ],
 )

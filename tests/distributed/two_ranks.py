@@ -7,7 +7,7 @@ threads_alone = lg.get_num_threads()
 rank = distributed.get_rank()
 assert distributed.get_world_size() == 2
 assert lg.get_num_threads() == max(1, threads_alone // 2)
-distributed._LONGEST_MESSAGE = 7  # so that tensors span messages
+distributed._collectives._LONGEST_MESSAGE = 7  # so that tensors span messages
 
 for dtype in (
     lg.float32,

@@ -21,6 +21,7 @@ MODULES = [
     "lightgrad.nn",
     "lightgrad.nn.functional",
     "lightgrad.nn.init",
+    "lightgrad.nn.parallel",
     "lightgrad.nn.utils",
     "lightgrad.nn.utils.parametrizations",
     "lightgrad.nn.utils.parametrize",

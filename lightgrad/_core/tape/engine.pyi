@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from lightgrad.tensor import Tensor
@@ -10,3 +11,4 @@ def run_backward(
     create_graph: bool,
     accumulate: bool,
 ) -> Any: ...
+def call_after_pass(callback: Callable[[], object]) -> None: ...

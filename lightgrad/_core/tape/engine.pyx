@@ -26,6 +26,14 @@ cdef enum:
     LONG_PASS = 2048  # steps, after which the entries are unlikely to be in cache
 
 
+cdef dict callbacks = {}  # of each thread's innermost pass, if it has any
+
+
+def call_after_pass(callback):
+    """From a hook: has the running pass call this once, when it has filled in every `.grad`."""
+    callbacks.setdefault(this_thread(), {})[callback] = None
+
+
 cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_graph, bint create_graph,
                           bint accumulate):
     """Sends `seeds` back from `outputs`, each a tensor or (action, output index). A seed of None means 1.
@@ -46,13 +54,15 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
     targets = None if inputs is None else [edge_of("an input", x) for x in inputs]
     packer, state.packer = state.packer, None
     state.grad_enabled = create_graph
+    outer_callbacks = callbacks.pop(state, None) if callbacks else None
     try:
         if targets is not None:
             prune(grads, roots, targets)
         for (action, index), seed in zip(roots, seeds):
             grads.send(action, index, checked_seed(&action.outputs[index], seed), None)
         if targets is None:
-            return run_queue(grads, None, retain_graph, True)
+            run_queue(grads, None, retain_graph, True)
+            return run_callbacks(state)
         arrived = {(id(action), index): None for action, index in targets}
         run_queue(grads, arrived, retain_graph, accumulate)
         if accumulate:
@@ -61,13 +71,23 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
                 # run_hooks has filled in a gradient that is retained.
                 if grad is not None and (action.extras is None or index not in action.extras.retained):
                     accumulate_into(holder_of(expect_tensor("backward", x)), <TensorBase>grad, True)
-            return None
+            return run_callbacks(state)
         return [arrived[id(action), index] for action, index in targets]
     finally:
         state.grad_enabled = was_enabled
         state.packer = packer
         grads.running = None
         grads.close_all()
+        if callbacks:
+            callbacks.pop(state, None)
+        if outer_callbacks is not None:
+            callbacks[state] = outer_callbacks
+
+
+cdef inline object run_callbacks(ThreadState state):
+    if callbacks:
+        for callback in callbacks.pop(state, ()):
+            callback()
 
 
 cdef tuple edge_of(str role, object value):
