@@ -26,6 +26,7 @@ mirror(
 mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
 mirror("utils.data", "utils.data._utils", "collate worker")
 mirror("distributed", "distributed", "distributed_c10d")
+mirror("nn.parallel", "nn.parallel", "distributed")
 mirror(
     "distributions",
     "distributions",

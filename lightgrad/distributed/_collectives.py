@@ -218,6 +218,9 @@ def all_gather_into_tensor(
     return _done(async_op)
 
 
+all_gather_single = all_gather_into_tensor
+
+
 def gather(
     tensor: Tensor, gather_list: Any = None, dst: int | None = None, group: Any = None, async_op: bool = False
 ) -> Any:

@@ -194,7 +194,7 @@ def init_process_group(
         raise UnsupportedError(
             f"init_process_group: got rank={rank} and world_size={world_size}, but MPI makes this rank "
             f"{joined.rank()} of {joined.size()}. A script cannot start its own ranks, as with spawn: start "
-            f"it with `mpiexec -n {max(world_size, joined.size())} lightgrad run`, and take the rank from RANK"
+            f"it with `mpiexec -n {max(world_size, joined.size())} lightgrad run`, and read RANK"
         )
     GroupMember.WORLD = _configured(joined, backend, timeout)
 
@@ -214,7 +214,7 @@ def new_group(
     group_desc: str | None = None,
     device_id: object = None,
 ) -> Any:
-    """Every rank calls this. Those that are not among `ranks` get a value for which collectives do nothing."""
+    """Every rank calls this. Those not among `ranks` get a value for which collectives do nothing."""
     everyone = world()
     chosen = sorted(map(int, everyone.ranks if ranks is None else ranks))
     if not chosen or len(set(chosen) & set(everyone.ranks)) != len(chosen):

@@ -1,5 +1,8 @@
 """Layers, losses and the Module class that holds their parameters."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from lightgrad.nn import functional, init, utils
 from lightgrad.nn._activations import (
     CELU,
@@ -242,3 +245,12 @@ __all__ = [
     "init",
     "utils",
 ]
+
+if TYPE_CHECKING:
+    from lightgrad.nn import parallel as parallel
+else:
+
+    def __getattr__(name):
+        if name == "parallel":  # on first use, since it brings `distributed`
+            return _import_module("lightgrad.nn.parallel")
+        raise AttributeError(f"module 'lightgrad.nn' has no attribute {name!r}")

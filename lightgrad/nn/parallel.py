@@ -1,4 +1,4 @@
-"""Wrappers for data-parallel training."""
+"""Data-parallel training of a module on MPI ranks."""
 
 from __future__ import annotations
 
@@ -15,30 +15,10 @@ from lightgrad.errors import ArgumentError
 from lightgrad.nn._module import Module
 from lightgrad.tensor import Tensor
 
-__all__ = ["DataParallel", "DistributedDataParallel"]
+__all__ = ["DistributedDataParallel"]
 
 
-class _Wrapper(Module):
-    def __init__(
-        self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
-    ) -> None:
-        super().__init__()
-        if device_ids is not None and len(device_ids) > 1:
-            raise ArgumentError(f"{type(self).__name__}: a process has one device, got {device_ids}")
-        self.module, self.device_ids, self.output_device, self.dim = module, device_ids, output_device, dim
-
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        moves = isinstance(self, DataParallel) or self.device_ids
-        if moves and getattr(next(self.module.parameters(), None), "is_cuda", False):
-            inputs, kwargs = _on_gpu((inputs, kwargs))
-        return self.module(*inputs, **kwargs)
-
-
-class DataParallel(_Wrapper):
-    """A process has one device, so this calls `module`, with the tensors among the arguments moved there."""
-
-
-class DistributedDataParallel(_Wrapper):
+class DistributedDataParallel(Module):
     """Gives every rank the first one's `module`, and averages its gradients at the end of `backward()`.
 
     A gradient that a rank lacks counts as zero, whatever `find_unused_parameters` is.
@@ -59,7 +39,10 @@ class DistributedDataParallel(_Wrapper):
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
     ) -> None:
-        super().__init__(module, device_ids, output_device, dim)
+        super().__init__()
+        if device_ids is not None and len(device_ids) > 1:
+            raise ArgumentError(f"DistributedDataParallel: a process has one device, got {device_ids}")
+        self.module, self.device_ids, self.output_device, self.dim = module, device_ids, output_device, dim
         self.process_group, self.bucket_cap_mb = process_group, bucket_cap_mb or 25
         self.broadcast_buffers = broadcast_buffers is None or broadcast_buffers
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
@@ -90,7 +73,9 @@ class DistributedDataParallel(_Wrapper):
             trained = [x for x in self._shared(self.module.named_parameters()) if x.requires_grad]
             average = functools.partial(self._average, trained)
             self._handles += [x.register_hook(lambda grad: call_after_pass(average)) for x in trained]
-        return super().forward(*inputs, **kwargs)
+        if self.device_ids and any(x.is_cuda for x in self.module.parameters()):
+            inputs, kwargs = _on_gpu((inputs, kwargs))
+        return self.module(*inputs, **kwargs)
 
     def _average(self, trained: list[Tensor]) -> None:
         self._unhook()

@@ -58,7 +58,7 @@ def test_one_process_needs_no_mpi():
         distributed.broadcast(lg.ones(1), src=1)
     with pytest.raises(UnsupportedError, match="ucc"):
         distributed.init_process_group("ucc")
-    with pytest.raises(UnsupportedError, match="cannot start its own ranks.*mpiexec -n 2"):
+    with pytest.raises(UnsupportedError, match=r"cannot start its own ranks.*mpiexec -n 2"):
         distributed.init_process_group("gloo", rank=0, world_size=2)
     assert not distributed.is_initialized()
 

@@ -49,6 +49,7 @@ dist.broadcast_object_list(told := [rank, drawn(1)], src=1)
 dist.gather_object(rank + 5, collected := None if rank else [None, None])
 note("objects", objects, *told, collected or 0)
 
+x = drawn(3)  # reduce leaves it unspecified, except on its target
 received, sent = drawn(50_000), drawn(50_000)  # too large for MPI to send before there is a receiver
 works = [dist.irecv(received, 1 - rank, tag=3), dist.isend(sent, 1 - rank, tag=3)]
 for work in works:
