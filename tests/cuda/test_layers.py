@@ -10,6 +10,7 @@ import lightgrad
 from lightgrad import nn, optim
 from lightgrad.nn.functional import _loss_linear
 from lightgrad.utils.data import DataLoader, TensorDataset
+from tests.nn.test_sequences import run_packed
 from tests.nn import test_layers
 from tests.nn.test_layers import assert_all_close, observe
 
@@ -94,3 +95,7 @@ def test_a_training_step_never_waits_for_the_gpu(activity):
     loss = train_step(model, optimizer, x, labels)
     assert activity.synchronizations == 0
     assert loss.item() > 0 and activity.synchronizations > 0
+
+
+def test_packed_sequences_agree_with_the_cpu():
+    assert_all_close(*(run_packed(lightgrad, "GRU", {}, device) for device in ("cuda", "cpu")))

@@ -74,10 +74,10 @@ def checked_batch_sizes(op: str, packed: PackedSequence) -> list[int]:
     return sizes
 
 
-def _runs(lengths: Array) -> tuple[Array, Array]:
-    """For runs of these lengths, end to end: each element's run, and its place in that run."""
-    runs = np.repeat(np.arange(len(lengths)), lengths)
-    return runs, np.arange(len(runs)) - (lengths.cumsum() - lengths)[runs]
+def _places(sizes: Array) -> tuple[Array, Array]:
+    """Each packed row's step, and the rank of its sequence by length."""
+    steps = np.repeat(np.arange(len(sizes)), sizes)
+    return steps, np.arange(len(steps)) - (sizes.cumsum() - sizes)[steps]
 
 
 def _counts_above(descending: Array) -> Array:
@@ -88,14 +88,6 @@ def _counts_above(descending: Array) -> Array:
 def _rows(steps: Array, members: Array, length: int, batch: int, batch_first: bool, like: Tensor) -> Tensor:
     """Places in a padded batch whose first two axes are merged."""
     return tensor(members * length + steps if batch_first else steps * batch + members, device=like.device)
-
-
-def _padded(
-    data: Tensor, steps: Array, members: Array, length: int, batch: int, batch_first: bool, value: float
-) -> Tensor:
-    rows = _rows(steps, members, length, batch, batch_first, data)
-    padded = data.new_full((length * batch, *data.shape[1:]), value).index_put_((rows,), data)
-    return padded.unflatten(0, (batch, length) if batch_first else (length, batch))
 
 
 def pack_padded_sequence(
@@ -113,7 +105,7 @@ def pack_padded_sequence(
         raise ArgumentError(f"{op}: lengths must be in decreasing order, or pass enforce_sorted=False")
     order = np.argsort(-counts, kind="stable")
     sizes = _counts_above(counts[order])
-    steps, ranks = _runs(sizes)
+    steps, ranks = _places(sizes)
     data = input.flatten(0, 1).index_select(0, _rows(steps, order[ranks], length, batch, batch_first, input))
     sorted_indices = None if enforce_sorted else tensor(order, device=input.device)
     return PackedSequence(data, tensor(sizes, device="cpu"), sorted_indices)
@@ -137,10 +129,11 @@ def pad_packed_sequence(
         if sequence.unsorted_indices is None
         else np.array(sequence.unsorted_indices.tolist())
     )
-    steps, packed_ranks = _runs(sizes)
-    padded = _padded(
-        sequence.data, steps, ranks.argsort()[packed_ranks], length, batch, batch_first, padding_value
-    )
+    steps, packed_ranks = _places(sizes)
+    data = sequence.data
+    rows = _rows(steps, ranks.argsort()[packed_ranks], length, batch, batch_first, data)
+    padded = data.new_full((length * batch, *data.shape[1:]), padding_value).index_put_((rows,), data)
+    padded = padded.unflatten(0, (batch, length) if batch_first else (length, batch))
     return padded, tensor(_counts_above(sizes)[ranks], device="cpu")
 
 
@@ -154,12 +147,12 @@ def pad_sequence(
     sequences = [expect_tensor("pad_sequence", x) for x in sequences]
     if not sequences or padding_side not in ("left", "right"):
         raise ArgumentError("pad_sequence: needs a sequence or more, and a padding_side of 'left' or 'right'")
-    lengths = np.array(list(map(len, sequences)))
-    length, (members, steps) = int(lengths.max()), _runs(lengths)
-    if padding_side == "left":
-        steps += length - lengths[members]
-    data = cat(sequences).to(sequences[0].dtype)
-    return _padded(data, steps, members, length, len(lengths), batch_first, padding_value)
+    first, length = sequences[0], max(map(len, sequences))
+    filler = first.new_full((length, *first.shape[1:]), padding_value)
+    pairs = [(x.to(first.dtype), filler[len(x) :]) for x in sequences]
+    parts = [part for pair in pairs for part in (pair if padding_side == "right" else pair[::-1])]
+    padded = cat(parts).unflatten(0, (len(sequences), length))
+    return padded if batch_first else padded.transpose(0, 1).contiguous()
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Any, batch_first: bool = False) -> list[Tensor]:
