@@ -51,7 +51,7 @@ class _LazyLayer(LazyModuleMixin):
     """Takes its layer's arguments without the first, which is the size `_size_name` of the input."""
 
     _size_name: ClassVar[str]
-    _size_axis: ClassVar[int] = 1
+    _size_axis: int = 1
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)

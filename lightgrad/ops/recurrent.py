@@ -110,9 +110,9 @@ class Recurrent(BuiltinOp):
     def forward(ctx: Any, *arguments: Any) -> Any:
         mode, stretches, reverse, x, hidden, memory, *parts = arguments
         weights, is_lstm = Weights(*parts), mode == "LSTM"
-        state, runs, outputs = [hidden, memory] if is_lstm else [hidden], [], []
+        state, runs, outputs = [hidden, memory] if is_lstm else [hidden], list[Tensor](), []
         for stretch in _cut(linear(x, weights.weight_ih, weights.bias_ih), stretches, reverse):
-            live = (*(part[: stretch.shape[1]] for part in state), None)
+            live: Any = (*(part[: stretch.shape[1]] for part in state), None)
             run = run_steps(is_lstm, reverse, stretch, weights.weight_hh, weights.bias_hh, *live[:2])
             state = _moved_on(state, [states[0 if reverse else -1] for states in run[1 : 1 + len(state)]])
             outputs.append(run[1][:-1] if reverse else run[1][1:])

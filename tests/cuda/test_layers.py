@@ -10,9 +10,9 @@ import lightgrad
 from lightgrad import nn, optim
 from lightgrad.nn.functional import _loss_linear
 from lightgrad.utils.data import DataLoader, TensorDataset
-from tests.nn.test_sequences import run_packed
 from tests.nn import test_layers
 from tests.nn.test_layers import assert_all_close, observe
+from tests.nn.test_sequences import run_packed
 
 
 @pytest.mark.parametrize(("make", "arguments"), test_layers.CASES)
