@@ -1,6 +1,7 @@
 """lightgrad: eager automatic differentiation with PyTorch's API, on a compiled tape."""
 
 # ruff: noqa: F401
+import contextlib as _contextlib
 import importlib as _importlib
 import sys as _sys
 from math import e, inf, nan, pi
@@ -80,7 +81,26 @@ import lightgrad.ops.special
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = "compat cuda distributed distributions func linalg models nn operations optim scalar serialization special utils".split()  # noqa: SIM905
+_SUBPACKAGES = [
+    "compat",
+    "cuda",
+    "distributed",
+    "distributions",
+    "func",
+    "hub",
+    "library",
+    "linalg",
+    "models",
+    "multiprocessing",
+    "nn",
+    "operations",
+    "optim",
+    "scalar",
+    "serialization",
+    "special",
+    "testing",
+    "utils",
+]
 
 _pickled_paths.register()
 _set_cuda_opener(lambda: _importlib.import_module("lightgrad.cuda.backend").open_device())
@@ -94,6 +114,9 @@ def _imported_late(name: str) -> Any:
         return _importlib.import_module("lightgrad.ops.foreach").function_named(name)
     if name in ("save", "load"):
         return getattr(_importlib.import_module("lightgrad.serialization"), name)
+    if not name.startswith("__"):  # perhaps one of PyTorch's switches, such as `backends` or `jit`
+        with _contextlib.suppress(KeyError):
+            return _importlib.import_module("lightgrad.compat._table").look_up("", name)
     raise AttributeError(f"module 'lightgrad' has no attribute {name!r}")
 
 
@@ -119,14 +142,18 @@ if TYPE_CHECKING:
         cuda,
         distributed,
         func,
+        hub,
+        library,
         linalg,
         models,
+        multiprocessing,
         nn,
         operations,
         optim,
         scalar,
         serialization,
         special,
+        testing,
         utils,
     )
     from lightgrad._declared import *  # noqa: F403

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lightgrad.autograd.anomaly import detect_anomaly, set_detect_anomaly
     from lightgrad.autograd.checks import GradcheckError, gradcheck, gradgradcheck
     from lightgrad.autograd.drawing import to_dot
+    from lightgrad.autograd.variable import Variable
 
 __all__ = [
     "Buffer",
@@ -27,6 +28,7 @@ __all__ = [
     "MatMulBackward",
     "TapeAction",
     "TensorId",
+    "Variable",
     "backward",
     "current_graph",
     "detect_anomaly",
@@ -43,6 +45,7 @@ _TOOL_MODULES = {
     "gradcheck": "checks",
     "gradgradcheck": "checks",
     "set_detect_anomaly": "anomaly",
+    "Variable": "variable",
     "to_dot": "drawing",
 }
 

@@ -15,9 +15,7 @@ _INTERRUPTED = 130  # what shells report for Ctrl-C
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="lightgrad", description="Run PyTorch programs and language models."
-    )
+    parser = argparse.ArgumentParser(prog="lightgrad", description="Run PyTorch programs and train models.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="{run,train,generate}")
     commands.add_parser("run", help="run a PyTorch program on lightgrad")  # which never comes this far
     train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")

@@ -14,7 +14,7 @@ _SITE = os.path.join(os.path.dirname(__file__), "_site")
 
 
 def install() -> None:
-    """From now on `torch` is lightgrad, here and in child processes. Call it before anything imports torch."""
+    """Makes `torch` lightgrad, here and in child processes. Call it before anything imports torch."""
     package = sys.modules["lightgrad"]
     if sys.modules.get("torch") is package:
         return

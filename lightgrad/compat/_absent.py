@@ -1,6 +1,125 @@
-"""Names that libraries import but seldom use. They import, and raise when they are used."""
+"""Names that libraries import but seldom use. They import, and raise when they are used.
+
+Each is a class, so that it can stand in an annotation, an `isinstance` or a list of bases.
+"""
+
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from lightgrad.compat._table import full_name, offer
+from lightgrad.errors import UnsupportedError
 
 
 class ExtensionError(ImportError):
     def __init__(self, library: object) -> None:
         super().__init__(f"{library} is compiled against PyTorch's C++ library, so lightgrad cannot load it")
+
+
+class _NoMember(UnsupportedError, AttributeError):
+    """A probe with `hasattr` gets no for an answer."""
+
+
+class _Absent(type):
+    _refusal: str
+
+    def __call__(cls, *arguments: Any, **options: Any) -> NoReturn:
+        raise UnsupportedError(cls._refusal)
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise _NoMember(cls._refusal)
+
+    def __repr__(cls) -> str:
+        return f"<{cls._refusal}>"
+
+
+def _leave_out(what: str, listing: str) -> None:
+    """`listing` has entries such as "fx: Proxy Node;", each a module and its names."""
+    for entry in listing.split(";"):
+        path, names = map(str.strip, entry.split(":"))
+        for name in names.split():
+            refusal = f"{full_name(path, 'torch')}.{name}: lightgrad does not support {what}"
+            offer(path, **{name: _Absent(name, (), {"_refusal": refusal, "__module__": full_name(path)})})
+
+
+def _load_library(path: object) -> NoReturn:
+    raise ExtensionError(path)
+
+
+# Tensor's methods, for the note on an uncaught AttributeError.
+METHODS = {
+    "sparse tensors": "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc sparse_mask coalesce",
+    "quantised dtypes": "int_repr dequantize q_scale q_zero_point qscheme",
+}
+
+offer("ops", load_library=_load_library)
+_leave_out(
+    "sparse tensors",
+    """: sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_compressed_tensor spmm
+    smm hspmm dsmm sspaddmm sparse_coo sparse_csr sparse_csc sparse_bsr sparse_bsc;
+    sparse: FloatTensor LongTensor Tensor addmm mm softmax sum; optim: SparseAdam""",
+)
+_leave_out(
+    "quantised dtypes",
+    """: qint8 qint32 quint8 quint4x2 quantize_per_tensor quantize_per_channel dequantize;
+    quantization: DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic;
+    ao.quantization: DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic""",
+)
+_leave_out(
+    "this dtype",
+    """: float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2 complex32
+    uint16 uint32 uint64""",
+)
+_leave_out(
+    "TorchScript's files and graphs", "jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value"
+)
+_leave_out("ONNX export", "onnx: export ONNXProgram OperatorExportTypes")
+_leave_out(
+    "capturing graphs",
+    """export: Dim ExportedProgram export load save; _dynamo.eval_frame: OptimizedModule;
+    _dynamo: OptimizedModule; fx: Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace;
+    _dynamo._trace_wrapped_higher_order_op: TransformGetItemToIndex; cuda: CUDAGraph graph;
+    fx.graph_module: GraphModule _CodeOnlyModule _copy_attr;
+    : SymBool SymFloat SymInt; _subclasses: FakeTensor; _subclasses.fake_tensor: FakeTensor""",
+)
+_leave_out(
+    "PyTorch's dispatcher",
+    """ops: aten; library: Library; _C: DisableTorchFunctionSubclass; overrides: TorchFunctionMode;
+    utils._python_dispatch: TorchDispatchMode; utils.flop_counter: FlopCounterMode""",
+)
+_leave_out(
+    "PyTorch's C++ extensions",
+    "utils.cpp_extension: BuildExtension CppExtension CUDAExtension load load_inline",
+)
+_leave_out("streams and events", "cuda: Event Stream current_stream default_stream stream; : Event Stream")
+_leave_out(
+    "tensor types of a device; pass device='cuda'",
+    "cuda: BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor",
+)
+_leave_out(
+    "PyTorch's profiler; use lightgrad.profile", "profiler: profile schedule tensorboard_trace_handler"
+)
+_leave_out("running a repository's hubconf.py", "hub: load")
+_leave_out(
+    "flex attention; use scaled_dot_product_attention",
+    "nn.attention.flex_attention: AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks",
+)
+_leave_out(
+    "sharding a model; use DistributedDataParallel",
+    """distributed.fsdp: BackwardPrefetch CPUOffload CPUOffloadPolicy FSDPModule FullStateDictConfig
+    FullyShardedDataParallel MixedPrecision MixedPrecisionPolicy OffloadPolicy ShardingStrategy StateDictType
+    fully_shard;
+    distributed.fsdp.fully_sharded_data_parallel: FullyShardedDataParallel ShardingStrategy StateDictType;
+    distributed._composable.fsdp: fully_shard; distributed.device_mesh: DeviceMesh init_device_mesh;
+    distributed.tensor: DTensor distribute_tensor;
+    distributed.tensor._utils: compute_local_shape_and_global_offset;
+    distributed: all_to_all_single;
+    distributed._functional_collectives: all_to_all_single_autograd wait_tensor;
+    distributed.algorithms.join: Join; distributed.optim: ZeroRedundancyOptimizer""",
+)
+# Plans for sharding are written down at import. They do nothing without a DTensor.
+_placements = {
+    name: type(name, (SimpleNamespace,), {"__init__": lambda self, dim=None: setattr(self, "dim", dim)})
+    for name in ("Partial", "Placement", "Replicate", "Shard", "_StridedShard")
+}
+offer("distributed.tensor", **_placements)
+offer("distributed.tensor.placement_types", **_placements)

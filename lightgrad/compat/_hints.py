@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from types import TracebackType
 
+from lightgrad.compat._absent import METHODS
 from lightgrad.compat._table import MIRRORS, NAMES, full_name, path_of
 from lightgrad.tensor import Tensor
 
@@ -43,7 +44,12 @@ def _note_for(error: BaseException) -> str | None:
     """For the errors that Python words itself."""
     if isinstance(error, AttributeError) and error.name:
         owner = error.obj if isinstance(error.obj, type) else type(error.obj)
+        if error.name == "save" and hasattr(owner, "state_dict"):
+            return "lightgrad does not support TorchScript's files; save the module's state_dict()"
         if issubclass(owner, Tensor):
+            for what, names in METHODS.items():
+                if error.name in names.split():
+                    return f"Tensor.{error.name}: lightgrad does not support {what}"
             return _lacking("Tensor", error.name, {name for name in dir(owner) if not name.startswith("_")})
     elif isinstance(error, ImportError) and f"{error.name}.".startswith(("torch.", "lightgrad.")):
         if isinstance(error, ModuleNotFoundError):

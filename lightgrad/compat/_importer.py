@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from lightgrad.compat import _absent, _hints, _paths, _switches  # noqa: F401 (they fill the table)
+from lightgrad.compat import _absent, _helpers, _hints, _paths, _switches  # noqa: F401 (they fill the table)
 from lightgrad.compat._table import NAMES, full_name, look_up, path_of
 
 
@@ -87,6 +87,8 @@ class _Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.startswith("torch."):
+            if name == "torch.tensor":  # importing our module of that name would hide the function
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
             ours = find_spec(full_name(path_of(name)))
             loader: Any = _Alias()
             return ours and ModuleSpec(name, loader, origin=ours.origin)

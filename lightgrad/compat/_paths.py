@@ -3,29 +3,44 @@
 from lightgrad.compat._table import MIRRORS, Late, offer
 
 
-def mirror(original: str, parent: str, children: str) -> None:
+def _mirror(original: str, parent: str, children: str) -> None:
+    """PyTorch spreads a package's names over its modules. Here each of those shows them all."""
     for child in children.split():
         MIRRORS[f"{parent}.{child}"] = original
         offer(f"{parent}.{child}")
 
 
-def borrow(path: str, source: str, names: str) -> None:
+def _borrow(path: str, source: str, names: str) -> None:
     offer(path, **{name: Late(f"{source}.{name}".lstrip(".")) for name in names.split()})
 
 
-mirror("nn", "nn", "modules parameter")
-mirror(
+_mirror("nn", "nn", "modules parameter")
+_mirror(
     "nn",
     "nn.modules",
     """activation adaptive batchnorm channelshuffle container conv distance dropout flatten fold instancenorm
     lazy linear loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling""",
 )
-mirror(
-    "optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop sgd"
+_mirror("nn.utils", "nn.utils", "clip_grad convert_parameters")
+_mirror("optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd")
+_mirror("optim", "optim", "optimizer")
+_mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
+_mirror("utils.data", "utils.data._utils", "collate worker")
+_mirror("distributed", "distributed", "distributed_c10d")
+_mirror("cuda", "cuda", "memory random")
+
+_borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
+_borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
+_borrow("nn.modules.lazy", "nn._lazy", "LazyModuleMixin")
+_borrow("nn.parameter", "nn._parameter", "UninitializedTensorMixin is_lazy")
+_borrow(
+    "nn.modules.module",
+    "nn._hooks",
+    """register_module_forward_hook register_module_forward_pre_hook register_module_full_backward_hook
+    register_module_full_backward_pre_hook register_module_backward_hook
+    register_module_buffer_registration_hook register_module_module_registration_hook
+    register_module_parameter_registration_hook""",
 )
-mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
-mirror("utils.data", "utils.data._utils", "collate worker")
-mirror("distributed", "distributed", "distributed_c10d")
 mirror("nn.parallel", "nn.parallel", "distributed")
 mirror(
     "distributions",
@@ -39,3 +54,23 @@ mirror(
 )
 borrow("distributions.relaxed_bernoulli", "distributions._discrete", "LogitRelaxedBernoulli")
 borrow("distributions.relaxed_categorical", "distributions._discrete", "ExpRelaxedCategorical")
+offer("nn.modules.module", _IncompatibleKeys=Late("nn._loading.IncompatibleKeys"))
+offer("nn.modules.module", _EXTRA_STATE_KEY_SUFFIX=Late("nn._loading.EXTRA_STATE"))
+_borrow("utils.hooks", "utils._hooks", "RemovableHandle")
+_borrow("random", "", "get_rng_state initial_seed manual_seed seed set_rng_state")
+_borrow("random", "ops.random", "default_generator fork_rng")
+_borrow("", "ops.random", "default_generator")
+_borrow("_C", "", "Generator Size device dtype")
+_borrow("_tensor", "", "Tensor")
+_borrow("functional", "", "broadcast_shapes broadcast_tensors einsum meshgrid norm split tensordot")
+_borrow(
+    "accelerator",
+    "cuda",
+    """device_count empty_cache is_available max_memory_allocated max_memory_reserved memory_allocated
+    memory_reserved reset_peak_memory_stats synchronize""",
+)
+offer("utils.model_zoo", load_url=Late("hub.load_state_dict_from_url"), tqdm=Late("hub.tqdm"))
+_borrow("nn.parallel", "nn", "DataParallel")
+_borrow("nn.parallel.data_parallel", "nn", "DataParallel")
+_borrow("optim.lr_scheduler", "optim", "Optimizer")
+offer("nn.modules.conv", _ConvNd=Late("nn._convolution._Convolution"))

@@ -1,3 +1,222 @@
 """Switches and decorators that cannot change a result, and questions that have a true answer."""
 
-TORCH_VERSION = "2.13.0"
+import enum
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any, Final
+
+from lightgrad import cuda
+from lightgrad._core.kernels.devices import device
+from lightgrad.compat._table import Late, each, offer
+from lightgrad.cuda import backend
+from lightgrad.errors import ArgumentError
+from lightgrad.tensor import Tensor
+
+
+def _answer(value: Any) -> Callable[..., Any]:
+    return lambda *arguments, **options: value
+
+
+def _decorator(function: Any = None, *arguments: Any, **options: Any) -> Any:
+    """Leaves a function, class or module as it is, whether used as `@it` or as `@it(...)`."""
+    return function if callable(function) else _decorator
+
+
+@contextmanager
+def _scope(*arguments: Any, **options: Any) -> Iterator[None]:
+    yield
+
+
+_no, _nothing = _answer(False), _answer(None)
+
+
+# Versions
+
+
+def _numbers(version: Any) -> tuple[int, ...]:
+    parts = version if isinstance(version, tuple) else re.findall(r"\d+", str(version).partition("+")[0])
+    return (*map(int, parts), 0, 0, 0)[:3]
+
+
+class TorchVersion(str):
+    """Ordered by its numbers, so that "2.13.0" comes after "2.2" and after (2, 2)."""
+
+    def __lt__(self, other: Any) -> bool:
+        return _numbers(self) < _numbers(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return _numbers(self) > _numbers(other)
+
+    def __le__(self, other: Any) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other
+
+
+TORCH_VERSION = TorchVersion("2.13.0")  # as in _site's metadata
+offer("torch_version", TorchVersion=TorchVersion)
+offer("version", __version__=TORCH_VERSION, debug=False, git_version="", **each("cuda hip rocm xpu", None))
+
+# Compilers. Programs run eagerly, and so as their Python says.
+
+
+def compile(
+    model: Any = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: Any = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """The function or module itself."""
+    if model is not None and not callable(model):
+        raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
+    return _decorator(model)
+
+
+offer("", compile=compile)
+for _path in ("compiler", "_dynamo"):
+    offer(_path, **each("allow_in_graph assume_constant_result disable", _decorator), reset=_nothing)
+    offer(_path, **each("is_compiling is_dynamo_compiling is_exporting", _no))
+offer("compiler", compile=compile, cudagraph_mark_step_begin=_nothing, set_stance=_answer(nullcontext()))
+offer("_dynamo", **each("graph_break mark_dynamic mark_static mark_static_address", _nothing))
+offer(
+    "_dynamo.config",
+    cache_size_limit=8,
+    recompile_limit=8,
+    **each("suppress_errors capture_scalar_outputs", False),
+)
+offer("_inductor.config", coordinate_descent_tuning=False)
+offer("fx", wrap=lambda function_or_name: function_or_name)
+offer("onnx", is_in_onnx_export=_no)
+offer("nn.attention.flex_attention", _DEFAULT_SPARSE_BLOCK_SIZE=128)
+offer("_C", _get_tracing_state=_nothing, _log_api_usage_once=_nothing)
+offer("_C", **each("_jit_set_profiling_executor _jit_set_profiling_mode", _nothing))
+offer("utils._python_dispatch", is_traceable_wrapper_subclass=_no)
+offer(
+    "jit",
+    **each("script script_method script_if_tracing _script_if_tracing trace trace_module", _decorator),
+    **each(
+        "export ignore unused interface freeze optimize_for_inference _overload _overload_method", _decorator
+    ),
+    **each("is_scripting is_tracing", _no),
+    Final=Final,
+    ScriptModule=Late("nn._wrappers.ScriptModule"),
+    TracerWarning=type("TracerWarning", (Warning,), {}),
+    annotate=lambda the_type, the_value: the_value,
+    optimized_execution=_scope,
+)
+
+# Determinism and precision. Every result is repeatable whatever the switch says.
+
+_chosen = SimpleNamespace(deterministic=False, warn_only=False, precision="high")
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    _chosen.deterministic, _chosen.warn_only = mode, warn_only
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Anything but "highest" lets a GPU use TF32."""
+    if precision not in ("highest", "high", "medium"):
+        raise ArgumentError(
+            f"set_float32_matmul_precision: expected 'highest', 'high' or 'medium', got {precision!r}"
+        )
+    cuda.set_allow_tf32(precision != "highest")
+    _chosen.precision = "high" if precision == "highest" else precision
+
+
+class _CudaMatmul:
+    allow_fp16_reduced_precision_reduction = allow_bf16_reduced_precision_reduction = True
+    allow_tf32 = property(lambda _: cuda.is_tf32_allowed(), lambda _, on: cuda.set_allow_tf32(on))
+    fp32_precision = property(
+        lambda self: "tf32" if self.allow_tf32 else "ieee",
+        lambda _, name: cuda.set_allow_tf32(name == "tf32"),
+    )
+
+
+offer(
+    "",
+    use_deterministic_algorithms=use_deterministic_algorithms,
+    are_deterministic_algorithms_enabled=lambda: _chosen.deterministic,
+    is_deterministic_algorithms_warn_only_enabled=lambda: _chosen.warn_only,
+    set_float32_matmul_precision=set_float32_matmul_precision,
+    get_float32_matmul_precision=lambda: _chosen.precision if cuda.is_tf32_allowed() else "highest",
+    set_flush_denormal=_no,  # PyTorch's answer where it cannot
+    set_num_interop_threads=_nothing,
+    get_num_interop_threads=_answer(1),
+)
+
+# Back ends. There is one kernel for each job, whichever is asked for.
+
+for _path in ("cudnn", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"):
+    offer(f"backends.{_path}", is_available=_no)
+offer("backends", fp32_precision="none")
+offer("backends.cudnn", enabled=True, allow_tf32=True, benchmark=False, deterministic=False)
+offer("backends.cudnn", version=_nothing, flags=_scope)
+offer("backends.cudnn", **{kind: SimpleNamespace(fp32_precision="tf32") for kind in ("conv", "rnn")})
+offer("backends.mkldnn", enabled=True, flags=_scope)
+offer("backends.mps", is_built=_no)
+offer("backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_nothing)
+offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is_available)
+for _kind in ("cudnn", "flash", "math", "mem_efficient"):
+    offer("backends.cuda", **{f"enable_{_kind}_sdp": _nothing, f"{_kind}_sdp_enabled": _answer(True)})
+SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION", start=0)
+offer("nn.attention", SDPBackend=SDPBackend, sdpa_kernel=_scope)
+
+# Devices
+
+
+def _current_accelerator(check_available: bool = False) -> device | None:
+    return device("cuda") if cuda.is_available() else None
+
+
+@contextmanager
+def _on_gpu(device: Any) -> Iterator[None]:
+    if str(device) not in ("None", "cpu"):
+        cuda.set_device(device)
+    yield
+
+
+for _path in ("mps", "xpu", "mtia"):
+    offer(_path, is_available=_no, device_count=_answer(0))
+    offer(_path, **each("empty_cache manual_seed manual_seed_all", _nothing))
+offer("cpu", is_available=_answer(True), device_count=_answer(1), current_device=_answer("cpu"))
+offer("cpu", synchronize=_nothing, set_device=_nothing)
+offer("accelerator", current_accelerator=_current_accelerator)
+offer("accelerator", current_device_index=cuda.current_device, set_device_index=cuda.set_device)
+offer("_C", _get_accelerator=lambda: _current_accelerator() or device("cpu"))
+offer("", OutOfMemoryError=MemoryError)
+
+offer("cuda", is_current_stream_capturing=_no, ipc_collect=_nothing, device=_on_gpu)
+offer("cuda", is_initialized=lambda: backend.open_device.cache_info().currsize > 0)
+
+# Labels for a profiler that is not running
+
+ProfilerActivity = enum.Enum("ProfilerActivity", "CPU XPU MTIA CUDA HPU")
+offer("profiler", record_function=_scope, ProfilerActivity=ProfilerActivity)
+offer("autograd.profiler", record_function=_scope)
+offer("cuda.nvtx", range=_scope, **each("mark range_push range_pop", _nothing))
+
+# Annotations
+
+offer("types", Number=int | float | bool, Device=device | str | int | None, Tensor=Tensor)
+offer("types", _int=int, _float=float, _bool=bool, _device=device, _dtype=Late("dtype"), _size=Any)
+offer("nn.common_types", **{f"_size_{n}_t": int | tuple[int, ...] for n in (*"123456", "any")})
+offer("jit.annotations", **each("BroadcastingList1 BroadcastingList2 BroadcastingList3", list))
+
+# What torchvision prepares for its compiled ops, even when they did not load
+
+offer("_C", DispatchKey=enum.Enum("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU"))
+offer("_C", DispatchKeySet=lambda key: frozenset([key]))
+offer("_custom_ops")
+offer("_dynamo.utils", is_compile_supported=_no)
+offer("fx.graph_module", _USER_PRESERVED_ATTRIBUTES_KEY="")
+offer("onnx.symbolic_helper", parse_args=_answer(_decorator))
+offer("onnx.symbolic_opset11")
+offer("onnx", register_custom_op_symbolic=_nothing)

@@ -19,7 +19,7 @@ from lightgrad.errors import ArgumentError, DeviceError, DTypeError
 
 @cache
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(str(dtype).removeprefix("lightgrad."))
+    return np.dtype(str(dtype).partition(".")[2])
 
 
 def cupy_view(x: Any) -> Any:

@@ -42,7 +42,7 @@ def empty(shape: Sizes, dtype: DType) -> View:
 def as_cupy(x: View) -> Any:
     """A CuPy array on a row-major view that is not empty."""
     memory = cupy.cuda.UnownedMemory(x.address, x.nbytes, x.owner, 0)
-    return cupy.ndarray(x.shape, str(x.dtype).removeprefix("lightgrad."), cupy.cuda.MemoryPointer(memory, 0))
+    return cupy.ndarray(x.shape, str(x.dtype).partition(".")[2], cupy.cuda.MemoryPointer(memory, 0))
 
 
 def upload(out: View, host_address: int) -> None:

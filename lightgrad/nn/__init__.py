@@ -119,6 +119,7 @@ from lightgrad.nn._transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from lightgrad.nn._wrappers import DataParallel
 
 __all__ = [
     "CELU",
@@ -155,6 +156,7 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",

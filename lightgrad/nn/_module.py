@@ -338,6 +338,9 @@ class Module:
         """Converts every tensor, the integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Has no effect, like `lightgrad.compile`."""
+
     def share_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.share_memory_())
 

@@ -16,10 +16,14 @@ class finfo:
 
     def __init__(self, type: dtypes.dtype | None = None) -> None:
         dtype = dtypes.get_default_dtype() if type is None else type
-        if not (isinstance(dtype, dtypes.dtype) and (dtype := dtype.to_real()).is_floating_point):
+        if isinstance(dtype, dtypes.dtype) and (dtype := dtype.to_real()).is_floating_point:
+            self.dtype = str(dtype).rpartition(".")[2]
+        elif getattr(dtype, "__name__", "").startswith("float8_"):  # no tensor has one, but libraries ask
+            self.dtype = dtype.__name__  # type: ignore[attr-defined]
+        else:
             raise DTypeError(f"finfo: needs a floating-point dtype, got {dtype!r}; use iinfo for integers")
-        self.dtype = str(dtype).rpartition(".")[2]
-        limits = (import_module("ml_dtypes") if dtype is dtypes.bfloat16 else np).finfo(self.dtype)
+        in_numpy = self.dtype in ("float16", "float32", "float64")
+        limits = (np if in_numpy else import_module("ml_dtypes")).finfo(self.dtype)
         self.bits, self.eps = int(limits.bits), float(limits.eps)
         self.min, self.max = float(limits.min), float(limits.max)
         self.tiny = self.smallest_normal = float(limits.tiny)

@@ -27,10 +27,10 @@ LAYERS = [
     "interop",
     "ops linalg special",
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
-    "autograd scalar func operations utils _files distributed cuda.__init__",
+    "autograd scalar func operations library multiprocessing testing utils _files distributed cuda.__init__",
     "nn optim",
     "serialization distributions",
-    "compat",
+    "compat hub",
     "models",
     "training",
     "cli __main__",
@@ -138,7 +138,7 @@ ARRAY_VIEWS = re.compile(
 # Where values enter and leave: the devices, other libraries, files and other processes.
 DOORS = """
     _core.interop _core.operators _core.kernels tensor cuda interop ops.host _files serialization distributed
-    training.checkpoints utils.data._channel
+    testing training.checkpoints utils.data._channel
 """
 
 
