@@ -88,7 +88,8 @@ def _compare(x: Tensor, y: Tensor, rtol: float, atol: float, equal_nan: bool, pl
         return
     a, b = ((v.double() if v.is_floating_point() else v).numpy(force=True) for v in (x, y))
     # Large integers do not survive a conversion to floats.
-    close = np.isclose(a, b, rtol, atol, equal_nan) if rtol or atol or equal_nan else a == b
+    exact = not (rtol or atol or a.dtype.kind in "fc")
+    close = a == b if exact else np.isclose(a, b, rtol, atol, equal_nan)
     if not close.all():
         with np.errstate(all="ignore"):
             gaps = np.where(close, -1, np.abs(a * 1.0 - b))

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from lightgrad._core.kernels import dtypes
 from lightgrad.compat import _hints, _importer
 from lightgrad.compat._switches import TORCH_VERSION
 
@@ -33,6 +34,7 @@ def install() -> None:
     _importer.answer_for_torch()
     _hints.explain_uncaught_errors()
     vars(package)["__version__"] = TORCH_VERSION
+    dtypes.shown_package = "torch"
     sys.modules["torch"] = package
 
 

@@ -5,9 +5,9 @@ from lightgrad.compat._table import MIRRORS, Late, offer
 
 def _mirror(original: str, parent: str, children: str) -> None:
     """PyTorch spreads a package's names over its modules. Here each of those shows them all."""
-    for child in children.split():
-        MIRRORS[f"{parent}.{child}"] = original
-        offer(f"{parent}.{child}")
+    for path in (f"{parent}.{child}".lstrip(".") for child in children.split()):
+        MIRRORS[path] = original
+        offer(path)
 
 
 def _borrow(path: str, source: str, names: str) -> None:
@@ -27,6 +27,7 @@ _mirror("optim", "optim", "optimizer")
 _mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
 _mirror("utils.data", "utils.data._utils", "collate worker")
 _mirror("distributed", "distributed", "distributed_c10d")
+_mirror("", "", "functional")
 _mirror("cuda", "cuda", "memory random")
 
 _borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
@@ -62,7 +63,6 @@ _borrow("random", "ops.random", "default_generator fork_rng")
 _borrow("", "ops.random", "default_generator")
 _borrow("_C", "", "Generator Size device dtype")
 _borrow("_tensor", "", "Tensor")
-_borrow("functional", "", "broadcast_shapes broadcast_tensors einsum meshgrid norm split tensordot")
 _borrow(
     "accelerator",
     "cuda",

@@ -185,7 +185,7 @@ def _on_gpu(device: Any) -> Iterator[None]:
 
 for _path in ("mps", "xpu", "mtia"):
     offer(_path, is_available=_no, device_count=_answer(0))
-    offer(_path, **each("empty_cache manual_seed manual_seed_all", _nothing))
+    offer(_path, **each("empty_cache manual_seed", _nothing))
 offer("cpu", is_available=_answer(True), device_count=_answer(1), current_device=_answer("cpu"))
 offer("cpu", synchronize=_nothing, set_device=_nothing)
 offer("accelerator", current_accelerator=_current_accelerator)

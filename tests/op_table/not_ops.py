@@ -22,6 +22,7 @@ NOT_OPS = {
         binomial poisson randint_like Tensor.cauchy_ Tensor.exponential_ Tensor.geometric_ Tensor.log_normal_
         Tensor.random_
     """,
+    "tests/interop/test_print_options.py": "set_printoptions",
     "tests/ops/test_linalg.py": "linalg.LinAlgError",
     "tests/serialization/test_copies.py": "Tensor.__deepcopy__",
     "tests/interop/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",

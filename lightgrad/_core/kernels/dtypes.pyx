@@ -51,9 +51,10 @@ cdef class dtype:
         return dtype_named, (self.name,)
 
     def __repr__(self):
-        return f"lightgrad.{self.name}"
+        return f"{shown_package}.{self.name}"
 
 
+shown_package = "lightgrad"  # programs written for PyTorch take "torch." off a dtype's name
 NAMES = tuple(DTYPE_NAMES.decode().split())
 
 

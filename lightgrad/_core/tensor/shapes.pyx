@@ -2,6 +2,7 @@
 
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 
+from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
 from lightgrad._core.kernels.array cimport MAX_DIMS, element_count, item_size
@@ -19,7 +20,7 @@ class Size(tuple):
         return count
 
     def __repr__(self):
-        return f"lightgrad.Size({list(self)})"
+        return f"{dtypes.shown_package}.Size({list(self)})"
 
 
 cdef enum:
