@@ -3,38 +3,38 @@
 from lightgrad.compat._table import MIRRORS, Late, offer
 
 
-def _mirror(original: str, parent: str, children: str) -> None:
+def mirror(original: str, parent: str, children: str) -> None:
     """PyTorch spreads a package's names over its modules. Here each of those shows them all."""
     for path in (f"{parent}.{child}".lstrip(".") for child in children.split()):
         MIRRORS[path] = original
         offer(path)
 
 
-def _borrow(path: str, source: str, names: str) -> None:
+def borrow(path: str, source: str, names: str) -> None:
     offer(path, **{name: Late(f"{source}.{name}".lstrip(".")) for name in names.split()})
 
 
-_mirror("nn", "nn", "modules parameter")
-_mirror(
+mirror("nn", "nn", "modules parameter")
+mirror(
     "nn",
     "nn.modules",
     """activation adaptive batchnorm channelshuffle container conv distance dropout flatten fold instancenorm
     lazy linear loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling""",
 )
-_mirror("nn.utils", "nn.utils", "clip_grad convert_parameters")
-_mirror("optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd")
-_mirror("optim", "optim", "optimizer")
-_mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
-_mirror("utils.data", "utils.data._utils", "collate worker")
-_mirror("distributed", "distributed", "distributed_c10d")
-_mirror("", "", "functional")
-_mirror("cuda", "cuda", "memory random")
+mirror("nn.utils", "nn.utils", "clip_grad convert_parameters")
+mirror("optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd")
+mirror("optim", "optim", "optimizer")
+mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
+mirror("utils.data", "utils.data._utils", "collate worker")
+mirror("distributed", "distributed", "distributed_c10d")
+mirror("", "", "functional")
+mirror("cuda", "cuda", "memory random")
 
-_borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
-_borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
-_borrow("nn.modules.lazy", "nn._lazy", "LazyModuleMixin")
-_borrow("nn.parameter", "nn._parameter", "UninitializedTensorMixin is_lazy")
-_borrow(
+borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
+borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
+borrow("nn.modules.lazy", "nn._lazy", "LazyModuleMixin")
+borrow("nn.parameter", "nn._parameter", "UninitializedTensorMixin is_lazy")
+borrow(
     "nn.modules.module",
     "nn._hooks",
     """register_module_forward_hook register_module_forward_pre_hook register_module_full_backward_hook
@@ -57,20 +57,20 @@ borrow("distributions.relaxed_bernoulli", "distributions._discrete", "LogitRelax
 borrow("distributions.relaxed_categorical", "distributions._discrete", "ExpRelaxedCategorical")
 offer("nn.modules.module", _IncompatibleKeys=Late("nn._loading.IncompatibleKeys"))
 offer("nn.modules.module", _EXTRA_STATE_KEY_SUFFIX=Late("nn._loading.EXTRA_STATE"))
-_borrow("utils.hooks", "utils._hooks", "RemovableHandle")
-_borrow("random", "", "get_rng_state initial_seed manual_seed seed set_rng_state")
-_borrow("random", "ops.random", "default_generator fork_rng")
-_borrow("", "ops.random", "default_generator")
-_borrow("_C", "", "Generator Size device dtype")
-_borrow("_tensor", "", "Tensor")
-_borrow(
+borrow("utils.hooks", "utils._hooks", "RemovableHandle")
+borrow("random", "", "get_rng_state initial_seed manual_seed seed set_rng_state")
+borrow("random", "ops.random", "default_generator fork_rng")
+borrow("", "ops.random", "default_generator")
+borrow("_C", "", "Generator Size device dtype")
+borrow("_tensor", "", "Tensor")
+borrow(
     "accelerator",
     "cuda",
     """device_count empty_cache is_available max_memory_allocated max_memory_reserved memory_allocated
     memory_reserved reset_peak_memory_stats synchronize""",
 )
 offer("utils.model_zoo", load_url=Late("hub.load_state_dict_from_url"), tqdm=Late("hub.tqdm"))
-_borrow("nn.parallel", "nn", "DataParallel")
-_borrow("nn.parallel.data_parallel", "nn", "DataParallel")
-_borrow("optim.lr_scheduler", "optim", "Optimizer")
+borrow("nn.parallel", "nn", "DataParallel")
+borrow("nn.parallel.data_parallel", "nn", "DataParallel")
+borrow("optim.lr_scheduler", "optim", "Optimizer")
 offer("nn.modules.conv", _ConvNd=Late("nn._convolution._Convolution"))

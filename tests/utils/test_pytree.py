@@ -6,7 +6,7 @@ from lightgrad.utils import _pytree
 
 Pair = namedtuple("Pair", "a b")
 TREE = {
-    "z": [1, (2, None)],
+    "z": [1, (None,)],
     "a": Pair(3, deque([4], 2)),
     "o": OrderedDict(k=5),
     "d": defaultdict(list, k="s"),
