@@ -1,7 +1,7 @@
-"""Writes the two files that repeat a list for a tool that cannot read it where it is. setup.py runs this.
+"""Writes the files that repeat a list for a tool that cannot read it where it is. setup.py runs this.
 
 codes.pxd gives Cython the names in codes.h. _declared.pyi tells type checkers and editors which functions and
-methods the declarations in the source create when they run.
+methods the declarations in the source create when they run. _catalogue.py tells the package where they are.
 """
 
 import ast
@@ -11,7 +11,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PACKAGE = Path("lightgrad")
 NOTICE = "# Written by derive.py at each build.\n"
@@ -105,19 +105,40 @@ def signature(definition: ast.FunctionDef, name: str, as_method: bool) -> str:
     return textwrap.indent(text, "    " * as_method)
 
 
-def declared_names() -> Iterator[str]:
-    imports, functions, methods = {"from typing import overload"}, [], []
+class Declared(NamedTuple):
+    name: str
+    is_method: bool
+    declared_in: str
+    home: Module
+    definitions: list[ast.FunctionDef]
+
+
+def declared() -> Iterator[Declared]:
     for path in sorted(PACKAGE.rglob("*.py")):
         if "lightgrad._declaring import" not in path.read_text(encoding="utf-8"):
             continue
-        for declarer, options, home, definitions in declarations(Module(path)):
-            imports.update(*map(home.imports_for, definitions))
+        module = Module(path)
+        for declarer, options, *definition in declarations(module):
             for name in (options["name"], *options.get("aliases", ())):
                 if declarer == "op":
-                    functions += [signature(definition, name, False) for definition in definitions]
+                    yield Declared(name, False, module.name, *definition)
                 for suffix in [""] * options.get("method", True) + ["_"] * options.get("in_place", False):
-                    methods += [signature(definition, name + suffix, True) for definition in definitions]
-    yield from (*sorted(imports), *functions, "class _Methods:", *methods)
+                    yield Declared(name + suffix, True, module.name, *definition)
+
+
+def stub(names: list[Declared]) -> Iterator[str]:
+    imports = {line for one in names for found in one.definitions for line in one.home.imports_for(found)}
+    yield from sorted({"from typing import overload", *imports})
+    for is_method in (False, True):
+        yield "class _Methods:" * is_method
+        for one in names:
+            if one.is_method == is_method:
+                yield from (signature(found, one.name, is_method) for found in one.definitions)
+
+
+def catalogue(names: list[Declared]) -> Iterator[str]:
+    for table, is_method in (("FUNCTIONS", False), ("METHODS", True)):
+        yield f"{table} = { ({one.name: one.declared_in for one in names if one.is_method == is_method}) }"
 
 
 def write_if_changed(path: Path, lines: Iterator[str]) -> None:
@@ -128,4 +149,6 @@ def write_if_changed(path: Path, lines: Iterator[str]) -> None:
 
 if __name__ == "__main__":
     write_if_changed(PACKAGE / "_core/kernels/codes.pxd", cython_codes())
-    write_if_changed(PACKAGE / "_declared.pyi", declared_names())
+    names = list(declared())
+    write_if_changed(PACKAGE / "_declared.pyi", stub(names))
+    write_if_changed(PACKAGE / "_catalogue.py", catalogue(names))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from lightgrad import _declaring, _pickled_paths, autograd, errors
 from lightgrad._core import cpu as _cpu  # fills in the CPU's kernel table
+from lightgrad._core.dispatch import set_handlers as _set_handlers
 from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels import devices as _devices
 from lightgrad._core.kernels.devices import device
-from lightgrad._core.kernels.devices import set_cuda_opener as _set_cuda_opener
 from lightgrad._core.kernels.dtypes import (
     bfloat16,
     complex64,
@@ -32,88 +33,59 @@ from lightgrad._core.kernels.dtypes import (
 from lightgrad._core.kernels.dtypes import bool_ as bool
 from lightgrad._core.kernels.pool import get_num_threads, set_num_threads
 from lightgrad._core.tape.threads import is_grad_enabled
-from lightgrad._core.tensor.formats import memory_format
+from lightgrad._core.tensor.formats import layout, memory_format
 from lightgrad._core.tensor.shapes import Size
 from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.profiler import profile
-from lightgrad.interop.data import (
-    BFloat16Tensor,
-    BoolTensor,
-    ByteTensor,
-    CharTensor,
-    DoubleTensor,
-    FloatTensor,
-    HalfTensor,
-    IntTensor,
-    LongTensor,
-    ShortTensor,
-)
-from lightgrad.ops.limits import finfo, iinfo
-from lightgrad.ops.random import Generator
 from lightgrad.tensor import Tensor
-
-# isort: split
-# Importing these declares their ops.
-import lightgrad.interop.exchange
-import lightgrad.interop.numpy_protocols
-import lightgrad.interop.printing
-import lightgrad.ops.creation
-import lightgrad.ops.diagonals
-import lightgrad.ops.einsum
-import lightgrad.ops.elementwise
-import lightgrad.ops.elementwise_compiled
-import lightgrad.ops.elementwise_logic
-import lightgrad.ops.elementwise_rare
-import lightgrad.ops.index
-import lightgrad.ops.index_reduce
-import lightgrad.ops.index_subscripts
-import lightgrad.ops.linalg_older
-import lightgrad.ops.matmul
-import lightgrad.ops.reduce
-import lightgrad.ops.rope
-import lightgrad.ops.scan
-import lightgrad.ops.search
-import lightgrad.ops.shapes
-import lightgrad.ops.shapes_joining
-import lightgrad.ops.softmax
-import lightgrad.ops.sort
-import lightgrad.ops.special
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = [
-    "compat",
-    "cuda",
-    "distributed",
-    "distributions",
-    "func",
-    "hub",
-    "library",
-    "linalg",
-    "models",
-    "multiprocessing",
-    "nn",
-    "operations",
-    "optim",
-    "scalar",
-    "serialization",
-    "special",
-    "testing",
-    "utils",
-]
+_SUBPACKAGES = """
+    amp compat cuda distributed distributions func hub library linalg models multiprocessing nn operations
+    optim scalar serialization special storage testing utils
+""".split()  # noqa: SIM905
+_LATE_NAMES = {
+    "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
+    "interop.data": """
+        BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor IntTensor
+        LongTensor ShortTensor
+    """,
+    "ops.limits": "finfo iinfo",
+    "ops.random": "Generator",
+    "serialization": "load save",
+    "storage": "TypedStorage UntypedStorage",
+}
+_HOMES = {name: home for home, names in _LATE_NAMES.items() for name in names.split()}
 
-_pickled_paths.register()
-_set_cuda_opener(lambda: _importlib.import_module("lightgrad.cuda.backend").open_device())
+
+def _import_part(name: str) -> Any:
+    """Whatever a module makes as it is imported must not follow the caller's default device."""
+    modes = _devices.swap_modes(_devices.NO_MODES)
+    try:
+        return _importlib.import_module(name)
+    finally:
+        _devices.swap_modes(modes)
+
+
+def _first_intercept(*call: Any) -> Any:
+    intercept = _import_part("lightgrad.ops.intercepting").intercept
+    _set_handlers(Tensor, _import_part, intercept)
+    return intercept(*call)
+
+
+_set_handlers(Tensor, _import_part, _first_intercept)
+_devices.set_cuda_opener(lambda: _import_part("lightgrad.cuda.backend").open_device())
 
 
 def _imported_late(name: str) -> Any:
     """Imports the larger parts on first use, which keeps `import lightgrad` quick."""
     if name in _SUBPACKAGES:
-        return _importlib.import_module(f"lightgrad.{name}")
+        return _import_part(f"lightgrad.{name}")
     if name.startswith("_foreach_"):
         return _importlib.import_module("lightgrad.ops.foreach").function_named(name)
-    if name in ("save", "load"):
-        return getattr(_importlib.import_module("lightgrad.serialization"), name)
+    if name in _HOMES:
+        return globals().setdefault(name, getattr(_import_part(f"lightgrad.{_HOMES[name]}"), name))
     if not name.startswith("__"):  # perhaps one of PyTorch's switches, such as `backends` or `jit`
         with _contextlib.suppress(KeyError):
             return _importlib.import_module("lightgrad.compat._table").look_up("", name)
@@ -129,18 +101,21 @@ class _OtherPaths:
         return None
 
 
-_sys.meta_path.append(_OtherPaths())
+_sys.meta_path += [_pickled_paths.Finder(), _OtherPaths()]
 
 float, double, half = float32, float64, float16
 cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+strided, sparse_coo, sparse_csr, jagged = layout
 
 if TYPE_CHECKING:
     from lightgrad import (
+        amp,
         compat,
         cuda,
         distributed,
+        distributions,
         func,
         hub,
         library,
@@ -153,15 +128,31 @@ if TYPE_CHECKING:
         scalar,
         serialization,
         special,
+        storage,
         testing,
         utils,
     )
     from lightgrad._declared import *  # noqa: F403
+    from lightgrad.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from lightgrad.interop.data import (
+        BFloat16Tensor,
+        BoolTensor,
+        ByteTensor,
+        CharTensor,
+        DoubleTensor,
+        FloatTensor,
+        HalfTensor,
+        IntTensor,
+        LongTensor,
+        ShortTensor,
+    )
+    from lightgrad.ops.limits import finfo, iinfo
+    from lightgrad.ops.random import Generator
     from lightgrad.serialization import load, save
+    from lightgrad.storage import TypedStorage, UntypedStorage
 else:  # a type checker would take these for leave to accept any name
-    _not_public = {"Any", "TYPE_CHECKING", "interop", "lightgrad", "ops"}
+    _not_public = {"Any", "TYPE_CHECKING", "interop", "ops"}
     _public = {name for name in globals() if not name.startswith("_")} - _not_public
-    __all__ = sorted({*_public, *_declaring.FUNCTIONS, *_SUBPACKAGES, "load", "save"})
+    __all__ = sorted({*_public, *_declaring.FUNCTIONS, *_SUBPACKAGES, *_HOMES})
     __getattr__, __dir__ = _imported_late, __all__.copy
     globals().update(_declaring.FUNCTIONS)  # last, since `tensor` hides the module of that name
-    del lightgrad

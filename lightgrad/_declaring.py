@@ -5,8 +5,8 @@
 
     matmul = op(compiled.matmul)                  # the same for a function that is defined elsewhere
 
-derive.py finds these declarations for type checkers, so they stand at the top level of their module, with
-literal options.
+derive.py finds these declarations, so they stand at the top level of their module, with literal options. It
+lists them for type checkers, and in a catalogue by which a module is imported when one of its ops is called.
 """
 
 from __future__ import annotations
@@ -15,12 +15,33 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from lightgrad import _catalogue
+from lightgrad._core.dispatch import Entry, Method
 from lightgrad._core.ops.writes import apply_in_place
 from lightgrad.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what the package exports
+FUNCTIONS = {name: Entry(name, home) for name, home in _catalogue.FUNCTIONS.items()}  # the package's
+METHODS = {name: Method(name, home) for name, home in _catalogue.METHODS.items()}
+for name, entry in METHODS.items():
+    setattr(Tensor, name, entry)
+
+
+def _bind_method(name: str, function: Callable[..., Any]) -> None:
+    if name not in METHODS:
+        METHODS[name] = Method(name)
+        setattr(Tensor, name, METHODS[name])
+    METHODS[name].function = function
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Has the functions in the `__all__` of a module such as `linalg` called through entries, as ops are."""
+    path = namespace["__name__"].removeprefix("lightgrad.")
+    for name in namespace["__all__"]:
+        if callable(function := namespace[name]) and not isinstance(function, type | Entry):
+            namespace[name] = Entry(f"{path}.{name}")
+            namespace[name].function = function
 
 
 def in_place_twin(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
@@ -57,11 +78,11 @@ def op(
     if function is None:
         return partial(op, method=method, in_place=in_place, aliases=aliases)
     for name in (function.__name__, *aliases):
-        FUNCTIONS[name] = function
+        FUNCTIONS.setdefault(name, Entry(name)).function = function
         if method:
-            setattr(Tensor, name, function)
+            _bind_method(name, function)
         if in_place:
-            setattr(Tensor, f"{name}_", in_place_twin(function, f"{name}_"))
+            _bind_method(f"{name}_", in_place_twin(function, f"{name}_"))
     return function
 
 
@@ -73,5 +94,5 @@ def method(function: Any = None, /, *, name: str | None = None) -> Any:
     """Makes a function a method of Tensor and no more, under its own name or another."""
     if function is None:
         return partial(method, name=name)
-    setattr(Tensor, name or function.__name__, function)
+    _bind_method(name or function.__name__, function)
     return function

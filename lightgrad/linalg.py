@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.slicing import cat
+from lightgrad._declaring import publish
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import as_tensor
 from lightgrad.ops import reduce
@@ -644,3 +645,6 @@ def norm(
     if isinstance(ord, str):
         raise ShapeError(f"linalg.norm: ord={ord!r} needs two axes, got dim={dim} for shape {tuple(A.shape)}")
     return vector_norm(A, ord, axes, keepdim, dtype=dtype)
+
+
+publish(globals())

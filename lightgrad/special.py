@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 
 from lightgrad._core.ops.elementwise import where
+from lightgrad._declaring import publish
 from lightgrad.errors import ArgumentError
 from lightgrad.ops import special
 from lightgrad.ops.basics import expect_tensor, floating
@@ -171,3 +172,6 @@ laguerre_polynomial_l = _polynomial(
 legendre_polynomial_p = _polynomial(
     "legendre_polynomial_p", lambda x: x, lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1)
 )
+
+
+publish(globals())

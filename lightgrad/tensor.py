@@ -52,6 +52,21 @@ class Tensor(TensorOperators):
 
     __slots__ = ()
 
+    layout = formats.layout.strided
+    is_sparse = is_sparse_csr = is_quantized = is_nested = is_mkldnn = is_mps = is_xla = is_xpu = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__torch_function__" in vars(cls):
+            cls._route_operators(cls)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        """Runs `func` with no subclass's override, and gives the results this class."""
+        return cls._call_for_subclass(cls, func, types, args, kwargs or {})
+
     @staticmethod
     def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False) -> Subclass:
         """A leaf of class `cls` on the memory of `data`, as a subclass's `__new__` needs."""
@@ -77,15 +92,13 @@ class Tensor(TensorOperators):
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = numpy_view(self.data.cpu())
-        state = getattr(self, "__dict__", None)
-        return _rebuild, (type(self), values, self.requires_grad, self.grad, self.device), state
+        return _rebuild, (type(self), values, self.requires_grad, self.grad, self.device), vars(self) or None
 
     def __copy__(self) -> Self:
         """A new leaf on the same memory."""
         copied = Tensor.__new__(type(self))
         copied.data, copied.requires_grad = self, self.requires_grad
-        if hasattr(self, "__dict__"):
-            vars(copied).update(vars(self))
+        vars(copied).update(vars(self))
         return copied
 
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
@@ -94,8 +107,7 @@ class Tensor(TensorOperators):
         copied = memo[id(self)] = Tensor.__new__(type(self))
         copied.data = self._deep_copied_values(memo)
         copied.requires_grad, copied.grad = self.requires_grad, copy.deepcopy(self.grad, memo)
-        if hasattr(self, "__dict__"):
-            vars(copied).update(copy.deepcopy(vars(self), memo))
+        vars(copied).update(copy.deepcopy(vars(self), memo))
         return copied
 
     def _deep_copied_values(self, memo: dict[Any, Any]) -> Tensor:
@@ -131,8 +143,8 @@ class Tensor(TensorOperators):
         for target in targets:
             if isinstance(target, Tensor):
                 dtype, device = target.dtype, target.device
-            elif isinstance(target, Device | str):
-                device = target
+            elif isinstance(target, Device | str) or type(target) is int:
+                device = Device(target)
             elif target is not None:
                 dtype = target
         converted = views.convert(self, dtype, device)
@@ -146,15 +158,35 @@ class Tensor(TensorOperators):
 
     def cuda(
         self,
-        device: builtins.int | None = None,
+        device: Device | str | builtins.int | None = None,
         non_blocking: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
-        return self.to(Device("cuda", device), memory_format=memory_format)
+        return self.to(Device("cuda" if device is None else device), memory_format=memory_format)
 
     @property
     def is_cuda(self) -> builtins.bool:
         return self.device.type == "cuda"
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return self.device.type == "cpu"
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        return self.device.type == "meta"
+
+    @property
+    def itemsize(self) -> builtins.int:
+        return self.dtype.itemsize
+
+    @property
+    def _version(self) -> builtins.int:
+        return self._buffer.version
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._cuda_array_interface()
 
     def is_complex(self) -> builtins.bool:
         return self.dtype.is_complex

@@ -6,18 +6,22 @@ Each binary operator serves both orders of its operands, as in the C API.
 
 cimport cython
 from cpython.buffer cimport PyObject_GetBuffer
-from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE, PyObject
+from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_GenericSetAttr
 from cpython.ref cimport Py_XDECREF
 
 from itertools import count
 
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
+from lightgrad._core.dispatch cimport call_method
 from lightgrad._core.interop cimport numpy_view, read_item, wrap_operand
-from lightgrad._core.kernels.array cimport Array, element_count, is_floating, item_size
-from lightgrad._core.kernels.codes cimport ABS, ADD, DIV, EQ, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, BinaryOp
+from lightgrad._core.kernels cimport devices
+from lightgrad._core.kernels.array cimport Array, element_count, is_complex, is_floating, item_size
+from lightgrad._core.kernels.codes cimport (
+    ABS, ADD, DIV, EQ, FLOAT64, GE, GT, LE, LT, MUL, NE, NEG, POW, SUB, BinaryOp,
+)
 from lightgrad._core.kernels.dtypes cimport dtype_of
-from lightgrad._core.ops.elementwise_binary cimport binary
+from lightgrad._core.ops.elementwise_binary cimport binary, binary_name
 from lightgrad._core.ops.elementwise_unary cimport power, unary
 from lightgrad._core.ops.matmul cimport checked_product
 from lightgrad._core.ops.slicing cimport basic_index
@@ -29,9 +33,11 @@ from lightgrad._core.tape.recording cimport (
     holder_of, is_leaf_entry, needs_grad, note_conversion, replace_data, retain_grad, set_requires_grad,
 )
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport TensorBase, alias_of, check_same_device, expect_tensor, is_in_format
+from lightgrad._core.tensor.base cimport (
+    DATA_ALIAS, TensorBase, alias_of, attributes_of, check_same_device, expect_tensor, is_in_format,
+)
 from lightgrad._core.tensor.ids cimport box_id
-from lightgrad._core.tensor.lifetime cimport CycleRisk
+from lightgrad._core.tensor.lifetime cimport CycleRisk, track
 from lightgrad._core.tensor.shapes cimport int_tuple, parse_axis, same_shape, shape_of, size_of
 
 
@@ -40,6 +46,9 @@ cdef extern from *:
     #define lg_view_owner(view) (&(view)->obj)
     """
     PyObject** view_owner "lg_view_owner"(Py_buffer* view)
+
+    object PyObject_GenericGetDict(object instance, void* context)
+    int delete_attribute "PyObject_GenericSetAttr"(object instance, object name, PyObject* nothing) except -1
 
     ctypedef struct NumberSlots "PyNumberMethods":
         void* nb_add
@@ -69,19 +78,37 @@ cdef inline TensorBase as_operand(object value, object partner):
     return wrap_operand(value, (<TensorBase>partner).array.dtype)
 
 
+cdef inline bint are_real(TensorBase a, TensorBase b) noexcept:
+    return a is not None and b is not None and not (is_complex(a.array.dtype) or is_complex(b.array.dtype))
+
+
+cdef object intercepted(str name, object left, object right):
+    for operand in (left, right):
+        if not isinstance(operand, complex) and wrap_operand(operand, FLOAT64) is None:
+            return NotImplemented
+    return call_method(name, (left, right))
+
+
 cdef inline object apply(BinaryOp op, object left, object right):
     cdef TensorBase a = as_operand(left, right), b = as_operand(right, left)
-    if a is None or b is None:
-        return NotImplemented
+    if not are_real(a, b):
+        return intercepted(binary_name(op).lower(), left, right)
     return power(a, b) if op == POW else binary(op, a, b)
 
 
 cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
     cdef TensorBase y = as_operand(other, x)
-    if y is None:
-        return NotImplemented
+    if not are_real(x, y):
+        return intercepted(f"{binary_name(op).lower()}_", x, other)
     update(op, x, y)
     return x
+
+
+cdef int expect_cycles(TensorBase x) except -1:
+    """An attribute can lead back to its tensor, so the collector must see it and the views that it has."""
+    track(<PyObject*>x)
+    CycleRisk()
+    return 0
 
 
 cdef bint inherits_operator(type cls, str name) except -1:
@@ -146,16 +173,18 @@ cdef class CompiledOperators(TensorBase):
 
     def __matmul__(left, right):
         cdef TensorBase a = as_operand(left, right), b = as_operand(right, left)
-        return NotImplemented if a is None or b is None else checked_product(a, b)
+        if devices.threads_with_modes or not are_real(a, b):
+            return intercepted("matmul", left, right)
+        return checked_product(a, b)
 
     def __neg__(self):
-        return unary(NEG, self)
+        return unary(NEG, self) if are_real(self, self) else call_method("neg", (self,))
 
     def __pos__(self):
         return self
 
     def __abs__(self):
-        return unary(ABS, self)
+        return unary(ABS, self) if are_real(self, self) else call_method("abs", (self,))
 
     def __richcmp__(self, other, int comparison):
         if comparison == Py_EQ or comparison == Py_NE:
@@ -163,6 +192,21 @@ cdef class CompiledOperators(TensorBase):
         if comparison == Py_LT or comparison == Py_LE:
             return apply(LT if comparison == Py_LT else LE, self, other)
         return apply(GT if comparison == Py_GT else GE, self, other)
+
+    def __setattr__(self, name, value):
+        cdef bint had_attributes = attributes_of(self)[0] != NULL
+        PyObject_GenericSetAttr(self, name, value)
+        if attributes_of(self)[0] != NULL and not had_attributes:
+            expect_cycles(self)
+
+    def __delattr__(self, name):
+        delete_attribute(self, name, NULL)
+
+    @property
+    def __dict__(self):
+        if attributes_of(self)[0] == NULL:
+            expect_cycles(self)
+        return PyObject_GenericGetDict(self, NULL)
 
     def __hash__(self):
         return <Py_hash_t>(<size_t><PyObject*>self >> 4)
@@ -243,6 +287,19 @@ cdef class CompiledOperators(TensorBase):
     def _buffer(self):
         return self.buffer
 
+    @property
+    def _base(self):
+        """The tensor that this one is a view of, or None."""
+        return self.base
+
+    @property
+    def output_nr(self):
+        return self.output_index
+
+    @property
+    def retains_grad(self):
+        return self.holder is not None and needs_grad(self) and not is_leaf_entry(self.entry)
+
     def size(self, dim=None):
         """The shape, or the size of one axis."""
         return self.shape if dim is None else self.array.shape[existing_axis("size", self, dim)]
@@ -285,8 +342,10 @@ cdef class CompiledOperators(TensorBase):
 
     @property
     def data(self):
-        """The same memory, off the tape. Backward still notices writes through it."""
-        return alias_of(self)
+        """The same memory, off the tape. Backward raises if a write through it changes what it needs."""
+        cdef TensorBase alias = alias_of(self)
+        alias.origin = DATA_ALIAS
+        return alias
 
     @data.setter
     def data(self, value):

@@ -8,7 +8,6 @@ from typing import Any
 from lightgrad._core.tape.engine import run_backward
 from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.creation import zeros_like
 from lightgrad.tensor import Tensor
 
 
@@ -72,7 +71,9 @@ def grad(
     gradients = run_backward(roots, _seeds(grad_outputs, len(roots)), targets, retain, create_graph, False)
     for position, gradient in enumerate(gradients):
         if gradient is None and materialize_grads:
-            gradients[position] = zeros_like(targets[position], requires_grad=create_graph)
+            gradients[position] = targets[position].new_zeros(
+                targets[position].shape, requires_grad=create_graph
+            )
         elif gradient is None and not allow_unused:
             raise AutogradError(
                 f"grad: the outputs do not depend on input {position}; pass allow_unused=True to get None"

@@ -11,6 +11,7 @@ import numpy as np
 from lightgrad._core import factories
 from lightgrad._core.interop import from_numpy, numpy_view, shareable
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import current_modes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tape.recording import note_conversion
@@ -110,14 +111,14 @@ def tensor(
     if dtype in dtypes.INTEGERS and dtype is not source.dtype and not has_own_type and source.numel():
         for extreme in (source.amin(), source.amax()):
             factories.full((), extreme.item(), dtype=dtype)  # refuses a number that does not fit
-    return copied(source, dtype, device, requires_grad)
+    return copied(source, dtype, device or current_modes()[0], requires_grad)
 
 
 @op(method=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares a tensor's or an ndarray's memory if it can, and keeps a tensor's graph."""
     if isinstance(data, np.ndarray) and data.dtype.name in dtypes.NAMES:
-        data = from_numpy(shareable(data))
+        data, device = from_numpy(shareable(data)), device or current_modes()[0]
     data = _shared_if_on_gpu(data)
     if is_tensor(data):
         return data.to(device=device, dtype=dtype)
@@ -209,7 +210,7 @@ def __init__(self: Tensor, *data: Any) -> None:
     if len(data) == 1 and isinstance(data[0], Tensor):
         self.data = data[0]
     elif data:
-        self.data = _from_data_or_sizes(data, dtypes.get_default_dtype(), None)
+        self.data = _from_data_or_sizes(data, dtypes.get_default_dtype(), "cpu")
 
 
 @method

@@ -57,7 +57,7 @@ def cupy_arrays() -> ModuleType:
 
 def array_view(x: Tensor) -> Array:
     """An array on x's own memory and of its own dtype."""
-    view: Array = numpy_view(x) if x.device.type == "cpu" else cupy_arrays().cupy_view(x)
+    view: Array = cupy_arrays().cupy_view(x) if x.is_cuda else numpy_view(x)
     return view
 
 
@@ -160,6 +160,7 @@ def _shared_by_dlpack(ext_tensor: Any) -> Tensor:
     return from_numpy(values.view(import_module("ml_dtypes").bfloat16) if producer.relabelled else values)
 
 
+@method(name="_cuda_array_interface")
 def cuda_array_interface(x: Tensor) -> dict[str, Any]:
     """Version 3, which names the stream that a consumer must wait for."""
     if not x.is_cuda:
@@ -170,9 +171,6 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
         )
     interface: dict[str, Any] = array_view(x).__cuda_array_interface__  # type: ignore[attr-defined]
     return interface | {"data": (interface["data"][0], x._buffer.readonly)}
-
-
-setattr(Tensor, "__cuda_array_interface__", property(cuda_array_interface))  # noqa: B010
 
 
 def from_cuda_array_interface(producer: Any) -> Tensor:

@@ -52,6 +52,8 @@ def _corners(x: Tensor) -> Tensor:
 
 @method(name="__repr__")
 def tensor_repr(x: Tensor) -> str:
+    if x.is_meta:
+        return f"{_PREFIX}..., device='meta', size={tuple(x.shape)}, dtype={x.dtype})"
     summarised = x.numel() > _options["threshold"]
     shown = (_corners(x.detach()) if summarised else x.detach()).cpu()
     values = numpy_view(shown.float() if x.dtype in dtypes.NARROW_FLOATS else shown)

@@ -135,7 +135,7 @@ class RopeOp(PairedOperation):
             self._check_range(offset, seq)
             return offset, None
         rows = checked_positions(positions, offset, batch, seq)
-        if rows.numel() and not rows.is_cuda:  # the GPU's kernel checks its own, and the host need not wait
+        if rows.numel() and rows.is_cpu:  # the GPU's kernel checks its own, and the host need not wait
             self._check_range(int(rows.amax()), 1)
         return 0, rows.to(self.device, copy=True).expand(batch, seq)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from lightgrad._core import factories
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import current_modes, swap_default_device
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tape.recording import note_conversion
 from lightgrad._core.tensor import formats
@@ -24,6 +26,17 @@ empty = op(factories.empty, method=False)
 zeros = op(factories.zeros, method=False)
 ones = op(factories.ones, method=False)
 full = op(factories.full, method=False)
+
+
+@op(method=False)
+def set_default_device(device: DeviceLike) -> None:
+    """Sets where this thread's new tensors go when no device is given."""
+    swap_default_device(device)
+
+
+@op(method=False)
+def get_default_device() -> Device:
+    return current_modes()[0] or Device("cpu")
 
 
 def options_like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
@@ -109,8 +122,9 @@ def linspace(
     if steps < 0:
         raise ArgumentError(f"linspace: steps must not be negative, got {steps}")
     first, last = float(start), float(end)
-    made = host_call(lambda xp: xp.linspace(first, last, steps), dtype=dtype or dtypes.get_default_dtype())
-    return made.to(device=device).requires_grad_(requires_grad)
+    dtype = dtype or dtypes.get_default_dtype()
+    made = host_call(lambda xp: xp.linspace(first, last, steps), dtype=dtype, device="cpu")
+    return made.to(device or get_default_device()).requires_grad_(requires_grad)
 
 
 @op(method=False)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lightgrad._core.kernels.dtypes import NARROW_FLOATS
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.interop.data import is_tensor
@@ -36,6 +37,11 @@ def _summed_except(term: Term, needed: set[str]) -> Term:
         return term
     kept = [label for label in term.labels if label in needed]
     return Term(widened(term.tensor).sum(axes), kept)
+
+
+def _rounded(total: Tensor, operand: Tensor) -> Tensor:
+    """Back from the wide type of a sum, but not from the narrow one of autocast."""
+    return total.to(operand.dtype) if operand.dtype in NARROW_FLOATS else total
 
 
 def _contracted(left: Term, right: Term, needed: set[str]) -> Term:
@@ -145,7 +151,7 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
         term = rest.pop(0)
         result = _contracted(result, term, set(wanted).union(*(later.labels for later in rest)))
     total = _summed_except(result, set(wanted)).ordered(wanted)
-    return total.to(tensors[0].dtype) if total.is_floating_point() else total
+    return _rounded(total, tensors[0])
 
 
 @op(method=False)
@@ -172,4 +178,5 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     for i, j in pairs:
         right[j] = left[i]
     first, second = _without_broadcast_axes([Term(a, left), Term(b, right)])
-    return _contracted(first, second, set(left) ^ set(right)).tensor.to(a.dtype)
+    total = _contracted(first, second, set(left) ^ set(right)).tensor
+    return _rounded(total, a) if a.is_floating_point() else total.to(a.dtype)

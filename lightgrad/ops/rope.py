@@ -49,7 +49,7 @@ def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Tens
 
 def _table_and_rows(spectrum: Spectrum, positions: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
     """A table that covers the positions, and the row of each, on q's device."""
-    if positions.is_cuda:  # reading them would wait for the GPU, so each gets a row of its own
+    if not positions.is_cpu:  # reading them would wait for the GPU, so each gets a row of its own
         check_range("rope: positions", positions, LAST_POSITION)
         positions = positions.to(q.device)
         rows = arange(positions.numel(), device=q.device).view(positions.shape)

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from lightgrad._core.kernels.devices import current_modes, swap_modes
 from lightgrad._core.modules import call_in_turn
 from lightgrad._core.tape.graph import ComputationGraph
 from lightgrad._core.tape.threads import is_grad_enabled, swap_packer
@@ -201,6 +202,7 @@ class _Segment:
         self.context = context  # of the second run
         self.function, self.preserve_rng_state = function, preserve_rng_state
         self.risk = CycleRisk()
+        self.modes = current_modes()
         self.outside = OutsideTensors()
         self.fingerprints = Fingerprints()
         self.borrowed: set[int] = set()  # the serials of arguments' buffers that an outer checkpoint drops
@@ -279,6 +281,7 @@ class _Segment:
         positional = len(arguments) - len(self.keywords)
         kwargs = dict(zip(self.keywords, arguments[positional:], strict=True))
         with ExitStack() as undo:
+            undo.callback(swap_modes, swap_modes(self.modes))
             undo.enter_context(self.context)
             for generator, state in self.random_states.items():
                 undo.callback(generator.set_state, generator.get_state())

@@ -16,6 +16,26 @@ NOT_OPS = {
     "tests/ops/test_complex.py": """
         Tensor.__complex__ Tensor.cfloat Tensor.cdouble Tensor.is_complex
     """,
+    "tests/ops/test_intercepting.py": """
+        layout strided sparse_coo sparse_csr jagged Tensor.__torch_function__ Tensor.as_subclass
+    """,
+    "tests/ops/test_strides.py": """
+        empty_strided Tensor.as_strided_ Tensor.is_set_to Tensor.resize_ Tensor.resize_as_ Tensor.set_
+        Tensor.storage_offset Tensor.squeeze_ Tensor.unsqueeze_ Tensor.transpose_ Tensor.t_
+    """,
+    "tests/core/kernels/test_meta.py": """
+        get_default_device set_default_device Tensor.is_meta Tensor.is_cpu Tensor.get_device
+    """,
+    "tests/core/tensor/test_attributes.py": """
+        Tensor.itemsize Tensor.is_pinned Tensor.pin_memory Tensor.output_nr Tensor.retains_grad Tensor.layout
+        Tensor.is_sparse Tensor.is_sparse_csr Tensor.is_quantized Tensor.is_nested Tensor.is_mkldnn
+        Tensor.is_mps Tensor.is_xla Tensor.is_xpu
+    """,
+    "tests/interop/test_storage.py": """
+        TypedStorage UntypedStorage Tensor.storage Tensor.untyped_storage Tensor.is_shared
+        Tensor.share_memory_
+    """,
+    "tests/nn/test_amp.py": "autocast GradScaler get_autocast_dtype is_autocast_enabled",
     "tests/ops/test_limits.py": "e inf nan pi finfo iinfo can_cast",
     "tests/interop/test_constructors.py": "ByteTensor BFloat16Tensor Tensor.new asarray frombuffer",
     "tests/ops/test_random_families.py": """

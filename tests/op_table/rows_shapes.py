@@ -4,6 +4,12 @@ from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeEr
 
 from . import ALL, Bad, Op, given, indices, mask, normal, positive
 
+
+def _dense(x):
+    """For ops that read the storage, and so depend on the layout."""
+    return x.contiguous().clone()
+
+
 CONVERSIONS = ["bool", "char", "short", "int", "long", "bfloat16", "half", "float", "double"]
 
 VIEWS = [
@@ -30,6 +36,13 @@ VIEWS = [
     *(Op("narrow", (3, 5), *place) for place in ([1, 1, 3], [0, -2, 2], [-1, 5, 0])),
     *(Op("select", (3, 5), *place) for place in ([0, 0], [1, -2])),
     Op("Tensor.detach", lambda m, x: x.detach() * x, (3, 5), smooth=False),
+    Op(
+        "as_strided",
+        lambda m, x: _dense(x).as_strided((3, 2, 4), (2, 1, 1), 1),
+        (3, 5),
+        skip="sizes",
+    ),
+    Op("as_strided", lambda m, x: m.as_strided(_dense(x)[1:], (2, 2), (1, 5)), (3, 5), skip="sizes"),
     Op("Tensor.data", lambda m, x: x.data * x, (3, 5), smooth=False),
     Bad("reshape", (2, 3), [4], error=ShapeError, says="(4,)"),
     Bad("reshape", (2, 3), [-1, -1], error=ShapeError),

@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parents[2] / "lightgrad"
 
 # From the bottom up. A module belongs to the longest prefix that matches, and may import its own layer.
 LAYERS = [
-    "errors _extras _pickled_paths _core.scalar_graph",
+    "errors _catalogue _extras _pickled_paths _core.scalar_graph",
     "_core.kernels",
     "_core.cpu",
     "_core.tensor",
@@ -24,10 +24,11 @@ LAYERS = [
     "_core",
     "tensor _declaring",
     "cuda",
-    "interop",
+    "interop storage",
     "ops linalg special",
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
-    "autograd scalar func operations library multiprocessing testing utils _files distributed cuda.__init__",
+    "amp autograd scalar func operations library multiprocessing testing utils _files distributed "
+    "cuda.__init__",
     "nn optim",
     "serialization distributions",
     "compat hub",
@@ -138,7 +139,7 @@ ARRAY_VIEWS = re.compile(
 # Where values enter and leave: the devices, other libraries, files and other processes.
 DOORS = """
     _core.interop _core.operators _core.kernels tensor cuda interop ops.host _files serialization distributed
-    testing training.checkpoints utils.data._channel
+    storage testing training.checkpoints utils.data._channel
 """
 
 

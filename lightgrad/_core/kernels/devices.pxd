@@ -9,5 +9,6 @@ cdef class device:
 
 
 cdef device CPU, CUDA
+cdef int threads_with_modes
 
 cdef device parse_device(object value)

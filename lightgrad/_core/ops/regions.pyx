@@ -6,16 +6,18 @@ whose base has been written to since they were made.
 
 cimport cython
 
-from lightgrad.errors import AutogradError
+from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
 
 from lightgrad._core.kernels.array cimport compute_dtype, element_count, is_row_major, item_size
 from lightgrad._core.kernels.codes cimport ADD, SUM
+from lightgrad._core.kernels.table cimport Kernels
 from lightgrad._core.ops.reduce cimport raw_reduce
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.tape.actions cimport GradientSlots, Op
-from lightgrad._core.tape.recording cimport record, recording, tape_ops
+from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tape.recording cimport needs_grad, record, recording, tape_ops
 from lightgrad._core.tensor.base cimport kernels_of, new_strided, raw_fill, tensor_over
-from lightgrad._core.tensor.shapes cimport copy_layout, overlaps_itself, same_strides, shape_of
+from lightgrad._core.tensor.shapes cimport copy_layout, find_extent, overlaps_itself, same_strides, shape_of
 
 
 cdef inline int64_t offset_unit(const Region* region) noexcept:
@@ -61,7 +63,34 @@ cdef int raw_add_part(TensorBase whole, TensorBase addend, const Region* region)
             part.shape[axis] = 1
     if repeated:
         addend = raw_reduce(SUM, addend, repeated, True, addend.array.dtype, 1)
-    return kernels_of(whole).binary(ADD, compute_dtype(part.dtype), &part, &part, &addend.array)
+    return add_in_layers(kernels_of(whole), &part, &addend.array)
+
+
+cdef int add_in_layers(const Kernels* kernels, const Array* part, const Array* addend) except -1:
+    """Windows that overlap are added one position at a time, since no kernel writes twice to an address."""
+    if not overlaps_itself(part):
+        return kernels.binary(ADD, compute_dtype(part.dtype), part, part, addend)
+    cdef Array layer = part[0], values = addend[0]
+    cdef int axis = axis_to_peel(part)
+    layer.shape[axis] = values.shape[axis] = 1
+    for _ in range(part.shape[axis]):
+        add_in_layers(kernels, &layer, &values)
+        layer.data += part.strides[axis] * item_size(part.dtype)
+        values.data += addend.strides[axis] * item_size(addend.dtype)
+    return 0
+
+
+cdef int axis_to_peel(const Array* part) except -1:
+    """The shortest axis without which nothing overlaps, or failing that the shortest."""
+    cdef Array rest
+    cdef int axis
+    choices = []
+    for axis in range(part.ndim):
+        rest = part[0]
+        rest.shape[axis] = 1
+        if part.shape[axis] > 1:
+            choices.append((overlaps_itself(&rest), part.shape[axis], axis))
+    return min(choices)[2]
 
 
 cdef int raw_erase(TensorBase whole, const Region* region) except -1:
@@ -135,6 +164,41 @@ cdef TensorBase erased(TensorBase whole, const Region* region):
     raw_erase(out, region)
     if recording(whole, None, None):
         (<Erase>Erase.__new__(Erase)).record_with(region, out, whole)
+    return out
+
+
+cdef bint covers(TensorBase whole, const Array* part) noexcept:
+    """Whether `whole` has each element between its first and its last once, and `part` lies among them."""
+    cdef int64_t first, end, part_first, part_end, shift = part.data - whole.array.data
+    find_extent(&whole.array, &first, &end)
+    find_extent(part, &part_first, &part_end)
+    return (
+        whole.array.dtype == part.dtype and not overlaps_itself(&whole.array)
+        and end - first == element_count(&whole.array) * item_size(part.dtype)
+        and (part_first == part_end or (first <= shift + part_first and shift + part_end <= end))
+    )
+
+
+def view_like(str op not None, TensorBase x not None, TensorBase alias not None):
+    """A view of `x` with the layout of an alias of its buffer."""
+    cdef double started = op_started()
+    cdef TensorBase whole = x, out
+    cdef Region region
+    if alias.buffer is not x.buffer:
+        raise ArgumentError(f"{op}: the alias is on other memory")
+    if not covers(x, &alias.array):
+        whole = x if x.base is None or x.base.buffer is not x.buffer else x.base
+        if not covers(whole, &alias.array):
+            if recording(x, None, None):
+                raise UnsupportedError(f"{op}: a gradient needs a dense tensor that holds the whole view")
+            return alias
+    out = new_view(x, &alias.array)
+    if recording(x, None, None) and needs_grad(whole):
+        copy_layout(&region.whole, &whole.array)
+        copy_layout(&region.part, &out.array)
+        region.offset = (out.array.data - whole.array.data) // item_size(out.array.dtype)
+        record_view(out, whole, &region)
+    op_finished(started, "Slice", out, x, None, None)
     return out
 
 

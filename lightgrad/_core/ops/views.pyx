@@ -13,7 +13,7 @@ from lightgrad._core.kernels.array cimport (
 )
 from lightgrad._core.kernels.codes cimport BOOL, COMPLEX64
 from lightgrad._core.kernels.devices cimport parse_device
-from lightgrad._core.kernels.dtypes cimport dtype_of, parse_dtype
+from lightgrad._core.kernels.dtypes cimport dtype as ElementType, dtype_of, parse_dtype
 from lightgrad._core.tape.actions cimport Op, read_operand_shape
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport forget_entry, needs_grad, record, recording, tape_ops
@@ -291,9 +291,40 @@ def reshape(input, *sizes, shape=None):
     return reshaped(x, &shaped)
 
 
-def view(input, *sizes, size=None):
-    """Like `reshape`, but raises where that would copy."""
+cdef TensorBase reinterpreted(TensorBase x, DType dtype):
+    cdef Array layout = x.array
+    cdef int64_t old = item_size(layout.dtype), new = item_size(dtype)
+    cdef int axis, last = layout.ndim - 1
+    cdef bint fits = <size_t>layout.data % min(new, 8) == 0 or element_count(&layout) == 0
+    if dtype == layout.dtype:
+        return reshaped(x, &layout)
+    layout.dtype = dtype
+    if old != new:
+        fits &= last >= 0 and (layout.strides[last] == 1 or layout.shape[last] <= 1)
+        fits = fits and layout.shape[last] * old % new == 0
+        for axis in range(last):
+            fits &= layout.strides[axis] * old % new == 0 or layout.shape[axis] <= 1
+            layout.strides[axis] = layout.strides[axis] * old // new
+        if fits:
+            layout.shape[last], layout.strides[last] = layout.shape[last] * old // new, 1
+    if not fits:
+        raise ShapeError(
+            f"view: {dtype_of(dtype)} needs a dense last axis that starts and ends at multiples of {new} "
+            f"bytes; got {dtype_of(x.array.dtype)} of shape {shape_of(&x.array)}"
+        )
+    op_finished(op_started(), "Detach", None, x, None, None)
+    return tensor_over(x.buffer, &layout)
+
+
+def view(input, *sizes, size=None, dtype=None):
+    """Like `reshape`, but raises where that would copy. With a dtype, it is the same bytes as that type."""
     cdef TensorBase x = expect_tensor("view", input)
+    if len(sizes) == 1 and dtype is None and type(sizes[0]) is ElementType:
+        dtype, sizes = sizes[0], ()
+    if dtype is not None:
+        if sizes or size is not None:
+            raise TypeError("view: takes a shape or a dtype, not both")
+        return reinterpreted(x, <DType>parse_dtype("view", dtype, BOOL))
     cdef Array shaped
     parse_new_shape("view", x, positional_or_named("view", "size", sizes, size), &shaped)
     if not find_view_strides(&shaped, &x.array):
@@ -302,6 +333,21 @@ def view(input, *sizes, size=None):
             f"{shape_of(&shaped)}; use reshape"
         )
     return reshaped(x, &shaped)
+
+
+def view_as_class(input, type cls not None):
+    """A view of the whole tensor that is an instance of a subclass."""
+    cdef TensorBase x = expect_tensor("as_subclass", input)
+    public_class = type(alias_of(x))
+    cdef TensorBase made = public_class.__new__(cls)  # not the subclass's own, which may want arguments
+    made.buffer = x.buffer
+    copy_layout(&made.array, &x.array)
+    set_base(made, x)
+    made.cut_off |= needs_grad(x) and not grad_enabled()
+    if recording(x, None, None):
+        record(Copy.__new__(Copy), made, x, None, None)
+    op_finished(op_started(), "Reshape", made, x, None, None)
+    return made
 
 
 def flatten(input, start_dim=0, end_dim=-1):

@@ -8,25 +8,32 @@ cimport cython
 
 from lightgrad._core.interop import share_elements
 from lightgrad._core.ops.views import convert
-from lightgrad.errors import AutogradError, DTypeError, ShapeError
+from lightgrad._core.tape.threads import swap_grad_mode
+from lightgrad.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
 
 from lightgrad._core.interop cimport expect_filler
-from lightgrad._core.kernels.array cimport compute_dtype, is_complex, is_inexact, is_row_major, kind_of
+from lightgrad._core.kernels.array cimport (
+    compute_dtype, element_count, is_complex, is_inexact, is_row_major, kind_of,
+)
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.pool cimport wait_for_kernels
 from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type, scaled
 from lightgrad._core.ops.elementwise_unary cimport any_binary
 from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
 from lightgrad._core.ops.views cimport copied
 from lightgrad._core.tape.actions cimport GradientHolder, GradientSlots, Op, TapeAction
 from lightgrad._core.tape.observers cimport op_finished, op_started
-from lightgrad._core.tape.recording cimport attach, is_leaf_entry, needs_grad, record, tape_ops
+from lightgrad._core.tape.recording cimport (
+    attach, is_leaf_entry, needs_grad, record, replace_data, retain_grad, tape_ops,
+)
+from lightgrad._core.tape.saving cimport fingerprint_saved
 from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
-    alias_of, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy, raw_moved,
-    raw_operand_on,
+    DATA_ALIAS, alias_of, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
+    raw_moved, raw_operand_on,
 )
-from lightgrad._core.tensor.shapes cimport broadcasts_to, may_overlap, same_strides, shape_of
+from lightgrad._core.tensor.shapes cimport broadcasts_to, copy_layout, may_overlap, same_strides, shape_of
 
 cdef tuple IN_PLACE_NAMES = tuple([f"{binary_name(<BinaryOp>op).lower()}_" for op in range(BINARY_COUNT)])
 
@@ -77,9 +84,11 @@ cdef class WritePart(Op):
 cdef bint is_recorded_write(str op, TensorBase target, TensorBase source) except -1:
     """Whether writing `source` into `target` goes on the tape. Raises if the write is not allowed."""
     check_writable(op, target)
+    cdef TensorBase root = target if target.base is None else target.base
+    if root.origin == DATA_ALIAS:
+        fingerprint_saved(target.buffer)
     if not (is_inexact(target.array.dtype) and grad_enabled()):
         return False
-    cdef TensorBase root = target if target.base is None else target.base
     if is_leaf_entry(root.entry):
         raise AutogradError(
             f"{op}: cannot write to a leaf that requires grad, or to a view of one; do it under no_grad()"
@@ -268,6 +277,33 @@ def apply_in_place(str op not None, input, function, *operands):
     check_result_type(op, target, result.array.dtype)
     write(op, target, result)
     return target
+
+
+def reshape_in_place(str op not None, input, function, *arguments):
+    """Gives the tensor the layout of function(tensor, *arguments), a view that has each element once."""
+    cdef TensorBase x = expect_tensor(op, input), view
+    if needs_grad(x) and is_leaf_entry(x.entry) and grad_enabled():
+        raise AutogradError(f"{op}: cannot change a leaf that requires grad; do it under no_grad()")
+    cdef bint has_history = x.entry is not None and not is_leaf_entry(x.entry)
+    outer_mode = swap_grad_mode(has_history)
+    try:
+        view = expect_tensor(op, function(x, *arguments))
+    finally:
+        swap_grad_mode(outer_mode)
+    if view.buffer is not x.buffer or element_count(&view.array) != element_count(&x.array):
+        raise UnsupportedError(f"{op}: the result is no view of the same elements")
+    if x.holder is not None and not has_history:
+        replace_data(x, view)
+        return x
+    cdef bint retained = x.holder is not None
+    wait_for_kernels()
+    copy_layout(&x.array, &view.array)
+    if has_history and view is not x:
+        attach(x, <TapeAction>view.entry, view.output_index)
+        if retained:  # the holder has the old shape
+            x.holder = None
+            retain_grad(x)
+    return x
 
 
 tape_ops.write = write

@@ -8,11 +8,16 @@ from libc.string cimport memcpy, memset
 
 from lightgrad.errors import AutogradError
 
+from lightgrad._core.kernels.array cimport element_count, item_size
+from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.tape.actions cimport USABLE
 from lightgrad._core.tape.threads cimport ThreadState, grad_enabled, this_thread
-from lightgrad._core.tensor.base cimport BARE_NDARRAY, alias_of, empty_out, expect_tensor, raw_copy
+from lightgrad._core.tensor.base cimport (
+    BARE_NDARRAY, alias_of, empty_out, expect_tensor, raw_copy, raw_moved, raw_row_major,
+)
 from lightgrad._core.tensor.ids cimport box_id
 from lightgrad._core.tensor.lifetime cimport may_join_cycle
+from lightgrad._core.tensor.ring cimport append_link, remove_link
 from lightgrad._core.tensor.shapes cimport copy_layout, same_shape, shape_of
 from lightgrad._core.tensor.spares cimport Spares, TypeSlots, keep_spare, take_spare
 
@@ -32,7 +37,8 @@ free_saved = (<TypeSlots*>SavedTensor).tp_dealloc
 
 
 cdef void destroy_saved(PyObject* dead) noexcept:
-    if (<SavedTensor>dead).restore is None:
+    remove_link(&(<SavedTensor>dead).buffer_link)
+    if (<SavedTensor>dead).restore is None and (<SavedTensor>dead).fingerprint is None:
         empty_out(dead)
         if keep_spare(&spares, dead):
             return
@@ -60,6 +66,7 @@ cdef SavedTensor snapshot(TapeAction action, TensorBase x):
     if packer is None:
         saved.buffer = values.buffer
         saved.version = values.buffer.version
+        append_link(&values.buffer.savers, &saved.buffer_link, saved)
     else:
         saved.place = values.buffer.device
         state.muted += 1  # a packer's own ops are no part of the program
@@ -69,6 +76,28 @@ cdef SavedTensor snapshot(TapeAction action, TensorBase x):
             state.muted -= 1
         may_join_cycle(saved, &saved.collector_link)
     return saved
+
+
+cdef bytes fingerprint_of(TensorBase x):
+    if x.buffer.device.type == "meta":
+        return b""
+    cdef TensorBase dense = raw_row_major(raw_moved(x, CPU), x.array.dtype)
+    return bytes_checksum(dense.array.data, element_count(&dense.array) * item_size(dense.array.dtype))
+
+
+cdef int fingerprint_saved(Buffer buffer) except -1:
+    """Comes before a write through `.data`, so that backward can tell whether it changed what is needed."""
+    cdef SavedTensor saved
+    while buffer.savers.next != &buffer.savers:
+        saved = <SavedTensor>buffer.savers.next.member
+        remove_link(&saved.buffer_link)
+        if saved.version == buffer.version:
+            saved.fingerprint = fingerprint_of(saved)
+    return 0
+
+
+cdef bint has_same_values(SavedTensor saved) except -1:
+    return saved.fingerprint is not None and saved.fingerprint == fingerprint_of(saved)
 
 
 cdef TensorBase checked(TapeAction action, SavedTensor saved):
@@ -86,7 +115,7 @@ cdef TensorBase checked(TapeAction action, SavedTensor saved):
             )
         values.origin = saved.origin
         return values
-    if saved.buffer.version != saved.version:
+    if saved.buffer.version != saved.version and not has_same_values(saved):
         raise AutogradError(
             f"backward: {action.label()} needs the old values of {box_id(saved.uid)}, of shape "
             f"{shape_of(&saved.array)}, but it was modified in place after the op ran "
@@ -139,20 +168,26 @@ cdef inline void absorb(uint64_t* chains, const char* block) noexcept nogil:
         chains[chain] = word << 29 | word >> 35  # or changes of sign alone would cancel in pairs
 
 
-def checksum(data):
-    """Of contiguous bytes, at memory's speed: zlib's would add a seventh to a checkpointed step."""
+cdef bytes bytes_checksum(const char* data, Py_ssize_t size):
     cdef uint64_t chains[CHAINS]
     cdef char tail[8 * CHAINS]
-    cdef Py_buffer view
     cdef Py_ssize_t done = 0
     memset(chains, 1, sizeof(chains))
     memset(tail, 0, sizeof(tail))
-    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
-    while view.len - done >= 8 * CHAINS:
-        absorb(chains, <const char*>view.buf + done)
+    while size - done >= 8 * CHAINS:
+        absorb(chains, data + done)
         done += 8 * CHAINS
-    if done < view.len:
-        memcpy(tail, <const char*>view.buf + done, view.len - done)
-    PyBuffer_Release(&view)
+    if done < size:
+        memcpy(tail, data + done, size - done)
     absorb(chains, tail)
     return (<char*>chains)[:sizeof(chains)]
+
+
+def checksum(data):
+    """Of contiguous bytes, at memory's speed: zlib's would add a seventh to a checkpointed step."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    try:
+        return bytes_checksum(<const char*>view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)

@@ -13,6 +13,7 @@ cdef enum Origin:
     ORDINARY
     PYTHON_NUMBER  # an operand such as 2.0: only its category takes part in promotion
     BARE_NDARRAY  # an ndarray operand: writes to it cannot be seen, so saving it takes a copy
+    DATA_ALIAS  # a tensor's `.data`: a write to it counts only if it changes what backward needs
 
 
 cdef class TensorBase:
@@ -35,6 +36,7 @@ cdef class TensorBase:
 
     cdef Link collector_link
     cdef object __weakref__
+    cdef object attributes  # Python's `__dict__` slot. It is NULL until it is needed, so use `attributes_of`
     cdef Array array
 
 
@@ -56,6 +58,10 @@ cdef void empty_out(PyObject* dead) noexcept
 cdef void set_base(TensorBase view, TensorBase source) noexcept
 cdef int check_writable(str op, TensorBase x) except -1
 cdef bint is_exclusive(PyObject* tensor) noexcept
+
+
+cdef inline PyObject** attributes_of(TensorBase x) noexcept:
+    return <PyObject**>&x.array - 1
 
 
 cdef inline Kernels* kernels_of(TensorBase x) noexcept:

@@ -1,7 +1,7 @@
 """The data of a tensor, and the ways to make one. Nothing here records on the tape ("raw")."""
 
 cimport cython
-from cpython.ref cimport Py_XDECREF
+from cpython.ref cimport Py_CLEAR, Py_XDECREF
 
 from lightgrad._core.tensor import formats
 from lightgrad.errors import ArgumentError, DeviceError
@@ -32,6 +32,7 @@ cdef class TensorBase:
         self.array.data = NO_ELEMENTS.data
         self.array.dtype = FLOAT32
         self.array.ndim = 1
+        Py_CLEAR(attributes_of(self)[0])
 
     def __dealloc__(self):
         withdraw(self)
@@ -45,6 +46,8 @@ cdef inline void withdraw(TensorBase x) noexcept:
         x.backlink = NULL
 
 
+cdef TensorBase model = TensorBase()
+(<TypeSlots*>TensorBase).tp_dictoffset = <char*>attributes_of(model) - <char*><PyObject*>model
 recycle_instances(TensorBase)
 cdef type result_class = TensorBase
 cdef Spares spares
@@ -73,6 +76,7 @@ cdef inline void clear_fields(TensorBase x) noexcept:
         x.entry = x.holder = x.base = None
     x.origin, x.output_index, x.recorded_writes, x.generation, x.cut_off = ORDINARY, 0, 0, 0, False
     x.is_gradient = False
+    Py_CLEAR(attributes_of(x)[0])
 
 
 def set_result_class(type cls not None):
@@ -230,8 +234,8 @@ cdef void set_base(TensorBase view, TensorBase source) noexcept:
     view.generation = source.generation
     view.cut_off = source.cut_off
     may_join_cycle(view, &view.collector_link)
-    if type(view.base) is not result_class:
-        track(<PyObject*>view)  # a subclass may keep its own views in attributes
+    if type(view.base) is not result_class or attributes_of(view.base)[0] != NULL:
+        track(<PyObject*>view)  # a tensor may keep its own views in attributes
 
 
 cdef int check_writable(str op, TensorBase x) except -1:

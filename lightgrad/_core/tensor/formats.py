@@ -22,6 +22,20 @@ class memory_format(Enum):
     __str__ = __repr__
 
 
+class layout(Enum):
+    """A value for `layout=`. Every tensor is strided; the others are there to be compared with."""
+
+    strided = "strided"
+    sparse_coo = "sparse_coo"
+    sparse_csr = "sparse_csr"
+    jagged = "jagged"
+
+    def __repr__(self) -> str:
+        return f"lightgrad.{self.name}"
+
+    __str__ = __repr__
+
+
 _AXES = {memory_format.channels_last: 4, memory_format.channels_last_3d: 5}
 
 

@@ -8,7 +8,7 @@ from lightgrad._core.kernels.prefetch cimport prefetch
 
 cdef extern from "Python.h":
     ctypedef struct TypeSlots "PyTypeObject":
-        Py_ssize_t tp_weaklistoffset
+        Py_ssize_t tp_weaklistoffset, tp_dictoffset
         object (*tp_new)(TypeSlots*, PyObject*, PyObject*)
         void (*tp_dealloc)(PyObject*) noexcept
 

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from lightgrad._core.kernels.devices cimport device
+from lightgrad._core.tensor.ring cimport Link
 
 
 cdef class Buffer:
@@ -12,6 +13,7 @@ cdef class Buffer:
     cdef readonly device device
     cdef readonly object _owner  # keeps the memory alive; None if it is the host allocator's
     cdef bint foreign  # others may reach the memory without going through this Buffer
+    cdef Link savers  # the SavedTensors on it that have no fingerprint yet
 
 
 cdef Buffer new_buffer(int64_t nbytes, device place)

@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 
 from lightgrad._core.kernels.allocator cimport allocate, release
 from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.tensor.ring cimport start_ring
 from lightgrad._core.tensor.spares cimport Spares, TypeSlots, keep_spare, take_spare
 
 cdef uint64_t last_serial = 0
@@ -19,6 +20,9 @@ cdef class Buffer:
 
     `version` counts the in-place writes to it. The buffer protocol gives its bytes.
     """
+
+    def __cinit__(self):
+        start_ring(&self.savers)
 
     def __init__(self):
         raise TypeError("Buffer: cannot be created directly; create a tensor")

@@ -3,6 +3,7 @@
 from lightgrad._core.ops.elementwise import gelu
 from lightgrad._core.ops.matmul import linear
 from lightgrad._core.ops.swiglu import swiglu
+from lightgrad._declaring import publish
 from lightgrad.nn.functional._activations import (
     celu,
     celu_,
@@ -204,3 +205,6 @@ __all__ = [
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
+
+
+publish(globals())

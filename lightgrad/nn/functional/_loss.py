@@ -29,7 +29,7 @@ def _are_alike(input: Tensor, target: Tensor) -> bool:
         and input.dtype is target.dtype
         and input.shape == target.shape
         and input.is_floating_point()
-        and input.is_cuda == target.is_cuda
+        and input.device == target.device
     )
 
 

@@ -52,8 +52,8 @@ def test_devices():
     assert lg.ones(1).device == devices.device("cpu") != devices.device("cuda")
     assert str(devices.device("cuda", 0)) == "cuda:0"
     assert pickle.loads(pickle.dumps(devices.device("cuda:0"))).index == 0
-    with pytest.raises(DeviceError, match="'mps' is not supported"):
-        devices.device("mps")
+    with pytest.raises(DeviceError, match="'gpu' is not supported"):
+        devices.device("gpu")
 
 
 def test_axis_and_size_arguments():

@@ -1,0 +1,1 @@
+cdef object call_method(str name, tuple operands)

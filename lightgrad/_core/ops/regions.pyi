@@ -1,0 +1,3 @@
+from lightgrad.tensor import Tensor
+
+def view_like(op: str, x: Tensor, alias: Tensor) -> Tensor: ...

@@ -1,0 +1,160 @@
+"""The calls that _core/dispatch does not pass straight on, and what all ops have in common."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from lightgrad._core.dispatch import Entry, overrides
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import NO_MODES, current_modes, swap_modes
+from lightgrad._core.tape.threads import is_grad_enabled
+from lightgrad._core.tensor.formats import layout
+from lightgrad._declaring import METHODS, method
+from lightgrad.errors import AutogradError, DTypeError, UnsupportedError
+from lightgrad.ops import autocasting
+from lightgrad.tensor import Tensor
+
+Keywords = dict[str, Any]
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_subclasses_override = ContextVar("subclasses_override", default=True)
+
+
+def intercept(entry: Entry, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    operands = list(_operands((*args, *kwargs.values())))
+    is_public = not entry.name.startswith("_")
+    if is_public and (overriders := _overriders(operands)):
+        return _call_overrides(entry, overriders, args, kwargs)
+    out = _take_shared_keywords(entry, kwargs) if kwargs and is_public else None
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    modes = current_modes()
+    if modes[1] and out is None:
+        args, kwargs = autocasting.cast_operands(entry.name, modes[1], args, kwargs)
+    # The parts of an op are no part of the program: the modes do not apply to them.
+    if suspended := bool(tensors) and entry.name not in autocasting.MADE_OF_PRODUCTS:
+        swap_modes(NO_MODES)
+    try:
+        if any(map(_is_complex, operands)):
+            route = import_module("lightgrad.ops.complex_rules").route
+            result = route(entry.name, entry.function, args, kwargs)
+        else:
+            result = entry.function(*args, **kwargs)
+        return result if out is None else _written(entry.__name__, result, out)
+    finally:
+        if suspended:
+            swap_modes(modes)
+
+
+def _operands(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from value if type(value) in (list, tuple) else (value,)
+
+
+def _is_complex(value: Any) -> bool:
+    kind = value.dtype if isinstance(value, Tensor) else value
+    return kind.is_complex if isinstance(kind, dtypes.dtype) else isinstance(kind, complex) or kind is complex
+
+
+@cache
+def _parameters(entry: Entry) -> frozenset[str]:
+    """Those of a function that passes its options on include a factory's."""
+    found = inspect.signature(entry.function).parameters
+    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in found.values())
+    return frozenset([*found, *("device", "dim", "keepdim") * passes_on])
+
+
+def _take_shared_keywords(entry: Entry, kwargs: Keywords) -> Any:
+    """Rewrites the keywords as the op itself takes them, and returns `out`."""
+    own = _parameters(entry)
+    for spelling, name in _NUMPY_SPELLINGS.items():
+        if spelling in kwargs and spelling not in own and name in own and name not in kwargs:
+            kwargs[name] = kwargs.pop(spelling)
+    if "device" in own and "layout" not in own and kwargs.pop("layout", None) not in (None, layout.strided):
+        raise UnsupportedError(f"{entry.__name__}: only the strided layout is supported, no sparse one")
+    out = None if "out" in own else kwargs.pop("out", None)
+    if isinstance(out, Tensor) and {"device", "dtype"} <= own and kwargs.get("dtype") is None:
+        kwargs.update(dtype=out.dtype, device=kwargs.get("device") or out.device)
+    return out
+
+
+def _written(op: str, result: Any, out: Any) -> Any:
+    if isinstance(out, tuple | list) and isinstance(result, tuple) and len(out) == len(result):
+        parts = [_written(op, *pair) for pair in zip(result, out, strict=True)]
+        return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
+    if not (isinstance(out, Tensor) and isinstance(result, Tensor)):
+        raise TypeError(f"{op}: out must hold one tensor for each result, got {type(out).__name__}")
+    if is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise AutogradError(f"{op}: out= records no gradient, but an argument requires one")
+    if _kind(result.dtype) > _kind(out.dtype):
+        raise DTypeError(f"{op}: the result is {result.dtype}, which does not fit in out's {out.dtype}")
+    if out.shape != result.shape:
+        result = result.clone() if result._buffer is out._buffer else result
+        out.resize_(result.shape)
+    return out.copy_(result)
+
+
+def _kind(dtype: dtypes.dtype) -> int:
+    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype is not dtypes.bool_)
+
+
+def _overriders(operands: list[Any]) -> list[Any]:
+    """One operand of each class that has a `__torch_function__`, subclasses before their bases."""
+    found: list[Any] = []
+    for x in filter(overrides, operands):
+        if (_subclasses_override.get() or not isinstance(x, Tensor)) and type(x) not in map(type, found):
+            place = next((i for i, other in enumerate(found) if isinstance(x, type(other))), len(found))
+            found.insert(place, x)
+    return found
+
+
+def _call_overrides(entry: Any, overriders: list[Any], args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    types = tuple(map(type, overriders))
+    for x in overriders:
+        if (result := x.__torch_function__(entry, types, args, kwargs)) is not NotImplemented:
+            return result
+    raise TypeError(f"{entry.__name__}: the __torch_function__ of none of {types} supports it")
+
+
+def call_without_overrides(func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None) -> Any:
+    """A `__torch_function__` under which a subclass's instances are plain tensors."""
+    token = _subclasses_override.set(False)
+    try:
+        return func(*args, **kwargs or {})
+    finally:
+        _subclasses_override.reset(token)
+
+
+@method
+def _call_for_subclass(cls: Any, func: Any, types: Any, args: Any, kwargs: Keywords) -> Any:
+    if not all(issubclass(cls, other) for other in types):
+        return NotImplemented
+    result = call_without_overrides(func, types, args, kwargs)
+
+    def converted(x: Any) -> Any:
+        return x.as_subclass(cls) if isinstance(x, Tensor) and not isinstance(x, cls) else x
+
+    return type(result)(map(converted, result)) if type(result) in (tuple, list) else converted(result)
+
+
+@method
+def _route_operators(cls: Any) -> None:
+    """Has a subclass's `__torch_function__` see the compiled operators too."""
+
+    def route(name: str, seen_as: Any) -> None:
+        def operator(*args: Any) -> Any:
+            overriders = _overriders(list(args))
+            return _call_overrides(seen_as, overriders, args, {}) if overriders else compiled(*args)
+
+        compiled = getattr(Tensor, name)
+        if getattr(cls, name) is compiled:
+            setattr(cls, name, operator)
+
+    for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg", "abs", "getitem", "setitem"):
+        op = name.replace("truediv", "div")
+        for dunder, named in ((f"__{name}__", op), (f"__i{name}__", f"{op}_"), (f"__r{name}__", "")):
+            if hasattr(Tensor, dunder):
+                route(dunder, METHODS.get(named) or getattr(Tensor, dunder))
