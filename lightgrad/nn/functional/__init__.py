@@ -55,7 +55,9 @@ from lightgrad.nn.functional._dropout import (
     dropout3d,
     feature_alpha_dropout,
 )
+from lightgrad.nn.functional._grid import affine_grid, grid_sample
 from lightgrad.nn.functional._index import embedding, one_hot
+from lightgrad.nn.functional._interpolate import interpolate, upsample, upsample_bilinear, upsample_nearest
 from lightgrad.nn.functional._loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -85,12 +87,15 @@ from lightgrad.nn.functional._norm import (
     batch_norm,
     cosine_similarity,
     group_norm,
+    instance_norm,
     layer_norm,
+    local_response_norm,
     normalize,
     pairwise_distance,
     rms_norm,
 )
 from lightgrad.nn.functional._padding import pad
+from lightgrad.nn.functional._patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
 from lightgrad.nn.functional._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -114,6 +119,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
@@ -123,6 +129,7 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "celu_",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -141,9 +148,11 @@ __all__ = [
     "elu_",
     "embedding",
     "feature_alpha_dropout",
+    "fold",
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -153,6 +162,8 @@ __all__ = [
     "hardtanh_",
     "hinge_embedding_loss",
     "huber_loss",
+    "instance_norm",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -160,6 +171,7 @@ __all__ = [
     "leaky_relu_",
     "linear",
     "linear_cross_entropy",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
     "margin_ranking_loss",
@@ -177,6 +189,8 @@ __all__ = [
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson_nll_loss",
     "prelu",
     "relu",
@@ -204,6 +218,10 @@ __all__ = [
     "threshold_",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
+    "unfold",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
 ]
 
 

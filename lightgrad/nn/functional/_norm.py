@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, norm
+from lightgrad._core.ops.pooling import avg_pool
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import expect_shape
+from lightgrad.nn.functional._padding import pad
 from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
 from lightgrad.ops.basics import expect_tensor, floating, widened
 from lightgrad.tensor import Axes, Tensor
@@ -95,6 +98,47 @@ def batch_norm(
     place. Otherwise it uses the running ones.
     """
     return norm.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` of each sample by itself. The running statistics move towards the samples' average."""
+    op = "instance_norm"
+    if not use_input_stats:
+        return norm.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if math.prod(expect_floating(op, input).shape[2:]) == 1:
+        raise ShapeError(f"{op}: needs more than one value per channel and sample, got {tuple(input.shape)}")
+    vectors = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
+    for role, vector in vectors.items():
+        expect_shape(op, role, vector, input.shape[1:2])
+    for running, statistic in ((running_mean, Tensor.mean), (running_var, Tensor.var)):
+        if running is not None and input.numel():
+            average = statistic(widened(input.detach()).flatten(2), 2).mean(0)
+            running.detach().copy_(running.to(average.dtype).detach().lerp(average, momentum))
+    return norm.group_norm(input, input.shape[1] or 1, weight, bias, eps)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """input / (k + alpha * m) ** beta, where m is the mean square over `size` neighbouring channels."""
+    op = "local_response_norm"
+    x = widened(expect_floating(op, input))
+    if x.ndim < 3 or size < 1:
+        raise ShapeError(f"{op}: needs 3 or more axes and a positive size, got {tuple(x.shape)} and {size}")
+    if not x.numel():
+        return input.clone()
+    squares = pad((x * x).flatten(2), (0, 0, size // 2, (size - 1) // 2))
+    means = avg_pool(op, 2, squares, (size, 1), 1, 0, False, True, None).reshape(x.shape)
+    return (x * (k + alpha * means) ** -beta).to(input.dtype)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
