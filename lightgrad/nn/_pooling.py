@@ -1,8 +1,9 @@
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from lightgrad.nn import functional
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional._pooling import (
     Bins,
@@ -20,6 +21,7 @@ from lightgrad.nn.functional._pooling import (
     max_pool2d,
     max_pool3d,
 )
+from lightgrad.nn.functional._windows import per_axis
 from lightgrad.tensor import Tensor
 
 
@@ -184,3 +186,74 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """The maxima over `output_size` bins of (batch, channels, depth, height, width)."""
 
     _pool = staticmethod(adaptive_max_pool3d)
+
+
+class _LPPool(Module):
+    _repr_attributes = ("norm_type", "kernel_size", "stride", "ceil_mode")
+    _pool: Callable[..., Tensor]
+
+    def __init__(
+        self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> None:
+        super().__init__()
+        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = (
+            norm_type,
+            kernel_size,
+            stride,
+            ceil_mode,
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._pool(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+
+
+class LPPool1d(_LPPool):
+    """The norm of each window of (batch, channels, length)."""
+
+    _pool = staticmethod(functional.lp_pool1d)
+
+
+class LPPool2d(_LPPool):
+    """The norm of each window of (batch, channels, height, width)."""
+
+    _pool = staticmethod(functional.lp_pool2d)
+
+
+class LPPool3d(_LPPool):
+    """The norm of each window of (batch, channels, depth, height, width)."""
+
+    _pool = staticmethod(functional.lp_pool3d)
+
+
+class _MaxUnpool(Module):
+    _repr_attributes = _Pool._repr_attributes
+    _axes: ClassVar[int]
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__()
+        name = type(self).__name__
+        self.kernel_size = per_axis(name, "kernel_size", kernel_size, self._axes, 1)
+        self.stride = per_axis(name, "stride", stride or kernel_size, self._axes, 1)
+        self.padding = per_axis(name, "padding", padding, self._axes, 0)
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        unpool = (functional.max_unpool1d, functional.max_unpool2d, functional.max_unpool3d)[self._axes - 1]
+        return unpool(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts the maxima of `MaxPool1d` back at their indices, among zeros."""
+
+    _axes = 1
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts the maxima of `MaxPool2d` back at their indices, among zeros."""
+
+    _axes = 2
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts the maxima of `MaxPool3d` back at their indices, among zeros."""
+
+    _axes = 3

@@ -56,7 +56,7 @@ from lightgrad.nn.functional._dropout import (
     feature_alpha_dropout,
 )
 from lightgrad.nn.functional._grid import affine_grid, grid_sample
-from lightgrad.nn.functional._index import embedding, one_hot
+from lightgrad.nn.functional._index import embedding, embedding_bag, one_hot
 from lightgrad.nn.functional._interpolate import interpolate, upsample, upsample_bilinear, upsample_nearest
 from lightgrad.nn.functional._loss import (
     binary_cross_entropy,
@@ -85,16 +85,15 @@ from lightgrad.nn.functional._loss_margins import (
 )
 from lightgrad.nn.functional._norm import (
     batch_norm,
-    cosine_similarity,
     group_norm,
     instance_norm,
     layer_norm,
     local_response_norm,
     normalize,
-    pairwise_distance,
     rms_norm,
 )
 from lightgrad.nn.functional._padding import pad
+from lightgrad.nn.functional._pairs import bilinear, cosine_similarity, pairwise_distance
 from lightgrad.nn.functional._patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
 from lightgrad.nn.functional._pooling import (
     adaptive_avg_pool1d,
@@ -106,9 +105,15 @@ from lightgrad.nn.functional._pooling import (
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
+    lp_pool1d,
+    lp_pool2d,
+    lp_pool3d,
     max_pool1d,
     max_pool2d,
     max_pool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
 )
 from lightgrad.ops.elementwise_compiled import relu_, sigmoid, tanh
 
@@ -125,6 +130,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
@@ -147,6 +153,7 @@ __all__ = [
     "elu",
     "elu_",
     "embedding",
+    "embedding_bag",
     "feature_alpha_dropout",
     "fold",
     "gaussian_nll_loss",
@@ -174,10 +181,16 @@ __all__ = [
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "mish",
     "mse_loss",
     "multi_head_attention_forward",

@@ -83,7 +83,7 @@ def grid_sample(
     places = weights = None
     for length, coordinate in zip(lengths, reversed(coordinates), strict=True):
         along, shares = _taps(coordinate, length, mode, padding_mode, bool(align_corners))
-        along = along.long() + border
+        along = (along if x.numel() < 2**31 else along.long()) + border
         places = (
             along
             if places is None

@@ -79,6 +79,10 @@ class _Resample(BuiltinOp):
         ctx.settings = axes, not transposed
         if axes[0].kind in _NEAREST and not transposed:
             return _resampled(x, axes, False, False)
+        if all(axis.kind in _NEAREST and axis.after == 2 * axis.before and axis.step == 0.5 for axis in axes):
+            window = [1 + any(axis.dim == dim for axis in axes) for dim in range(2, x.ndim)]
+            if x.numel():  # the commonest gradient, that of doubling, is a sum over windows
+                return avg_pool("interpolate", len(window), x, window, window, 0, False, True, 1)
         return _resampled(widened(x), axes, transposed, x.device.type == "cpu").to(x.dtype)
 
     @staticmethod

@@ -9,7 +9,7 @@ from lightgrad._core.ops.elementwise import where
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import chosen_reduction, expect_shape
 from lightgrad.nn.functional._loss import reduced
-from lightgrad.nn.functional._norm import pairwise_distance
+from lightgrad.nn.functional._pairs import pairwise_distance
 from lightgrad.ops.arguments import broadcast_shape, expect_floating
 from lightgrad.ops.basics import expect_tensor, floating, widened
 from lightgrad.tensor import Tensor

@@ -1,4 +1,4 @@
-"""Normalisations, and the cosines and distances that are made of norms."""
+"""Normalisations."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, norm
 from lightgrad._core.ops.pooling import avg_pool
-from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.errors import ShapeError
 from lightgrad.nn.functional._checks import expect_shape
 from lightgrad.nn.functional._padding import pad
-from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
-from lightgrad.ops.basics import expect_tensor, floating, widened
+from lightgrad.ops.arguments import expect_floating
+from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Axes, Tensor
 
 
@@ -145,30 +145,3 @@ def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) 
     """The input divided by its p-norm along `dim`, or by `eps` where that is larger."""
     x = widened(expect_floating("normalize", input))
     return (x / x.norm(p, dim, keepdim=True).clamp(min=eps)).to(input.dtype)
-
-
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along `dim`. A norm below `eps` counts as `eps`."""
-    op = "cosine_similarity"
-    a, b = promoted_pair(op, expect_tensor(op, x1), expect_tensor(op, x2))
-    expect_floating(op, a)
-    if not eps >= 0:
-        raise ArgumentError(f"{op}: eps must not be negative, got {eps}")
-    shape = broadcast_shape(op, a.shape, b.shape)
-
-    def direction(x: Tensor) -> Tensor:
-        vectors = widened(x).expand(shape)
-        length = vectors.norm(2, dim, keepdim=True)
-        shortfall = (eps - length.detach()).relu()  # as in PyTorch, the bound does not stop the gradient
-        return vectors / (length + shortfall)
-
-    return (direction(a) * direction(b)).sum(dim).to(a.dtype)
-
-
-def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Tensor:
-    """The p-norm of x1 - x2 + eps along the last axis."""
-    op = "pairwise_distance"
-    a, b = map(floating, promoted_pair(op, expect_tensor(op, x1), expect_tensor(op, x2)))
-    return (widened(a) - b + eps).norm(p, -1, keepdim).to(a.dtype)
