@@ -25,7 +25,7 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _ConvNd(Module):
-    """The settings and parameters of any convolution. Libraries subclass it, so its arguments are PyTorch's."""
+    """Any convolution's settings and parameters. Libraries subclass it, so its arguments are PyTorch's."""
 
     bias: Parameter | None
     transposed = False  # for stored layers that lack it

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lightgrad.nn import functional
+from lightgrad.nn._layers import PairwiseDistance
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional._checks import chosen_reduction
 from lightgrad.nn.functional._loss_ctc import Lengths
@@ -306,7 +307,8 @@ class TripletMarginWithDistanceLoss(_Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction=reduction)
-        self.distance_function, self.margin, self.swap = distance_function, margin, swap
+        self.distance_function = PairwiseDistance() if distance_function is None else distance_function
+        self.margin, self.swap = margin, swap
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         return functional.triplet_margin_with_distance_loss(

@@ -46,6 +46,7 @@ PROBABILITIES, CLASSES = RNG.uniform(0.1, 0.9, (4, 5)), np.array([0, 3, 3, 1])
 QUERY, KEY, VALUE = normal(3, 2, 8), normal(5, 2, 8), normal(5, 2, 8)
 PADDING = np.array([[False] * 5, [False, False, False, True, True]])
 FUTURE = np.triu(np.ones((5, 5), bool), 1)
+SIGNS = np.array([1, -1, -1, 1])
 SEQUENCE = normal(5, 2, 3)
 
 CASES = [
@@ -98,6 +99,54 @@ CASES = [
     case("BCEWithLogitsLoss", PROBABILITIES[0], pos_weight=PROBABILITIES[1])(X, PROBABILITIES),
     case("NLLLoss", PROBABILITIES[0], ignore_index=1)(X, CLASSES),
     case("CrossEntropyLoss", PROBABILITIES[0], label_smoothing=0.1)(X, CLASSES),
+    *(case(name)(X) for name in ("SELU", "Mish", "Hardswish", "Tanhshrink", "Softsign")),
+    *(case(name, 0.25)(X) for name in ("CELU", "Hardshrink", "Softshrink")),
+    *(case(name, 0)(X) for name in ("GLU", "Softmin")),
+    case("Hardsigmoid")(8 * np.sign(X)),
+    case("Softmax2d")(SIGNALS),
+    case("PReLU", 4)(IMAGES),
+    case("RReLU", 0.25, 0.25)(X),
+    case("Threshold", 0.5, 2.0)(X),
+    *(case(name, 1.0)(SIGNALS) for name in ("Dropout1d", "AlphaDropout", "FeatureAlphaDropout")),
+    case("Dropout3d", 1.0)(IMAGES),
+    case("Upsample", scale_factor=2, mode="bilinear", align_corners=True)(IMAGES),
+    case("UpsamplingNearest2d", (14, 3))(IMAGES),
+    case("UpsamplingBilinear2d", 5)(IMAGES),
+    case("PixelShuffle", 2)(IMAGES),
+    case("PixelUnshuffle", 2)(IMAGES[:, :, :6]),
+    case("ChannelShuffle", 2)(IMAGES),
+    case("Unfold", 2, 2, 1, 3)(IMAGES),
+    case("Fold", (4, 4), 2)(SIGNALS),
+    case("ZeroPad2d", (1, 0, -1, 2))(IMAGES),
+    case("ConstantPad1d", 2, 0.5)(SIGNALS),
+    case("ReflectionPad2d", 2)(IMAGES),
+    case("ReplicationPad3d", 1)(IMAGES),
+    case("CircularPad1d", (1, 2))(SIGNALS),
+    case("LPPool2d", 2, 3, 2)(IMAGES),
+    case("MaxUnpool1d", 2)(X[:1, :3], np.array([[1, 2, 6]]), [7]),
+    case("InstanceNorm1d", 4)(X),
+    case("InstanceNorm2d", 4, 0.1, 0.5, True, True)(IMAGES),
+    case("InstanceNorm3d", 2, affine=True)(IMAGES),
+    case("SyncBatchNorm", 4)(SIGNALS),
+    case("LocalResponseNorm", 3, 0.5)(IMAGES),
+    case("Bilinear", 5, 5, 3)(X, Y),
+    case("PairwiseDistance", 1.5)(X, Y),
+    case("Embedding", 5, 3, 1, 0.75, 1.0, True)(CLASSES),
+    case("EmbeddingBag", 5, 3, 0.75, mode="max")(CLASSES, np.array([0, 1])),
+    case("MSELoss", False)(X, Y),
+    case("CrossEntropyLoss", None, None, 3, False)(X, CLASSES),
+    case("SoftMarginLoss")(X, np.sign(Y).astype(int)),
+    case("MultiLabelSoftMarginLoss", PROBABILITIES[0])(X, PROBABILITIES),
+    case("PoissonNLLLoss", False, True, eps=0.5)(PROBABILITIES, 4 * PROBABILITIES),
+    case("GaussianNLLLoss", full=True, eps=0.5)(X, Y, PROBABILITIES),
+    case("CTCLoss", 2, "sum")(SIGNALS, CLASSES, [2] * 4, [1] * 4),
+    case("MarginRankingLoss", 0.5)(X[:, 0], Y[:, 0], SIGNS),
+    case("CosineEmbeddingLoss", -0.5)(X, Y, SIGNS),
+    case("HingeEmbeddingLoss", 0.5)(X[:, 0], SIGNS),
+    case("TripletMarginLoss", 0.5, 1.0, swap=True)(X, Y, PROBABILITIES),
+    case("TripletMarginWithDistanceLoss", margin=2.0)(X, Y, PROBABILITIES),
+    case("MultiMarginLoss", 2, 0.5, PROBABILITIES[0])(X, CLASSES),
+    case("MultiLabelMarginLoss")(X[:, 0], np.array([3, 0, -1, 1])),
     case("MultiheadAttention", 8, 2)(QUERY, KEY, VALUE, PADDING),
     case("MultiheadAttention", 8, 2, dropout=1.0)(QUERY, KEY, VALUE, need_weights=False),
     case("MultiheadAttention", 8, 4, bias=False)(
@@ -163,7 +212,7 @@ def assert_all_close(ours, theirs):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-11, equal_nan=False, strict=True)
 
 
-@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:size_average")
 @pytest.mark.parametrize(("make", "arguments"), CASES)
 def test_layers_match_pytorch(torch, make, arguments):
     ours, theirs = make(lightgrad), make(torch)
@@ -172,6 +221,7 @@ def test_layers_match_pytorch(torch, make, arguments):
     assert_all_close(observe(lightgrad, ours, arguments), observe(torch, theirs, arguments))
 
 
+@pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize(("make", "arguments"), CASES)
 def test_layers_survive_pickle_and_deepcopy(make, arguments):
     layer = make(lightgrad)
@@ -179,6 +229,38 @@ def test_layers_survive_pickle_and_deepcopy(make, arguments):
     expected = observe(lightgrad, layer, arguments)
     for duplicate in copies:
         assert_all_close(observe(lightgrad, duplicate, arguments), expected)
+
+
+def test_random_layers_have_their_distributions():
+    lightgrad.manual_seed(0)
+    functional, x = nn.functional, lightgrad.randn(200, 100, 2)
+    for layer in nn.AlphaDropout(0.3), nn.FeatureAlphaDropout(0.3):
+        assert (float(layer(x).mean()), float(layer(x).std())) == pytest.approx((0, 1), abs=0.03)
+    kept = functional.dropout1d(x, 0.25) != 0
+    assert kept[..., 0].equal(kept[..., 1]) and float(kept.float().mean()) == pytest.approx(0.75, abs=0.02)
+    assert functional.dropout3d(x[..., None]).flatten(1).count_nonzero(1).unique().tolist() == [0, 200]
+    slopes = (nn.RReLU(0.2, 0.4)(x) / x)[x < 0]
+    assert [float(slopes.min()), float(slopes.mean()), float(slopes.max())] == pytest.approx(
+        [0.2, 0.3, 0.4], abs=0.01
+    )
+    draws = functional.gumbel_softmax(lightgrad.tensor([0.1, 0.2, 0.7]).log().expand(20000, 3), hard=True)
+    assert draws.unique().tolist() == [0, 1] and draws.mean(0).tolist() == pytest.approx(
+        [0.1, 0.2, 0.7], abs=0.02
+    )
+
+
+def test_layers_made_from_others_share_their_tensors():
+    vectors = lightgrad.ones(3, 2)
+    table, bags = (
+        nn.Embedding.from_pretrained(vectors, True, 1),
+        nn.EmbeddingBag.from_pretrained(vectors, False),
+    )
+    assert table.weight.data_ptr() == bags.weight.data_ptr() == vectors.data_ptr() and vectors.all()
+    assert (table.weight.requires_grad, table.padding_idx, bags.weight.requires_grad) == (False, 1, True)
+    batch, instance = nn.BatchNorm2d(3).eval(), nn.InstanceNorm2d(3)
+    synced, other = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(batch, instance))
+    assert type(synced) is nn.SyncBatchNorm and not synced.training and other is instance
+    assert synced.weight is batch.weight and synced.running_var is batch.running_var
 
 
 def test_self_attention_shares_one_projection():

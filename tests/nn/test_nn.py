@@ -115,9 +115,8 @@ def test_initialisation():
 
 
 def test_unsupported_embedding_options_are_refused():
-    for option in ("max_norm", "scale_grad_by_freq", "sparse"):
-        with pytest.raises(UnsupportedError, match=option):
-            nn.Embedding(3, 2, **{option: 1})
+    with pytest.raises(UnsupportedError, match="sparse"):
+        nn.Embedding(3, 2, sparse=True)
     with pytest.raises(OutOfRangeError, match="padding_idx 3"):
         nn.Embedding(3, 2, padding_idx=3)
 

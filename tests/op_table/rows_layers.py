@@ -97,7 +97,7 @@ ROWS = [
     Bad("F.pad", (2, 3), [1, 0], "wrap", error=ArgumentError, says="'wrap'"),
     Bad("F.pad", (2, 3), [1, 0], "reflect", 2.0, error=ArgumentError, says="no value"),
     Bad("F.dropout", (3,), 1.5, error=ArgumentError, says="1.5"),
-    Bad("F.dropout2d", (3, 4), error=ShapeError, says="(3, 4)"),
+    Bad("F.dropout2d", (3,), error=ShapeError, says="(3,)"),
     Bad("F.scaled_dot_product_attention", (2, 3), (2, 3), (2, 3), dropout_p=-0.1, says="-0.1"),
     Bad("F.one_hot", given([0, 3]), 3, error=OutOfRangeError, says="index 3"),
     Bad("F.one_hot", given([-1]), error=OutOfRangeError, says="index -1"),

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import index
-from lightgrad._core.ops.pooling import adaptive_avg_pool
+from lightgrad._core.ops.pooling import adaptive_avg_pool, avg_pool
 from lightgrad._core.ops.slicing import cat
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.interop.data import as_tensor
