@@ -35,7 +35,8 @@ ROWS = [
     floating("F.hardsigmoid", X, peer=lambda m, x: m.nn.functional.relu6(x + 3) / 6),
     floating("F.celu", X, 0.5),
     floating("F.prelu", (2, 3, 4), (3,)),
-    floating("F.prelu", given([-1.0, 0.0, 1.0]), constant((1,)), smooth=False),
+    # At 0, PyTorch's second derivative takes the other side than its first.
+    floating("F.prelu", given([-1.0, 0.0, 1.0]), (1,), finite=False),
     floating("F.rrelu", X, 0.25, 0.25, True),
     floating("F.softmin", X, 0),
     Op("F.threshold", X, 0.5, 2.0),
