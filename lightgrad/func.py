@@ -22,15 +22,36 @@ from lightgrad._core.tape.recording import running_transforms, tape_position
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.ids import TensorId
 from lightgrad.autograd import _trees as trees
-from lightgrad.autograd import passes
+from lightgrad.autograd._batching import vmap
+from lightgrad.autograd._stateless import functional_call, stack_module_state
+from lightgrad.autograd.functional import jacobian_blocks, pull_back
 from lightgrad.autograd.grad_mode import enable_grad
-from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from lightgrad.errors import (
+    ArgumentError,
+    AutogradError,
+    DTypeError,
+    OutOfRangeError,
+    ShapeError,
+    UnsupportedError,
+)
 from lightgrad.interop.data import as_tensor
-from lightgrad.ops.creation import ones_like, zeros_like
-from lightgrad.ops.shapes import stack
+from lightgrad.ops.creation import ones_like
 from lightgrad.tensor import Tensor
 
-__all__ = ["grad", "hessian", "jacrev", "jvp", "value_and_grad", "vjp"]
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "linearize",
+    "stack_module_state",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
 
 _Function: TypeAlias = Callable[..., Any]
 _Argnums: TypeAlias = int | tuple[int, ...]
@@ -63,6 +84,12 @@ def value_and_grad(func: _Function, argnums: _Argnums = 0, has_aux: bool = False
     return value_and_gradient
 
 
+def grad_and_value(func: _Function, argnums: _Argnums = 0, has_aux: bool = False) -> _Function:
+    """`value_and_grad` in PyTorch's order: `(gradient, value)`, or `(gradient, (value, aux))`."""
+    both = value_and_grad(func, argnums, has_aux)
+    return _named_after(func)(lambda *args, **kwargs: both(*args, **kwargs)[::-1])
+
+
 def vjp(func: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(func(*primals), pullback)`, and `aux` after them with `has_aux`.
 
@@ -71,16 +98,22 @@ def vjp(func: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
     """
     trace = _Trace("vjp", func, tuple(range(len(primals))), has_aux, primals, {})
 
-    def pullback(cotangents: Any) -> Any:
+    def pullback(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         seeds = _directions("vjp: the cotangents", cotangents, trace.result)
-        gradients = _pull_back(trace.outputs, trace.sources, seeds, trace.must_record(seeds))
+        record = trace.must_record(seeds) if create_graph is None else create_graph
+        gradients = pull_back(trace.outputs, trace.sources, seeds, record, retain_graph)
         return trace.in_kind(trees.refilled(trace.primals, gradients))
 
     return (trace.value(), pullback, trace.aux()) if has_aux else (trace.value(), pullback)
 
 
 def jvp(
-    func: _Function, primals: tuple[Any, ...], tangents: tuple[Any, ...], *, has_aux: bool = False
+    func: _Function,
+    primals: tuple[Any, ...],
+    tangents: tuple[Any, ...],
+    *,
+    strict: bool = False,
+    has_aux: bool = False,
 ) -> tuple[Any, ...]:
     """`func(*primals)` and its derivative along `tangents`, and `aux` after them with `has_aux`.
 
@@ -90,15 +123,29 @@ def jvp(
         raise TypeError("jvp: primals and tangents must be tuples, with one item for each argument")
     trace = _Trace("jvp", func, tuple(range(len(primals))), has_aux, primals, {})
     directions = _directions("jvp: the tangents", tangents, trace.primals)
-    # The pullback is linear in its seeds, so its own pullback, at any seeds, is the forward derivative.
-    seeds = [_private_leaf(ones_like(output)) for output in trace.outputs]
-    gradients = _pull_back(trace.outputs, trace.sources, seeds, create_graph=True)
-    slopes = _pull_back(gradients, seeds, directions, trace.must_record(directions))
+    if strict and not all(output.requires_grad for output in trace.outputs):
+        raise AutogradError("jvp: with strict=True, every result must depend on the primals")
+    slopes = pull_back(*trace.transposed(), directions, trace.must_record(directions))
     results = trace.value(), trace.in_kind(trees.refilled(trace.result, slopes))
     return (*results, trace.aux()) if has_aux else results
 
 
-def jacrev(func: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Function:
+def linearize(func: _Function, *primals: Any) -> tuple[Any, _Function]:
+    """`func(*primals)`, and the function from tangents to what `jvp` gives. `func` runs only once."""
+    trace = _Trace("linearize", func, tuple(range(len(primals))), False, primals, {})
+    gradients, seeds = trace.transposed()
+
+    def push_forward(*tangents: Any) -> Any:
+        directions = _directions("linearize: the tangents", tangents, trace.primals)
+        slopes = pull_back(gradients, seeds, directions, trace.must_record(directions))
+        return trace.in_kind(trees.refilled(trace.result, slopes))
+
+    return trace.value(), push_forward
+
+
+def jacrev(
+    func: _Function, argnums: _Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
+) -> _Function:
     """The function that gives the Jacobian, of shape `result.shape + argument.shape`.
 
     It takes one backward pass for each element of the result. Nested results hold nested arguments.
@@ -108,6 +155,25 @@ def jacrev(func: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         trace = _Trace("jacrev", func, argnums, has_aux, args, kwargs)
         blocks = trace.in_kind(trees.mapped(trace.jacobian_of, trace.result))
+        return (blocks, trace.aux()) if has_aux else blocks
+
+    return jacobian
+
+
+def jacfwd(
+    func: _Function, argnums: _Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
+) -> _Function:
+    """Like `jacrev`, but with a pass for each element of the arguments if those are fewer."""
+    if randomness not in ("error", "same"):
+        raise UnsupportedError(f"jacfwd: randomness must be 'error' or 'same', got {randomness!r}")
+
+    @_named_after(func)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        trace = _Trace("jacfwd", func, argnums, has_aux, args, kwargs)
+        if sum(x.numel() for x in trace.sources) < sum(x.numel() for x in trace.outputs):
+            blocks = trace.in_kind(trace.jacobian_by_columns())
+        else:
+            blocks = trace.in_kind(trees.mapped(trace.jacobian_of, trace.result))
         return (blocks, trace.aux()) if has_aux else blocks
 
     return jacobian
@@ -219,20 +285,28 @@ class _Trace:
                 f"{self.op}: the function must return a scalar, got shape {tuple(output.shape)}; use jacrev"
             )
         record = self.must_record()
-        gradients = _pull_back([output], self.sources, [ones_like(output)], record, retain_graph=record)
+        gradients = pull_back([output], self.sources, [ones_like(output)], record, retain_graph=record)
         return self.in_kind(trees.refilled(self.primals, gradients))
 
     def jacobian_of(self, output: Tensor) -> Any:
-        rows = []
-        for element in range(output.numel()):
-            seed = output.new_zeros(output.numel())
-            seed[element] = 1
-            rows.append(_pull_back([output], self.sources, [seed.view(output.shape)], self.must_record()))
-        blocks = []
-        for position, source in enumerate(self.sources):
-            block = stack([row[position] for row in rows]) if rows else source.new_zeros(0)
-            blocks.append(block.reshape((*output.shape, *source.shape)))
-        return trees.refilled(self.primals, blocks)
+        return trees.refilled(self.primals, jacobian_blocks(output, self.sources, self.must_record()))
+
+    def transposed(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Gradients, and the seeds that they are linear in. Their pullback is the forward derivative."""
+        seeds = [_private_leaf(ones_like(output)) for output in self.outputs]
+        return pull_back(self.outputs, self.sources, seeds, create_graph=True), seeds
+
+    def jacobian_by_columns(self) -> Any:
+        gradients, seeds = self.transposed()
+        columns = [jacobian_blocks(gradient, seeds, self.must_record()) for gradient in gradients]
+        rows = [
+            [
+                blocks[k].movedim(tuple(range(x.ndim)), tuple(range(-x.ndim, 0))).contiguous()
+                for blocks, x in zip(columns, self.sources, strict=True)
+            ]
+            for k in range(len(seeds))
+        ]
+        return trees.refilled(self.result, [trees.refilled(self.primals, row) for row in rows])
 
 
 def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
@@ -299,19 +373,3 @@ def _directions(what: str, given: Any, model: Any) -> list[Tensor]:
             raise ShapeError(f"{what} must have shape {tuple(like.shape)}, got {tuple(direction.shape)}")
         directions.append(direction)
     return directions
-
-
-def _pull_back(
-    outputs: list[Tensor],
-    inputs: list[Tensor],
-    seeds: list[Tensor],
-    create_graph: bool,
-    retain_graph: bool = True,
-) -> list[Tensor]:
-    """The inputs' gradients, which are zeros where no output depends on them."""
-    live = [position for position, output in enumerate(outputs) if output.requires_grad]
-    gradients: Sequence[Tensor | None] = [None] * len(inputs)
-    if live and inputs:
-        roots, seeds = [outputs[i] for i in live], [seeds[i] for i in live]
-        gradients = passes.grad(roots, inputs, seeds, retain_graph, create_graph, allow_unused=True)
-    return [zeros_like(x) if found is None else found for x, found in zip(inputs, gradients, strict=True)]

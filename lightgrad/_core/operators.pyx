@@ -421,16 +421,26 @@ cdef class CompiledOperators(TensorBase):
 
     def register_hook(self, hook):
         """Calls `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
-        if not callable(hook):
-            raise TypeError(f"register_hook: expected a callable, got {type(hook).__name__}")
-        if not needs_grad(self):
-            raise AutogradError("register_hook: the tensor does not require a gradient")
-        cdef Extras extras = (<TapeAction>self.entry).need_extras()
-        extras.risk = CycleRisk()
-        hooks = extras.hooks.setdefault(self.output_index, {})
-        handle = RemovableHandle(hooks)
-        hooks[handle.id] = hook
-        return handle
+        return add_hook("register_hook", self, hook, False)
+
+    def register_post_accumulate_grad_hook(self, hook):
+        """Calls `hook(self)` whenever backward has added to the `.grad` of this leaf."""
+        return add_hook("register_post_accumulate_grad_hook", self, hook, True)
+
+
+cdef object add_hook(str op, TensorBase x, object hook, bint is_late):
+    if not callable(hook):
+        raise TypeError(f"{op}: expected a callable, got {type(hook).__name__}")
+    if not needs_grad(x):
+        raise AutogradError(f"{op}: the tensor does not require a gradient")
+    if is_late and not is_leaf_entry(x.entry):
+        raise AutogradError(f"{op}: the tensor is not a leaf")
+    cdef Extras extras = (<TapeAction>x.entry).need_extras()
+    extras.risk = CycleRisk()
+    hooks = extras.hooks.setdefault("accumulated" if is_late else x.output_index, {})
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
 
 
 class TensorOperators(CompiledOperators):

@@ -10,9 +10,11 @@ from lightgrad._core.tape.graph import ComputationGraph, GradFn, current_graph
 from lightgrad._core.tensor.ids import TensorId
 from lightgrad._core.tensor.storage import Buffer
 from lightgrad.autograd.function import Function
+from lightgrad.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from lightgrad.autograd.passes import backward, grad
 
 if TYPE_CHECKING:
+    from lightgrad.autograd import functional, graph
     from lightgrad.autograd.anomaly import detect_anomaly, set_detect_anomaly
     from lightgrad.autograd.checks import GradcheckError, gradcheck, gradgradcheck
     from lightgrad.autograd.drawing import to_dot
@@ -32,10 +34,16 @@ __all__ = [
     "backward",
     "current_graph",
     "detect_anomaly",
+    "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
     "set_detect_anomaly",
+    "set_grad_enabled",
     "to_dot",
 ]
 
@@ -52,6 +60,8 @@ _TOOL_MODULES = {
 
 def __getattr__(name: str) -> Any:
     """Imports the debugging tools on first use, which keeps `import lightgrad` quick."""
+    if name in ("functional", "graph"):
+        return importlib.import_module(f"lightgrad.autograd.{name}")
     if name in _TOOL_MODULES:
         return getattr(importlib.import_module(f"lightgrad.autograd.{_TOOL_MODULES[name]}"), name)
     raise AttributeError(f"module 'lightgrad.autograd' has no attribute {name!r}")

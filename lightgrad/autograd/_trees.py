@@ -37,12 +37,12 @@ def leaves_like(what: str, tree: Any, model: Any) -> list[Any]:
         pairs = [(tree[key], model[key]) for key in model]
     elif isinstance(model, list | tuple) and isinstance(tree, list | tuple) and len(model) == len(tree):
         pairs = list(zip(tree, model, strict=True))
-    elif _outline(tree) == _outline(model):
+    elif outline(tree) == outline(model):
         return leaves(tree)
     else:
-        raise ArgumentError(f"{what} must be nested as {_outline(model)}, got {_outline(tree)}")
+        raise ArgumentError(f"{what} must be nested as {outline(model)}, got {outline(tree)}")
     return [leaf for branch, expected in pairs for leaf in leaves_like(what, branch, expected)]
 
 
-def _outline(tree: Any) -> Any:
+def outline(tree: Any) -> Any:
     return mapped(lambda _: "*", tree)

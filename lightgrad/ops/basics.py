@@ -18,7 +18,7 @@ class BuiltinOp(Function):
     if TYPE_CHECKING:
 
         @classmethod
-        def apply(cls, *arguments: Any) -> Tensor: ...
+        def apply(cls, *arguments: Any, **keywords: Any) -> Tensor: ...
 
 
 def expect_tensor(op: str, value: Any) -> Tensor:

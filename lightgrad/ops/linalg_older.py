@@ -12,6 +12,7 @@ from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.linalg import (
     LuFactors,
+    QrFactors,
     SignAndLog,
     _matrices,
     _permutation,
@@ -137,6 +138,18 @@ def triangular_solve(
     a = _square_matrices("triangular_solve", A).mT if transpose else A
     x = linalg.solve_triangular(a, input, upper=bool(upper) != bool(transpose), unitriangular=unitriangular)
     return TriangularSolution(x, A.expand(*x.shape[:-2], -1, -1).clone())
+
+
+@op
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """`linalg.cholesky`."""
+    return linalg.cholesky(input, upper=upper)
+
+
+@op
+def qr(input: Tensor, some: bool = True) -> QrFactors:
+    """`linalg.qr`, whose mode is "complete" without `some`."""
+    return linalg.qr(input, "reduced" if some else "complete")
 
 
 @op

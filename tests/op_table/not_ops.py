@@ -43,6 +43,8 @@ NOT_OPS = {
         Tensor.random_
     """,
     "tests/interop/test_print_options.py": "set_printoptions",
+    "tests/autograd/test_functional.py": "Tensor.register_post_accumulate_grad_hook",
+    "tests/func/test_batching.py": "vmap",
     "tests/ops/test_linalg.py": "linalg.LinAlgError",
     "tests/serialization/test_copies.py": "Tensor.__deepcopy__",
     "tests/interop/test_numpy.py": "Tensor.__array_function__ Tensor.__array_ufunc__",

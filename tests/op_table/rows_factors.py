@@ -73,10 +73,8 @@ ROWS = [
     ),
     linalg("pinv", lambda m, x: m.linalg.pinv(x + x.mT, hermitian=True), triangular(2, 3, 3), dtypes=WIDE),
     linalg("pinv", given([np.eye(3)])),
-    linalg("lstsq", lstsq, (2, 5, 3), (2, 5, 4)),
-    linalg(
-        "lstsq", lstsq, (2, 5, 3), (2, 5, 4), driver="gels", skip="empty"
-    ),  # PyTorch's residuals are 0 there
+    # With an empty operand, PyTorch leaves the rank and the residuals unset.
+    *(linalg("lstsq", lstsq, (2, 5, 3), (2, 5, 4), driver=name, skip="empty") for name in ("gelsy", "gels")),
     linalg("lstsq", lstsq, (2, 3, 5), (2, 3), driver="gelsd"),
     linalg(
         "lstsq",
@@ -85,6 +83,7 @@ ROWS = [
         constant((1, 3, 2)),
         keep=[0, 1, 2, 3],
         driver="gelss",
+        skip="empty",
         smooth=False,
     ),
     *(linalg("matrix_rank", INDEFINITE, **given_) for given_ in ({}, {"atol": 2.0}, {"hermitian": True})),
@@ -127,6 +126,8 @@ ROWS = [
         (2, 3, 4),
         triangular(1, 3, 3),
     ),
+    older("cholesky", triangular(2, 3, 3), True, smooth=False),
+    older("qr", (2, 4, 3)),
     older("lu", (2, 3, 3), get_infos=True),
     older("lu_solve", lambda m, b, a: b.lu_solve(*m.linalg.lu_factor(a)), (2, 3, 4), (2, 3, 3)),
     older("lu_unpack", lambda m, a: m.lu_unpack(*m.linalg.lu_factor(a)), (2, 4, 3)),

@@ -11,6 +11,8 @@ MODULES = [
     "lightgrad.autograd",
     "lightgrad.autograd.function",
     "lightgrad.compat",
+    "lightgrad.autograd.functional",
+    "lightgrad.autograd.graph",
     "lightgrad.cuda",
     "lightgrad.hub",
     "lightgrad.library",

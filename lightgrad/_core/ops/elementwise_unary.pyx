@@ -100,6 +100,12 @@ cdef class ActivationGradient(Op):
     cdef str op_name(self):
         return binary_name(self.kernel)
 
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if self.kernel != RELU_BACKWARD:
+            return Op.propagate(self, grads)
+        # ReLU's slope has no slope, and to send zeros back would cost a whole pass.
+        return grads.add(self, 0, self.derivative(0, grads.incoming(self, 0))) if grads.wants(self, 0) else 0
+
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase y = load(self, 1)
         if operand == 0:
@@ -140,13 +146,12 @@ cdef TensorBase curvature(TernaryOp kernel, TensorBase a, TensorBase b, TensorBa
 cdef TensorBase activation_gradient(BinaryOp kernel, TensorBase grad, TensorBase y):
     cdef double started = op_started()
     cdef TensorBase out = raw_binary(kernel, grad, y)
-    cdef TensorBase curved = None if kernel == RELU_BACKWARD else y  # ReLU's slope has no slope
     cdef ActivationGradient action
-    if recording(grad, curved, None):
+    if recording(grad, y, None):
         action = ActivationGradient.__new__(ActivationGradient)
         action.kernel = kernel
-        record(action, out, grad, curved, None)
-        save(action, 0, grad if has_edge(action, 1) else None)
+        record(action, out, grad, y, None)
+        save(action, 0, grad if kernel != RELU_BACKWARD and has_edge(action, 1) else None)
         save(action, 1, y)
     op_finished(started, binary_name(kernel), out, grad, y, None)
     return out

@@ -17,8 +17,9 @@ from lightgrad._core.ops.writes cimport is_recorded_write, record_update, write
 from lightgrad._core.tape.actions cimport GradientSlots, Op
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
-from lightgrad._core.tape.recording cimport record, recording
+from lightgrad._core.tape.recording cimport add_edge, add_input, add_output, begin_record, record, recording
 from lightgrad._core.tape.saving cimport load, save
+from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
     TensorBase, array_or_null, expect_tensor, kernels_of, new_like, new_tensor, raw_row_major,
 )
@@ -38,16 +39,19 @@ cdef class Rectify(Op):
         if not grads.wants(self, 0):
             return 0
         cdef double started = op_started()
-        cdef bint reusable = may_overwrite_incoming(grads, self)
+        cdef bint reusable = not grad_enabled() and may_overwrite_incoming(grads, self)
         cdef TensorBase grad = grads.incoming(self, 0), passed = load(self, 0)
         if passed is None:  # in place, the entry is on the tape before the kernel runs
             raise AutogradError(f"backward: {self.name} was interrupted, so it has no derivative")
         cdef TensorBase dense = raw_row_major(grad, grad.array.dtype)
         cdef TensorBase out = dense if reusable or dense is not grad else new_like(grad)
         kernels_of(out).rectify_backward(&out.array, &dense.array, &passed.array, &self.rectifier)
-        if recording(grad, None, None):
+        if recording(grad, None, None) or grad_enabled():
             action = new_action(self.name, &self.rectifier)
-            record(action, out, grad, None, None)
+            begin_record(action, 2, 1)
+            add_input(action, grad)
+            add_edge(action, self, 0)  # the slopes depend on the result, with a derivative of zero
+            add_output(action, out, True)
             save(action, 0, passed)
         op_finished(started, self.name, out, grad, None, None)
         return grads.add(self, 0, out)

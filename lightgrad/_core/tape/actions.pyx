@@ -9,7 +9,7 @@ from lightgrad.errors import AutogradError
 from lightgrad._core.kernels.prefetch cimport prefetch_object
 from lightgrad._core.tensor.ids cimport box_id
 from lightgrad._core.tensor.lifetime cimport recycle_instances
-from lightgrad._core.tensor.ring cimport remove_link
+from lightgrad._core.tensor.ring cimport is_alive, remove_link
 from lightgrad._core.tensor.shapes cimport int_tuple
 
 
@@ -90,6 +90,11 @@ cdef class TapeAction:
     def output_id(self):
         """The id of the first result; None if the action has not been recorded."""
         return box_id(self.outputs[0].uid) if self.output_count else None
+
+    @overridable_property
+    def next_functions(self):
+        """For each tensor operand, the action that made it and which of its results it is, or (None, 0)."""
+        return tuple([edge or (None, 0) for edge in describe(self)[1]])
 
     def __repr__(self):
         return f"<{self.label()}>"
@@ -251,6 +256,12 @@ cdef class GradientHolder(TapeAction):
 
     Graphs point here and not at the leaf itself, so they form no cycle with it.
     """
+
+    @property
+    def variable(self):
+        """The tensor, or None if it has died."""
+        cdef PyObject* tensor = self.outputs[0].tensor if self.output_count else NULL
+        return <object>tensor if is_alive(tensor) else None
 
     cdef str label(self):
         return f"Leaf({self.output_id})"

@@ -71,6 +71,8 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
                 # run_hooks has filled in a gradient that is retained.
                 if grad is not None and (action.extras is None or index not in action.extras.retained):
                     accumulate_into(holder_of(expect_tensor("backward", x)), <TensorBase>grad, True)
+                    if action.extras is not None:
+                        run_late_hooks(action)
             return run_callbacks(state)
         return [arrived[id(action), index] for action, index in targets]
     finally:
@@ -198,21 +200,28 @@ cdef object run_queue(Gradients grads, dict arrived, bint retain_graph, bint fil
     cdef TapeAction action
     cdef Py_ssize_t first, steps = 0
     cdef int output
+    cdef bint hooks_wait
     while grads.queue_length:
         first = grads.dequeue()
         action = <TapeAction>grads.slots[first].action
         if steps > LONG_PASS:
             look_ahead(action)
-        if action.extras is not None:
+        # As in PyTorch, `grad` gives an input whose gradient flows on what it had before its hooks.
+        hooks_wait = action.extras is not None and not fill_retained and wants_any(grads, action)
+        if action.extras is not None and not hooks_wait:
             run_hooks(grads, action, first, fill_retained)
         if arrived is not None:
             for output in range(action.output_count):
                 if (id(action), output) in arrived:
                     arrived[id(action), output] = hand_over(grads, action, first + output)
+        if hooks_wait:
+            run_hooks(grads, action, first, False)
         if is_leaf_entry(action):
             action.check_usable()
             if arrived is None and not (<GradientHolder>action).switched_off:
                 deposit(grads, <GradientHolder>action, first)
+                if action.extras is not None:
+                    run_late_hooks(action)
         elif arrived is None or wants_any(grads, action):
             grads.running = action
             run_action(grads, action)
@@ -305,6 +314,13 @@ cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fi
             if holder.pass_token != grads.token:  # of a view's values, only the latest that the pass reaches
                 holder.pass_token = grads.token
                 add_to_grad(grads, holder, first, output)
+    return 0
+
+
+cdef int run_late_hooks(TapeAction leaf) except -1:
+    for hook in list(leaf.extras.hooks.get("accumulated", {}).values()):
+        if (x := leaf.variable) is not None and hook(x) is not None:
+            raise AutogradError("backward: a post-accumulate hook must return None; let it change .grad")
     return 0
 
 

@@ -3,6 +3,8 @@
 cimport cython
 from cpython.object cimport PyObject
 
+import inspect
+
 from lightgrad.errors import AutogradError
 
 from lightgrad._core.kernels.array cimport Array, is_inexact
@@ -102,6 +104,9 @@ cdef class FunctionCtx(Op):
         self.check_usable()
         return tuple([saved if saved is None else unpacked(self, <SavedTensor>saved) for saved in self.kept])
 
+    def save_for_forward(self, *tensors):
+        """Has no effect: forward derivatives come from `backward` too, and never from a `jvp`."""
+
     def mark_dirty(self, *tensors):
         """Names the inputs that `forward` changed in place. It must also return them."""
         self.dirty = tensors
@@ -152,7 +157,8 @@ cdef class FunctionCtx(Op):
                 read_output_shape(&self.outputs[output], &shaped)
                 grad = new_filled(&shaped, self.outputs[output].dtype, <device>self.outputs[output].device, 0)
             incoming[position] = grad
-        returned = self._function.backward(self, *incoming)
+        backward = self._function.backward
+        returned = (self._function.vjp if backward is Function.backward else backward)(self, *incoming)
         gradients = as_gradient_list(self, returned, len(self.needs_input_grad))
         for position, gradient in enumerate(gradients):
             if gradient is not None and position not in self.tensor_arguments:
@@ -238,6 +244,19 @@ cdef tuple off_the_tape(FunctionCtx ctx, tuple returned):
     ])
 
 
+cdef tuple by_position(object function, tuple arguments, dict keywords):
+    """The arguments of a call. `setup_context` also sees the defaults."""
+    cdef bint takes_ctx = function.setup_context is Function.setup_context
+    if not keywords and not getattr(function.forward, "__defaults__", None):
+        return arguments
+    bound = inspect.signature(function.forward).bind(*[None] * takes_ctx, *arguments, **keywords)
+    if not takes_ctx:
+        bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"{function.__name__}.apply: {list(bound.kwargs)} cannot be passed on by position")
+    return bound.args[takes_ctx:]
+
+
 class Function:
     """An op with your own derivative. Subclass it, write two static methods, and call `apply`.
 
@@ -272,9 +291,13 @@ class Function:
         """Takes a gradient for each result, and returns one (or None) for each argument."""
         raise NotImplementedError("a Function must define backward")
 
+    vjp = backward  # the other name under which a subclass may define it
+
     @classmethod
-    def apply(cls, *arguments):
+    def apply(cls, *arguments, **keywords):
         """Runs `forward`, and records one entry if any tensor argument requires a gradient."""
+        if keywords or not cls._built_in and cls.setup_context is not Function.setup_context:
+            arguments = by_position(cls, arguments, keywords)
         cdef double started = op_started()
         cdef FunctionCtx ctx = FunctionCtx.__new__(FunctionCtx)
         ctx._function, ctx.built_in = cls, cls._built_in
