@@ -5,6 +5,34 @@ INLINE total NAME(combined)(total a, element b, int multiply) { return multiply 
 /* Adding to +0 would lose the sign of a first -0. */
 INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
 
+#if defined(REAL_BITS) && REAL_BITS == 32 && defined(HAS_FMA)
+/* Multiplies the strands by `steps` elements each, at half the cost of widening them: in float32, beside the
+ * exact errors of the products. It declines if a partial product leaves [2^-63, 2^64]. From a start at 2^64
+ * that overflows, which lasts, or clears the top bit of the exponent. */
+INLINE int NAME(multiply_with_errors)(const float *x, int64_t steps, vf64 *strands) {
+    vf32 products[2] = {(vf32){0} + 0x1p64f, (vf32){0} + 0x1p64f}, errors[2] = {{0}, {0}};
+    vu32 common_bits = (vu32)products[0];
+    for (int64_t step = 0; step < steps; step++) {
+        UNROLLED for (int v = 0; v < 2; v++) {
+            vf32 factor = vload(x + (2 * step + v) * LANES_F32);
+#ifdef X86
+            __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
+#endif
+            const vf32 product = products[v] * factor;
+            errors[v] = vfma(errors[v], factor, vfma(products[v], factor, -product));
+            products[v] = product;
+        }
+        common_bits &= (vu32)products[0] & (vu32)products[1];
+    }
+    if (vany(((common_bits & 1 << 30) == 0) | ~(vabs(errors[0]) + vabs(errors[1]) < INFINITY))) return 0;
+    UNROLLED for (int v = 0; v < 4; v++) {
+        const int at = v * LANES_F64;
+        strands[v] *= (vload_doubles((float *)products + at) + vload_doubles((float *)errors + at)) * 0x1p-64;
+    }
+    return 1;
+}
+#endif
+
 #ifdef REAL_BITS
 /* Multiplies every STRANDS-th element side by side, and says how many it has taken. It takes none if a strand
  * grows so large that it might overflow, or make up for another's underflow, unlike the elements in order. */
@@ -12,8 +40,14 @@ INLINE int64_t NAME(multiply_strands)(const element *x, int64_t length, double *
     enum { STRANDS = 4 * LANES_F64 };
     if (length < STRANDS) return 0;
     vf64 strands[4], largest = {0};
-    int64_t i = STRANDS;
-    UNROLLED for (int v = 0; v < 4; v++) strands[v] = vload_doubles(x + v * LANES_F64);
+    int64_t i = 0;
+    UNROLLED for (int v = 0; v < 4; v++) strands[v] = largest + 1;
+#if REAL_BITS == 32 && defined(HAS_FMA)
+    for (int64_t steps; (steps = (length - i) / STRANDS) >= 8; i += steps * STRANDS) {
+        if (steps > 64) steps = 64; /* the errors are rounded too */
+        if (!NAME(multiply_with_errors)(x + i, steps, strands)) break;
+    }
+#endif
     for (; i + STRANDS <= length; i += STRANDS)
         UNROLLED for (int v = 0; v < 4; v++) strands[v] *= vload_doubles(x + i + v * LANES_F64);
     for (; i + LANES_F64 <= length; i += LANES_F64) strands[0] *= vload_doubles(x + i);
