@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
@@ -204,6 +205,12 @@ class TransformerDecoder(Module):
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
         self.layers, self.num_layers, self.norm = _get_clones(decoder_layer, num_layers), num_layers, norm
+        if isinstance(decoder_layer, TransformerDecoderLayer) and "activation" in decoder_layer._modules:
+            # PyTorch's copies lose such an activation, so the weights that it has trained expect relu.
+            message = "TransformerDecoder: as in PyTorch, an activation that is a Module is replaced by relu"
+            warnings.warn(f"{message}; pass a function", stacklevel=2)
+            for layer in self.layers:
+                vars(layer)["activation"] = relu
 
     def forward(
         self,

@@ -119,3 +119,13 @@ def test_an_encoder_gives_pytorchs_values_at_padding_in_inference(torch, norm_fi
 
     x = normal(2, 3, 4)
     assert_all_close(run(lightgrad), run(torch))
+
+
+@pytest.mark.filterwarnings("ignore:.*(nested|replaced by relu)")
+def test_an_activation_that_is_a_module(torch):
+    def run(lib):
+        model = filled(lib, lib.nn.Transformer(4, 2, 1, 1, 6, 0.0, lib.nn.PReLU()))
+        return [model(lib.tensor(x), lib.tensor(x)).detach().numpy()]
+
+    x = normal(3, 4)
+    assert_all_close(run(lightgrad), run(torch))

@@ -36,12 +36,12 @@ class PowerIteration:
     def improve(self, matrix: Tensor, left: Tensor, right: Tensor, steps: int) -> None:
         with no_grad():
             for _ in range(steps):
-                left.copy_(normalize(matrix @ right, dim=0, eps=self.eps))
-                right.copy_(normalize(left @ matrix, dim=0, eps=self.eps))
+                left.copy_(normalize(matrix.mv(right), dim=0, eps=self.eps))
+                right.copy_(normalize(matrix.T.mv(left), dim=0, eps=self.eps))
 
     def divided(self, weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
         # Copies, since another call may improve the vectors before this one's backward pass.
-        return weight / u.clone().dot(self.as_matrix(weight) @ v.clone())
+        return weight / (u.clone() * self.as_matrix(weight).mv(v.clone())).sum()
 
 
 class SpectralNorm(PowerIteration, WeightHook):
