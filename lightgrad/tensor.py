@@ -140,11 +140,14 @@ class Tensor(TensorOperators):
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """The tensor with a dtype, on a device, or like another tensor. It is copied only if it must be."""
+        switches = 0
         for target in targets:
             if isinstance(target, Tensor):
                 dtype, device = target.dtype, target.device
             elif isinstance(target, Device | str) or type(target) is int:
                 device = Device(target)
+            elif type(target) is builtins.bool:  # non_blocking, and then copy
+                copy, switches = target if switches else copy, switches + 1
             elif target is not None:
                 dtype = target
         converted = views.convert(self, dtype, device)

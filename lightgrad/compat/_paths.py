@@ -32,6 +32,10 @@ mirror("cuda", "cuda", "memory random")
 
 borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
 borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
+borrow("nn.modules.transformer", "nn._transformer", "_get_activation_fn _get_clones")
+borrow("nn.modules.rnn", "nn.utils.rnn", "PackedSequence")
+borrow("nn.utils.stateless", "func", "functional_call")
+offer("nn.modules.linear", NonDynamicallyQuantizableLinear=Late("nn.Linear"))
 borrow("nn.modules.lazy", "nn._lazy", "LazyModuleMixin")
 borrow("nn.parameter", "nn._parameter", "UninitializedTensorMixin is_lazy")
 borrow(
@@ -40,7 +44,8 @@ borrow(
     """register_module_forward_hook register_module_forward_pre_hook register_module_full_backward_hook
     register_module_full_backward_pre_hook register_module_backward_hook
     register_module_buffer_registration_hook register_module_module_registration_hook
-    register_module_parameter_registration_hook""",
+    register_module_parameter_registration_hook _global_forward_hooks _global_forward_pre_hooks
+    _global_backward_hooks _global_backward_pre_hooks""",
 )
 mirror("nn.parallel", "nn.parallel", "distributed")
 mirror(

@@ -167,6 +167,8 @@ offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is
 for _kind in ("cudnn", "flash", "math", "mem_efficient"):
     offer("backends.cuda", **{f"enable_{_kind}_sdp": _nothing, f"{_kind}_sdp_enabled": _answer(True)})
 SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION", start=0)
+# One generator serves all devices, so none has a state of its own.
+offer("utils.checkpoint", get_device_states=lambda *tensors: ([], []), set_device_states=_nothing)
 offer("nn.attention", SDPBackend=SDPBackend, sdpa_kernel=_scope)
 
 # Devices

@@ -18,7 +18,7 @@ def conversion(
 
     `memory_format` applies to tensors of four or five axes, which are convolutions' weights.
     """
-    dtype = empty(0).to(*args, **kwargs).dtype
+    dtype = empty(0, device="cpu").to(*args, **kwargs).dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"Module.to: needs a floating-point dtype, got {dtype}")
     done: dict[Tensor, Tensor] = {}  # so that a buffer of two modules stays one

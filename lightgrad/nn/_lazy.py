@@ -103,6 +103,19 @@ class _LazyNorm(_LazyLayer):
     _size_name = "num_features"
 
 
+class _LazyInstanceNorm(_LazyNorm):
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(eps, momentum, affine, track_running_stats, *args, **kwargs)  # PyTorch's defaults
+
+
 def _lazy(base: type[_LazyLayer], layer: type[Module]) -> type[LazyModuleMixin]:
     doc = f"`{layer.__name__}` without `{base._size_name}`."
     return type(f"Lazy{layer.__name__}", (base, layer), {"cls_to_become": layer, "__doc__": doc})
@@ -117,3 +130,6 @@ LazyConvTranspose3d = _lazy(_LazyConvolution, _convolution.ConvTranspose3d)
 LazyBatchNorm1d = _lazy(_LazyNorm, _normalization.BatchNorm1d)
 LazyBatchNorm2d = _lazy(_LazyNorm, _normalization.BatchNorm2d)
 LazyBatchNorm3d = _lazy(_LazyNorm, _normalization.BatchNorm3d)
+LazyInstanceNorm1d = _lazy(_LazyInstanceNorm, _normalization.InstanceNorm1d)
+LazyInstanceNorm2d = _lazy(_LazyInstanceNorm, _normalization.InstanceNorm2d)
+LazyInstanceNorm3d = _lazy(_LazyInstanceNorm, _normalization.InstanceNorm3d)

@@ -50,6 +50,10 @@ class Buffer(Tensor):
         self.persistent = persistent
 
 
+def _refuse(*args: Any) -> Any:
+    raise ArgumentError("an uninitialised tensor has no shape or values yet; call its module first")
+
+
 class UninitializedTensorMixin(Tensor):
     """A tensor with a dtype and a device, whose shape is not known yet."""
 
@@ -63,11 +67,12 @@ class UninitializedTensorMixin(Tensor):
     def _deep_copied_values(self, memo: dict[Any, Any]) -> Tensor:
         return self.data.clone()
 
-    def _refuse(self, *args: Any) -> Any:
-        raise ArgumentError(f"an {type(self).__name__} has no shape or values yet; call its module first")
-
     shape = property(_refuse)
-    numel = detach = _refuse
+    numel = _refuse
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        _refuse()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"

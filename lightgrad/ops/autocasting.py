@@ -16,6 +16,7 @@ def _names(text: str) -> frozenset[str]:
 _NARROW = _names("""
     matmul mm bmm addmm addbmm baddbmm linalg.matmul linalg.vecdot F.linear F.conv1d F.conv2d F.conv3d
     F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d F.prelu F.scaled_dot_product_attention
+    F.multi_head_attention_forward
 """)
 _LOSSES = _names("""
     F.cross_entropy F.nll_loss F.kl_div F.binary_cross_entropy F.binary_cross_entropy_with_logits
@@ -36,7 +37,7 @@ _WIDE_ON = {
     """),
 }
 # Autocast reaches the products inside these, and leaves the rest of their work alone.
-MADE_OF_PRODUCTS = _names("einsum tensordot inner linalg.multi_dot F.multi_head_attention_forward")
+MADE_OF_PRODUCTS = _names("einsum tensordot inner linalg.multi_dot")
 
 
 def cast_operands(

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from lightgrad._core.kernels.devices import current_modes
 from lightgrad._core.kernels.dtypes import NARROW_FLOATS
 from lightgrad._core.ops.matmul import linear
 from lightgrad._core.ops.recurrent import run_steps, run_steps_backward
@@ -176,12 +177,14 @@ def recurrent(
     The state is an LSTM's (hidden, memory) or else (hidden,), each (batch, units).
     """
     given = (expect_floating(op, x), *(*state, None)[:2], *weights)
-    for part in given[1:]:
-        if part is not None:
-            check_alike(op, x, part)
     operands: Any = given
-    if x.dtype in NARROW_FLOATS:
+    is_autocast = bool(current_modes()[1])  # it mixes dtypes; a recurrence is still best done in float32
+    if is_autocast or x.dtype in NARROW_FLOATS:
         operands = [part if part is None else widened(part) for part in given]
+    first, *others = operands if is_autocast else given
+    for part in others:
+        if part is not None:
+            check_alike(op, first, part)
     if stretches is None:
         weights = Weights(*operands[3:])
         from_input = linear(operands[0], weights.weight_ih, weights.bias_ih)

@@ -373,6 +373,21 @@ def a_state_without_the_count_of_batches(lib):
 
 
 @story
+def to_meta_and_back(lib):
+    layer = lib.nn.BatchNorm1d(1)
+    weight, state = layer.weight, lib.nn.BatchNorm1d(1).state_dict()
+    with lib.device("meta"):
+        yield layer.to("cpu", lib.float64, True).to_empty(device="cpu").weight is weight
+    yield layer.to("meta").weight is weight, weight.is_meta, layer.weight.is_meta, layer.running_var.is_meta
+    yield outcome(layer.cpu), layer.to_empty(device="cpu").weight.requires_grad
+    yield (
+        tuple(layer.load_state_dict(state)),
+        values(layer),
+        lib.nn.utils.skip_init(lib.nn.GRUCell, 1, 1).bias_hh.is_meta,
+    )
+
+
+@story
 def a_parameter_dict(lib):
     table = lib.nn.ParameterDict({"b": lib.ones(1), "a": lib.nn.Parameter(lib.zeros(1))})
     table.update([("z", lib.ones(2)), ("note", 5)])
@@ -434,6 +449,8 @@ def lazy_layers(lib):
     other = made().double()
     other.load_state_dict(model.state_dict())
     yield other.eval()(x).equal(model.eval()(x)), type(other[3]).__name__, other[3].in_features
+    norm = lib.nn.LazyInstanceNorm1d()
+    yield norm(x.float()).shape, repr(norm), list(norm.state_dict())
 
 
 @pytest.mark.parametrize("tell", STORIES, ids=lambda function: function.__name__)
@@ -583,4 +600,6 @@ def test_a_copy_of_a_lazy_layer_is_initialised_by_itself():
     for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         other(lg.randn(2, 3))
         assert type(other) is nn.BatchNorm1d and other.weight.shape == (3,) and not other._forward_pre_hooks
+    with pytest.raises(ValueError, match="no shape or values"):
+        layer.weight * 2
     assert layer.has_uninitialized_params() and layer._forward_pre_hooks

@@ -129,3 +129,12 @@ def test_an_activation_that_is_a_module(torch):
 
     x = normal(3, 4)
     assert_all_close(run(lightgrad), run(torch))
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.float32, lightgrad.bfloat16])
+def test_sequence_layers_under_autocast(dtype):
+    x, attention, lstm = lightgrad.randn(3, 2, 4).to(dtype), nn.MultiheadAttention(4, 2), nn.LSTM(4, 2)
+    with lightgrad.autocast("cpu"):
+        attended, output = attention(x, x, x)[0], lstm(x)[0]
+    assert attended.dtype is lightgrad.bfloat16 and output.equal(lstm(x.float())[0].to(dtype))
+    assert attended.float().allclose(attention(*[x.float()] * 3)[0], atol=0.05)
