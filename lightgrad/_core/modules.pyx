@@ -139,8 +139,10 @@ def set_linear_forward(forward, function):
     linear_forward, linear = forward, function
 
 
-def install_shortcuts(type cls not None):
+def install_shortcuts(cls):
     """For the methods that `cls` does not override. Python undoes this if one is replaced later."""
+    if not isinstance(cls, type):  # declaring it a `type` would refuse one with a metaclass, such as an ABC
+        raise TypeError(f"expected a class, got {cls!r}")
     cdef TypeSlots* slots = <TypeSlots*>cls
     if (
         class_attribute(slots, "__getattr__") == <PyObject*>plain_getattr

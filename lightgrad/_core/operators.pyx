@@ -111,7 +111,7 @@ cdef int expect_cycles(TensorBase x) except -1:
     return 0
 
 
-cdef bint inherits_operator(type cls, str name) except -1:
+cdef bint inherits_operator(object cls, str name) except -1:
     methods = f"__{name}__", f"__r{name}__"
     return all([getattr(cls, method) is getattr(CompiledOperators, method) for method in methods])
 

@@ -55,7 +55,7 @@ offer("ops", load_library=_load_library)
 _leave_out(
     "sparse tensors",
     """: sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_compressed_tensor spmm
-    smm hspmm dsmm sspaddmm sparse_coo sparse_csr sparse_csc sparse_bsr sparse_bsc;
+    smm hspmm dsmm sspaddmm sparse_csc sparse_bsr sparse_bsc;
     sparse: FloatTensor LongTensor Tensor addmm mm softmax sum; optim: SparseAdam""",
 )
 _leave_out(
@@ -83,14 +83,17 @@ _leave_out(
 )
 _leave_out(
     "PyTorch's dispatcher",
-    """ops: aten; library: Library; _C: DisableTorchFunctionSubclass; overrides: TorchFunctionMode;
+    """ops: aten; library: Library; overrides: TorchFunctionMode;
     utils._python_dispatch: TorchDispatchMode; utils.flop_counter: FlopCounterMode""",
 )
 _leave_out(
     "PyTorch's C++ extensions",
     "utils.cpp_extension: BuildExtension CppExtension CUDAExtension load load_inline",
 )
-_leave_out("streams and events", "cuda: Event Stream current_stream default_stream stream; : Event Stream")
+_leave_out(
+    "streams and events",
+    "cuda: Event Stream StreamContext current_stream default_stream stream; : Event Stream",
+)
 _leave_out(
     "tensor types of a device; pass device='cuda'",
     "cuda: BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor",
@@ -112,7 +115,7 @@ _leave_out(
     distributed._composable.fsdp: fully_shard; distributed.device_mesh: DeviceMesh init_device_mesh;
     distributed.tensor: DTensor distribute_tensor;
     distributed.tensor._utils: compute_local_shape_and_global_offset;
-    distributed: all_to_all_single;
+    distributed: all_to_all_single get_process_group_ranks;
     distributed._functional_collectives: all_to_all_single_autograd wait_tensor;
     distributed.algorithms.join: Join; distributed.optim: ZeroRedundancyOptimizer""",
 )

@@ -1,10 +1,13 @@
-"""Small helpers that PyTorch does not document, but that its libraries have come to import."""
+"""Older spellings, and small helpers that PyTorch does not document but that its libraries import."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from lightgrad.compat._table import offer
+from lightgrad import amp
+from lightgrad.compat._table import each, offer
+from lightgrad.ops import intercepting
+from lightgrad.ops.intercepting import has_torch_function
 from lightgrad.tensor import Tensor
 
 
@@ -17,27 +20,26 @@ def _check_with(error_type: type[Exception], cond: Any, message: Any = None) -> 
         raise error_type(message() if callable(message) else message or "a check has failed")
 
 
-def _override(value: object) -> Any:
-    found = getattr(value, "__torch_function__", None)
-    inherited = getattr(Tensor, "__torch_function__", None)
-    return None if getattr(found, "__func__", found) is getattr(inherited, "__func__", inherited) else found
+def _offer_older_amp(device: str) -> None:
+    """`amp` as it was spelt with the device in its path."""
+
+    class autocast(amp.autocast):
+        def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: bool = True) -> None:
+            super().__init__(device, dtype, enabled)
+
+    class GradScaler(amp.GradScaler):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(device, *arguments, **options)
+
+    offer(f"{device}.amp", autocast=autocast, GradScaler=GradScaler)
+    offer(f"{device}.amp.autocast_mode", autocast=autocast)
+    offer(f"{device}.amp.grad_scaler", GradScaler=GradScaler)
 
 
-def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    return any(map(_override, relevant_args))
-
-
-def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-    """Asks the first argument of each type that has an override, subclasses before their bases."""
-    asked: dict[type, Any] = {}
-    for value in filter(_override, relevant_args):
-        asked.setdefault(type(value), value)
-    for kind in sorted(asked, key=lambda kind: -sum(issubclass(kind, other) for other in asked)):
-        if (result := _override(asked[kind])(public_api, tuple(asked), args, kwargs)) is not NotImplemented:
-            return result
-    raise TypeError(f"{public_api.__name__}: no __torch_function__ of {list(asked)} implements it")
-
-
+_offer_older_amp("cpu")
+_offer_older_amp("cuda")
+offer("cuda.amp", custom_fwd=partial(amp.custom_fwd, device_type="cuda"))
+offer("cuda.amp", custom_bwd=partial(amp.custom_bwd, device_type="cuda"))
 offer("nn.modules.utils", _ntuple=_ntuple, _single=_ntuple(1), _pair=_ntuple(2), _triple=_ntuple(3))
 offer("nn.modules.utils", _quadruple=_ntuple(4))
 offer("", _check_with=_check_with, _check=partial(_check_with, RuntimeError))
@@ -45,9 +47,14 @@ offer("", _check_tensor_all_with=_check_with, _check_tensor_all=partial(_check_w
 offer("", _assert=partial(_check_with, AssertionError))
 offer(
     "overrides",
-    handle_torch_function=handle_torch_function,
+    handle_torch_function=intercepting.handle_torch_function,
     has_torch_function=has_torch_function,
     has_torch_function_unary=lambda value: has_torch_function([value]),
     has_torch_function_variadic=lambda *values: has_torch_function(values),
     is_tensor_like=lambda value: isinstance(value, Tensor) or hasattr(value, "__torch_function__"),
 )
+offer(
+    "_C",
+    **each("DisableTorchFunction DisableTorchFunctionSubclass", intercepting.subclasses_as_plain_tensors),
+)
+offer("_C", _disabled_torch_function_impl=intercepting.call_without_overrides)

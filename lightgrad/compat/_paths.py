@@ -28,6 +28,7 @@ mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sample
 mirror("utils.data", "utils.data._utils", "collate worker")
 mirror("distributed", "distributed", "distributed_c10d")
 mirror("", "", "functional")
+mirror("amp", "amp", "autocast_mode grad_scaler")
 mirror("cuda", "cuda", "memory random")
 
 borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")

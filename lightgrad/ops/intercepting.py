@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -119,13 +120,28 @@ def _call_overrides(entry: Any, overriders: list[Any], args: tuple[Any, ...], kw
     raise TypeError(f"{entry.__name__}: the __torch_function__ of none of {types} supports it")
 
 
-def call_without_overrides(func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None) -> Any:
-    """A `__torch_function__` under which a subclass's instances are plain tensors."""
+@contextmanager
+def subclasses_as_plain_tensors() -> Iterator[None]:
     token = _subclasses_override.set(False)
     try:
-        return func(*args, **kwargs or {})
+        yield
     finally:
         _subclasses_override.reset(token)
+
+
+def call_without_overrides(func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None) -> Any:
+    """A `__torch_function__` under which a subclass's instances are plain tensors."""
+    with subclasses_as_plain_tensors():
+        return func(*args, **kwargs or {})
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    return bool(_overriders(list(relevant_args)))
+
+
+def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+    """Lets the operands override a function of the caller's own."""
+    return _call_overrides(public_api, _overriders(list(relevant_args)), args, kwargs)
 
 
 @method

@@ -1,5 +1,6 @@
 """Module as libraries subclass, wrap and inspect it. Most tests run one story under both libraries."""
 
+import abc
 import copy
 import pickle
 import weakref
@@ -603,3 +604,13 @@ def test_a_copy_of_a_lazy_layer_is_initialised_by_itself():
     with pytest.raises(ValueError, match="no shape or values"):
         layer.weight * 2
     assert layer.has_uninitialized_params() and layer._forward_pre_hooks
+
+
+def test_a_module_or_a_tensor_may_have_a_metaclass():
+    class Layer(nn.Linear, abc.ABC):
+        pass
+
+    class Marked(lightgrad.Tensor, abc.ABC):
+        pass
+
+    assert Layer(2, 3)(lightgrad.ones(2).as_subclass(Marked) + 1).shape == (3,)

@@ -335,7 +335,7 @@ def view(input, *sizes, size=None, dtype=None):
     return reshaped(x, &shaped)
 
 
-def view_as_class(input, type cls not None):
+def view_as_class(input, cls):
     """A view of the whole tensor that is an instance of a subclass."""
     cdef TensorBase x = expect_tensor("as_subclass", input)
     public_class = type(alias_of(x))
