@@ -6,6 +6,8 @@ import pytest
 import lightgrad
 from lightgrad._core.cpu import isa as instruction_sets
 
+collect_ignore = ["opinfo"]  # `make test-opinfo` names it
+
 
 def pytest_collection_modifyitems(items):
     """With LIGHTGRAD_TEST_SHARE=2/8, keeps the third of every eight tests."""

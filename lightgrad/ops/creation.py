@@ -128,6 +128,34 @@ def linspace(
 
 
 @op(method=False)
+def logspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    requires_grad: bool = False,
+    **options: Any,
+) -> Tensor:
+    """`base` to the powers of a `linspace`."""
+    powers = base ** linspace(start, end, steps, dtype=dtypes.float64, **options)
+    return powers.to(dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
+
+
+@op(method=False)
+def scalar_tensor(s: Number, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A tensor without axes, by default of the default dtype."""
+    return factories.full((), s, dtype=dtype or dtypes.get_default_dtype(), **options)
+
+
+@op(method=False)
+def fill(input: Tensor, value: Number | Tensor) -> Tensor:
+    """A copy after `fill_`."""
+    return expect_tensor("fill", input).clone().fill_(value)
+
+
+@op(method=False)
 def eye(
     n: int,
     m: int | None = None,

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
+from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.linalg import lower_mask
 from lightgrad._core.ops.slicing import diagonal as diagonal_view
+from lightgrad._core.ops.slicing import stack
 from lightgrad._core.tensor.shapes import axis_index
-from lightgrad._declaring import op
+from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.tensor import Tensor
+from lightgrad.ops.creation import arange
+from lightgrad.ops.shapes import repeat_interleave
+from lightgrad.tensor import Number, Tensor
 
 
 @op
@@ -56,3 +61,53 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zeroes what is below a diagonal of the last two axes."""
     return elementwise.where(lower_mask("triu", input, operator.index(diagonal) - 1), False, input)
+
+
+@op
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix with all the input's elements on a diagonal."""
+    return diag_embed(expect_tensor("diagflat", input).flatten(), offset)
+
+
+@method
+def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Fills the places whose indices are all equal. With `wrap`, it starts again in a tall matrix."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise ShapeError(f"fill_diagonal_: needs a matrix or equal sizes, got shape {tuple(self.shape)}")
+    for part in self.split(self.shape[1] + 1) if wrap else [self]:
+        while part.ndim > 1:
+            part = diagonal_view(part)
+        part.fill_(fill_value)
+    return self
+
+
+def _triangle(
+    op: str, row: int, col: int, offset: int, dtype: DType | None, options: dict[str, Any]
+) -> Tensor:
+    """Takes time for the result alone, which can be far smaller than the matrix."""
+    if min(row, col) < 0:
+        raise ArgumentError(f"{op}: the sizes must not be negative, got {row} and {col}")
+    is_lower = op == "tril_indices"
+    first, end = (min(max(-offset, 0), row), row) if is_lower else (0, max(min(col - offset, row), 0))
+    rows = arange(first, end, **options)
+    stops = (rows + (offset + 1)).clamp(max=col) if is_lower else rows.new_full(rows.shape, col)
+    counts = stops if is_lower else col - (rows + offset).clamp(min=0)
+    owners = repeat_interleave(counts)
+    columns = arange(len(owners), **options) + (stops - counts.cumsum(0))[owners]
+    return stack([rows[owners], columns]).to(dtype=dtype)
+
+
+@op(method=False)
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType | None = None, **options: Any
+) -> Tensor:
+    """The places that `tril` keeps in a (row, col) matrix, as (2, count)."""
+    return _triangle("tril_indices", row, col, offset, dtype, options)
+
+
+@op(method=False)
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType | None = None, **options: Any
+) -> Tensor:
+    """The places that `triu` keeps in a (row, col) matrix, as (2, count)."""
+    return _triangle("triu_indices", row, col, offset, dtype, options)

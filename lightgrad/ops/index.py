@@ -9,7 +9,8 @@ from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
-from lightgrad._core.ops.index import Selection, elements, put, slices
+from lightgrad._core.ops.index import Selection, elements, slices
+from lightgrad._core.ops.index import put as put_selected
 from lightgrad._core.ops.index import take as take_selected
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import method, op
@@ -93,7 +94,7 @@ def scattered_part(op: str, x: Tensor, index: Tensor, src: Tensor) -> Tensor:
 def _scatter(op: str, x: Tensor, dim: int, index: Tensor, src: Any, *, adding: bool) -> Tensor:
     selection = elements(op, x, dim, index)
     values = scattered_part(op, x, index, src) if is_tensor(src) else x.new_full((), src)
-    return put(op, x, selection, values, adding)
+    return put_selected(op, x, selection, values, adding)
 
 
 @method
@@ -162,8 +163,8 @@ def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if not is_constant(op, alpha, 1):
         source = widened(source) * (alpha if self.is_floating_point() else self.new_full((), alpha))
         if self.dtype in dtypes.NARROW_FLOATS:  # the products are not rounded before they are summed
-            return self.copy_(put(op, widened(self), selection, source.float(), True))
-    return put(op, self, selection, source.to(self.dtype), True)
+            return self.copy_(put_selected(op, widened(self), selection, source.float(), True))
+    return put_selected(op, self, selection, source.to(self.dtype), True)
 
 
 @op
@@ -175,7 +176,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 @method
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy`, in place."""
-    return put("index_copy", self, slices_for("index_copy", self, dim, index, source), source)
+    return put_selected("index_copy", self, slices_for("index_copy", self, dim, index, source), source)
 
 
 @op
@@ -195,13 +196,29 @@ def _filler(op: str, x: Tensor, value: Operand) -> Tensor:
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill`, in place."""
     op = "index_fill"
-    return put(op, self, slices(op, self, dim, index, from_end=True), _filler(op, self, value))
+    return put_selected(op, self, slices(op, self, dim, index, from_end=True), _filler(op, self, value))
 
 
 @op
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy with `value` in the slices along `dim` at the positions in the vector `index`."""
     return index_fill_(_copy("index_fill", input), dim, index, value)
+
+
+@method
+def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put`, in place."""
+    x, places = self.flatten(), expect_tensor("put", index).flatten()
+    if expect_tensor("put", source).numel() != len(places):
+        raise ShapeError(f"put: there are {source.numel()} values for {len(places)} places")
+    put_selected("put", x, slices("put", x, 0, places, from_end=True), source.flatten(), accumulate)
+    return self if self.is_contiguous() else self.copy_(x.view(self.shape))
+
+
+@op
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with `source` written, or added, at positions in the flattened tensor."""
+    return put_(_copy("put", input), index, source, accumulate)
 
 
 @op
@@ -219,7 +236,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         addends = weights.double()
     size = max(int(input.amax()) + 1 if len(input) else 0, minlength)
     totals = addends.new_zeros(size)
-    return put("bincount", totals, slices("bincount", totals, 0, input.long()), addends, True)
+    return put_selected("bincount", totals, slices("bincount", totals, 0, input.long()), addends, True)
 
 
 def _expect_mask(op: str, mask: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from lightgrad.ops.arguments import check_alike, expect_tensors, is_mask, operan
 from lightgrad.tensor import Tensor
 
 _SHORTEST_ARRAY = 32  # PyTorch takes a list of this many items for an array, whatever they are
+_MORE_THAN_NUMBERS = (Tensor, list, tuple, range, slice, np.ndarray)
 
 
 def _not_an_index(item: Any, dtype: Any) -> OutOfRangeError:
@@ -45,20 +46,13 @@ def _parsed(item: Any) -> Any:
     return item if item.ndim else int(item)
 
 
-def _reads_two_ways(index: list[Any]) -> bool:
-    sequences = (Tensor, list, tuple, range, np.ndarray)
-    return len(index) < _SHORTEST_ARRAY and any(isinstance(item, sequences) for item in index)
-
-
 def _items(index: Any) -> tuple[Any, ...]:
-    if isinstance(index, tuple):
-        return tuple(map(_parsed, index))
-    if isinstance(index, list) and _reads_two_ways(index):
-        raise OutOfRangeError(
-            "index: a list of sequences is one array to NumPy, but an index for each axis to PyTorch; "
-            "write x[tuple(index)] for the latter, or x[tensor(index)] for the former"
-        )
-    return (_parsed(index),)
+    """As in PyTorch, a short list that holds more than numbers has an item for each axis."""
+    if isinstance(index, list) and len(index) < _SHORTEST_ARRAY:
+        is_tuple = any(item is None or item is ... or isinstance(item, _MORE_THAN_NUMBERS) for item in index)
+    else:
+        is_tuple = isinstance(index, tuple)
+    return tuple(map(_parsed, index)) if is_tuple else (_parsed(index),)
 
 
 @method(name="_take")

@@ -345,7 +345,7 @@ def _draw_with_replacement(weights: Tensor, count: int, generator: Generator | N
 
 
 def _draw_without_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
-    """The largest log-weights after Gumbel noise is added are such a draw, in order."""
+    """The largest log-weights after Gumbel noise is added are such a draw. Weights of 0 come last."""
     return (weights.log() - (-_open_uniform(weights, generator).log()).log()).topk(count).indices
 
 
@@ -360,7 +360,7 @@ def multinomial(
     if not ((weights.isfinite() & (weights >= 0)).all() & weights.any(1).all()):
         raise ArgumentError("multinomial: the weights must be finite and not negative, and not all zero")
     as_if_replaced = replacement or num_samples == 1
-    if num_samples < 1 or not (as_if_replaced or ((weights > 0).sum(1) >= num_samples).all()):
+    if num_samples < 1 or not (as_if_replaced or num_samples <= weights.shape[1]):
         raise ArgumentError(f"multinomial: cannot draw {num_samples} samples (replacement={replacement})")
     draw = _draw_with_replacement if as_if_replaced else _draw_without_replacement
     return draw(weights, num_samples, generator).reshape(*input.shape[:-1], num_samples)

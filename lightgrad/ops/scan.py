@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import Any
+
+import numpy as np
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import scan, slicing
@@ -11,8 +14,11 @@ from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
-from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
+from lightgrad.ops.arguments import at_least_vector, existing_axis, expect_floating, numpy_spellings
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
+from lightgrad.ops.creation import arange
+from lightgrad.ops.host import host_call
+from lightgrad.ops.sort import ValuesAndIndices
 from lightgrad.tensor import Tensor
 
 
@@ -98,7 +104,7 @@ def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return expect_tensor(op, x).to(dtype=dtype)
 
 
-@op
+@op(in_place=True)
 @numpy_spellings
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools are summed as int64."""
@@ -107,7 +113,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
     return sums if input.ndim else sums.squeeze(0)
 
 
-@op
+@op(in_place=True)
 @numpy_spellings
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bools are multiplied as int64."""
@@ -149,3 +155,65 @@ def diff(
         later, earlier = (x.narrow(axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
     return x if steps else x.clone()
+
+
+def _running(ufunc: str, x: Tensor, axis: int) -> Tensor:
+    def accumulate(xp: Any, values: Any) -> Any:
+        combine = getattr(xp, ufunc)
+        if xp is np:
+            return combine.accumulate(values, axis)
+        # CuPy accumulates only sums and products, so the distance covered is doubled at each step.
+        values, reach = values.swapaxes(0, axis), 1
+        while reach < len(values):
+            values = xp.concatenate([values[:reach], combine(values[:-reach], values[reach:])])
+            reach *= 2
+        return values.swapaxes(0, axis)
+
+    return host_call(accumulate, x, dtype=x.dtype)
+
+
+def _running_extreme(op: str, input: Tensor, dim: int, ufunc: str) -> ValuesAndIndices:
+    x = at_least_vector(op, input)
+    axis = axis_index(op, dim, x.ndim)
+    positions = arange(x.shape[axis], device=x.device).view(x.shape[axis], *[1] * (x.ndim - 1 - axis))
+    is_record = (x == _running(ufunc, x, axis)) | (x != x)
+    indices = _running("maximum", positions * is_record, axis).view(input.shape)
+    return ValuesAndIndices(input.gather(axis, indices), indices)
+
+
+@op
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """`(values, indices)` of the largest so far along `dim`: the latest of several. NaN spreads."""
+    return _running_extreme("cummax", input, dim, "maximum")
+
+
+@op
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """`(values, indices)` of the smallest so far along `dim`: the latest of several. NaN spreads."""
+    return _running_extreme("cummin", input, dim, "minimum")
+
+
+class Logcumsumexp(BuiltinOp):
+    """Along the last axis."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        logs = _running("logaddexp", x, -1)
+        ctx.save_for_backward(x, logs)
+        return logs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x, logs = ctx.saved_tensors
+        logs = logs.clamp(min=-sys.float_info.max)  # or a start of -inf would give inf - inf
+        shrinkage = (-diff(logs, prepend=logs[..., :1])).exp()
+        return (x - logs).exp() * _weighted_tails(grad, shrinkage)
+
+
+@op
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """log(cumsum(exp(input))) along `dim`, without the overflow."""
+    x = at_least_vector("logcumsumexp", expect_floating("logcumsumexp", input))
+    axis = axis_index("logcumsumexp", dim, x.ndim)
+    logs = Logcumsumexp.apply(x.double().transpose(axis, -1)).transpose(axis, -1)
+    return logs.to(input.dtype, copy=True).view(input.shape)

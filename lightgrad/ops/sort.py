@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ from lightgrad._core.ops.index import elements, take
 from lightgrad._core.ops.sort import first_extreme, first_in_order
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
-from lightgrad.errors import ArgumentError, OutOfRangeError, UnsupportedError
+from lightgrad.errors import ArgumentError, OutOfRangeError
 from lightgrad.interop.data import is_tensor
-from lightgrad.ops.arguments import at_least_vector, numpy_spellings
+from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
 from lightgrad.ops.basics import BuiltinOp, expect_tensor
+from lightgrad.ops.creation import arange
+from lightgrad.ops.host import host_call
 from lightgrad.tensor import Tensor
 
 
@@ -71,6 +74,40 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 
 
 @op
+def msort(input: Tensor) -> Tensor:
+    """The values, sorted along the first axis."""
+    return sort(expect_tensor("msort", input), 0).values
+
+
+def _run_starts(items: Tensor) -> Tensor:
+    """Where an item of the first axis differs from the one before."""
+    is_first, differs = items.new_ones(len(items), dtype=dtypes.bool_), items[1:] != items[:-1]
+    is_first[1:] = differs.flatten(1).any(1) if items.ndim > 1 else differs
+    return is_first
+
+
+def _distinct(op: str, x: Tensor, dim: int | None, *, ordering: bool, inverse: bool, counts: bool) -> Any:
+    items = expect_tensor(op, x).flatten() if dim is None else x.movedim(existing_axis(op, x, dim), 0)
+    order = None
+    if ordering and items.numel():
+        by_rows = items.numel() > len(items)
+        order = host_call(_lexical_order, items.flatten(1)) if by_rows else argsort(items.flatten())
+        items = items[order]
+    is_first = _run_starts(items)
+    results, places = [items[is_first].movedim(0, dim or 0)], is_first.cumsum(0) - 1
+    if inverse:
+        unsorted = places if order is None else places.scatter(0, order, places)
+        results.append(unsorted.reshape(x.shape) if dim is None else unsorted)
+    if counts:
+        results.append(places.bincount())
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _lexical_order(xp: Any, rows: Any) -> Any:
+    return xp.lexsort(rows.T[::-1].copy())
+
+
+@op
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -78,28 +115,65 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """The distinct values in order; on request also each element's place among them, and their counts."""
-    if dim is not None:
-        raise UnsupportedError("unique: dim is not supported")
-    ordered, order = sort(expect_tensor("unique", input).flatten())
-    is_first = ordered.new_ones(ordered.shape, dtype=dtypes.bool_)
-    is_first[1:] = ordered[1:] != ordered[:-1]
-    results, places = [ordered[is_first]], is_first.cumsum(0) - 1
-    if return_inverse:
-        results.append(places.scatter(0, order, places).reshape(input.shape))
-    if return_counts:
-        results.append(places.bincount())
-    return tuple(results) if len(results) > 1 else results[0]
+    """The distinct values, or slices along `dim`, in order; on request also the inverse and the counts."""
+    return _distinct("unique", input, dim, ordering=True, inverse=return_inverse, counts=return_counts)
 
 
-def _middle_position(input: Tensor, dim: int) -> Tensor:
-    """Where the lower median is, or the first NaN. The axis is kept."""
-    x = at_least_vector("median", input)
-    axis, is_nan = axis_index("median", dim, x.ndim), x != x
-    first_nan, middle = first_extreme("median", is_nan, axis, True, True), (x.shape[axis] - 1) // 2
-    positions = _stable_order("median", x, axis, middle + 1, False).narrow(axis, middle, 1)
-    positions = elementwise.where(is_nan.any(axis, True), first_nan, positions)
-    return positions if input.ndim else positions.squeeze(0)
+@op
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """`unique` without sorting: one of each run of equal neighbours."""
+    op = "unique_consecutive"
+    return _distinct(op, input, dim, ordering=False, inverse=return_inverse, counts=return_counts)
+
+
+def _chosen(
+    op: str, x: Tensor, dim: int, keepdim: bool, choose: Callable[[Tensor], Tensor]
+) -> ValuesAndIndices:
+    """`choose` gets rows along the last axis, and gives a position in each, as a row of one."""
+    rows = at_least_vector(op, x).detach().transpose(axis_index(op, dim, x.ndim), -1)
+    if rows.shape[-1] == 0:
+        raise OutOfRangeError(f"{op}: there is nothing to choose from in dim {dim} of shape {tuple(x.shape)}")
+    values, indices = _found_at(op, x, dim, choose(rows).transpose(dim, -1).contiguous())
+    return ValuesAndIndices(*(y if keepdim else y.squeeze(dim) for y in (values, indices)))
+
+
+@op
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """`(values, indices)` of the k-th smallest along `dim`, counting from 1."""
+
+    def choose(rows: Tensor) -> Tensor:
+        if not 1 <= operator.index(k) <= rows.shape[-1]:
+            raise ArgumentError(f"kthvalue: k must be from 1 to {rows.shape[-1]}, got {k}")
+        return first_in_order("kthvalue", rows, k, False)[..., -1:]
+
+    return _chosen("kthvalue", input, dim, keepdim, choose)
+
+
+def _most_frequent(rows: Tensor) -> Tensor:
+    ordered, order = sort(rows)
+    is_first = rows.new_ones(rows.shape, dtype=dtypes.bool_)
+    is_first[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    positions = arange(rows.shape[-1], device=rows.device)
+    run_lengths = positions - (positions * is_first).cummax(-1).values
+    return order.gather(-1, argmax(run_lengths, -1, True))
+
+
+@op
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """`(values, indices)` of the most frequent along `dim`: the smallest of several, at its last place."""
+    return _chosen("mode", input, dim, keepdim, _most_frequent)
+
+
+def _middle(rows: Tensor) -> Tensor:
+    """Where the lower median is, or the first NaN."""
+    middle, is_nan = first_in_order("median", rows, (rows.shape[-1] + 1) // 2, False)[..., -1:], rows != rows
+    return elementwise.where(is_nan.any(-1, True), first_extreme("median", is_nan, -1, True, True), middle)
+
+
+def _middle_of_numbers(rows: Tensor) -> Tensor:
+    return argsort(rows).gather(-1, ((rows == rows).sum(-1, True) - 1).clamp(min=0) // 2)
 
 
 @op
@@ -117,7 +191,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _extreme_along(op: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
-    indices = _middle_position(x, dim) if op == "median" else first_extreme(op, x, dim, True, op == "max")
+    indices = first_extreme(op, x, dim, True, op == "max")
     values = take(x, elements(op, x, dim, indices))
     if keepdim:
         return ValuesAndIndices(values, indices)
@@ -136,7 +210,7 @@ class Extreme(BuiltinOp):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         x, extreme = ctx.saved_tensors
-        winners = elementwise.maximum(x == extreme, x != x)
+        winners = elementwise.where(extreme == extreme, x == extreme, x != x)
         return elementwise.where(winners, grad / winners.sum(), 0), None
 
 
@@ -183,7 +257,32 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 @numpy_spellings
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; with a `dim`, `(values, indices)` along it. NaN spreads."""
+    return _median("median", input, dim, keepdim, _middle)
+
+
+@op
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the values that are not NaN."""
+    return _median("nanmedian", input, dim, keepdim, _middle_of_numbers)
+
+
+def _median(op: str, x: Tensor, dim: int | None, keepdim: bool, choose: Callable[[Tensor], Tensor]) -> Any:
     if dim is not None:
-        return _extreme_along("median", input, dim, keepdim)
-    _check_no_keepdim("median", keepdim)
-    return _extreme_of_all("median", lambda x: median(x.flatten(), 0).values.clone(), input)
+        return _chosen(op, x, dim, keepdim, choose)
+    _check_no_keepdim(op, keepdim)
+    if expect_tensor(op, x).numel() == 0 and x.is_floating_point():
+        return x.sum() + math.nan
+    return _extreme_of_all(op, lambda y: _chosen(op, y.flatten(), 0, False, choose).values.clone(), x)
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@op
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    """`amin` and `amax`."""
+    return MinAndMax(
+        reduce.amin(expect_tensor("aminmax", input), dim, keepdim), reduce.amax(input, dim, keepdim)
+    )

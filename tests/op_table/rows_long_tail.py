@@ -4,7 +4,7 @@ from math import inf, nan
 
 import numpy as np
 
-from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError
+from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 
 from . import FLOATS, Bad, Op, constant, given, indices, normal, positive, uniform
 
@@ -71,8 +71,7 @@ SORTING = [
     Op("topk", lambda m, x: m.topk(x, 3).values, constant((4, 9))),
     *(Op("topk", SPECIAL, 2, largest=largest, dtypes=FLOATS, finite=False) for largest in (False, True)),
     Op("max", lambda m, x: m.max(x, axis=1, keepdims=True), (3, 5)),
-    # PyTorch gives NaN for the median of nothing.
-    *(Op("median", shape, skip=("empty", "broadcast")) for shape in ((3, 5), (4, 2))),
+    *(Op("median", shape, skip="broadcast") for shape in ((3, 5), (4, 2))),
     *(Op("median", (4, 5), dim, keepdim, skip="broadcast") for dim, keepdim in ((0, False), (-1, True))),
     *(Op("median", values, *dim, finite=False) for values in (TIES, SPECIAL) for dim in ([], [-1])),
     Op("unique", constant((3, 5))),
@@ -88,8 +87,8 @@ SORTING = [
     Op("bincount", given([2, 0, 2]), (3,), reference=np.bincount, dtypes=("float64",), skip="sizes"),
     *(Op("count_nonzero", ZEROS, dim) for dim in (None, 0, [0, 1])),
     Op("count_nonzero", (3, 5), -1),
-    Bad("median", (0,), error=OutOfRangeError, says="(0,)"),
-    Bad("unique", (3, 5), dim=0, error=UnsupportedError, says="dim"),
+    Bad("median", (0,), 0, error=OutOfRangeError, says="(0,)"),
+    Bad("unique", (3, 5), dim=2, error=OutOfRangeError, says="2"),
     Bad("bincount", (3,), error=DTypeError, says="float32"),
     Bad("bincount", given([1, -1]), error=OutOfRangeError, says="-1"),
     Bad("bincount", given([1, 2]), (3,), error=ShapeError, says="(3,)"),

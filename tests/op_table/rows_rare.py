@@ -142,4 +142,83 @@ SEARCHES = [
     Bad("bucketize", V, M, error=ShapeError, says="(3, 3)"),
 ]
 
-ROWS = POINTWISE + PRODUCTS + SHAPES + SELECTION + SEARCHES
+GAPS = given([[1.5, nan, -1.0, 0.5], [nan, nan, nan, nan], [2.0, 0.25, 3.0, 1.0]])
+REPEATS = given([[1.0, 1.0, 0.0, 1.0, 1.0], [2.0, 2.0, 3.0, 0.0, 2.0]])
+ORDER = [
+    *(
+        rare(name, constant(REPEATS), return_inverse=True, return_counts=True, dim=dim)
+        for name in ("unique", "unique_consecutive")
+        for dim in (None, 1)
+    ),
+    *briefly("msort aminmax", (3, 2)),
+    rare("kthvalue", (4, 2), 2, 0, True, dtypes=FLOATS, skip="broadcast"),
+    rare("mode", TIES, smooth=False),
+    *(rare("nanmedian", x, *dim, finite=False, dtypes=FLOATS) for x, dim in ((GAPS, []), (GAPS, [0]))),
+    *(rare(name, x, 1, finite=False) for name in ("cummax", "cummin") for x in (TIES, GAPS)),
+    rare("logcumsumexp", (5, 2), 0, dtypes=FLOATS),
+    rare(
+        "logcumsumexp", constant(given([-inf, -inf, 1000.0, 0.0, inf, inf])), 0, finite=False, dtypes=FLOATS
+    ),
+    *twins("cumsum cumprod", V, 0),
+    Bad("kthvalue", V, 4, error=ArgumentError, says="4"),
+    Bad("mode", (0,), error=OutOfRangeError, says="(0,)"),
+]
+
+STATISTICS = [
+    *(rare(name, GAPS, 0, dtypes=FLOATS, smooth=False) for name in ("nansum", "nanmean")),
+    *(rare(name, (2, 4), 1, correction=0, keepdim=True, dtypes=FLOATS) for name in ("var_mean", "std_mean")),
+    rare("quantile", (2, 5), uniform(0, 1, 3), 1, True, dtypes=("float64", "float32")),
+    *(
+        row
+        for way in ("linear", "lower", "higher", "nearest", "midpoint")
+        for row in briefly("quantile nanquantile", constant(GAPS), 0.4, 1, interpolation=way, finite=False)
+    ),
+    rare(
+        "cov", (2, 4), fweights=given([1, 2, 1, 3]), aweights=positive(4, dtype="float64"), dtypes=FLOATS[:2]
+    ),
+    rare("corrcoef", (2, 5), skip=("sizes", "broadcast")),
+    *(rare("histc", constant((9,)), 4, *ends, dtypes=FLOATS) for ends in ([], [-1, 1])),
+    rare("histogram", constant((9,)), 4, weight=constant(positive(9)), density=True, dtypes=FLOATS[:2]),
+    rare("histogram", constant(TIES), constant(given([0.0, 1.0, 3.0])), dtypes=FLOATS),
+    rare("histogramdd", constant((9, 2)), [2, 3], range=[-1, 1, -2, 2], dtypes=FLOATS[:2]),
+    Bad("quantile", V, 1.5, error=ArgumentError, says="1.5"),
+    Bad("cov", M, fweights=given([1, 2]), error=ArgumentError, says="3 columns"),
+    Bad("histc", SPECIAL, error=ArgumentError, says="nan"),
+]
+
+MEASURES = [
+    *(rare("cdist", (2, 3, 4), (5, 4), p, dtypes=FLOATS) for p in (0.5, 1, 2, 3, inf)),
+    rare("cdist", (3, 4), (2, 4), compute_mode="use_mm_for_euclid_dist", dtypes=FLOATS),
+    rare("dist", (2, 3), V, 3, dtypes=FLOATS),
+    rare("renorm", (4, 3), 2, 0, 1.2, dtypes=FLOATS),
+    *twins("renorm", M, 1, 1, 2.0),
+    *(rare(name, (4, 2), (4,), dim=0) for name in ("trapezoid", "cumulative_trapezoid")),
+    rare("gradient", (3, 4), spacing=0.5),
+    rare(
+        "gradient",
+        lambda m, y, x: m.gradient(y, spacing=[x.cumsum(0)], dim=1, edge_order=2),
+        (2, 4),
+        positive(4),
+        dtypes=FLOATS[:2],
+    ),
+    Bad("cdist", M, (3, 2), error=ShapeError, says="(3, 2)"),
+    Bad("trapezoid", V, (2,), error=ShapeError, says="(2,)"),
+]
+
+FILLING = [
+    *briefly("diagflat", (2, 2), 1),
+    *briefly("fill", V, 2.0),
+    *twins("fill_diagonal", (7, 2), 2.0, True),
+    rare("put", (2, 3), given([4, -1, 4]), V, True),
+    rare("Tensor.put_", (2, 3), given([4, -1, 0]), V),
+    *(
+        rare(name, lambda m, x, f=name, k=offset: getattr(m, f)(*x.shape, k, device=x.device), (3, 4))
+        for name in ("tril_indices", "triu_indices")
+        for offset in (-1, 2)
+    ),
+    *briefly("logspace", lambda m, x: m.logspace(-1, 2, 4, 3, dtype=x.dtype, device=x.device), V),
+    *briefly("scalar_tensor", lambda m, x: m.scalar_tensor(2, device=x.device), V),
+    *briefly("Tensor.__getitem__", lambda m, x: (x[[[0, 1], [2, 0]]], x[[slice(None), [1]]]), M),
+]
+
+ROWS = POINTWISE + PRODUCTS + SHAPES + SELECTION + SEARCHES + ORDER + STATISTICS + MEASURES + FILLING

@@ -1,0 +1,6 @@
+.PHONY: test-opinfo
+
+# PyTorch's own sample inputs, on every op that lightgrad has. Its database of them imports expecttest.
+test-opinfo: build oracles $(VENV)/extra-test
+	$(INSTALL) expecttest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -q -n auto --maxprocesses 4 tests/opinfo
