@@ -122,7 +122,7 @@ def _covariances(
     total = weights.sum()
     freedom = total - correction * (1 if trust is None else (weights * trust.to(weights.dtype)).sum() / total)
     centred = x - (x * weights).sum(1, True) / total
-    return centred @ (centred * weights).mH / freedom.clamp(min=0)
+    return centred @ (centred * weights).T / freedom.clamp(min=0)
 
 
 @op
