@@ -83,7 +83,7 @@ def _imported_late(name: str) -> Any:
     if name in _SUBPACKAGES:
         return _import_part(f"lightgrad.{name}")
     if name.startswith("_foreach_"):
-        return _importlib.import_module("lightgrad.ops.foreach").function_named(name)
+        return _import_part("lightgrad.ops.foreach").function_named(name)
     if name in _HOMES:
         return globals().setdefault(name, getattr(_import_part(f"lightgrad.{_HOMES[name]}"), name))
     if not name.startswith("__"):  # perhaps one of PyTorch's switches, such as `backends` or `jit`

@@ -97,6 +97,8 @@ def arange(
     start, end, step = map(_as_number, (0, start, step) if end is None else (start, end, step))
     if end is None or not all(isinstance(value, int | float) for value in (start, end, step)):
         raise TypeError(f"arange: start, end and step must be numbers, got {start!r}, {end!r} and {step!r}")
+    if dtype is dtypes.int64 and all(map(math.isfinite, (start, end, step))):
+        start, end, step = int(start), int(end), int(step)
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise ArgumentError(f"arange: cannot go from {start} to {end} in steps of {step}")
     if all(isinstance(value, int) for value in (start, end, step)):
@@ -121,7 +123,7 @@ def linspace(
     """`steps` evenly spaced values from `start` to `end`, both included."""
     if steps < 0:
         raise ArgumentError(f"linspace: steps must not be negative, got {steps}")
-    first, last = float(start), float(end)
+    first, last = (float(int(x) if dtype in dtypes.INTEGERS else x) for x in (start, end))
     dtype = dtype or dtypes.get_default_dtype()
     made = host_call(lambda xp: xp.linspace(first, last, steps), dtype=dtype, device="cpu")
     return made.to(device or get_default_device()).requires_grad_(requires_grad)
@@ -139,7 +141,8 @@ def logspace(
     **options: Any,
 ) -> Tensor:
     """`base` to the powers of a `linspace`."""
-    powers = base ** linspace(start, end, steps, dtype=dtypes.float64, **options)
+    ends = [int(x) if dtype in dtypes.INTEGERS else x for x in (start, end)]
+    powers = base ** linspace(ends[0], ends[1], steps, dtype=dtypes.float64, **options)
     return powers.to(dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
 
 

@@ -18,6 +18,7 @@ from lightgrad._core.tensor.formats import layout
 from lightgrad._declaring import METHODS, method
 from lightgrad.errors import AutogradError, DTypeError, UnsupportedError
 from lightgrad.ops import autocasting
+from lightgrad.ops.limits import can_cast
 from lightgrad.tensor import Tensor
 
 Keywords = dict[str, Any]
@@ -90,16 +91,12 @@ def _written(op: str, result: Any, out: Any) -> Any:
         raise TypeError(f"{op}: out must hold one tensor for each result, got {type(out).__name__}")
     if is_grad_enabled() and (result.requires_grad or out.requires_grad):
         raise AutogradError(f"{op}: out= records no gradient, but an argument requires one")
-    if _kind(result.dtype) > _kind(out.dtype):
+    if not can_cast(result.dtype, out.dtype):
         raise DTypeError(f"{op}: the result is {result.dtype}, which does not fit in out's {out.dtype}")
     if out.shape != result.shape:
         result = result.clone() if result._buffer is out._buffer else result
         out.resize_(result.shape)
     return out.copy_(result)
-
-
-def _kind(dtype: dtypes.dtype) -> int:
-    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype is not dtypes.bool_)
 
 
 def _overriders(operands: list[Any]) -> list[Any]:

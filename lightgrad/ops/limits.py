@@ -54,4 +54,4 @@ def _kind(dtype: dtypes.dtype) -> tuple[bool, ...]:
 @op(method=False)
 def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
     """Whether a result of one dtype may be written into a tensor of another."""
-    return _kind(dtypes.promote_types(from_, to)) == _kind(to)
+    return _kind(from_) <= _kind(to)

@@ -56,7 +56,8 @@ def _added_to(
     check_alike(op, x, a)
     check_alike(op, x, b)
     a, b, addend = widened(a), widened(b), widened(x)
-    product = multiply(_ignored(a), _ignored(b)) if is_constant(op, alpha, 0) else multiply(a, b)
+    is_skipped = is_constant(op, alpha, 0) and op != "addr"
+    product = multiply(_ignored(a), _ignored(b)) if is_skipped else multiply(a, b)
     if broadcast_shape(op, x.shape, product.shape) != product.shape:
         raise ShapeError(f"{op}: input {tuple(x.shape)} does not broadcast to {tuple(product.shape)}")
     if not x.is_floating_point():
@@ -107,7 +108,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 
 @op(in_place=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    """`addmm` for an outer product."""
+    """`addmm` for an outer product, whose NaNs stay even if `alpha` is 0."""
     _check_dimensions("addr", vec1, vec2, (1, 1))
     x, a, b = in_common_dtype([expect_tensor("addr", input), vec1, vec2])
     return _added_to("addr", x, outer, a, b, beta, alpha)

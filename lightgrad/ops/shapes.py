@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from lightgrad._core.interop import strided_alias
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
 from lightgrad._core.tensor.shapes import int_arguments
@@ -24,7 +23,7 @@ from lightgrad.ops.arguments import (
     expect_tensors,
     numpy_spellings,
 )
-from lightgrad.ops.basics import BuiltinOp, expect_tensor
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
 
@@ -126,24 +125,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) ->
         raise ShapeError(f"sum_to_size: {shape} does not broadcast to {tuple(self.shape)}")
     lead = self.ndim - len(shape)
     axes = [axis for axis in range(self.ndim) if axis < lead or shape[axis - lead] != self.shape[axis]]
-    return self.sum(axes).reshape(shape) if axes else self
-
-
-class Unfold(BuiltinOp):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, axis: int, size: int, step: int) -> Tensor:
-        ctx.shape, ctx.axis, ctx.step = x.shape, axis, step
-        shape, strides = [*x.shape, size], [*x.stride(), x.stride(axis)]
-        shape[axis] = (shape[axis] - size) // step + 1
-        strides[axis] *= min(step, x.shape[axis])
-        return strided_alias(x, shape, strides, (x.data_ptr() - x._buffer.data_ptr()) // x.element_size())
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        starts = arange(grad.shape[ctx.axis], device=grad.device) * ctx.step
-        places = (starts[:, None] + arange(grad.shape[-1], device=grad.device)).flatten()
-        pieces = grad.movedim(-1, ctx.axis + 1).flatten(ctx.axis, ctx.axis + 1)
-        return grad.new_zeros(ctx.shape).index_add_(ctx.axis, places, pieces), None, None, None
+    return self.sum(axes).reshape(shape) if axes else self if self.ndim else self.sum()
 
 
 @method
@@ -155,7 +137,12 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
         raise ArgumentError(
             f"unfold: cannot take windows of {size} every {step} from {x.shape[axis]} elements"
         )
-    return Unfold.apply(x, axis, size, step) if self.ndim else x[:size]
+    if self.ndim == 0:
+        return x[:size]
+    shape, strides = [*x.shape, size], [*x.stride(), x.stride(axis)]
+    shape[axis] = (x.shape[axis] - size) // step + 1
+    strides[axis] *= min(step, x.shape[axis])
+    return x.as_strided(shape, strides)
 
 
 @op(method=False)

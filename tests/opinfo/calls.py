@@ -9,8 +9,11 @@ import lightgrad
 from lightgrad._core.interop import strided_alias
 from lightgrad.errors import UnsupportedError
 
-# Where the database orders or packs the arguments in its own way.
-REORDERED = {
+ADAPTED = {
+    # PyTorch gives a gradient to the triangle that it does not read.
+    "cholesky_inverse": lambda f, x, upper=False: f(x.triu() if upper else x.tril(), upper),
+    "cholesky_solve": lambda f, b, x, upper=False: f(b, x.triu() if upper else x.tril(), upper),
+    # The database orders these arguments in its own way.
     "einsum": lambda f, operands, equation: f(equation, *operands),
     "polygamma": lambda f, x, n: f(n, x),
     "special.polygamma": lambda f, x, n: f(n, x),
@@ -33,8 +36,8 @@ def call(m, info, arguments, keywords):
     function = function_named(m, "Tensor.normal_" if info.variant_test_name == "in_place" else info.name)
     if in_place:
         arguments = (arguments[0].clone(), *arguments[1:])
-    if info.name in REORDERED:
-        return REORDERED[info.name](function, *arguments, **keywords)
+    if info.name in ADAPTED:
+        return ADAPTED[info.name](function, *arguments, **keywords)
     return function(*arguments, **keywords)
 
 

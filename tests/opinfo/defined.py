@@ -6,12 +6,19 @@ def nothing(result, *arguments, **keywords):
     return []
 
 
-def values_only(result, *arguments, **keywords):
-    return result[0].detach()
+def untied(result, x, *arguments, **keywords):
+    """The samples of integers have ties."""
+    return result if x.is_floating_point() or keywords.get("stable") else result[0]
 
 
 def magnitudes(result, *arguments, **keywords):
     return [x.abs() for x in result]
+
+
+def singular_magnitudes(result, *arguments, some=None, **keywords):
+    u, values, v = result
+    count = values.shape[-1]
+    return magnitudes([u[..., :count], values, v[..., :count, :] if some is None else v[..., :count]])
 
 
 DEFINED = {
@@ -19,8 +26,12 @@ DEFINED = {
     for names, part in [
         # Uninitialised memory.
         ("empty empty_like empty_permuted empty_strided new_empty new_empty_strided", nothing),
-        # The signs of vectors.
-        ("linalg.eigh linalg.svd svd", magnitudes),
+        ("resize_ resize_as_", nothing),
+        # Which of several equal values is named.
+        ("kthvalue mode sort topk", untied),
+        # The signs of vectors, and those that only complete a basis.
+        ("linalg.eigh", magnitudes),
+        ("linalg.svd svd", singular_magnitudes),
     ]
     for name in names.split()
 }

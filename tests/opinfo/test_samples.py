@@ -42,8 +42,9 @@ def test_enough_names_exist(record_property):
 def test_ops_have_their_aliases_methods_and_twins():
     names = {name for info in OURS for name in (info.name, *(alias.name for alias in info.aliases))}
     methods = {method for name in names for method in (name, f"{name}_") if hasattr(torch.Tensor, method)}
-    assert sorted(name for name in names if not function_named(lightgrad, name)) == []
-    assert sorted(method for method in methods if not hasattr(lightgrad.Tensor, method)) == []
+    missing = [name for name in names if not function_named(lightgrad, name)]
+    missing += [f"Tensor.{method}" for method in methods if not hasattr(lightgrad.Tensor, method)]
+    assert not missing, " ".join(sorted(missing))
 
 
 def disagreement(ours, theirs, *, where_finite=False):
@@ -67,6 +68,10 @@ def outline(results):
     return [(dtype_name(x), tuple(getattr(x, "shape", ()))) for x in leaves(results)]
 
 
+def brief(x):
+    return f"{dtype_name(x)}{list(x.shape)}" if torch.is_tensor(x) else x
+
+
 def defined_part(info, result, arguments, keywords):
     return leaves(DEFINED[info.name](result, *arguments, **keywords) if info.name in DEFINED else result)
 
@@ -85,7 +90,6 @@ def gradients(m, outputs, given, cotangents):
 def fault_in(info, given):
     """What is wrong with lightgrad's answer to one sample, if anything."""
     mirrored, state = mapped(translated, given), torch.get_rng_state()
-    untouched = mapped(lambda x: x.to(WIDER[x.dtype]) if getattr(x, "dtype", None) in WIDER else x, given)
     expected = call(torch, info, *given)
     result = call(lightgrad, info, *mirrored)
     if outline(result) != outline(expected):
@@ -94,8 +98,9 @@ def fault_in(info, given):
         return None  # a random op: the streams differ
     ours, theirs = defined_part(info, result, *mirrored), defined_part(info, expected, *given)
     if fault := disagreement(ours, theirs):
+        wide = mapped(lambda x: x.to(WIDER[x.dtype]) if getattr(x, "dtype", None) in WIDER else x, given)
         try:  # PyTorch's own rounding may be the cause
-            return disagreement(ours, defined_part(info, call(torch, info, *untouched), *untouched)) and fault
+            return disagreement(ours, defined_part(info, call(torch, info, *wide), *wide)) and fault
         except RuntimeError:
             return fault
     cotangents = {k: torch.randn_like(y) for k, y in enumerate(theirs) if getattr(y, "requires_grad", False)}
@@ -119,15 +124,16 @@ def test_samples(info, record_property):
         with warnings.catch_warnings(action="ignore"):
             for sample in info.sample_inputs("cpu", dtype, requires_grad=tracked, set_seed=False):
                 count += 1
+                given = (sample.input, *sample.args), dict(sample.kwargs)
                 try:
-                    fault = fault_in(info, ((sample.input, *sample.args), dict(sample.kwargs)))
+                    fault = fault_in(info, given)
                 except (LightgradError, TypeError) as error:
                     record_property("refused", (info.full_name, re.sub(r"\d+", "N", str(error))[:150]))
                     continue
                 except Exception as error:
                     fault = f"raises {error!r}"
                 if fault:
-                    faults.append(f"{dtype}: {fault}\n    in {sample.summary()}")
+                    faults.append(f"{dtype}: {fault}\n    in {mapped(brief, given)}")
     record_property("samples", count)
     if faults:
         pytest.fail(f"{len(faults)} of {count} samples:\n" + "\n".join(faults[:3]), pytrace=False)

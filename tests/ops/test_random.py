@@ -94,6 +94,10 @@ def test_multinomial_follows_the_weights_of_each_row():
     assert_frequencies(second, [4 / 8, 3 / 8, 0, 1 / 8])
 
 
+def test_multinomial_without_replacement_takes_weights_of_zero_last():
+    assert WEIGHTS[lightgrad.multinomial(WEIGHTS, 4)].bool().tolist() == [True, True, True, False]
+
+
 def test_multinomial_without_replacement_draws_in_order_of_chance():
     drawn = lightgrad.multinomial(WEIGHTS.expand(1000, 4), 3).numpy()
     assert (np.sort(drawn) == [0, 2, 3]).all()
@@ -129,7 +133,7 @@ def test_filling_part_of_a_result_cuts_its_gradient_there():
         (lambda: lightgrad.randperm(-1), ArgumentError, "randperm"),
         (lambda: lightgrad.empty(2).uniform_(1, 0), ArgumentError, "uniform_"),
         (lambda: lightgrad.empty(2).normal_(0, -1), ArgumentError, "normal_"),
-        (lambda: lightgrad.multinomial(WEIGHTS, 4), ArgumentError, "multinomial"),
+        (lambda: lightgrad.multinomial(WEIGHTS, 5), ArgumentError, "multinomial"),
         (lambda: lightgrad.multinomial(-WEIGHTS, 1), ArgumentError, "multinomial"),
         (lambda: lightgrad.multinomial(WEIGHTS / 0, 1), ArgumentError, "multinomial"),
         (lambda: lightgrad.multinomial(WEIGHTS[None, None], 1), ShapeError, "multinomial"),
