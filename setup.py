@@ -1,6 +1,6 @@
-"""Builds every .pyx under lightgrad/_core, and the SIMD kernels once per instruction set.
+"""Builds one library from every .pyx under lightgrad/_core, with the SIMD kernels once per instruction set.
 
-A module `x.pyx` is linked with `x_impl.c` beside it and with `simd/x.c` below it, where those exist.
+A module `x.pyx` brings `x_impl.c` beside it and with `simd/x.c` below it, where those exist.
 Objects are kept under build/, so that an edit recompiles only what it touches.
 LIGHTGRAD_DEBUG=1 builds with bounds checks and debug data.
 """
@@ -19,6 +19,7 @@ from setuptools.command.build_ext import build_ext
 CORE = Path("lightgrad/_core")
 DEBUG = os.environ.get("LIGHTGRAD_DEBUG") == "1"
 RUNTIME = "lightgrad._core.runtime"  # Cython's support code, which each module would otherwise repeat
+LIBRARY = Extension("lightgrad._core.library", [str(CORE / "library.c")])
 JOBS = os.cpu_count() or 1
 
 DIRECTIVES = {
@@ -32,29 +33,43 @@ DIRECTIVES = {
     "binding": True,
 }
 COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CORE}"]
+COMMON_FLAGS += [] if DEBUG else ["-fno-asynchronous-unwind-tables"]
 MODULE_FLAGS = ["-O3", "-fno-plt", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols are a tenth of the size
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
+    INSTRUCTION_SETS["baseline"] = ["-Os"]  # few processors lack AVX2
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     INSTRUCTION_SETS["avx512"] = ["-mfma", "-mf16c", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+# These spend their time in kernels or in Python, so they are compiled for size.
+COLD_MODULES = """
+    cpu.caches cpu.isa kernels.bridge ops.attention ops.conv ops.linalg ops.pooling ops.recurrent ops.scan
+    ops.sort tape.graph
+""".split()  # noqa: SIM905
 
 
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags: objects from different builds never mix."""
     environment = [os.environ.get(name) for name in ("CC", "CFLAGS", "LDFLAGS")]
-    settings = repr((DIRECTIVES, COMMON_FLAGS, MODULE_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS, environment))
+    flags = COMMON_FLAGS, MODULE_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS, COLD_MODULES
+    settings = repr((DIRECTIVES, flags, environment))
     digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
     return Path("build") / f"{sysconfig.get_config_var('SOABI')}-{digest}"
+
+
+def init_of(module_name: str) -> str:
+    """Python would name it by the module's last part alone, which several have in common."""
+    return f"init_{module_name.replace('.', '_')}"
 
 
 class IncrementalBuild(build_ext):
     def build_extensions(self) -> None:
         from Cython.Build import cythonize
 
-        translated = cythonize(
-            [Extension(extension.name, extension.sources) for extension in self.extensions],
+        sources = {".".join(path.with_suffix("").parts): [str(path)] for path in sorted(CORE.rglob("*.pyx"))}
+        modules = cythonize(
+            [*(Extension(*source) for source in sources.items()), Extension(RUNTIME, [])],
             build_dir=str(build_folder()),
             compiler_directives=DIRECTIVES,
             shared_utility_qualified_name=RUNTIME,
@@ -62,14 +77,19 @@ class IncrementalBuild(build_ext):
             nthreads=JOBS,
             quiet=True,
         )
-        by_name = {module.name: module for module in translated}
         with ThreadPoolExecutor(JOBS) as executor:
-            list(executor.map(lambda extension: self.link(extension, by_name), self.extensions))
+            objects = [path for paths in executor.map(self.objects_of, modules) for path in paths]
+        listed = " ".join(f'X("{module.name}", {init_of(module.name)})' for module in modules)
+        folders = [CORE, *(path.parent for path in CORE.glob("*/__init__.py"))]  # a new module touches one
+        objects.append(self.compile(CORE / "library.c", "module", [f"-DLG_MODULES(X)={listed}"], folders))
+        self.compiler.link_shared_object(
+            objects, self.get_ext_fullpath(LIBRARY.name), libraries=["m"], extra_postargs=LINK_FLAGS
+        )
 
-    def link(self, extension: Extension, translated: dict[str, Extension]) -> None:
-        pyx = Path(*extension.name.split(".")).with_suffix(".pyx")
-        module = translated[extension.name]
-        flags = [*MODULE_FLAGS, f"-I{pyx.parent}"]
+    def objects_of(self, module: Extension) -> list[str]:
+        pyx = Path(*module.name.split(".")).with_suffix(".pyx")
+        flags = [*MODULE_FLAGS, f"-I{pyx.parent}", f"-DPyInit_{pyx.stem}={init_of(module.name)}"]
+        flags += ["-Os"] * (module.name.removeprefix("lightgrad._core.") in COLD_MODULES)
         objects = [self.compile(Path(module.sources[0]), "module", flags, list(map(Path, module.depends)))]
         if (helper := pyx.with_name(f"{pyx.stem}_impl.c")).exists():
             objects.append(self.compile(helper, "module", flags, list(pyx.parent.glob("*.h"))))
@@ -79,9 +99,7 @@ class IncrementalBuild(build_ext):
                 objects.append(
                     self.compile(kernels, name, [*SIMD_FLAGS, *isa_flags, f"-DLG_ISA={name}"], headers)
                 )
-        self.compiler.link_shared_object(
-            objects, self.get_ext_fullpath(extension.name), libraries=["m"], extra_postargs=LINK_FLAGS
-        )
+        return objects
 
     def compile(self, source: Path, variant: str, flags: list[str], headers: list[Path]) -> str:
         folder = str(build_folder() / variant)
@@ -92,12 +110,6 @@ class IncrementalBuild(build_ext):
         return str(target)
 
 
-def extensions() -> list[Extension]:
-    sources = sorted(CORE.rglob("*.pyx"))
-    modules = [Extension(".".join(path.with_suffix("").parts), [str(path)]) for path in sources]
-    return [*modules, Extension(RUNTIME, [])]
-
-
 if __name__ == "__main__":
     runpy.run_path("derive.py", run_name="__main__")
-    setup(ext_modules=extensions(), cmdclass={"build_ext": IncrementalBuild})
+    setup(ext_modules=[LIBRARY], cmdclass={"build_ext": IncrementalBuild})

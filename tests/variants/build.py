@@ -79,7 +79,7 @@ def main(name):
     shutil.copy("pyproject.toml", folder)
     setup(
         script_args=["--quiet", "build_ext", "--build-lib", str(folder)],
-        ext_modules=recipe.extensions(),
+        ext_modules=[recipe.LIBRARY],
         cmdclass={"build_ext": build},
     )
 
