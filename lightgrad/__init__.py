@@ -42,8 +42,8 @@ from lightgrad.tensor import Tensor
 __version__ = "0.1.0"
 
 _SUBPACKAGES = """
-    amp compat cuda distributed distributions func hub library linalg models multiprocessing nn operations
-    optim scalar serialization special storage testing utils
+    amp compat cuda distributed distributions fft func hub library linalg models multiprocessing nn
+    operations optim scalar serialization special storage testing utils
 """.split()  # noqa: SIM905
 _LATE_NAMES = {
     "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
@@ -116,6 +116,7 @@ if TYPE_CHECKING:
         cuda,
         distributed,
         distributions,
+        fft,
         func,
         hub,
         library,

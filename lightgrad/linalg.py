@@ -29,11 +29,14 @@ from lightgrad.ops.arguments import (
     numpy_spellings,
 )
 from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.ops.complex_math import on_embedding
 from lightgrad.ops.creation import eye
 from lightgrad.ops.limits import finfo
 from lightgrad.ops.linalg import (
     Cholesky,
+    ComplexSlogdet,
     Det,
+    Eig,
     Eigh,
     Inv,
     LinAlgError,
@@ -42,7 +45,11 @@ from lightgrad.ops.linalg import (
     SolveTriangular,
     Svd,
     factored,
+    inverse,
+    precise,
     singular_values,
+    solution,
+    triangular_solution,
 )
 from lightgrad.ops.linalg_factors import Lu, Pinv, Qr, is_significant, row_order, rows_in, triangles
 from lightgrad.ops.matmul import matmul
@@ -57,7 +64,9 @@ __all__ = [
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "householder_product",
     "inv",
@@ -150,8 +159,17 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+def _inexact(op: str, x: Tensor) -> Tensor:
+    return x if expect_tensor(op, x).is_complex() else expect_floating(op, x)
+
+
+def _rounded(x: Tensor, like: Tensor) -> Tensor:
+    """A real or complex result in the precision of the operand."""
+    return x.to(like.dtype.to_complex() if x.is_complex() else like.dtype.to_real())
+
+
 def _matrices(op: str, x: Tensor) -> Tensor:
-    if expect_floating(op, x).ndim < 2:
+    if _inexact(op, x).ndim < 2:
         raise ShapeError(f"{op}: needs a matrix or a batch of matrices, got shape {tuple(x.shape)}")
     if x.numel() == 0:  # each matrix takes a step, however empty
         limited_count(op, "empty matrices", math.prod(x.shape[:-2]))
@@ -166,7 +184,7 @@ def _square_matrices(op: str, x: Tensor) -> Tensor:
 
 def inv(A: Tensor) -> Tensor:
     """The inverse. A singular matrix raises LinAlgError."""
-    return Inv.apply(widened(_square_matrices("linalg.inv", A)), None).to(A.dtype)
+    return inverse(widened(_square_matrices("linalg.inv", A))).to(A.dtype)
 
 
 def _first_failure(failed: Tensor) -> Tensor:
@@ -192,14 +210,19 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
 
 def det(A: Tensor) -> Tensor:
     """The determinant. Its derivatives are right at singular matrices too."""
-    determinant = Det.apply(_square_matrices("linalg.det", A).double())
+    if _square_matrices("linalg.det", A).is_complex():
+        sign, log_size = ComplexSlogdet.apply(precise(A))
+        return (sign * log_size.exp()).to(A.dtype)
+    determinant = Det.apply(A.double())
     return determinant.to(A.dtype, copy=True)  # backward keeps the original
 
 
 def slogdet(A: Tensor) -> SignAndLog:
     """`(sign, logabsdet)` of the determinant; 0 and -inf for a singular matrix."""
-    parts = Slogdet.apply(widened(_square_matrices("linalg.slogdet", A)))
-    return SignAndLog(*(part.to(A.dtype) for part in parts))
+    parts = (ComplexSlogdet if _square_matrices("linalg.slogdet", A).is_complex() else Slogdet).apply(
+        widened(A)
+    )
+    return SignAndLog(*(_rounded(part, A) for part in parts))
 
 
 def _solved(op: str, solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, left: bool) -> Tensor:
@@ -225,7 +248,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
     B holds vectors if it is 1-D or its shape is A.shape[:-1], and else matrices.
     """
-    return _solve("linalg.solve", lambda a, b: Solve.apply(a, b, None), A, B, left)
+    return _solve("linalg.solve", solution, A, B, left)
 
 
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolutionAndInfo:
@@ -260,7 +283,7 @@ def solve_triangular(
     def solver(a: Tensor, b: Tensor) -> Tensor:
         if not unitriangular and b.numel() and (a.detach().diagonal(0, -2, -1) == 0).any():
             raise LinAlgError(f"{op}: the matrix is singular")
-        return SolveTriangular.apply(a, b, bool(upper) == bool(left), bool(unitriangular))
+        return triangular_solution(a, b, bool(upper) == bool(left), bool(unitriangular))
 
     return _solved(op, solver, widened(_square_matrices(op, A)), widened(_matrices(op, B)), left).to(A.dtype)
 
@@ -268,7 +291,8 @@ def solve_triangular(
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.mT = A, for a symmetric positive-definite A; with `upper`, L.mT."""
     a = widened(_square_matrices("linalg.cholesky", A))
-    return (Cholesky.apply(a.mT).mT if upper else Cholesky.apply(a)).to(A.dtype)
+    lower = on_embedding(Cholesky.apply, a.mT if upper else a)
+    return (lower.mT if upper else lower).to(A.dtype)
 
 
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyAndInfo:
@@ -358,12 +382,22 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     return _reflected(op, A, tau, widened(eye(rows, columns, dtype=A.dtype, device=A.device)))
 
 
+def eig(A: Tensor) -> Eigensystem:
+    """Complex `(eigenvalues, eigenvectors)`, in no set order. The vectors are columns of length 1."""
+    return Eigensystem(*(_rounded(part, A) for part in Eig.apply(precise(_square_matrices("linalg.eig", A)))))
+
+
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
+    return eig(A).eigenvalues
+
+
 def eigh(A: Tensor, UPLO: str = "L") -> Eigensystem:
     """`(eigenvalues, eigenvectors)`, ascending and in columns, of the symmetric matrix in A's triangle."""
     if UPLO not in ("L", "U", "l", "u"):
         raise ArgumentError(f"linalg.eigh: UPLO must be 'L' or 'U', got {UPLO!r}")
-    parts = Eigh.apply(_square_matrices("linalg.eigh", A).double(), UPLO.upper())
-    return Eigensystem(*(part.to(A.dtype) for part in parts))
+    parts = Eigh.apply(precise(_square_matrices("linalg.eigh", A)), UPLO.upper())
+    return Eigensystem(*(_rounded(part, A) for part in parts))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
@@ -379,14 +413,14 @@ def _check_driver(op: str, driver: str | None, known: str) -> None:
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SingularSystem:
     """`(U, S, Vh)` with U @ diag(S) @ Vh = A and S descending. With `full_matrices`, U and Vh are square."""
     _check_driver("linalg.svd", driver, "gesvd gesvdj gesvda")
-    parts = Svd.apply(_matrices("linalg.svd", A).double(), full_matrices)
-    return SingularSystem(*(part.to(A.dtype) for part in parts))
+    parts = Svd.apply(precise(_matrices("linalg.svd", A)), full_matrices)
+    return SingularSystem(*(_rounded(part, A) for part in parts))
 
 
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, descending."""
     _check_driver("linalg.svdvals", driver, "gesvd gesvdj gesvda")
-    return singular_values(_matrices("linalg.svdvals", A)).to(A.dtype)
+    return _rounded(singular_values(_matrices("linalg.svdvals", A)), A)
 
 
 def _tolerances(A: Tensor, atol: Tensor | float | None, rtol: Tensor | float | None) -> tuple[Tensor, Tensor]:
@@ -399,10 +433,8 @@ def _tolerances(A: Tensor, atol: Tensor | float | None, rtol: Tensor | float | N
 
 def _pseudoinverse(A: Tensor, atol: Any, rtol: Any, hermitian: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     is_wide = A.shape[-2] < A.shape[-1]
-    inverse, sizes, rank = Pinv.apply(
-        (A.mT if is_wide else A).double(), *_tolerances(A, atol, rtol), hermitian
-    )
-    return inverse.mT if is_wide else inverse, sizes, rank
+    pseudo, sizes, rank = Pinv.apply(precise(A.mT if is_wide else A), *_tolerances(A, atol, rtol), hermitian)
+    return pseudo.mT if is_wide else pseudo, sizes, rank
 
 
 def pinv(
@@ -431,7 +463,7 @@ def matrix_rank(
     """How many singular values are above `atol` (or `tol`), and above `rtol` times the largest."""
     if tol is not None and not (atol is None and rtol is None):
         raise TypeError("linalg.matrix_rank: give tol, or atol and rtol, not both")
-    a = _matrices("linalg.matrix_rank", A).detach().double()
+    a = precise(_matrices("linalg.matrix_rank", A).detach())
     sizes = eigvalsh(a).abs() if hermitian else singular_values(a)
     return is_significant(sizes, *_tolerances(A, *((atol, rtol) if tol is None else (tol, 0)))).sum(-1)
 
@@ -443,20 +475,21 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     _check_driver(op, driver, "gels gelsy gelsd gelss")
     driver = driver or ("gels" if A.is_cuda else "gelsy")
     holds_vectors = _matrices(op, A).shape[:-1] == B.shape or B.ndim == 1
-    b = (B.unsqueeze(-1) if holds_vectors else _matrices(op, B)).double()
+    b = precise(B.unsqueeze(-1) if holds_vectors else _matrices(op, B))
     if b.shape[-2] != A.shape[-2]:
         raise ShapeError(f"{op}: A {tuple(A.shape)} and B {tuple(B.shape)} do not have the same rows")
     broadcast_shape(op, A.shape[:-2], b.shape[:-2])
     # "gels" trusts that the rank is full, and LAPACK reads a negative rcond as the precision of the dtype.
     rcond = 0 if driver == "gels" else finfo(widened(A).dtype).eps if (rcond or 0) < 0 else rcond
-    inverse, sizes, rank = _pseudoinverse(A, 0, rcond)
-    x, (rows, columns) = inverse @ b, A.shape[-2:]
+    pseudo, sizes, rank = _pseudoinverse(A, 0, rcond)
+    x, (rows, columns) = pseudo @ b, A.shape[-2:]
     has_residuals = rows > columns and driver != "gelsy" and (rank == columns).all()
+    misses = precise(A) @ x - b if has_residuals else b
     return LeastSquares(
         (x.squeeze(-1) if holds_vectors else x).to(A.dtype),
-        (A.double() @ x - b).square().sum(-2).to(A.dtype) if has_residuals else A.new_empty(0),
+        _rounded((misses * misses.conj()).real.sum(-2), A) if has_residuals else A.real.new_empty(0),
         rank.new_empty(0) if driver == "gels" else rank,
-        sizes.to(A.dtype) if driver in ("gelsd", "gelss") else A.new_empty(0),
+        _rounded(sizes, A) if driver in ("gelsd", "gelss") else A.real.new_empty(0),
     )
 
 
@@ -468,8 +501,8 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
             return A.new_zeros(A.shape[:-2])
         return (sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]).to(A.dtype)
     a = _square_matrices("linalg.cond", A).double()
-    inverse, info = inv_ex(a)
-    sizes = matrix_norm(inverse.masked_fill(info[..., None, None] > 0, 0), p) * matrix_norm(a, p)
+    inverted, info = inv_ex(a)
+    sizes = matrix_norm(inverted.masked_fill(info[..., None, None] > 0, 0), p) * matrix_norm(a, p)
     return sizes.masked_fill(info > 0, math.inf).to(A.dtype)
 
 
@@ -488,7 +521,9 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
 
 def matrix_exp(A: Tensor) -> Tensor:
     """The exponential: Taylor's series for A halved until its norm is at most 1, then squared as often."""
-    a = _square_matrices("linalg.matrix_exp", A).double()
+    if _square_matrices("linalg.matrix_exp", A).is_complex():
+        return on_embedding(matrix_exp, A)
+    a = A.double()
     if a.numel() == 0:
         return A.clone()
     halvings = a.detach().abs().sum(-2, True).amax(-1, True).log2().ceil().nan_to_num(0, 0, 0).clamp(min=0)
@@ -531,9 +566,9 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products along `dim`."""
-    check_alike("linalg.vecdot", expect_floating("linalg.vecdot", x), y)
+    check_alike("linalg.vecdot", _inexact("linalg.vecdot", x), y)
     broadcast_shape("linalg.vecdot", x.shape, y.shape)
-    return (widened(x) * widened(y)).sum(dim).to(x.dtype)
+    return (widened(x).conj() * widened(y)).sum(dim).to(x.dtype)
 
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
@@ -595,7 +630,7 @@ def vector_norm(
     """sum(abs(x) ** ord) ** (1 / ord) over `dim`, or its limit for an `ord` of 0, inf or -inf."""
     if isinstance(ord, str):
         raise ArgumentError(f"linalg.vector_norm: ord must be a number, got {ord!r}")
-    return reduce.norm(expect_floating("linalg.vector_norm", x), ord, dim, keepdim, dtype=dtype)
+    return reduce.norm(_inexact("linalg.vector_norm", x), ord, dim, keepdim, dtype=dtype)
 
 
 @numpy_spellings
@@ -609,7 +644,7 @@ def matrix_norm(
 ) -> Tensor:
     """A norm of the matrices in two axes. `ord` is "fro", "nuc", or plus or minus 1, 2 or inf."""
     op = "linalg.matrix_norm"
-    axes = distinct_axes(op, expect_floating(op, A), dim)
+    axes = distinct_axes(op, _inexact(op, A), dim)
     if len(axes) != 2:
         raise ShapeError(f"{op}: dim must name two axes, got {dim}")
     if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
@@ -621,7 +656,7 @@ def matrix_norm(
     else:
         sizes = svdvals(x) if abs(ord) == 2 else x.abs().sum(-2 if abs(ord) == 1 else -1)
         result = vector_norm(sizes, math.copysign(math.inf, ord), -1)
-    result = result.to(converted.dtype)
+    result = _rounded(result, converted)
     return result.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else result
 
 

@@ -214,6 +214,18 @@ class Tensor(TensorOperators):
     def imag(self, value: Operand) -> None:
         self.imag[...] = value
 
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate of `mT`."""
+        return self.mT.conj()
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        if self.ndim not in (0, 2):
+            raise ShapeError(f"H: needs a matrix, got shape {tuple(self.shape)}; use mH for a batch")
+        return self.T.conj()
+
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
 

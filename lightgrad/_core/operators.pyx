@@ -82,11 +82,18 @@ cdef inline bint are_real(TensorBase a, TensorBase b) noexcept:
     return a is not None and b is not None and not (is_complex(a.array.dtype) or is_complex(b.array.dtype))
 
 
+cdef object recognisable(object value, TensorBase wrapped):
+    """NumPy's complex arrays and scalars in a form that the dispatcher knows to be complex."""
+    if wrapped is value or not is_complex(wrapped.array.dtype):
+        return value
+    return wrapped.clone() if wrapped.array.ndim else complex(value)
+
+
 cdef object intercepted(str name, object left, object right):
-    for operand in (left, right):
-        if not isinstance(operand, complex) and wrap_operand(operand, FLOAT64) is None:
-            return NotImplemented
-    return call_method(name, (left, right))
+    cdef TensorBase a = wrap_operand(left, FLOAT64), b = wrap_operand(right, FLOAT64)
+    if a is None or b is None:
+        return NotImplemented
+    return call_method(name, (recognisable(left, a), recognisable(right, b)))
 
 
 cdef inline object apply(BinaryOp op, object left, object right):

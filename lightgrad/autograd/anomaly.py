@@ -29,7 +29,7 @@ def _users_line() -> str:
 
 
 def _finite(tensors: tuple[Tensor, ...]) -> bool:
-    return all(x.data.isfinite().all() for x in tensors if x.is_floating_point())
+    return all(x.data.isfinite().all() for x in tensors if x.dtype.to_real().is_floating_point)
 
 
 def _has_nan(tensors: tuple[Tensor, ...]) -> bool:

@@ -143,26 +143,35 @@ def _variables(op: str, arguments: tuple[Any, ...]) -> dict[int, Tensor]:
 
 def _floating_outputs(op: str, returned: Any) -> dict[int, Tensor]:
     outputs = enumerate(_arguments(returned))
-    floating = {i: y for i, y in outputs if isinstance(y, Tensor) and y.is_floating_point()}
+    floating = {i: y for i, y in outputs if isinstance(y, Tensor) and y.dtype.to_real().is_floating_point}
     if not floating:
         raise ArgumentError(f"{op}: the function returned no floating-point tensor")
     return floating
 
 
 def _random_like(y: Tensor, stream: np.random.Generator, strided: bool) -> Tensor:
-    values = tensor(stream.uniform(-1, 1, y.shape), dtype=y.dtype, device=y.device)
+    values = tensor(_shaped_like(y, stream.uniform(-1, 1, _real_count(y))), dtype=y.dtype, device=y.device)
     return (stack([values, values], -1)[..., 0] if strided else values).detach().requires_grad_()
 
 
+def _real_count(x: Tensor) -> int:
+    """A complex element counts as its two parts."""
+    return x.numel() << x.is_complex()
+
+
 def _flat(x: Tensor) -> Array:
-    return np.array(x.detach().flatten().tolist(), np.float64)
+    return np.array(x.detach().flatten().tolist(), complex if x.is_complex() else float).view(float)
+
+
+def _shaped_like(x: Tensor, flat: Array) -> Array:
+    return flat.view(complex if x.is_complex() else float).reshape(x.shape)
 
 
 class _Directions:
     """The directions in which a tensor is probed: along each element, or one of unit length at random."""
 
     def __init__(self, x: Tensor, stream: np.random.Generator | None) -> None:
-        self.shape, self.size = tuple(x.shape), x.numel()
+        self.x, self.shape, self.size = x, (*x.shape, *[2] * x.is_complex()), _real_count(x)
         self.random: Array | None = None
         if stream is not None:
             drawn = stream.standard_normal(self.size)
@@ -172,7 +181,7 @@ class _Directions:
     def __iter__(self) -> Iterator[Array]:
         for index in range(self.count):
             direction = np.eye(1, self.size, index) if self.random is None else self.random
-            yield direction.reshape(self.shape)
+            yield _shaped_like(self.x, direction)
 
     def components(self, flat: Array) -> Any:
         return flat if self.random is None else flat @ self.random
@@ -203,7 +212,7 @@ class _Check:
         if not self.eps > 0:
             raise ArgumentError(f"{self.op}: eps must be positive, got {self.eps}")
         self.inputs = _variables(self.op, arguments)
-        if any(x.dtype is not dtypes.float64 for x in self.inputs.values()):
+        if any(x.dtype.to_real() is not dtypes.float64 for x in self.inputs.values()):
             warnings.warn(f"{self.op}: an input is not float64, so the check may well fail", stacklevel=5)
         self.func, self.arguments = func, arguments
         self.outputs = self.evaluate()

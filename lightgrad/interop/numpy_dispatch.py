@@ -53,6 +53,12 @@ def _in_numpy(
     return function(*arrays, **options)
 
 
+def _is_complex(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind == "c"
+    return value.is_complex() if is_tensor(value) else isinstance(value, complex)
+
+
 def _is_default(key: str, value: Any) -> bool:
     return (
         (key, value) == ("order", "C")
@@ -65,7 +71,8 @@ def array_function(function: Any, types: Collection[type], args: Any, kwargs: di
     if not all(issubclass(kind, TensorBase | np.ndarray) for kind in types):
         return NotImplemented
     reason = "lightgrad has no derivative for it"
-    if function in FUNCTIONS:
+    operands = [x for a in (*args, *kwargs.values()) for x in (a if isinstance(a, list | tuple) else [a])]
+    if function in FUNCTIONS and not any(map(_is_complex, operands)):
         given = {key: value for key, value in kwargs.items() if not _is_default(key, value)}
         try:
             return FUNCTIONS[function](*args, **given)
@@ -83,6 +90,10 @@ def _is_wide(value: Any) -> bool:
 def _as_precisely_as_numpy(ufunc: np.ufunc, operands: list[Any]) -> Tensor:
     """The result has PyTorch's dtype, but what NumPy keeps in float64 is not rounded to it first."""
     function = UFUNCS[ufunc]
+    if any(map(_is_complex, operands)):
+        from lightgrad.ops.complex_rules import route
+
+        return route(function.__name__, function, tuple(operands), {})  # type: ignore[no-any-return]
     if ufunc in _INSENSITIVE or not any(map(_is_wide, operands)):
         return function(*operands)
     # One operand has no other to promote with, so the op itself is asked, with no elements.

@@ -14,18 +14,18 @@ from lightgrad.tensor import Tensor
 def conversion(
     *args: Any, memory_format: formats.memory_format | None = None, **kwargs: Any
 ) -> Callable[[Tensor], Tensor]:
-    """`Tensor.to` with these arguments, except that only floating-point tensors change their dtype.
+    """`Tensor.to` with these arguments, except that integer and bool tensors keep their dtype.
 
     `memory_format` applies to tensors of four or five axes, which are convolutions' weights.
     """
     dtype = empty(0, device="cpu").to(*args, **kwargs).dtype
-    if not dtype.is_floating_point:
-        raise DTypeError(f"Module.to: needs a floating-point dtype, got {dtype}")
+    if not dtype.to_real().is_floating_point:
+        raise DTypeError(f"Module.to: needs a floating-point or complex dtype, got {dtype}")
     done: dict[Tensor, Tensor] = {}  # so that a buffer of two modules stays one
 
     def convert(tensor: Tensor) -> Tensor:
         target = tensor.new_empty(0).to(*args, **kwargs)
-        wanted = target.device, target.dtype if tensor.is_floating_point() else tensor.dtype
+        wanted = target.device, target.dtype if tensor.dtype.to_real().is_floating_point else tensor.dtype
         asked = memory_format if tensor.ndim in (4, 5) else None
         if (tensor.device, tensor.dtype) == wanted and asked is None:
             return tensor
@@ -34,6 +34,12 @@ def conversion(
         return done[tensor]
 
     return convert
+
+
+def to_floating(dtype: Any) -> Callable[[Tensor], Tensor]:
+    """`conversion` for `Module.float` and its kin, which leave complex tensors alone."""
+    convert = conversion(dtype)
+    return lambda tensor: tensor if tensor.is_complex() else convert(tensor)
 
 
 def converted_parameter(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Any:

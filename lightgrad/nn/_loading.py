@@ -55,7 +55,7 @@ def match(
                 errors.append(f"{key} is uninitialised on one side only")
         elif source.shape != target.shape:
             errors.append(f"{key} must have shape {tuple(target.shape)}, got {tuple(source.shape)}")
-        elif assign and target.requires_grad and not source.is_floating_point():
+        elif assign and target.requires_grad and not source.dtype.to_real().is_floating_point:
             errors.append(f"{key} requires a gradient, so it cannot become {source.dtype}")
         else:
             yield name, target, source

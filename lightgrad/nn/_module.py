@@ -10,7 +10,7 @@ from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.modules import install_shortcuts, set_module_class
 from lightgrad.errors import ArgumentError
 from lightgrad.nn import _loading, _members
-from lightgrad.nn._conversion import conversion, converted_parameter
+from lightgrad.nn._conversion import conversion, converted_parameter, to_floating
 from lightgrad.nn._hooks import CALL_HOOKS, WithModule, call_with_hooks
 from lightgrad.nn._loading import EXTRA_STATE, IncompatibleKeys
 from lightgrad.nn._parameter import Buffer, Parameter, is_lazy
@@ -345,16 +345,16 @@ class Module:
         return self._apply(lambda tensor: tensor.share_memory_())
 
     def float(self) -> Self:
-        return self._apply(conversion(dtypes.float32))
+        return self._apply(to_floating(dtypes.float32))
 
     def double(self) -> Self:
-        return self._apply(conversion(dtypes.float64))
+        return self._apply(to_floating(dtypes.float64))
 
     def half(self) -> Self:
-        return self._apply(conversion(dtypes.float16))
+        return self._apply(to_floating(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self._apply(conversion(dtypes.bfloat16))
+        return self._apply(to_floating(dtypes.bfloat16))
 
     def cpu(self) -> Self:
         return self._apply(conversion("cpu"))

@@ -23,7 +23,7 @@ class Parameter(Tensor):
                 raise TypeError(f"{cls.__name__}: takes only data and requires_grad")
         elif not isinstance(data, Tensor) or not isinstance(requires_grad, bool):
             data, requires_grad = None, True  # the arguments are those of the subclass's `__init__`
-        elif not data.is_floating_point():
+        elif not data.dtype.to_real().is_floating_point:
             requires_grad = False
         data = empty(0) if data is None else expect_tensor("Parameter", data)
         return Tensor._make_subclass(cls, data, requires_grad)

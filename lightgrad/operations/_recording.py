@@ -85,7 +85,7 @@ class _Entry(Function):
         for parameter, total, gradient in zip(ctx.parameters, bound, fresh, strict=True):
             if total is not None and gradient is not None and not _is_grad_of(total, parameter):
                 total.add_(gradient)
-        return None, None, *fresh, *(x if x.is_floating_point() else None for x in grad_inputs)
+        return None, None, *fresh, *(x if x.dtype.to_real().is_floating_point else None for x in grad_inputs)
 
 
 def _is_grad_of(total: Tensor, parameter: Tensor) -> bool:

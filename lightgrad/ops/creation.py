@@ -123,8 +123,10 @@ def linspace(
     """`steps` evenly spaced values from `start` to `end`, both included."""
     if steps < 0:
         raise ArgumentError(f"linspace: steps must not be negative, got {steps}")
-    first, last = (float(int(x) if dtype in dtypes.INTEGERS else x) for x in (start, end))
-    dtype = dtype or dtypes.get_default_dtype()
+    kind: type = complex if isinstance(start, complex) or isinstance(end, complex) else float
+    kind = int if dtype in dtypes.INTEGERS else kind
+    first, last, default = kind(start) * 1.0, kind(end) * 1.0, dtypes.get_default_dtype()
+    dtype = dtype or (default.to_complex() if kind is complex else default)
     made = host_call(lambda xp: xp.linspace(first, last, steps), dtype=dtype, device="cpu")
     return made.to(device or get_default_device()).requires_grad_(requires_grad)
 

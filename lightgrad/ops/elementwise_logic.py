@@ -55,7 +55,7 @@ def _closeness(op: str, first: Tensor, second: Tensor, rtol: float, atol: float,
     if not (rtol >= 0 and atol >= 0):
         raise ArgumentError(f"{op}: rtol and atol must not be negative, got {rtol} and {atol}")
     pair = promoted_pair(op, expect_tensor(op, first).detach(), expect_tensor(op, second).detach(), wide=True)
-    a, b = (widened(x) if x.is_floating_point() else x.double() for x in pair)
+    a, b = (widened(x) if x.dtype.to_real().is_floating_point else x.double() for x in pair)
     gap = (a - b).abs()
     close = (a == b) | (isfinite(gap) & (gap <= atol + rtol * b.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

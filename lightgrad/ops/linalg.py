@@ -1,6 +1,7 @@
 """The ops behind `lightgrad.linalg`, with their derivatives.
 
 They take matrices of checked shapes: float64 ones, or also float32 for those that run on our own kernels.
+Those that run on the array module take complex128 too.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from lightgrad._core.ops.slicing import cat
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad.errors import AutogradError, LightgradError
 from lightgrad.ops.basics import BuiltinOp
+from lightgrad.ops.complex_math import on_embedding
 from lightgrad.ops.composed import composed_gradients
 from lightgrad.ops.creation import arange, eye
 from lightgrad.ops.host import host_results
@@ -23,6 +25,7 @@ from lightgrad.tensor import Tensor
 
 # Derivatives of det by way of the inverse lose a digit for each digit of the condition number.
 _WORST_CONDITION = 1e6
+_PHASE_TOLERANCE = 1e-2  # PyTorch's
 
 
 class LinAlgError(LightgradError, RuntimeError, np.linalg.LinAlgError):
@@ -74,7 +77,18 @@ def _over_gaps(numerators: Tensor, values: Tensor, unused: Tensor) -> Tensor:
 
 
 def _skew(matrices: Tensor) -> Tensor:
-    return matrices - matrices.mT
+    return matrices - matrices.mH
+
+
+def precise(x: Tensor) -> Tensor:
+    """In float64 or complex128."""
+    return x.to(dtypes.promote_types(x.dtype, dtypes.float64))
+
+
+def _check_phases(op: str, turns: Tensor) -> None:
+    """`turns` has as its imaginary parts the derivatives by the phases of the vectors."""
+    if turns.is_complex() and (turns.imag.abs() > _PHASE_TOLERANCE).any():
+        raise AutogradError(f"{op}: the phase of a complex vector is arbitrary, but the loss depends on it")
 
 
 class Factors(NamedTuple):
@@ -284,8 +298,60 @@ class Eigh(BuiltinOp):
             inner = inner + grad_values.diag_embed()
         if grad_vectors is not None:
             unused = _unused(values.shape[-1], grad_values, grad_vectors)
-            inner = inner + _over_gaps(_skew(vectors.mT @ grad_vectors) / 2, values, unused)
-        return vectors @ inner @ vectors.mT, None
+            overlap = vectors.mH @ grad_vectors
+            _check_phases("linalg.eigh", overlap.diagonal(0, -2, -1))
+            inner = inner + _over_gaps(_skew(overlap) / 2, values, unused)
+        return vectors @ inner @ vectors.mH, None
+
+
+class Eig(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
+        parts = computed("eig", "linalg.eig: the matrix is not finite, or the algorithm did not converge", a)
+        values, vectors = (part.cdouble() for part in parts)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(values, vectors)
+        return values, vectors
+
+    @staticmethod
+    def backward(ctx: Any, grad_values: Tensor | None, grad_vectors: Tensor | None) -> Tensor:
+        values, vectors = ctx.saved_tensors
+        inner = vectors.new_zeros(vectors.shape) if grad_values is None else grad_values.diag_embed()
+        if grad_vectors is not None:
+            overlap = vectors.mH @ grad_vectors
+            _check_phases("linalg.eig", along := overlap.diagonal(0, -2, -1))
+            overlap = overlap - vectors.mH @ (vectors * along.real.unsqueeze(-2))  # their lengths stay 1
+            inner = inner + _over_gaps(
+                overlap, values.conj(), _unused(along.shape[-1], grad_values, grad_vectors)
+            )
+        return solution(vectors.mH, inner @ vectors.mH)
+
+
+class ComplexSlogdet(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor) -> tuple[Tensor, Tensor]:
+        sign, log_size = computed("slogdet", "linalg.slogdet: the factorisation failed", a)
+        ctx.save_for_backward(a, sign)
+        return sign, log_size
+
+    @staticmethod
+    def backward(ctx: Any, grad_sign: Tensor, grad_log: Tensor) -> Tensor:
+        a, sign = ctx.saved_tensors
+        return (grad_log + 1j * (grad_sign / sign).imag)[..., None, None] * inverse(a.mH)
+
+
+def inverse(a: Tensor) -> Tensor:
+    return on_embedding(lambda real: Inv.apply(real, None), a)
+
+
+def solution(a: Tensor, b: Tensor) -> Tensor:
+    return on_embedding(lambda *reals: Solve.apply(*reals, None), a, b)
+
+
+def triangular_solution(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
+    if not a.is_complex():
+        return SolveTriangular.apply(a, b, upper, unit)
+    return solution((a.triu(unit) if upper else a.tril(-unit)) + _identity_like(a) * unit, b)
 
 
 def leading_columns(op: str, remedy: str, grad: Tensor, count: int) -> Tensor:
@@ -297,8 +363,11 @@ def leading_columns(op: str, remedy: str, grad: Tensor, count: int) -> Tensor:
 def _through_left_vectors(grad_u: Tensor, u: Tensor, s: Tensor, vh: Tensor, unused: Tensor) -> Tensor:
     """The part of the gradient of a = u @ diag(s) @ vh that comes through u."""
     grad_u = leading_columns("linalg.svd", "full_matrices=False", grad_u, s.shape[-1])
-    overlap, within = u.mT @ grad_u, s.unsqueeze(-2)
-    total = u @ (_over_gaps(_skew(overlap), s * s, unused) * within)
+    overlap, within = u.mH @ grad_u, s.unsqueeze(-2)
+    turns = _over_gaps(_skew(overlap), s * s, unused) * within
+    if u.is_complex():  # u and vh each give half of what the difference of their phases does
+        turns.diagonal(0, -2, -1).div_(4 * s.masked_fill(s == 0, 1) ** 2)
+    total = u @ turns
     if u.shape[-2] > u.shape[-1]:  # u can also turn out of its own span
         total = total + (grad_u - u @ overlap) / within.masked_fill((within == 0) & unused.unsqueeze(-2), 1)
     return total @ vh
@@ -313,8 +382,8 @@ def decomposed(a: Tensor, **options: bool) -> Any:
 def singular_values(a: Tensor) -> Tensor:
     """In float64. Only a gradient needs the vectors."""
     if a.requires_grad and is_grad_enabled():
-        return Svd.apply(a.double(), False)[1]
-    values: Tensor = decomposed(a.double(), compute_uv=False)
+        return Svd.apply(precise(a), False)[1]
+    values: Tensor = decomposed(precise(a), compute_uv=False)
     return values
 
 
@@ -337,9 +406,13 @@ class Svd(BuiltinOp):
             total = total + (u * grad_s.unsqueeze(-2)) @ vh
         if grad_u is None and grad_vh is None:
             return total, None
-        unused = _unused(s.shape[-1], grad_s, grad_u, None if grad_vh is None else grad_vh.mT)
+        unused = _unused(s.shape[-1], grad_s, grad_u, None if grad_vh is None else grad_vh.mH)
+        if u.is_complex():
+            sides = (u, grad_u), (vh.mH, None if grad_vh is None else grad_vh.mH)
+            turns = [(x.conj() * grad[..., : s.shape[-1]]).sum(-2) for x, grad in sides if grad is not None]
+            _check_phases("linalg.svd", sum(turns[1:], turns[0]))
         if grad_u is not None:
             total = total + _through_left_vectors(grad_u, u, s, vh, unused)
         if grad_vh is not None:
-            total = total + _through_left_vectors(grad_vh.mT, vh.mT, s, u.mT, unused).mT
+            total = total + _through_left_vectors(grad_vh.mH, vh.mH, s, u.mH, unused).mH
         return total, None

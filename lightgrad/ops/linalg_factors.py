@@ -12,13 +12,21 @@ from lightgrad.errors import ArgumentError
 from lightgrad.ops.basics import BuiltinOp
 from lightgrad.ops.creation import eye
 from lightgrad.ops.host import host_call, host_results
-from lightgrad.ops.linalg import Eigh, SolveTriangular, Svd, computed, factored, leading_columns
+from lightgrad.ops.linalg import (
+    Eigh,
+    SolveTriangular,
+    Svd,
+    computed,
+    factored,
+    leading_columns,
+    triangular_solution,
+)
 from lightgrad.tensor import Tensor
 
 
 def _over_transpose(x: Tensor, upper: Tensor) -> Tensor:
-    """x @ inv(upper.mT)."""
-    return SolveTriangular.apply(upper, x.mT, True, False).mT
+    """x @ inv(upper.mH)."""
+    return triangular_solution(upper, x.mH, True, False).mH
 
 
 class Qr(BuiltinOp):
@@ -34,9 +42,15 @@ class Qr(BuiltinOp):
         k = min(r.shape[-2:])
         grad_q = leading_columns("linalg.qr", "mode='reduced'", grad_q, k)
         q, head, grad_rest = q[..., :k], r[..., :k, :k], grad_r[..., :k, k:]
-        grad_q = grad_q + q @ (r[..., :k, k:] @ grad_rest.mT)  # the rest of r is q.mT @ the rest of a
-        inner = (head @ grad_r[..., :k, :k].mT - grad_q.mT @ q).tril()
-        return cat([_over_transpose(grad_q + q @ (inner + inner.tril(-1).mT), head), q @ grad_rest], -1), None
+        grad_q = grad_q + q @ (r[..., :k, k:] @ grad_rest.mH)  # the rest of r is q.mH @ the rest of a
+        inner = (head @ grad_r[..., :k, :k].mH - grad_q.mH @ q).tril()
+        return cat(
+            [
+                _over_transpose(grad_q + q @ (inner.tril(-1).mH + inner.tril(-1) + inner.real.triu()), head),
+                q @ grad_rest,
+            ],
+            -1,
+        ), None
 
 
 def _flat_batch(xp: Any, x: Any, axes: int) -> tuple[Any, Any]:
@@ -142,11 +156,11 @@ class Pinv(BuiltinOp):
     def forward(ctx: Any, a: Tensor, atol: Tensor, rtol: Tensor, hermitian: bool) -> tuple[Tensor, ...]:
         if hermitian:
             s, u = Eigh.apply(a, "L")
-            vh = u.mT
+            vh = u.mH
         else:
             u, s, vh = Svd.apply(a, False)
         kept = is_significant(s.abs(), atol, rtol)
-        inverse = (vh.mT * s.reciprocal().masked_fill(~kept, 0).unsqueeze(-2)) @ u.mT
+        inverse = (vh.mH * s.reciprocal().masked_fill(~kept, 0).unsqueeze(-2)) @ u.mH
         ctx.mark_non_differentiable(s)
         ctx.save_for_backward(a, inverse)
         return inverse, s, kept.sum(-1)
@@ -155,5 +169,5 @@ class Pinv(BuiltinOp):
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor, None, None, None]:
         # Golub and Pereyra's formula, which unlike the derivative of the SVD holds at equal singular values.
         a, p = ctx.saved_tensors
-        left, right = grad.mT @ (p @ p.mT), p.mT @ (p @ grad.mT)
-        return left - a @ (p @ left) + right - right @ (p @ a) - p.mT @ (grad @ p.mT), None, None, None
+        left, right = grad.mH @ (p @ p.mH), p.mH @ (p @ grad.mH)
+        return left - a @ (p @ left) + right - right @ (p @ a) - p.mH @ (grad @ p.mH), None, None, None

@@ -207,7 +207,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularCo
     """`(U, S, V)` with U @ diag(S) @ V.mT = input. Without `compute_uv`, U and V are zeros."""
     if compute_uv:
         u, s, vh = linalg.svd(input, not some)
-        return SingularColumns(u, s, vh.mT)
+        return SingularColumns(u, s, vh.mH)
     s = linalg.svdvals(input)
     u, v = (input.new_zeros(*input.shape[:-2], size, size) for size in input.shape[-2:])
     return SingularColumns(u, s, v)

@@ -133,6 +133,7 @@ def norm(
 ) -> Tensor:
     """The vector p-norm over `dim`; "fro" means 2. Its gradient at the origin is 0."""
     x = _checked("norm", input, dim).to(dtype=dtype)
+    x = x.abs() if x.is_complex() else x
     if p is None or p in ("fro", 2) or not x.is_floating_point():
         return reduce.euclidean_norm(x, dim, keepdim)
     if isinstance(p, str):

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from lightgrad._core.interop import numpy_view
+from lightgrad._core.kernels.dtypes import complex128
+from lightgrad._core.ops.views import view_as_complex, view_as_real
 from lightgrad._files import PathLike, overlaps
 from lightgrad._files.tensors import TensorReader, read_tensors, write_tensors
 from lightgrad.errors import ArgumentError, FileFormatError
@@ -28,6 +30,9 @@ _RESERVED_NAME = "__metadata__"  # by safetensors
 
 def save(obj: object, path: PathLike) -> None:
     description, tensors = _encode(obj)
+    if paired := [name for name, x in tensors.items() if x.dtype is complex128]:  # which safetensors lacks
+        description["paired"] = paired
+        tensors |= {name: view_as_real(tensors[name]) for name in paired}
     fields = json.dumps(description, allow_nan=False)[:-1]
     write_tensors(path, tensors, {_METADATA_KEY: f"{fields}{_CHECKSUM_FIELD}{_checksum(fields, tensors)}}}"})
 
@@ -167,10 +172,11 @@ def _decode_file(reader: TensorReader, move: Callable[[Tensor], Tensor]) -> Any:
             )
         case {"version": 1, "state": state, **others} if "crc32" not in others:
             return _Decoder({name: reader.read(name) for name in reader.names}, [], move).decode(state)
-        case {"version": 2, "state": state, "shared": list(groups), "crc32": crc}:
+        case {"version": 2, "state": state, "shared": list(groups), "crc32": crc, **others}:
             tensors = {name: reader.read(name) for name in reader.names}
             if _checksum(text.rpartition(_CHECKSUM_FIELD)[0], tensors) != crc:
                 raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
+            tensors |= {name: view_as_complex(tensors[name]).detach() for name in others.get("paired", ())}
             return _Decoder(tensors, groups, move).decode(state)
     raise ValueError("it lacks a field that its version has")
 

@@ -34,11 +34,13 @@ def rebuild_tensor(
 ) -> Tensor:
     if min((offset, *strides)) < 0:
         raise ValueError("a tensor has a negative offset or stride")
-    if metadata and any(metadata.values()):
-        raise UnsupportedError("a lazily conjugated or negated tensor; resolve_conj() it before saving")
-    return strided_alias(storage, shape, strides, first_element(storage) + offset).requires_grad_(
-        requires_grad
-    )
+    x = strided_alias(storage, shape, strides, first_element(storage) + offset)
+    if metadata and any(metadata.values()):  # PyTorch has put off a conjugation or a negation
+        if x.numel() > storage.numel():
+            raise UnsupportedError("an expanded, lazily conjugated tensor; resolve_conj() it before saving")
+        x = x.conj() if metadata.get("conj") else x
+        x = -x if metadata.get("neg") else x
+    return x.requires_grad_(requires_grad)
 
 
 def rebuild_meta(dtype: dtypes.dtype, shape: Any, strides: Any, requires_grad: bool) -> Tensor:

@@ -35,7 +35,7 @@ def _checksum(x: Tensor) -> bytes:
 def _sketch(x: Tensor) -> Tensor:
     """Some elements, and the norm. CuPy's sums may differ in their last bits from run to run."""
     flat = x.flatten()
-    values = flat if x.is_floating_point() else flat.float()
+    values = flat if x.is_floating_point() else flat.real + flat.imag if x.is_complex() else flat.float()
     return cat([values[:: len(flat) // _SAMPLES | 1], values.norm()[None]]).float()
 
 

@@ -14,7 +14,8 @@ NOT_OPS = {
         CharTensor HalfTensor ShortTensor Tensor.element_size Tensor.new_tensor Tensor.type
     """,
     "tests/ops/test_complex.py": """
-        Tensor.__complex__ Tensor.cfloat Tensor.cdouble Tensor.is_complex
+        Tensor.__complex__ Tensor.cfloat Tensor.cdouble Tensor.is_complex is_complex is_conj is_neg
+        resolve_conj resolve_neg Tensor.real Tensor.imag Tensor.H Tensor.mH Tensor.sgn_ Tensor.conj_physical_
     """,
     "tests/ops/test_intercepting.py": """
         layout strided sparse_coo sparse_csr jagged Tensor.__torch_function__ Tensor.as_subclass

@@ -28,6 +28,7 @@ def public_names():
     yield from (f"F.{name}" for name in importlib.import_module("lightgrad.nn.functional").__all__)
     if "linalg" in lightgrad.__all__:
         yield from (f"linalg.{name}" for name in lightgrad.linalg.__all__)
+    yield from (f"fft.{name}" for name in lightgrad.fft.__all__)
     yield from (f"special.{name}" for name in lightgrad.special.__all__)
     for name in {name for base in lightgrad.Tensor.__mro__[:-1] for name in vars(base)}:
         if (name.endswith("__") or not name.startswith("_")) and not PYTHON_MACHINERY.fullmatch(name):

@@ -21,6 +21,7 @@ MODULES = [
     "lightgrad.distributions",
     "lightgrad.distributions.constraints",
     "lightgrad.errors",
+    "lightgrad.fft",
     "lightgrad.func",
     "lightgrad.linalg",
     "lightgrad.models",
