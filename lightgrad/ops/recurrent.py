@@ -181,10 +181,10 @@ def recurrent(
     is_autocast = bool(current_modes()[1])  # it mixes dtypes; a recurrence is still best done in float32
     if is_autocast or x.dtype in NARROW_FLOATS:
         operands = [part if part is None else widened(part) for part in given]
-    first, *others = operands if is_autocast else given
-    for part in others:
+    checked: Any = operands if is_autocast else given
+    for part in checked[1:]:
         if part is not None:
-            check_alike(op, first, part)
+            check_alike(op, checked[0], part)
     if stretches is None:
         weights = Weights(*operands[3:])
         from_input = linear(operands[0], weights.weight_ih, weights.bias_ih)
