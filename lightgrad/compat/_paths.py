@@ -24,6 +24,13 @@ mirror(
 mirror("nn.utils", "nn.utils", "clip_grad convert_parameters")
 mirror("optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd")
 mirror("optim", "optim", "optimizer")
+borrow("optim.optimizer", "optim._settings", "required")
+borrow(
+    "optim.optimizer",
+    "optim._optimizer",
+    "register_optimizer_step_pre_hook register_optimizer_step_post_hook",
+)
+offer("optim.optimizer", ParamsT=Late("optim._optimizer.Parameters"), StateDict=Late("optim._settings.Group"))
 mirror("utils.data", "utils.data", "_utils dataloader dataset distributed sampler")
 mirror("utils.data", "utils.data._utils", "collate worker")
 mirror("distributed", "distributed", "distributed_c10d")

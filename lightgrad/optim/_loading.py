@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, ShapeError
-from lightgrad.interop.data import tensor
-from lightgrad.optim._settings import Group, set_setting
+from lightgrad.optim._settings import Group, new_count, set_setting
 from lightgrad.tensor import Tensor
 
 
@@ -61,7 +60,7 @@ def read(
             if name == "step":
                 if value is None:
                     raise ArgumentError(f"{caller}: parameter {key} has no step count")
-                entry[name] = tensor(int(value)) if has_stock_step else value
+                entry[name] = new_count(int(value)) if has_stock_step else value
             elif (found := tuple(value.shape) if isinstance(value, Tensor) else None) != parameter.shape:
                 raise ShapeError(
                     f"{caller}: parameter {key} needs {name} of shape {tuple(parameter.shape)}, got {found}"

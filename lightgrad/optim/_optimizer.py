@@ -8,12 +8,26 @@ from lightgrad._core.ops.optimizer import clear_grads
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.optim import _loading
-from lightgrad.optim._settings import Group, number
+from lightgrad.optim._settings import Group, number, required
 from lightgrad.tensor import Tensor
 from lightgrad.utils._gradients import fill_grads_with_zero
 from lightgrad.utils._hooks import Hook, Hooks, RemovableHandle, add_hook
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+
+_global_pre_hooks: Hooks = OrderedDict()
+_global_post_hooks: Hooks = OrderedDict()
+
+
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """`register_step_pre_hook` for all optimizers. It runs before their own hooks."""
+    return add_hook(_global_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """`register_step_post_hook` for all optimizers. It runs after their own hooks."""
+    return add_hook(_global_post_hooks, hook)
 
 
 class _HookTable:
@@ -32,18 +46,19 @@ class _HookTable:
 def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
-        if not (self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks) or self._inside_step:
+        before, after = self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks
+        if not (before or after or _global_pre_hooks or _global_post_hooks) or self._inside_step:
             return step(self, *args, **kwargs) if args or kwargs else step(self)  # which is quicker
         args = (self, *args)
         self._inside_step = True  # `super().step()` must not run them again
         try:
-            for hook in list(self._optimizer_step_pre_hooks.values()):
+            for hook in [*_global_pre_hooks.values(), *before.values()]:
                 if (replaced := hook(self, args, kwargs)) is not None:
                     if not isinstance(replaced, tuple) or len(replaced) != 2:
                         raise TypeError("step: a pre-hook must return None or (args, kwargs)")
                     args, kwargs = replaced
             result = step(*args, **kwargs)
-            for hook in list(self._optimizer_step_post_hooks.values()):
+            for hook in [*after.values(), *_global_post_hooks.values()]:
                 hook(self, args, kwargs)
         finally:
             del self._inside_step
@@ -128,7 +143,10 @@ class Optimizer:
                     f"{name}: parameter {position}, of shape {tuple(parameter.shape)}, is listed twice"
                 )
             seen.add(id(parameter))
-        self._check_param_group({**self.defaults, **param_group})
+        group = {**self.defaults, **param_group, "params": params}
+        if missing := [key for key, value in group.items() if value is required]:
+            raise ArgumentError(f"{name}: a parameter group must give {' and '.join(missing)}")
+        self._check_param_group(group)
         if names:
             param_group.update(params=params, param_names=names)
         for key, default in self.defaults.items():
@@ -146,6 +164,11 @@ class Optimizer:
 
     def _descend_param_group(self, group: Group) -> None:
         raise NotImplementedError(f"{type(self).__name__} defines no step method")
+
+    def _cuda_graph_capture_health_check(self) -> None:
+        """Steps that are modelled on PyTorch's call this first. No CUDA graph is ever being captured."""
+
+    _accelerator_graph_capture_health_check = _cuda_graph_capture_health_check
 
     # Steps
 

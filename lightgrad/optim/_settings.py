@@ -2,10 +2,33 @@
 
 from typing import Any, TypeAlias, TypeGuard
 
+from lightgrad._core.factories import full
+from lightgrad._core.kernels.dtypes import float32
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+    def __reduce__(self) -> str:
+        return "required"
+
+
+required = _Required()  # as a default, a setting that each group must give
+
+
+def settings_among(arguments: dict[str, Any]) -> Group:
+    """The defaults, from the `locals()` of a constructor."""
+    return {key: value for key, value in arguments.items() if key not in ("self", "params", "__class__")}
+
+
+def new_count(steps: float) -> Tensor:
+    """In float32, without which PyTorch's GPU optimizers could not go on from a saved state."""
+    return full((), steps, dtype=float32, device="cpu")
 
 
 def number(value: Any) -> Any:
@@ -42,9 +65,10 @@ def check_settings(owner: object, group: Group, *not_negative: str) -> None:
             raise ShapeError(f"{name}: {key} must be one number, got a tensor of shape {tuple(value.shape)}")
         if not number(value) >= 0:
             raise ArgumentError(f"{name}: {key} must be at least 0, got {number(value)}")
-    for key in ("amsgrad", "differentiable"):
-        if group.get(key):
-            raise UnsupportedError(f"{name}: {key} is not supported")
+    if "betas" in group and (len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"])):
+        raise ArgumentError(f"{name}: betas must be two numbers in [0, 1), got {group['betas']}")
+    if group.get("differentiable"):
+        raise UnsupportedError(f"{name}: differentiable is not supported")
 
 
 def descent_gradient(parameter: Tensor, grad: Tensor, group: Group) -> Tensor:

@@ -1,12 +1,13 @@
 """Schedules for the learning rate. Call a scheduler's `step` after the optimizer's, each epoch or each step.
 
-All but LambdaLR change the current rate by a factor, so several can act on one optimizer.
+All but LambdaLR and the cyclic ones change the current rate by a factor, so several can act on one optimizer.
 """
 
 from __future__ import annotations
 
 import bisect
 import inspect
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,12 +18,19 @@ from lightgrad.optim._optimizer import Optimizer
 from lightgrad.optim._settings import number, own_copy, set_setting
 
 __all__ = [
+    "ChainedScheduler",
+    "ConstantLR",
     "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
     "LinearLR",
     "MultiStepLR",
+    "MultiplicativeLR",
+    "OneCycleLR",
+    "PolynomialLR",
     "ReduceLROnPlateau",
     "SequentialLR",
     "StepLR",
@@ -144,6 +152,31 @@ def _decayed(rates: list[float], gamma: float, times: int) -> list[float]:
     return [rate * float(gamma) ** times for rate in rates]
 
 
+def _for_each_group(scheduler: LRScheduler, optimizer: Optimizer, name: str, value: Any) -> list[Any]:
+    groups = len(_expect_optimizer(scheduler, optimizer).param_groups)
+    values = list(value) if isinstance(value, Sequence) else [value] * groups
+    if len(values) != groups:
+        raise ArgumentError(
+            f"{type(scheduler).__name__}: {groups} groups need as many {name}, got {len(values)}"
+        )
+    return values
+
+
+def _annealing(scheduler: LRScheduler, strategy: str) -> Callable[[float], float]:
+    """How much of the way is left, as a function of progress from 0 to 1."""
+    if strategy not in ("cos", "linear"):
+        name = type(scheduler).__name__
+        raise ArgumentError(f"{name}: anneal_strategy must be 'cos' or 'linear', got {strategy!r}")
+    return lambda progress: (1 + math.cos(math.pi * progress)) / 2 if strategy == "cos" else 1 - progress
+
+
+def _attributes_of(function: Any) -> dict[str, Any] | None:
+    """Functions are not saved, but the attributes of callable objects are."""
+    return (
+        None if function is None or inspect.isroutine(function) else dict(getattr(function, "__dict__", {}))
+    )
+
+
 class LambdaLR(LRScheduler):
     """The initial rate times `lr_lambda(epoch)`: one function, or one for each group."""
 
@@ -153,12 +186,7 @@ class LambdaLR(LRScheduler):
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        groups = len(optimizer.param_groups)
-        self.lr_lambdas = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
-        if len(self.lr_lambdas) != groups:
-            raise ArgumentError(
-                f"LambdaLR: {groups} groups need as many functions, got {len(self.lr_lambdas)}"
-            )
+        self.lr_lambdas = _for_each_group(self, optimizer, "functions", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -166,12 +194,7 @@ class LambdaLR(LRScheduler):
         return [base * factor(self.last_epoch) for base, factor in pairs]
 
     def state_dict(self) -> dict[str, Any]:
-        """Functions are not saved, but the attributes of callable objects are."""
-        attributes = [
-            None if inspect.isroutine(factor) else dict(getattr(factor, "__dict__", {}))
-            for factor in self.lr_lambdas
-        ]
-        return super().state_dict() | {"lr_lambdas": attributes}
+        return super().state_dict() | {"lr_lambdas": list(map(_attributes_of, self.lr_lambdas))}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         pairs = _paired(self, self.lr_lambdas, state_dict["lr_lambdas"], "functions")
@@ -179,6 +202,14 @@ class LambdaLR(LRScheduler):
         for factor, attributes in pairs:
             if attributes:
                 vars(factor).update(attributes)
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiplies the rate by `lr_lambda(epoch)` every epoch."""
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(_rates(self), self.lr_lambdas, strict=True)
+        return [rate if self._is_initial else rate * factor(self.last_epoch) for rate, factor in pairs]
 
 
 class StepLR(LRScheduler):
@@ -228,6 +259,43 @@ class ExponentialLR(LRScheduler):
 
     def _get_closed_form_lr(self) -> list[float]:
         return _decayed(self.base_lrs, self.gamma, self.last_epoch)
+
+
+class ConstantLR(LRScheduler):
+    """Scales the rate by `factor` for the first `total_iters` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1
+    ) -> None:
+        if not 0 <= factor <= 1:
+            raise ArgumentError(f"ConstantLR: factor must be from 0 to 1, got {factor}")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        has_ended = self.last_epoch == self.total_iters and not self._is_initial
+        return _decayed(_rates(self), self.factor, 1 if self.last_epoch == 0 else -has_ended)
+
+    def _get_closed_form_lr(self) -> list[float]:
+        return _decayed(self.base_lrs, self.factor, self.last_epoch < self.total_iters)
+
+
+class PolynomialLR(LRScheduler):
+    """Scales the rate by (1 - epoch / total_iters) ** power."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        left = self.total_iters - self.last_epoch
+        factor = 1 if self._is_initial or left < 0 else (left / (left + 1)) ** self.power
+        return [rate * factor for rate in _rates(self)]
+
+    def _get_closed_form_lr(self) -> list[float]:
+        return [base * max(1 - self.last_epoch / self.total_iters, 0) ** self.power for base in self.base_lrs]
 
 
 class LinearLR(LRScheduler):
@@ -294,6 +362,205 @@ class CosineAnnealingLR(LRScheduler):
     def _get_closed_form_lr(self) -> list[float]:
         height = self._cosine_height(self.last_epoch)
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """A cosine down to `eta_min` in `T_0` epochs, again and again, each time `T_mult` times as slowly."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        if not all(isinstance(count, int) and count > 0 for count in (T_0, T_mult)):
+            raise ArgumentError(
+                f"{type(self).__name__}: T_0 and T_mult must be positive ints, got {T_0} and {T_mult}"
+            )
+        self.T_0, self.T_i, self.T_mult, self.eta_min = T_0, T_0, T_mult, eta_min
+        self.T_cur: float = last_epoch
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        height = _annealing(self, "cos")(self.T_cur / self.T_i)
+        return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+
+    def step(self, epoch: float | None = None) -> None:
+        """Moves on by one epoch, or jumps to `epoch`, which may have a fraction."""
+        if epoch is None and self.last_epoch >= 0:
+            epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
+            if self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur % self.T_i, self.T_i * self.T_mult
+        else:
+            if not 0 <= (epoch := epoch or 0) < math.inf:
+                raise ArgumentError(f"{type(self).__name__}: the epoch must be at least 0, got {epoch}")
+            self.T_cur, self.T_i = epoch % self.T_0 if self.T_mult == 1 else epoch, self.T_0
+            while self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+        super().step(math.floor(epoch))
+
+
+class _WithMomentum(LRScheduler):
+    """With `cycle_momentum`, the momentum, or the first of `betas`, falls as the rate rises."""
+
+    def _start_momentum(
+        self, optimizer: Optimizer, cycle: bool, base: Any, top: Any, last_epoch: int
+    ) -> None:
+        self.cycle_momentum = cycle
+        if not cycle:
+            return
+        if not {"momentum", "betas"} & optimizer.defaults.keys():
+            raise ArgumentError(
+                f"{type(self).__name__}: cycle_momentum needs an optimizer with momentum or betas"
+            )
+        self.use_beta1 = "betas" in optimizer.defaults
+        self.base_momentums = _for_each_group(self, optimizer, "base_momentum", base)
+        self.max_momentums = _for_each_group(self, optimizer, "max_momentum", top)
+        if last_epoch == -1:
+            _fill_groups(optimizer, base_momentum=self.base_momentums, max_momentum=self.max_momentums)
+
+    def _set_momentum(self, group: dict[str, Any], value: float) -> None:
+        group.update({"betas": (value, *group["betas"][1:])} if self.use_beta1 else {"momentum": value})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if self.optimizer._resumed_rates and self.last_epoch > 0:
+            self.get_lr()  # which undoes the first step's change to a loaded momentum
+
+
+def _fill_groups(optimizer: Optimizer, **settings: list[Any]) -> None:
+    for key, values in settings.items():
+        filled: dict[int, float] = {}
+        for group, value in zip(optimizer.param_groups, values, strict=True):
+            set_setting(group, key, value, filled)
+
+
+class CyclicLR(_WithMomentum):
+    """Goes from `base_lr` to `max_lr` and back in lines, whose height `mode` or `scale_fn` scales."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | Sequence[float],
+        max_lr: float | Sequence[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8,
+        max_momentum: float | Sequence[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
+            raise ArgumentError(
+                f"CyclicLR: mode must be 'triangular', 'triangular2' or 'exp_range', got {mode!r}"
+            )
+        _expect_positive("CyclicLR", "step_size_up", step_size_up)
+        bases = _for_each_group(self, optimizer, "base_lr", base_lr)
+        self.max_lrs = _for_each_group(self, optimizer, "max_lr", max_lr)
+        self.total_size = float(step_size_up + (step_size_up if step_size_down is None else step_size_down))
+        self.step_ratio = step_size_up / self.total_size
+        self.mode, self.gamma, self._scale_fn_custom = mode, gamma, scale_fn
+        self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
+        self._start_momentum(optimizer, cycle_momentum, base_momentum, max_momentum, last_epoch)
+        for group, base in zip(optimizer.param_groups, bases, strict=True):
+            group.setdefault("initial_lr", base)
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases
+
+    def scale_fn(self, x: float) -> Any:
+        if self._scale_fn_custom:
+            return self._scale_fn_custom(x)
+        return (
+            self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1
+        )
+
+    def get_lr(self) -> list[float]:
+        cycles, phase = divmod(self.last_epoch / self.total_size, 1)
+        height = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
+        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        if self.cycle_momentum:
+            bounds = zip(self.base_momentums, self.max_momentums, strict=True)
+            for group, (base, top) in zip(self.optimizer.param_groups, bounds, strict=False):
+                self._set_momentum(group, top - (top - base) * height)
+        return [base + (top - base) * height for base, top in zip(self.base_lrs, self.max_lrs, strict=True)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_scale_fn_custom": _attributes_of(self._scale_fn_custom)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+        if attributes := state_dict["_scale_fn_custom"]:
+            vars(self._scale_fn_custom).update(attributes)
+
+
+class OneCycleLR(_WithMomentum):
+    """Rises from `max_lr / div_factor` to `max_lr`, and falls to its start over `final_div_factor`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        counts: list[Any] = [epochs, steps_per_epoch] if total_steps is None else [total_steps]
+        if not all(isinstance(count, int) and count > 0 for count in counts):
+            raise ArgumentError(
+                f"OneCycleLR: total_steps, or epochs and steps_per_epoch, must be ints > 0, got {counts}"
+            )
+        if not 0 <= pct_start <= 1:
+            raise ArgumentError(f"OneCycleLR: pct_start must be from 0 to 1, got {pct_start}")
+        _annealing(self, anneal_strategy)
+        self.total_steps, self._anneal_func_type = math.prod(counts), anneal_strategy
+        # Each turn is a step, and the keys under which the groups hold the rate and the momentum there.
+        rise, first = float(pct_start * self.total_steps) - 1, ("initial_lr", "max_momentum")
+        turns = [(0, *first), (rise, "max_lr", "base_momentum"), (2 * rise, *first)][
+            : 3 if three_phase else 2
+        ]
+        self._schedule_phases: list[dict[str, Any]] = [
+            {"end_step": b[0], "start_lr": a[1], "end_lr": b[1], "start_momentum": a[2], "end_momentum": b[2]}
+            for a, b in itertools.pairwise([*turns, (self.total_steps - 1, "min_lr", "max_momentum")])
+        ]
+        tops = _for_each_group(self, optimizer, "max_lr", max_lr)
+        self._start_momentum(optimizer, cycle_momentum, base_momentum, max_momentum, last_epoch)
+        if last_epoch == -1:
+            starts = [top / div_factor for top in tops]
+            _fill_groups(
+                optimizer, initial_lr=starts, max_lr=tops, min_lr=[x / final_div_factor for x in starts]
+            )
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        if self.last_epoch > self.total_steps:
+            raise ArgumentError(
+                f"OneCycleLR: stepped {self.last_epoch} times, but total_steps is {self.total_steps}"
+            )
+        start = 0.0
+        for phase in self._schedule_phases:
+            if self.last_epoch <= phase["end_step"] or phase is self._schedule_phases[-1]:
+                break
+            start = phase["end_step"]
+        length = phase["end_step"] - start
+        left = _annealing(self, self._anneal_func_type)((self.last_epoch - start) / length if length else 1)
+
+        def annealed(group: dict[str, Any], what: str) -> Any:
+            first, last = group[phase[f"start_{what}"]], group[phase[f"end_{what}"]]
+            return last + (first - last) * left
+
+        for group in self.optimizer.param_groups if self.cycle_momentum else ():
+            self._set_momentum(group, annealed(group, "momentum"))
+        return [annealed(group, "lr") for group in self.optimizer.param_groups]
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -374,7 +641,48 @@ class ReduceLROnPlateau(LRScheduler):
         self._last_lr = _held_rates(self)
 
 
-class SequentialLR(LRScheduler):
+class _Combined(LRScheduler):
+    def _hold(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
+            raise ArgumentError(f"{type(self).__name__}: all its schedulers must belong to its optimizer")
+        if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in schedulers):
+            raise ArgumentError(f"{type(self).__name__}: it has no metric to give to a ReduceLROnPlateau")
+        self._schedulers = list(schedulers)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [part.state_dict() for part in self._schedulers]}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        pairs = _paired(self, self._schedulers, state_dict["_schedulers"], "schedulers")
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+        for scheduler, state in pairs:
+            scheduler.load_state_dict(state)
+
+
+class ChainedScheduler(_Combined):
+    """Steps several schedulers at once."""
+
+    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
+        if not schedulers:
+            raise ArgumentError("ChainedScheduler: needs at least one scheduler")
+        self.optimizer = optimizer or schedulers[0].optimizer
+        self._hold(self.optimizer, schedulers)
+        self.base_lrs, self._last_lr = schedulers[0].base_lrs, _held_rates(self)
+
+    def _initial_step(self) -> None:
+        """Starts again, as a stage of a SequentialLR."""
+        for scheduler in self._schedulers:
+            scheduler.last_epoch = -1
+            scheduler._initial_step()
+        self._last_lr = _held_rates(self)
+
+    def step(self) -> None:  # type: ignore[override]
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._last_lr = _held_rates(self)
+
+
+class SequentialLR(_Combined):
     """Runs schedulers one after another. At each milestone the next begins, from the initial rate."""
 
     def __init__(
@@ -389,15 +697,12 @@ class SequentialLR(LRScheduler):
                 f"SequentialLR: needs a milestone, in order, between each two of its {len(schedulers)} "
                 f"schedulers, got {list(milestones)}"
             )
-        if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
-            raise ArgumentError("SequentialLR: all its schedulers must belong to its optimizer")
-        if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in schedulers):
-            raise ArgumentError("SequentialLR: it has no metric to give to a ReduceLROnPlateau")
+        self._hold(optimizer, schedulers)
         if not -1 <= last_epoch <= _LATEST_START:
             raise ArgumentError(
                 f"SequentialLR: last_epoch must be from -1 to {_LATEST_START}, got {last_epoch}"
             )
-        self._schedulers, self._milestones = list(schedulers), list(milestones)
+        self._milestones = list(milestones)
         super().__init__(optimizer, last_epoch)
 
     def _initial_step(self) -> None:
@@ -420,12 +725,3 @@ class SequentialLR(LRScheduler):
         else:
             scheduler.step()
         return scheduler.get_last_lr()
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_schedulers": [part.state_dict() for part in self._schedulers]}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        pairs = _paired(self, self._schedulers, state_dict["_schedulers"], "schedulers")
-        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
-        for scheduler, state in pairs:
-            scheduler.load_state_dict(state)

@@ -34,6 +34,21 @@ SCHEDULES = {
     "cosine past its end": lambda s, optimizer: [s.CosineAnnealingLR(optimizer, 4, 0.01)],
     "two at once": lambda s, optimizer: [s.LinearLR(optimizer), s.CosineAnnealingLR(optimizer, 20)],
     "sequential": warm_up_then_cosine,
+    "constant": lambda s, optimizer: [s.ConstantLR(optimizer, 0.5, 7)],
+    "polynomial": lambda s, optimizer: [s.PolynomialLR(optimizer, 9, 2.5)],
+    "multiplicative": lambda s, optimizer: [s.MultiplicativeLR(optimizer, Decay(0.9))],
+    "chained": lambda s, optimizer: [s.ChainedScheduler([s.ConstantLR(optimizer), s.StepLR(optimizer, 3)])],
+    "restarts": lambda s, optimizer: [s.CosineAnnealingWarmRestarts(optimizer, 2, 2, 0.01)],
+    "restarts after a warm-up": lambda s, optimizer: [
+        s.SequentialLR(optimizer, [s.ConstantLR(optimizer), s.CosineAnnealingWarmRestarts(optimizer, 4)], [3])
+    ],
+    "cyclic": lambda s, optimizer: [s.CyclicLR(optimizer, 0.01, [0.1, 0.2], 2, 3, "triangular2")],
+    "cyclic by step": lambda s, optimizer: [s.CyclicLR(optimizer, 0.01, 0.1, 3, mode="exp_range", gamma=0.9)],
+    "cyclic by function": lambda s, optimizer: [s.CyclicLR(optimizer, 0.01, 0.1, 3, scale_fn=Decay(0.5))],
+    "one cycle": lambda s, optimizer: [s.OneCycleLR(optimizer, [0.1, 0.2], 14)],
+    "three phases": lambda s, optimizer: [
+        s.OneCycleLR(optimizer, 0.1, None, 3, 5, 0.25, "linear", three_phase=True)
+    ],
 }
 
 
@@ -50,7 +65,10 @@ def start(lib, name):
 def rates(optimizer, schedulers, epochs):
     history = []
     for _ in range(epochs):
-        history.append([group["lr"] for group in optimizer.param_groups] + schedulers[-1].get_last_lr())
+        history.append(
+            [group[key] for group in optimizer.param_groups for key in ("lr", "momentum")]
+            + schedulers[-1].get_last_lr()
+        )
         optimizer.step()
         for scheduler in schedulers:
             scheduler.step()
@@ -91,6 +109,11 @@ def test_pytorchs_state_loads(torch, name):
         ("MultiStepLR", [[2, 4]]),
         ("ExponentialLR", [0.8]),
         ("LinearLR", []),
+        ("ConstantLR", []),
+        ("PolynomialLR", []),
+        ("MultiplicativeLR", [Decay(0.9)]),
+        ("CosineAnnealingWarmRestarts", [3, 2]),
+        ("CyclicLR", [0.1, 0.9, 2]),
         ("CosineAnnealingLR", [9]),
         ("LambdaLR", [Decay(0.9)]),
     ],
@@ -184,3 +207,32 @@ def test_a_callable_objects_attributes_are_restored():
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make(lr_scheduler, new_optimizer())
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_pytorch_goes_on_from_our_state(torch, name):
+    (optimizer, ours), (their_optimizer, theirs) = start(lightgrad, name), start(torch, name)
+    rates(optimizer, ours, 5)
+    for part, source in zip((their_optimizer, *theirs), (optimizer, *ours), strict=True):
+        part.load_state_dict(source.state_dict())
+    np.testing.assert_allclose(rates(optimizer, ours, 9), rates(their_optimizer, theirs, 9), 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("growth", [1, 2])
+def test_restarts_at_fractional_epochs_match_pytorch(torch, growth):
+    def history(lib):
+        scheduler = lib.optim.lr_scheduler.CosineAnnealingWarmRestarts(new_optimizer(lib), 2, growth)
+        return [
+            scheduler.step(epoch) or scheduler.get_last_lr() for epoch in (0.5, 2, 5.75, None, None, 20.5)
+        ]
+
+    np.testing.assert_allclose(history(lightgrad), history(torch), rtol=1e-12)
+
+
+def test_one_cycle_moves_adams_first_beta_and_ends():
+    optimizer = lightgrad.optim.Adam([lightgrad.zeros(1, requires_grad=True)])
+    scheduler = lr_scheduler.OneCycleLR(optimizer, 0.1, 4, pct_start=0.5)
+    betas = [scheduler.step() or optimizer.param_groups[0]["betas"] for _ in range(4)]
+    np.testing.assert_allclose(betas, [(beta, 0.999) for beta in (0.85, 0.9, 0.95, 0.9)])
+    with pytest.raises(ArgumentError, match="total_steps is 4"):
+        scheduler.step()

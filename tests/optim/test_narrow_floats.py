@@ -11,6 +11,8 @@ OPTIMIZERS = [
     partial(lg.optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.1),
     partial(lg.optim.AdamW, lr=0.1),
     partial(lg.optim.RMSprop, lr=0.01, momentum=0.5, centered=True),
+    partial(lg.optim.AdamW, lr=0.1, amsgrad=True),
+    partial(lg.optim.Adagrad, lr=0.1),
 ]
 
 

@@ -6,6 +6,8 @@ import pytest
 import lightgrad as lg
 from lightgrad import optim
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError, UnsupportedError
+from lightgrad.optim._optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from lightgrad.optim._settings import required
 
 SETTINGS = [
     ("SGD", {}),
@@ -20,8 +22,26 @@ SETTINGS = [
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True}),
     ("RMSprop", {"weight_decay": 0.2, "maximize": True}),
+    ("Adam", {"amsgrad": True, "betas": (0.5, 0.3), "weight_decay": 0.2}),
+    ("AdamW", {"amsgrad": True, "maximize": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.2, "initial_accumulator_value": 0.5, "maximize": True}),
+    ("Adadelta", {"rho": 0.7, "eps": 0.01, "weight_decay": 0.2, "maximize": True}),
+    ("Adamax", {"betas": (0.5, 0.8), "eps": 0.1, "weight_decay": 0.2}),
+    ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.2, "decoupled_weight_decay": True}),
+    ("RAdam", {"weight_decay": 0.2}),
+    ("RAdam", {"betas": (0.5, 0.9), "eps": 0.1, "weight_decay": 0.2, "decoupled_weight_decay": True}),
+    ("ASGD", {"lambd": 0.1, "t0": 2, "weight_decay": 0.2}),
+    ("Rprop", {"etas": (0.4, 1.5), "step_sizes": (0.03, 0.2), "maximize": True}),
 ]
-STATEFUL = [("SGD", {"momentum": 0.9}), ("AdamW", {}), ("RMSprop", {"momentum": 0.5, "centered": True})]
+STATEFUL = [
+    ("Adam", {"amsgrad": True}),
+    ("ASGD", {"t0": 1}),
+    *((name, {}) for name in ("Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "Rprop")),
+    ("SGD", {"momentum": 0.9}),
+    ("AdamW", {}),
+    ("RMSprop", {"momentum": 0.5, "centered": True}),
+]
 
 
 def start(lib, name, settings, dtype="float32"):
@@ -104,6 +124,46 @@ def test_pytorchs_state_loads(name, settings):
     )
 
 
+@pytest.mark.parametrize(("name", "settings"), STATEFUL)
+def test_pytorch_has_the_same_state_and_goes_on_from_ours(torch, name, settings, tmp_path):
+    (params, ours), (their_params, theirs) = (start(lib, name, settings) for lib in (lg, torch))
+    train(lg, params, ours, range(3))
+    train(torch, their_params, theirs, range(3))
+    lg.save(ours.state_dict(), tmp_path / "state.pt")
+    saved, expected = torch.load(tmp_path / "state.pt"), theirs.state_dict()
+    torch.testing.assert_close(saved["state"], expected["state"])
+    assert saved["param_groups"] == expected["param_groups"]
+    theirs.load_state_dict(saved)
+    for group in theirs.param_groups:
+        group["foreach"] = True  # as on a GPU
+    np.testing.assert_allclose(
+        train(lg, params, ours, range(3, 6)), train(torch, their_params, theirs, range(3, 6)), atol=2e-6
+    )
+
+
+@pytest.mark.parametrize("settings", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}])
+def test_muon_matches_pytorch(torch, settings):
+    def moved(lib):
+        params = [lib.nn.Parameter(lib.ones(shape)) for shape in [(3, 8), (9, 4)]]
+        return train(lib, params, lib.optim.Muon(params, lr=0.1, **settings), range(4))
+
+    # Its steps are computed in bfloat16, and one different rounding grows through the iteration.
+    np.testing.assert_allclose(moved(lg), moved(torch), rtol=0, atol=0.1 * 2**-4)
+
+
+def test_global_hooks_surround_an_optimizers_own():
+    log, optimizer = [], optim.SGD([lg.ones(1, requires_grad=True)])
+    optimizer.register_step_pre_hook(lambda *_: log.append(2))
+    optimizer.register_step_post_hook(lambda *_: log.append(3))
+    with (
+        register_optimizer_step_pre_hook(lambda *_: log.append(1)),
+        register_optimizer_step_post_hook(lambda *_: log.append(4)),
+    ):
+        optimizer.step()
+    optimizer.step()
+    assert log == [1, 2, 3, 4, 2, 3]
+
+
 def test_a_state_that_does_not_fit_changes_nothing():
     params, optimizer = start(lg, "Adam", {})
     train(lg, params, optimizer, range(1))
@@ -169,7 +229,13 @@ def test_a_users_own_optimizer():
         (lambda p: optim.SGD([{"params": [p], "lr": -1}]), ArgumentError, "lr must be at least 0, got -1"),
         (lambda p: optim.AdamW([p], lr=math.nan), ArgumentError, "lr must be at least 0, got nan"),
         (lambda p: optim.AdamW([p], betas=(0.9, 1)), ArgumentError, "betas"),
-        (lambda p: optim.AdamW([p], amsgrad=True), UnsupportedError, "amsgrad"),
+        (lambda p: optim.NAdam([p], differentiable=True), UnsupportedError, "differentiable"),
+        (lambda p: optim.Adadelta([p], rho=2), ArgumentError, "rho"),
+        (lambda p: optim.Rprop([p], etas=(1.2, 0.5)), ArgumentError, "etas"),
+        (lambda p: optim.Muon([("name", p)]), ArgumentError, "only real matrices"),
+        (lambda p: optim.LBFGS([{"params": [p]}, {"params": []}]), ArgumentError, "only one parameter group"),
+        (lambda p: optim.LBFGS([p], line_search_fn="armijo"), ArgumentError, "strong_wolfe"),
+        (lambda p: optim.Optimizer([p], {"lr": required}), ArgumentError, "must give lr"),
     ],
 )
 def test_bad_arguments(make, error, message):

@@ -226,9 +226,6 @@ def test_refusals_lose_nothing():
     descend(optimizer)
     with pytest.raises(ShapeError, match="momentum_buffer"):
         lg.optim.SGD(parameters(lg), momentum=0.9).load_state_dict(optimizer.state_dict())
-    optimizer.param_groups[0]["amsgrad"] = True
-    with pytest.raises(UnsupportedError, match="amsgrad"):
-        optimizer.step()
 
 
 @pytest.mark.parametrize("name", SCHEDULES)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_complex, is_row_major
-from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, INT64, DType
+from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 from lightgrad._core.ops.operands cimport check_matches, expect_floating
@@ -67,7 +67,7 @@ cdef object state_of(TensorBase param, object state):
         entry = state[param] = {}
     if not entry:  # filled in place, since a wrapper may hold it
         entry.update(
-            step=new_filled(&no_axes, INT64, CPU, 0),
+            step=new_filled(&no_axes, FLOAT32, CPU, 0),
             exp_avg=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
             exp_avg_sq=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
         )
@@ -80,30 +80,30 @@ cdef inline bint is_counter(object step) noexcept:
         return False
     cdef Buffer buffer = (<TensorBase>step).buffer
     cdef const Array* array = &(<TensorBase>step).array
-    return array.dtype == INT64 and array.ndim == 0 and buffer.device is CPU and not buffer.readonly
+    return array.dtype == FLOAT32 and array.ndim == 0 and buffer.device is CPU and not buffer.readonly
 
 
-cdef inline Array integer_at(int64_t* place) noexcept:
+cdef inline Array number_at(float* place) noexcept:
     cdef Array number
-    number.data, number.dtype, number.ndim = <char*>place, INT64, 0
+    number.data, number.dtype, number.ndim = <char*>place, FLOAT32, 0
     return number
 
 
 cdef inline int64_t steps_taken(object step) except? -1:
     if not is_counter(step):
         return int(step)
-    cdef int64_t count
-    cdef Array target = integer_at(&count)
+    cdef float count
+    cdef Array target = number_at(&count)
     CPU.kernels.copy(&target, &(<TensorBase>step).array)
-    return count
+    return <int64_t>count if abs(count) < 2.0 ** 62 else int(count)
 
 
 cdef inline int count_step(object entry) except -1:
     step = entry["step"]
-    cdef int64_t one = 1
-    cdef Array addend = integer_at(&one)
+    cdef float one = 1
+    cdef Array addend = number_at(&one)
     if is_counter(step):
-        CPU.kernels.binary(ADD, INT64, &(<TensorBase>step).array, &(<TensorBase>step).array, &addend)
+        CPU.kernels.binary(ADD, FLOAT32, &(<TensorBase>step).array, &(<TensorBase>step).array, &addend)
         (<TensorBase>step).buffer.version += 1
     else:
         entry["step"] += 1
