@@ -179,7 +179,7 @@ def _is_correlation_factor(x: Tensor) -> Tensor:
 
 
 def _is_definite(x: Tensor) -> Any:
-    return _is_symmetric(x) & (linalg.eigvalsh(x.detach().nan_to_num()) > 0).all(-1)
+    return _is_symmetric(x) & (linalg.cholesky_ex(x.detach()).info == 0)
 
 
 def _is_semidefinite(x: Tensor) -> Tensor:

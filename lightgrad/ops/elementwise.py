@@ -113,9 +113,16 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
 
 
 def _add_combined(
-    op: str, combine: Callable[..., Tensor], operands: tuple[Tensor, ...], value: Number
+    op: str, combine: Callable[..., Tensor], operands: tuple[Any, ...], value: Number
 ) -> Tensor:
-    x, a, b = (expect_tensor(op, operand) for operand in operands)
+    x, a, b, last = operands
+    if last is not None:  # PyTorch's old order, in which many optimizers are still written
+        if value != 1 or getattr(a, "ndim", 0):
+            raise TypeError(
+                f"{op}: takes (input, tensor1, tensor2, *, value) or (input, value, tensor1, tensor2)"
+            )
+        value, a, b = a, b, last
+    x, a, b = (expect_tensor(op, operand) for operand in (x, a, b))
     broadcast_shape(op, x.shape, a.shape, b.shape)
     dtype = elementwise.result_type(a, b)
     if dtype not in dtypes.NARROW_FLOATS:
@@ -125,15 +132,19 @@ def _add_combined(
 
 
 @op(in_place=True)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, _last: Any = None, *, value: Number = 1
+) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2), value)
+    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2, _last), value)
 
 
 @op(in_place=True)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, _last: Any = None, *, value: Number = 1
+) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2), value)
+    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2, _last), value)
 
 
 def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:

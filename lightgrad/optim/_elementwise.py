@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from lightgrad._core.kernels.dtypes import float16, float32, float64, get_default_dtype
+from lightgrad._core.ops.views import view_as_real
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.ops.basics import widened
 from lightgrad.ops.creation import full, full_like
@@ -76,7 +77,8 @@ class ElementwiseOptimizer(Optimizer):
 
 
 def real_parts(x: Tensor) -> Tensor:
-    return x
+    """Each part of a complex element counts as an element."""
+    return view_as_real(x) if x.is_complex() else x
 
 
 def _plain(setting: Any) -> Any:

@@ -246,3 +246,14 @@ def test_bad_arguments(make, error, message):
 def test_a_model_in_place_of_its_parameters_is_named_as_the_mistake():
     with pytest.raises(TypeError, match=r"model\.parameters"):
         lg.optim.SGD(lg.nn.Linear(2, 2), lr=0.1)
+
+
+@pytest.mark.parametrize("name", ["add", "add_", "sub", "sub_", "addcmul", "addcmul_", "addcdiv", "addcdiv_"])
+def test_old_optimizers_may_give_the_factor_first(name):
+    operands, key = (
+        ([lg.tensor([2.0, 3])] * 2, "value") if "addc" in name else ([lg.tensor([2.0, 3])], "alpha")
+    )
+    expected = getattr(lg.ones(2), name)(*operands, **{key: -0.5})
+    assert getattr(lg.ones(2), name)(-0.5, *operands).equal(expected)
+    with pytest.raises(TypeError, match="takes"):
+        getattr(lg.ones(2), name)(operands[0], *operands)

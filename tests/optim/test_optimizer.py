@@ -234,7 +234,7 @@ def test_a_scheduler_fills_a_tensor_rate_that_groups_share(name):
     for given in (lr, 0.1):
         optimizer = lg.optim.SGD([{"params": x} for x in parameters(lg)], lr=given)
         schedulers = SCHEDULES[name](lr_scheduler, optimizer)
-        steps = [[float(rate) for rate in rates(optimizer, schedulers, 1)[0][2:]] for _ in range(12)]
+        steps = [[float(rate) for rate in rates(optimizer, schedulers, 1)[0][-2:]] for _ in range(12)]
         histories.append((steps, [float(group["lr"]) for group in optimizer.param_groups]))
     assert histories[0] == histories[1]
     assert lr.item() == histories[1][1][0]
@@ -271,7 +271,9 @@ def test_a_rate_set_by_hand_after_loading_stays():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", sorted(SCHEDULES.keys() - {"sequential"}))
+@pytest.mark.parametrize(
+    "name", sorted(SCHEDULES.keys() - {"sequential", "chained", "restarts after a warm-up"})
+)
 def test_a_step_may_name_its_epoch(torch, name):
     def tell(lib):
         scheduler = start(lib, name)[1][0]

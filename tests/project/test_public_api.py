@@ -36,6 +36,7 @@ MODULES = [
     "lightgrad.operations",
     "lightgrad.optim",
     "lightgrad.optim.lr_scheduler",
+    "lightgrad.optim.swa_utils",
     "lightgrad.scalar",
     "lightgrad.special",
     "lightgrad.utils.checkpoint",

@@ -111,13 +111,24 @@ def result_type(tensor1, tensor2):
     return dtype_of(promoted(<TensorBase>a, <TensorBase>b))
 
 
-def add(input, other, *, alpha=1):
+cdef tuple operand_and_alpha(str name, factor, operand, alpha):
+    """PyTorch's old order, `x.add(alpha, other)`, in which many optimizers are still written."""
+    if not isinstance(operand, TensorBase) or alpha != 1 or getattr(factor, "ndim", 0):
+        raise TypeError(f"{name}: takes (input, other, *, alpha), or (input, alpha, other) with a tensor")
+    return operand, factor
+
+
+def add(input, other, _other=None, *, alpha=1):
     """input + alpha * other."""
+    if _other is not None:
+        other, alpha = operand_and_alpha("add", other, _other, alpha)
     return add_weighted("add", ADD, input, other, alpha)
 
 
-def sub(input, other, *, alpha=1):
+def sub(input, other, _other=None, *, alpha=1):
     """input - alpha * other."""
+    if _other is not None:
+        other, alpha = operand_and_alpha("sub", other, _other, alpha)
     return add_weighted("sub", SUB, input, other, alpha)
 
 
@@ -182,13 +193,17 @@ def ge(input, other):
     return combine("ge", GE, input, other)
 
 
-def add_(input, other, *, alpha=1):
+def add_(input, other, _other=None, *, alpha=1):
     """`add`, in place."""
+    if _other is not None:
+        other, alpha = operand_and_alpha("add_", other, _other, alpha)
     return modify("add_", ADD, input, other, alpha)
 
 
-def sub_(input, other, *, alpha=1):
+def sub_(input, other, _other=None, *, alpha=1):
     """`sub`, in place."""
+    if _other is not None:
+        other, alpha = operand_and_alpha("sub_", other, _other, alpha)
     return modify("sub_", SUB, input, other, alpha)
 
 
