@@ -610,7 +610,7 @@ def test_a_module_or_a_tensor_may_have_a_metaclass():
     class Layer(nn.Linear, abc.ABC):
         pass
 
-    class Marked(lightgrad.Tensor, abc.ABC):
+    class Marked(lg.Tensor, abc.ABC):
         pass
 
-    assert Layer(2, 3)(lightgrad.ones(2).as_subclass(Marked) + 1).shape == (3,)
+    assert Layer(2, 3)(lg.ones(2).as_subclass(Marked) + 1).shape == (3,)
