@@ -101,6 +101,7 @@ _leave_out(
 _leave_out(
     "PyTorch's profiler; use lightgrad.profile", "profiler: profile schedule tensorboard_trace_handler"
 )
+_leave_out("dual tensors; use func.jvp", "autograd.forward_ad: dual_level make_dual")
 _leave_out("running a repository's hubconf.py", "hub: load")
 _leave_out(
     "flex attention; use scaled_dot_product_attention",
@@ -115,7 +116,7 @@ _leave_out(
     distributed._composable.fsdp: fully_shard; distributed.device_mesh: DeviceMesh init_device_mesh;
     distributed.tensor: DTensor distribute_tensor;
     distributed.tensor._utils: compute_local_shape_and_global_offset;
-    distributed: all_to_all_single get_process_group_ranks;
+    distributed: DeviceMesh init_device_mesh all_to_all_single get_process_group_ranks;
     distributed._functional_collectives: all_to_all_single_autograd wait_tensor;
     distributed.algorithms.join: Join; distributed.optim: ZeroRedundancyOptimizer""",
 )

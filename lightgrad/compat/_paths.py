@@ -38,7 +38,7 @@ mirror("", "", "functional")
 mirror("amp", "amp", "autocast_mode grad_scaler")
 mirror("cuda", "cuda", "memory random")
 
-borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm")
+borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm _NormBase")
 borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
 borrow("nn.modules.transformer", "nn._transformer", "_get_activation_fn _get_clones")
 borrow("nn.modules.rnn", "nn.utils.rnn", "PackedSequence")
@@ -86,4 +86,16 @@ offer("utils.model_zoo", load_url=Late("hub.load_state_dict_from_url"), tqdm=Lat
 borrow("nn.parallel", "nn", "DataParallel")
 borrow("nn.parallel.data_parallel", "nn", "DataParallel")
 borrow("optim.lr_scheduler", "optim", "Optimizer")
-offer("nn.modules.conv", _ConvNd=Late("nn._convolution._Convolution"))
+borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
+borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
+borrow("accelerator.random", "cuda", "get_rng_state")
+borrow(
+    "",
+    "nn.functional",
+    """adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d conv2d conv3d conv_transpose1d
+    conv_transpose2d conv_transpose3d cosine_similarity dropout group_norm hardshrink layer_norm max_pool1d
+    max_pool2d max_pool3d pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu
+    threshold""",
+)
+offer("", legacy_contiguous_format=Late("contiguous_format"), index_put_=Late("Tensor.index_put_"))
+offer("utils._pytree")

@@ -4,12 +4,13 @@ import enum
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from lightgrad import cuda
 from lightgrad._core.kernels.devices import device
-from lightgrad.compat._table import Late, each, offer
+from lightgrad.compat._table import Late, each, full_name, offer
 from lightgrad.cuda import backend
 from lightgrad.errors import ArgumentError
 from lightgrad.tensor import Tensor
@@ -178,6 +179,12 @@ def _current_accelerator(check_available: bool = False) -> device | None:
     return device("cuda") if cuda.is_available() else None
 
 
+def get_device_module(device: Any = None) -> Any:
+    """`cuda` or `cpu`: for a device, or by default the best that there is."""
+    named = "cuda" if isinstance(device, int) else str(device or _current_accelerator() or "cpu")
+    return import_module(full_name(named.partition(":")[0]))
+
+
 @contextmanager
 def _on_gpu(device: Any) -> Iterator[None]:
     if str(device) not in ("None", "cpu"):
@@ -193,10 +200,21 @@ offer("cpu", synchronize=_nothing, set_device=_nothing)
 offer("accelerator", current_accelerator=_current_accelerator)
 offer("accelerator", current_device_index=cuda.current_device, set_device_index=cuda.set_device)
 offer("_C", _get_accelerator=lambda: _current_accelerator() or device("cpu"))
-offer("", OutOfMemoryError=MemoryError)
+offer("", OutOfMemoryError=MemoryError, get_device_module=get_device_module)
 
 offer("cuda", is_current_stream_capturing=_no, ipc_collect=_nothing, device=_on_gpu)
 offer("cuda", is_initialized=lambda: backend.open_device.cache_info().currsize > 0)
+
+# Kinds of tensor that are never made
+
+
+class UnpackedDualTensor(NamedTuple):
+    primal: Tensor
+    tangent: None = None
+
+
+offer("autograd.forward_ad", unpack_dual=lambda tensor, level=None: UnpackedDualTensor(tensor))
+offer("", is_inference_mode_enabled=_no)
 
 # Labels for a profiler that is not running
 

@@ -56,6 +56,12 @@ def imag(input: Tensor) -> Tensor:
 
 
 @op(method=False)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating one."""
+    return expect_tensor("is_floating_point", input).is_floating_point()
+
+
+@op(method=False)
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is complex."""
     return expect_tensor("is_complex", input).is_complex()

@@ -100,3 +100,14 @@ def test_the_old_wrappers():
     leaf = lightgrad.autograd.Variable(x, requires_grad=True)
     assert leaf.requires_grad and not x.requires_grad and leaf.data_ptr() == x.data_ptr()
     assert isinstance(x, lightgrad.autograd.Variable)
+
+
+def test_questions_have_true_answers():
+    x = lightgrad.ones(1)
+    assert lightgrad.is_floating_point(x) and not lightgrad.is_floating_point(x.long())
+    assert (
+        lightgrad.get_device_module(x.device) is lightgrad.cpu
+        and lightgrad.get_device_module(0) is lightgrad.cuda
+    )
+    assert lightgrad.accelerator.is_available() == lightgrad.cuda.is_available()
+    assert look_up("autograd.forward_ad", "unpack_dual")(x).tangent is None

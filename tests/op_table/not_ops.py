@@ -43,6 +43,7 @@ NOT_OPS = {
         binomial poisson randint_like Tensor.cauchy_ Tensor.exponential_ Tensor.geometric_ Tensor.log_normal_
         Tensor.random_
     """,
+    "tests/compat/test_table.py": "is_floating_point",
     "tests/interop/test_print_options.py": "set_printoptions",
     "tests/autograd/test_functional.py": "Tensor.register_post_accumulate_grad_hook",
     "tests/func/test_batching.py": "vmap",
