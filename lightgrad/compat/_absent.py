@@ -56,7 +56,7 @@ _leave_out(
     "sparse tensors",
     """: sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_compressed_tensor spmm
     smm hspmm dsmm sspaddmm sparse_csc sparse_bsr sparse_bsc;
-    sparse: FloatTensor LongTensor Tensor addmm mm softmax sum; optim: SparseAdam""",
+    sparse: DoubleTensor FloatTensor HalfTensor LongTensor Tensor addmm mm softmax sum; optim: SparseAdam""",
 )
 _leave_out(
     "quantised dtypes",

@@ -23,12 +23,13 @@ from lightgrad.tensor import Tensor
 
 Keywords = dict[str, Any]
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_NEVER_OVERRIDDEN = {"is_tensor", "vmap"}  # they take any object, also one with a __torch_function__
 _subclasses_override = ContextVar("subclasses_override", default=True)
 
 
 def intercept(entry: Entry, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     operands = list(_operands((*args, *kwargs.values())))
-    is_public = not entry.name.startswith("_")
+    is_public = not entry.name.startswith("_") and entry.name not in _NEVER_OVERRIDDEN
     if is_public and (overriders := _overriders(operands)):
         return _call_overrides(entry, overriders, args, kwargs)
     out = _take_shared_keywords(entry, kwargs) if kwargs and is_public else None

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from lightgrad._core.kernels import dtypes
@@ -47,14 +47,19 @@ class Special(BuiltinOp):
         return None, None, None, *(grad * slope(*ctx.saved_tensors) if on else None for slope, on in wanted)
 
 
-def _on_host(function: Callable[..., Any], **options: Any) -> Formula:
-    return partial(host_call, partial(function, **options))
+@cache
+def _has_scipy() -> bool:
+    return importlib.util.find_spec("scipy") is not None
 
 
-def _scipy(routine: str) -> Formula:
+def _scipy(routine: str, fallback: Callable[..., Any] | None = None) -> Formula:
+    """SciPy's or CuPy's routine. The fallback is several times slower, and serves where SciPy is missing."""
+
     def value(*xs: Tensor) -> Tensor:
         if xs[0].device.type == "cuda":
             library = importlib.import_module("cupyx.scipy.special")
+        elif fallback is not None and not _has_scipy():
+            return host_call(fallback, *xs)
         else:
             library = require("scipy.special", "science", f"The special function {routine}")
         return host_call(lambda xp, *arrays: getattr(library, routine)(*arrays), *xs)
@@ -116,21 +121,21 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
 
 # A function's value, and then its derivative by each operand.
 _TABLE: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
-    "lgamma": (_on_host(series.lgamma), lambda x: digamma(x)),
-    "digamma": (_on_host(series.polygamma, n=0), lambda x: polygamma(1, x)),
-    "zeta": (_on_host(series.zeta), None, lambda s, q: -s * tabled("zeta", s + 1, q)),
+    "lgamma": (_scipy("gammaln", series.lgamma), lambda x: digamma(x)),
+    "digamma": (_scipy("digamma", partial(series.polygamma, n=0)), lambda x: polygamma(1, x)),
+    "zeta": (partial(host_call, series.zeta), None, lambda s, q: -s * tabled("zeta", s + 1, q)),
     "igamma": (_scipy("gammainc"), None, _gamma_density),
     "igammac": (_scipy("gammaincc"), None, lambda a, x: -_gamma_density(a, x)),
     "entr": (lambda x: (-xlogy(x, x)).masked_fill(x < 0, -math.inf), lambda x: -1 - x.log()),
-    "erfc": (_on_host(series.erfc), lambda x: -_ERF_SLOPE * (-x * x).exp()),
-    "erfcx": (_on_host(series.erfcx), lambda x: 2 * x * erfcx(x) - _ERF_SLOPE),
+    "erfc": (_scipy("erfc", series.erfc), lambda x: -_ERF_SLOPE * (-x * x).exp()),
+    "erfcx": (_scipy("erfcx", series.erfcx), lambda x: 2 * x * erfcx(x) - _ERF_SLOPE),
     "erfinv": (lambda y: _erf_root(y, 1 - y.abs()), lambda y: (erfinv(y) ** 2).exp() / _ERF_SLOPE),
     "ndtr": (lambda x: erfc(x * -_ROOT_HALF) / 2, lambda x: (x * x / -2).exp() / math.sqrt(2 * math.pi)),
     "ndtri": (
         lambda p: _erf_root(2 * p - 1, 2 * p.minimum(1 - p)) / _ROOT_HALF,
         lambda p: (tabled("ndtri", p) ** 2 / 2).exp() * math.sqrt(2 * math.pi),
     ),
-    "log_ndtr": (_on_host(series.log_ndtr), _log_ndtr_slope),
+    "log_ndtr": (_scipy("log_ndtr", series.log_ndtr), _log_ndtr_slope),
     "i0": (_scipy("i0"), lambda x: i1(x)),
     "i1": (_scipy("i1"), lambda x: i0(x) - _i1_over_x(x)),
     "i0e": (_scipy("i0e"), lambda x: i1e(x) - x.sign() * i0e(x)),
@@ -198,7 +203,7 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     if (n := operator.index(n)) < 0:
         raise ArgumentError(f"polygamma: n must not be negative, got {n}")
     x = floating(expect_tensor("polygamma", input))
-    value, slope = _on_host(series.polygamma, n=n), partial(polygamma, n + 1)
+    value, slope = partial(host_call, partial(series.polygamma, n=n)), partial(polygamma, n + 1)
     return Special.apply("polygamma", value, (slope,), x.double()).to(x.dtype)
 
 

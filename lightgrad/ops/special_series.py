@@ -1,4 +1,4 @@
-"""The everyday special functions that NumPy lacks, on float64 arrays of `xp`. They need no SciPy."""
+"""The everyday special functions without SciPy, on float64 arrays of `xp`."""
 
 from __future__ import annotations
 

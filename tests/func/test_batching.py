@@ -38,9 +38,9 @@ def nested_arguments(m):
     return batched((drawn(m, 2), {"x": drawn(m, 2, 3)}), 2, shift=drawn(m, 2))
 
 
-def linearized(m):
-    value, push_forward = m.func.linearize(m.sin, drawn(m, 2).detach())
-    return value, push_forward(drawn(m, 2).detach())
+def jacfwd(m):
+    """PyTorch's forward mode takes seconds to start."""
+    return func.jacfwd if m is lightgrad else m.func.jacrev
 
 
 def two_by_two(a, b):
@@ -56,16 +56,21 @@ PROGRAMS = {
         drawn(m, 3, 2, 2)
     ),
     "empty batch": lambda m: m.vmap(lambda x: x.exp()[:2], 1, 1)(drawn(m, 3, 0)),
-    "jacfwd": lambda m: m.func.jacfwd(two_by_two, (0, 1))(drawn(m, 3), drawn(m, 2, 1)),
-    "jacfwd of jacrev": lambda m: m.func.jacfwd(m.func.jacrev(lambda x: x.outer(x).sin()))(drawn(m, 2)),
-    "jacfwd of a scalar": lambda m: m.func.jacfwd(m.prod)(drawn(m, 3)),
-    "linearize": linearized,
+    "jacfwd": lambda m: jacfwd(m)(two_by_two, (0, 1))(drawn(m, 3), drawn(m, 2, 1)),
+    "jacfwd of jacrev": lambda m: jacfwd(m)(m.func.jacrev(lambda x: x.outer(x).sin()))(drawn(m, 2)),
+    "jacfwd of a scalar": lambda m: jacfwd(m)(m.prod)(drawn(m, 3)),
 }
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_against_pytorch(torch, name):
     agree(torch, PROGRAMS[name])
+
+
+def test_linearize():
+    x, tangent = lightgrad.randn(2, 3)
+    value, push_forward = func.linearize(lightgrad.sin, x)
+    assert value.equal(x.sin()) and push_forward(tangent).allclose(x.cos() * tangent)
 
 
 def test_randomness():
