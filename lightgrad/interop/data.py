@@ -34,12 +34,6 @@ def is_tensor(obj: object) -> TypeGuard[Tensor]:
     return isinstance(obj, TensorBase)
 
 
-@op(method=False)
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the tensor's dtype is a real floating-point one."""
-    return input.is_floating_point()
-
-
 def copied(source: Tensor, dtype: DType | None, device: DeviceLike, requires_grad: bool) -> Tensor:
     made = factories.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
     return made.copy_(source.detach()).requires_grad_(requires_grad)

@@ -23,7 +23,6 @@ _NAMES = """
     as_tensor asarray tensor empty zeros ones full eye empty_like zeros_like ones_like full_like new new_empty
     new_full new_ones new_tensor new_zeros rand randn rand_like randn_like normal_ uniform_ linspace copy_
     fill_ zero_ clone contiguous detach type to numel nelement ndimension is_same_size is_tensor
-    is_floating_point
     is_floating_point result_type promote_types can_cast from_numpy from_dlpack frombuffer
     atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors broadcast_to cartesian_prod cat chunk
     column_stack combinations diag diag_embed diagflat diagonal dsplit dstack expand expand_as flatten flip

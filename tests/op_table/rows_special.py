@@ -85,7 +85,6 @@ ROWS = [
     *(Op(name, (2, 1), positive(3)) for name in ("xlogy", "special.xlog1py")),
     *(light(f"special.{name}", 0, constant(EDGES), finite=False) for name in ("xlogy", "xlog1py")),
     light("Tensor.xlogy_", (3,), 2.5),
-    Op("is_floating_point", (3,)),
     row("logit", given([0.01, 0.3, 0.95]), eps=0.1),
     Bad("polygamma", -1, (3,), error=ArgumentError, says="-1"),
     Bad("mvlgamma", (3,), 0, error=ArgumentError, says="0"),
