@@ -1,4 +1,4 @@
-"""Reading a model folder's weights, from model.safetensors or from the shards that an index lists."""
+"""Reading a model folder's weights, from one file or from the shards that an index lists."""
 
 from __future__ import annotations
 
@@ -12,22 +12,31 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files.settings import read_json_object
 from lightgrad._files.tensors import TensorReader, read_tensors
-from lightgrad.errors import FileFormatError, UnsupportedError
+from lightgrad.errors import FileFormatError
 from lightgrad.ops.elementwise_logic import equal
+from lightgrad.serialization import load
 from lightgrad.tensor import Tensor
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+# Each outranks those after it, as in transformers.
+SAFETENSORS_FILES = (WEIGHTS_FILE, INDEX_FILE)
+PYTORCH_FILES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _SHARDS = "model-#####-of-#####.safetensors".replace("#", "[0-9]")
 _DERIVED_WEIGHT = ".rotary_emb.inv_freq"  # old checkpoints store it; it follows from the config
 _LONGEST_NAME = 255  # bytes, as file systems allow
-_FLOATING = ("F32", "BF16", "F16", "F64")
+_FLOATING = {dtypes.float32: "F32", dtypes.bfloat16: "BF16", dtypes.float16: "F16", dtypes.float64: "F64"}
+_MOST_REPEATS = 4  # of a stored element, through ties and views
 
 
-def file_names(folder: Path) -> list[str]:
-    """The files that hold the weights. As in transformers, a single file outranks an index."""
-    is_single = (folder / WEIGHTS_FILE).exists() or not (folder / INDEX_FILE).exists()
-    return [WEIGHTS_FILE] if is_single else _listed(folder / INDEX_FILE)
+def main_file(folder: Path) -> Path:
+    """The file that holds the weights, or their index."""
+    present = (name for name in (*SAFETENSORS_FILES, *PYTORCH_FILES) if (folder / name).exists())
+    return folder / next(present, WEIGHTS_FILE)
+
+
+def shard_names(main: Path) -> list[str]:
+    return _listed(main) if main.suffix == ".json" else []
 
 
 def remove_shards(folder: Path) -> None:
@@ -43,21 +52,44 @@ def _listed(index: Path) -> list[str]:
     weight_map = read_json_object(index).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise FileFormatError(f"{index} has no weight_map")
+    suffix = index.suffixes[0]
     for name in weight_map.values():
         is_plain = isinstance(name, str) and name.isprintable() and "/" not in name and "\\" not in name
-        if not is_plain or len(name.encode()) > _LONGEST_NAME or not name.endswith(".safetensors"):
-            raise FileFormatError(
-                f"{index} lists {name!r:.100}, which is not a .safetensors file in its folder"
-            )
+        if not is_plain or len(name.encode()) > _LONGEST_NAME or not name.endswith(suffix):
+            raise FileFormatError(f"{index} lists {name!r:.100}, which is not a {suffix} file in its folder")
     return sorted(set(weight_map.values()))
 
 
-class StoredWeights:
-    """The open files of a folder. Nothing but their headers is read until `load_into`."""
+class _PyTorchReader:
+    """A state dict in PyTorch's format, behind TensorReader's methods. Each tensor can be read once."""
 
-    def __init__(self, path: Path, readers: list[TensorReader]) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = str(path)
+        self._tensors: dict[str, Tensor] = load(path, "cpu")
+        if not isinstance(self._tensors, dict) or not all(
+            isinstance(name, str) and isinstance(x, Tensor) for name, x in self._tensors.items()
+        ):
+            raise FileFormatError(f"{path} holds no state dict")
+        if sum(x.nbytes for x in self._tensors.values()) > _MOST_REPEATS * path.stat().st_size:
+            raise FileFormatError(f"{path}: its weights are far larger than the file")
+        self.names = list(self._tensors)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._tensors[name].shape)
+
+    def dtype_name(self, name: str) -> str:
+        return _FLOATING.get(dtype := self._tensors[name].dtype, str(dtype))
+
+    def read(self, name: str) -> Tensor:
+        return self._tensors.pop(name).detach().contiguous()
+
+
+class StoredWeights:
+    """The open files of a folder. Of safetensors files, only the headers are read until `load_into`."""
+
+    def __init__(self, path: Path, readers: list[TensorReader | _PyTorchReader]) -> None:
         self.path = path  # the single file, or the index
-        self._readers: dict[str, TensorReader] = {}
+        self._readers: dict[str, TensorReader | _PyTorchReader] = {}
         for reader in readers:
             for name in reader.names:
                 if name.endswith(_DERIVED_WEIGHT):
@@ -104,10 +136,10 @@ class StoredWeights:
             raise FileFormatError(
                 f"{reader.path}: {name} has shape {stored!s:.100}, but config.json calls for {shape}"
             )
-        if reader.dtype_name(name) not in _FLOATING:
+        if reader.dtype_name(name) not in _FLOATING.values():
             raise FileFormatError(
                 f"{reader.path}: {name} has the dtype {reader.dtype_name(name)}, "
-                f"and only {', '.join(_FLOATING)} are supported"
+                f"and only {', '.join(_FLOATING.values())} are supported"
             )
 
     def _read_tied(self, names: list[str]) -> Tensor:
@@ -123,18 +155,16 @@ class StoredWeights:
 
 @contextmanager
 def open_weights(folder: Path) -> Iterator[StoredWeights]:
-    names = file_names(folder)
-    is_single = names == [WEIGHTS_FILE]
-    if missing := next((name for name in names if not (folder / name).is_file()), None):
-        if is_single and (pickles := sorted(folder.glob("pytorch_model*.bin"))):
-            raise UnsupportedError(
-                f"{pickles[0]} is a pickle, which can run code: only safetensors weights are supported"
-            )
-        cause = "the model has no safetensors weights" if is_single else f"a shard of {INDEX_FILE} is missing"
-        raise FileNotFoundError(errno.ENOENT, cause, str(folder / missing))
+    shards = shard_names(main := main_file(folder))
+    paths = [folder / name for name in shards] or [main]
+    if missing := next((path for path in paths if not path.is_file()), None):
+        cause = f"a shard of {main.name} is missing" if shards else "the model has no weights"
+        raise FileNotFoundError(errno.ENOENT, cause, str(missing))
     with ExitStack() as files:
-        readers = [files.enter_context(read_tensors(folder / name)) for name in names]
-        yield StoredWeights(folder / (WEIGHTS_FILE if is_single else INDEX_FILE), readers)
+        is_pytorch = main.name in PYTORCH_FILES
+        yield StoredWeights(
+            main, [_PyTorchReader(x) if is_pytorch else files.enter_context(read_tensors(x)) for x in paths]
+        )
 
 
 def _some(names: list[str]) -> str:

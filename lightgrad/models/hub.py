@@ -38,7 +38,9 @@ def download(hub_id: str, revision: str | None) -> Path:
     folder = fetch(pretrained.SETTINGS_FILES, revision)
     commit = folder.name
     pretrained.read_config(folder)  # an unsupported model is refused before its weights are fetched
-    fetch([*TOKENIZER_FILES, _weights.WEIGHTS_FILE, _weights.INDEX_FILE], commit)
-    if (shards := _weights.file_names(folder)) != [_weights.WEIGHTS_FILE]:
+    fetch([*TOKENIZER_FILES, *_weights.SAFETENSORS_FILES], commit)
+    if not any((folder / name).exists() for name in _weights.SAFETENSORS_FILES):
+        fetch(_weights.PYTORCH_FILES, commit)
+    if shards := _weights.shard_names(_weights.main_file(folder)):
         fetch(shards, commit)
     return folder

@@ -13,6 +13,8 @@ from lightgrad.errors import UnsupportedError
 from lightgrad.nn import Parameter
 from lightgrad.tensor import Tensor
 
+UNREAD = "_unread"  # an attribute of a storage of the old format, until its values have come
+
 
 class StorageType(NamedTuple):
     dtype: dtypes.dtype
@@ -21,6 +23,11 @@ class StorageType(NamedTuple):
 def first_element(x: Tensor) -> int:
     """Its place in the buffer."""
     return (x.data_ptr() - x._buffer.data_ptr()) // x.element_size() if x.numel() else 0
+
+
+def _expect_counts(*groups: Any) -> None:
+    if not all(isinstance(x, tuple | list) and all(type(n) is int and n >= 0 for n in x) for x in groups):
+        raise ValueError("a tensor's offset, sizes and strides must be integers, and not negative")
 
 
 def rebuild_tensor(
@@ -32,18 +39,18 @@ def rebuild_tensor(
     hooks: Any = None,
     metadata: Any = None,
 ) -> Tensor:
-    if min((offset, *strides)) < 0:
-        raise ValueError("a tensor has a negative offset or stride")
+    _expect_counts([offset], shape, strides)
     x = strided_alias(storage, shape, strides, first_element(storage) + offset)
-    if metadata and any(metadata.values()):  # PyTorch has put off a conjugation or a negation
-        if x.numel() > storage.numel():
-            raise UnsupportedError("an expanded, lazily conjugated tensor; resolve_conj() it before saving")
-        x = x.conj() if metadata.get("conj") else x
-        x = -x if metadata.get("neg") else x
+    if metadata and any(dict.values(metadata)):  # PyTorch has put off a conjugation or a negation
+        if x.nbytes > x._buffer.nbytes or UNREAD in vars(storage):
+            raise UnsupportedError("such a lazily conjugated tensor; resolve_conj() it before saving")
+        x = x.conj() if dict.get(metadata, "conj") else x
+        x = -x if dict.get(metadata, "neg") else x
     return x.requires_grad_(requires_grad)
 
 
 def rebuild_meta(dtype: dtypes.dtype, shape: Any, strides: Any, requires_grad: bool) -> Tensor:
+    _expect_counts(shape, strides)
     return empty(shape, dtype=dtype, device="meta").requires_grad_(requires_grad)
 
 
@@ -52,7 +59,11 @@ def rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any 
 
 
 def rebuild_subclass(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (rebuild_tensor, rebuild_meta) or not issubclass(cls, Tensor):
+    if (
+        rebuild not in (rebuild_tensor, rebuild_meta)
+        or not issubclass(cls, Tensor)
+        or type(arguments) is not tuple
+    ):
         raise ValueError("a tensor's class is not one of tensors")
     values, made = rebuild(*arguments), Tensor.__new__(cls)
     made.data, made.requires_grad = values, values.requires_grad
@@ -61,7 +72,7 @@ def rebuild_subclass(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any
 
 def set_state(target: Any, state: Any) -> Any:
     """As pickle does."""
-    if hasattr(type(target), "__setstate__"):
+    if state is not None and hasattr(type(target), "__setstate__"):
         target.__setstate__(state)
     elif state:
         attributes, slots = state if isinstance(state, tuple) else (state, None)
@@ -90,7 +101,7 @@ _STORAGES = {
 STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in _DTYPES.values()}
 
 # Where several names have one meaning, the last is the one that is written.
-FUNCTIONS: dict[str, Any] = {
+REBUILDERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_meta_tensor_no_storage": rebuild_meta,
@@ -99,9 +110,8 @@ FUNCTIONS: dict[str, Any] = {
     "torch._tensor._rebuild_from_type": rebuild_subclass,
     "torch._tensor._rebuild_from_type_v2": rebuild_subclass,
     "torch.nn.parameter.Parameter": Parameter,
-    "torch.Size": Size,
-    "torch.device": Device,
 }
+FUNCTIONS = REBUILDERS | {"torch.Size": Size, "torch.device": Device}
 CONSTANTS: dict[str, Any] = {
     "torch.Tensor": Tensor,
     "torch.storage.UntypedStorage": StorageType(dtypes.uint8),

@@ -11,15 +11,28 @@ import zipfile
 from collections import OrderedDict
 from typing import Any
 
-from lightgrad import nn
 from lightgrad._core.interop import strided_alias
 from lightgrad.errors import ArgumentError, UnsupportedError
+from lightgrad.nn import Parameter, UninitializedParameter
 from lightgrad.serialization import _pt_names
 from lightgrad.serialization._pt_reader import LOCAL_HEADER, OLD_MAGIC, OLD_VERSION, raw_bytes
 from lightgrad.tensor import Tensor
 
 _ALIGNMENT = 64  # of each record, so that it can be mapped
 _ZIP64_FIELD = 20  # bytes
+_NAMES = {id(value): name for name, value in (_pt_names.FUNCTIONS | _pt_names.CONSTANTS).items()}
+
+
+def _pytorchs_name(obj: Any) -> str | None:
+    if id(obj) not in _NAMES and callable(obj) and isinstance(name := getattr(obj, "__name__", None), str):
+        for path in (".nn", ".nn.functional", ""):
+            if vars(sys.modules[f"lightgrad{path}"]).get(name) is obj:
+                return f"torch{path}.{name}"
+    return _NAMES.get(id(obj))
+
+
+def _pickles_plainly(cls: type[Tensor]) -> bool:
+    return cls.__reduce__ is Tensor.__reduce__ and cls.__reduce_ex__ is Tensor.__reduce_ex__
 
 
 class _Storage:
@@ -36,12 +49,6 @@ class _Pickler(pickle._Pickler):
     def start(self, is_zip: bool) -> None:
         self.storages: dict[Any, _Storage] = {}
         self._no_view = () if is_zip else (None,)
-        self._names = {
-            id(vars(module)[name]): f"{module.__name__.replace('lightgrad', 'torch')}.{name}"
-            for module in (nn, nn.functional)
-            for name in module.__all__
-            if callable(vars(module).get(name))
-        } | {id(value): name for name, value in (_pt_names.FUNCTIONS | _pt_names.CONSTANTS).items()}
 
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) is not _Storage:
@@ -51,18 +58,18 @@ class _Pickler(pickle._Pickler):
         return "storage", _pt_names.STORAGE_TYPES[x.dtype], obj.key, location, x.numel(), *self._no_view
 
     def save(self: Any, obj: Any, save_persistent_id: bool = True) -> None:
-        if id(obj) in self.memo or not (id(obj) in self._names or isinstance(obj, Tensor)):
-            super().save(obj, save_persistent_id)  # type: ignore[misc]
-        elif isinstance(obj, Tensor):
+        if isinstance(obj, Tensor) and id(obj) not in self.memo and _pickles_plainly(type(obj)):
             self.save_reduce(*self._reduced(obj), obj=obj)
-        else:
-            module, _, name = self._names[id(obj)].rpartition(".")
+        elif id(obj) not in self.memo and (dotted := _pytorchs_name(obj)):
+            module, _, name = dotted.rpartition(".")
             self.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
             self.memoize(obj)
+        else:
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def _reduced(self, x: Tensor) -> tuple[Any, tuple[Any, ...]]:
         state = x.__getstate__() or None
-        if type(x) is nn.Parameter:
+        if isinstance(x, Parameter) and not isinstance(x, UninitializedParameter):
             return _pt_names.rebuild_parameter, (x.detach(), x.requires_grad, OrderedDict(), state)
         if x.device.type == "meta":
             plain: Any = _pt_names.rebuild_meta, (x.dtype, tuple(x.shape), x.stride(), x.requires_grad)

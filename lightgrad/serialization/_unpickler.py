@@ -17,7 +17,7 @@ import numpy as np
 
 from lightgrad.errors import UnsafeFileError
 from lightgrad.serialization import _pt_names
-from lightgrad.tensor import Array
+from lightgrad.tensor import Array, Tensor
 
 _DEEPEST = 100  # levels in a key or an argument
 _FREE_STEPS, _STEPS_PER_BYTE = 1 << 18, 4
@@ -91,6 +91,7 @@ _FUNCTIONS: dict[str, Any] = {
     **{f"numpy._core.{name}": function for name, function in _NUMPY_FUNCTIONS.items()},
 }
 _CALLABLE = {id(function) for function in (_FUNCTIONS | _pt_names.FUNCTIONS).values()}
+_TAKING_TENSORS = {OrderedDict, set, *_pt_names.REBUILDERS.values()}
 _OLD_MODULES = re.compile(r"^(__builtin__|copy_reg|numpy\.core)\b")
 _NEW_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "numpy.core": "numpy._core"}
 _LITERAL = re.compile(r"(BIN)?(INT[12]?|FLOAT)|LONG[14]?|(SHORT_)?BIN(UNICODE|BYTES)8?|UNICODE|BYTEARRAY8")
@@ -184,22 +185,28 @@ class SafeUnpickler:
         if self._steps_left < 0:
             raise ValueError("it would take far more time or memory to build than its size explains")
 
-    def _weighed(self, value: Any, depth: int = 0) -> Any:
+    def _weighed(self, value: Any, takes_tensors: bool = False, depth: int = 0) -> Any:
         """Pays for copying, hashing or printing a value, in which the same part may occur many times."""
         if isinstance(value, tuple | list | dict | set | frozenset):
             if depth > _DEEPEST:
                 raise ValueError(f"a key or an argument is nested over {_DEEPEST} levels deep")
             self._spend(len(value))
-            for part in value.items() if isinstance(value, dict) else value:
-                self._weighed(part, depth + 1)
+            for part in dict.items(value) if isinstance(value, dict) else value:
+                self._weighed(part, takes_tensors, depth + 1)
         elif isinstance(value, str | bytes | bytearray):
             self._spend(len(value) // 8)
         elif isinstance(value, int):
             self._spend(value.bit_length() // 64)
+        elif isinstance(value, np.ndarray | np.generic):
+            self._spend(value.nbytes // 8)
+        elif isinstance(value, Tensor) and not takes_tensors:  # with strides of 0 it can have any length
+            raise ValueError("a tensor stands where it does not belong")
         return value
 
     def _key(self, key: Any) -> Any:
-        if not isinstance(self._weighed(key), str) and not (type(key) is int and 0 <= key < 1 << 60):
+        if not isinstance(self._weighed(key, takes_tensors=True), str) and not (
+            type(key) is int and 0 <= key < 1 << 60
+        ):
             (alike := self._keys_by_hash.setdefault(hash(key), set())).add(key)
             if len(alike) > _MOST_COLLISIONS:
                 raise ValueError("its keys are made to collide")
@@ -219,7 +226,7 @@ class SafeUnpickler:
                 self._vouched_for.add(id(value))
                 return value
         if found or name == "numpy.ndarray":
-            return found
+            return found or np.ndarray
         raise UnsafeFileError(f"the global {name:.200}")
 
     def _call(self, function: Any, arguments: tuple[Any, ...], is_new: bool) -> Any:
@@ -227,7 +234,7 @@ class SafeUnpickler:
             return function.__new__(function, *arguments) if is_new else function(*arguments)
         if id(function) not in _CALLABLE:
             raise UnsafeFileError(f"a call of {getattr(function, '__name__', type(function).__name__)}")
-        self._weighed(arguments)
+        self._weighed(arguments, takes_tensors=function in _TAKING_TENSORS)
         if function in (OrderedDict, Counter, set, frozenset):
             for items in arguments:
                 is_pairs = function is OrderedDict and not isinstance(items, dict)
@@ -247,6 +254,8 @@ class SafeUnpickler:
             target.__setstate__((1, array.shape, array.dtype, bool(is_fortran), array.tobytes()))
         elif type(target) is OrderedDict:
             self._spend(len(self._expect(state, dict)))
+            if any(hasattr(OrderedDict, name) for name in state):
+                raise UnsafeFileError("to replace a dict's methods")
             vars(target).update(state)
         else:
             raise UnsafeFileError(f"to set the state of a {type(target).__name__}")

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightgrad.utils import checkpoint, data, hooks
+    from lightgrad.utils import tensorboard as tensorboard
 
 __all__ = ["checkpoint", "data", "hooks"]
 
 
 def _imported_late(name: str) -> Any:
-    if name in __all__:
+    if name in (*__all__, "tensorboard"):  # which needs an extra
         return importlib.import_module(f"lightgrad.utils.{name}")
     raise AttributeError(f"module 'lightgrad.utils' has no attribute {name!r}")
 

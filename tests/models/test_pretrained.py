@@ -97,16 +97,13 @@ def test_the_file_at_fault_is_named(sharded, name, data, error):
         Llama.from_pretrained(sharded)
 
 
-def test_pickles_repeats_and_integers_are_refused(sharded):
+def test_repeats_and_integers_are_refused(sharded):
     weights = lg.load(sharded / "part-0.safetensors")
     lg.save({name: weight.to(lg.uint8) for name, weight in weights.items()}, sharded / "part-0.safetensors")
     with pytest.raises(FileFormatError, match=r"part-0.*has the dtype U8"):
         Llama.from_pretrained(sharded)
     lg.save(weights, sharded / "part-1.safetensors")
     with pytest.raises(FileFormatError, match=r"part-1.* repeats .*part-0"):
-        Llama.from_pretrained(sharded)
-    (sharded / INDEX).rename(sharded / "pytorch_model.bin")
-    with pytest.raises(UnsupportedError, match=r"pytorch_model\.bin is a pickle"):
         Llama.from_pretrained(sharded)
 
 

@@ -38,6 +38,7 @@ MODULES = [
     "lightgrad.optim.lr_scheduler",
     "lightgrad.optim.swa_utils",
     "lightgrad.scalar",
+    "lightgrad.serialization",
     "lightgrad.special",
     "lightgrad.utils.checkpoint",
     "lightgrad.utils.data",
