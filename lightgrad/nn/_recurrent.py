@@ -131,6 +131,11 @@ class RNNBase(Module):
     def _flat_weights(self) -> list[Parameter]:
         return [getattr(self, name) for name in self._flat_weights_names]
 
+    def __getstate__(self) -> Any:
+        """With the lists that PyTorch's class needs, if it is to open the pickle."""
+        weights = [self._parameters.get(name) for name in self._flat_weights_names]
+        return super().__getstate__() | {"_all_weights": self._all_weights, "_flat_weights": weights}
+
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         output, state = (
             self._run_packed(input, hx) if isinstance(input, PackedSequence) else self._run(input, hx)

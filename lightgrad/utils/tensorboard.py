@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from lightgrad.tensor import Tensor
 __all__ = ["SummaryWriter"]
 
 _library = require("tensorboardX", "tensorboard", "SummaryWriter")
+_numbers = itertools.count()
 
 
 def _on_host(value: Any) -> Any:
@@ -53,15 +55,26 @@ class SummaryWriter:
         flush_secs: float = 120,
         filename_suffix: str = "",
     ) -> None:
-        folder = log_dir and os.fspath(log_dir)
-        self._writer = _library.SummaryWriter(
-            folder, comment, purge_step, max_queue, flush_secs, filename_suffix
-        )
-        self.log_dir: str = self._writer.logdir
+        self.log_dir = log_dir and os.fspath(log_dir)
+        self.max_queue, self.flush_secs, self.filename_suffix = max_queue, flush_secs, filename_suffix
         self._curves: dict[str, SummaryWriter] = {}
+        self._current = self._opened(comment, purge_step)
+        self.log_dir = self._current.logdir
+
+    def _opened(self, comment: str = "", purge_step: int | None = None) -> Any:
+        suffix = f".{os.getpid()}.{next(_numbers)}{self.filename_suffix}"  # or files of one second collide
+        return _library.SummaryWriter(
+            self.log_dir, comment, purge_step, self.max_queue, self.flush_secs, suffix
+        )
+
+    @property
+    def _writer(self) -> Any:
+        if self._current.all_writers is None:  # it has been closed
+            self._current = self._opened()
+        return self._current
 
     def get_logdir(self) -> str:
-        return self.log_dir
+        return str(self.log_dir)
 
     def add_scalar(
         self,
@@ -81,7 +94,7 @@ class SummaryWriter:
             (value.tensor.double_val if double_precision else value.tensor.float_val).append(number)
         else:
             value.simple_value = number
-        self._writer._get_file_writer().add_summary(summary, global_step, walltime)
+        self._writer.file_writer.add_summary(summary, global_step, walltime)
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: Any = None, walltime: Any = None
@@ -103,7 +116,6 @@ class SummaryWriter:
         if hparam_domain_discrete:
             raise UnsupportedError("add_hparams: hparam_domain_discrete is not supported")
         settings = {name: x.item() if isinstance(x, Tensor) else x for name, x in hparam_dict.items()}
-        self._writer._get_file_writer()  # which opens it again after close()
         self._writer.add_hparams(settings, _on_host(metric_dict), run_name, global_step)
 
     def add_image(self, tag: str, img_tensor: Any, *args: Any, **kwargs: Any) -> None:
@@ -134,11 +146,11 @@ class SummaryWriter:
     add_custom_scalars = _forwarded("add_custom_scalars")
 
     def flush(self) -> None:
-        for writer in (self._writer, *self._curves.values()):
+        for writer in (self._current, *self._curves.values()):
             writer.flush()
 
     def close(self) -> None:
-        for writer in (self._writer, *self._curves.values()):
+        for writer in (self._current, *self._curves.values()):
             writer.close()
 
     def __enter__(self) -> Self:

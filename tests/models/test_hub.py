@@ -107,7 +107,8 @@ def test_a_single_file_outranks_stale_shards(hub, sharded, tmp_path):
 
 @pytest.mark.parametrize("shards", [["pytorch_model.bin"], ["a.bin", "b.bin"]])
 def test_pytorchs_weights_serve_where_there_are_no_others(hub, base, torch, shards):
-    weights = {name: torch.tensor(x.numpy()) for name, x in tiny().state_dict().items()}
+    model = Llama.from_pretrained(base)
+    weights = {name: torch.tensor(x.numpy()) for name, x in model.state_dict().items()}
     weight_map = {name: shards[number % len(shards)] for number, name in enumerate(weights)}
     for shard in shards:
         torch.save({name: x for name, x in weights.items() if weight_map[name] == shard}, base / shard)
@@ -117,7 +118,7 @@ def test_pytorchs_weights_serve_where_there_are_no_others(hub, base, torch, shar
     assert not [name for name in hub.fetched() if ".bin" in name]
     (base / "model.safetensors").unlink()
     hub.push(contents(base))
-    assert_is(Llama.from_pretrained(HUB_ID), tiny())
+    assert_is(Llama.from_pretrained(HUB_ID), model)
 
     torch.save({name: torch.ones(1).expand(10**6, 10**6) for name in weights}, base / shards[0])
     with pytest.raises(lg.errors.FileFormatError, match="far larger than the file"):
