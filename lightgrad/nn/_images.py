@@ -137,6 +137,8 @@ class _Pad(Module):
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
         self.padding = tuple(padding) if isinstance(padding, Sequence) else (padding,) * 2 * self._axes
+        if self._mode == "constant":
+            self.value = 0.0
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.pad(input, self.padding, self._mode, self.value)

@@ -117,6 +117,7 @@ class _Table(Module):
         super().__init__()
         name, shape = type(self).__name__, (num_embeddings, embedding_dim)
         expect_dense(name, sparse)
+        self.sparse = sparse
         expect_shape(name, "the weight", _weight, shape)
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise OutOfRangeError(f"{name}: padding_idx {padding_idx} is outside {num_embeddings} rows")

@@ -16,7 +16,7 @@ from typing import IO, Any
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files import PathLike
 from lightgrad._files.atomic import replacing
-from lightgrad.errors import ArgumentError, DeviceError, FileFormatError
+from lightgrad.errors import DeviceError, FileFormatError, LightgradError
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.serialization import _native, _pt_reader, _pt_writer
 from lightgrad.serialization._unpickler import (
@@ -47,7 +47,7 @@ def save(
     is_open = hasattr(f, "write")
     if _name("save", f).lower().endswith(_PYTORCH_SUFFIXES) or _stands_in():
         if not _stands_in():
-            with contextlib.suppress(TypeError, ArgumentError):  # such state loads alike under any name
+            with contextlib.suppress(TypeError, LightgradError):  # such state loads alike under any name
                 obj = _native.as_loaded(obj)
         with contextlib.ExitStack() as stack:
             file: Any = f
@@ -92,6 +92,11 @@ def load(
             return _native.load(source, lambda x: place(x, "cpu"))
         except FileFormatError as error:
             raise FileFormatError(str(error).replace(os.fspath(source), name)) from error.__cause__
+
+
+def _load_from_bytes(data: bytes) -> Any:
+    """A storage, as `pickle.dumps` of PyTorch's tensors holds it."""
+    return load(io.BytesIO(data))
 
 
 def _stands_in() -> bool:

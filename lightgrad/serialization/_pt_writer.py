@@ -13,7 +13,7 @@ from typing import Any
 
 from lightgrad._core.interop import strided_alias
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.nn import Parameter, UninitializedParameter
+from lightgrad.nn import Parameter
 from lightgrad.serialization import _pt_names
 from lightgrad.serialization._pt_reader import LOCAL_HEADER, OLD_MAGIC, OLD_VERSION, raw_bytes
 from lightgrad.tensor import Tensor
@@ -69,7 +69,7 @@ class _Pickler(pickle._Pickler):
 
     def _reduced(self, x: Tensor) -> tuple[Any, tuple[Any, ...]]:
         state = x.__getstate__() or None
-        if isinstance(x, Parameter) and not isinstance(x, UninitializedParameter):
+        if isinstance(x, Parameter):
             return _pt_names.rebuild_parameter, (x.detach(), x.requires_grad, OrderedDict(), state)
         if x.device.type == "meta":
             plain: Any = _pt_names.rebuild_meta, (x.dtype, tuple(x.shape), x.stride(), x.requires_grad)

@@ -5,6 +5,7 @@ import pytest
 
 import lightgrad
 from lightgrad.errors import ArgumentError, ShapeError
+from lightgrad.utils import data
 from lightgrad.utils.data import DataLoader, Subset, TensorDataset, default_collate, random_split
 
 Point = namedtuple("Point", "x y")
@@ -113,3 +114,29 @@ def test_the_small_dtypes_are_kept(dtype, workers):
     (batch,) = DataLoader(samples, batch_size=2, num_workers=workers)
     assert {part.dtype for part in batch} == {getattr(lightgrad, dtype)}
     assert [part.tolist() for part in batch] == [rows.tolist(), [-128, 3], rows.tolist()]
+
+
+def test_joined_data_sets_and_shares_of_them(torch):
+    def seen(data):
+        class Stream(data.IterableDataset):
+            def __iter__(self):
+                return iter("ab")
+
+        joined = data.Subset(range(9), [7, 8]) + data.ConcatDataset([[], range(3)])
+        stacks = data.StackDataset("abc", range(3))[1], data.StackDataset(x="abc")[-1]
+        shares = [
+            list(data.DistributedSampler(range(size), 3, rank, shuffle=False, drop_last=drop))
+            for size in (1, 6, 7) for rank in range(3) for drop in (False, True)
+        ]  # fmt: skip
+        return list(joined), joined[-5], joined.cumulative_sizes, stacks, list(Stream() + Stream()), shares
+
+    assert seen(data) == seen(torch.utils.data)
+
+
+def test_ranks_share_one_shuffle_of_each_epoch():
+    samplers = [data.DistributedSampler(range(20), 2, rank) for rank in range(2)]
+    first = [*samplers[0], *samplers[1]]
+    for sampler in samplers:
+        sampler.set_epoch(1)
+    second = [*samplers[0], *samplers[1]]
+    assert first != second and sorted(first) == sorted(second) == list(range(20))
