@@ -99,7 +99,6 @@ borrow(
 )
 offer("", legacy_contiguous_format=Late("contiguous_format"), index_put_=Late("Tensor.index_put_"))
 offer("utils._pytree")
-offer("nn.modules.conv", _ConvNd=Late("nn._convolution._Convolution"))
 borrow("storage", "serialization", "_load_from_bytes")
 offer("_utils", _rebuild_tensor_v2=Late("serialization._pt_names.rebuild_tensor"))
 offer("_utils", _rebuild_parameter=Late("serialization._pt_names.rebuild_parameter"))

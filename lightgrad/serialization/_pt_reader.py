@@ -118,6 +118,7 @@ class _Reader:
             self._read_into(raw_bytes(values))
             if _checked(values) is not storage:
                 storage.copy_(values)
+            vars(storage).pop(_pt_names.UNREAD, None)
         return state
 
     def _unpickle(self, source: Any) -> Any:
@@ -141,6 +142,8 @@ class _Reader:
                 else _unset(count, kind.dtype).zero_()
             )
             self._storages[key] = self._place(values, _text(location))
+            if not self.is_zip:
+                vars(self._storages[key])[_pt_names.UNREAD] = True
         storage = self._storages[key]
         if not count:  # PyTorch lets tensors of any dtype share an empty one
             return _unset(0, kind.dtype).to(storage.device)

@@ -107,6 +107,7 @@ class SafeUnpickler:
         self._steps_left = _FREE_STEPS + _STEPS_PER_BYTE * file_size
         self._persistent_load, self._encoding = persistent_load, encoding
         self._vouched_for: set[int] = set()
+        self._buffers: set[object] = set()
         self._keys_by_hash: dict[int, set[Any]] = {}
 
     def load(self, file: Any) -> Any:
@@ -240,7 +241,11 @@ class SafeUnpickler:
                 is_pairs = function is OrderedDict and not isinstance(items, dict)
                 for item in items if isinstance(items, dict) else self._expect(items, list):
                     self._key(self._expect(item, list | tuple)[0] if is_pairs else item)
-        return function(*arguments)
+        made = function(*arguments)
+        if isinstance(made, Tensor) and made.device.type != "meta" and made._buffer not in self._buffers:
+            self._buffers.add(made._buffer)  # each conjugated view of a storage has one of its own
+            self._spend(made._buffer.nbytes // 32)
+        return made
 
     def _build(self, target: Any, state: Any) -> None:
         if id(type(target)) in self._vouched_for:

@@ -144,6 +144,15 @@ def test_what_lightgrad_lacks_is_named(torch, path):
             lg.load(path)
 
 
+def test_a_conjugation_that_pytorch_has_put_off_is_made_or_refused(torch, path):
+    x = torch.tensor([1 + 2j])
+    torch.save([x, x.conj(), x.conj().imag.clone()], path)
+    assert [part.item() for part in lg.load(path)] == [1 + 2j, 1 - 2j, -2]
+    torch.save(x.conj(), path, _use_new_zipfile_serialization=False)
+    with pytest.raises(UnsupportedError, match="resolve_conj"):
+        lg.load(path)
+
+
 def test_map_location(path, monkeypatch, standing_in):
     lg.save(lg.ones(2), path, _use_new_zipfile_serialization=False)
     path.write_bytes(path.read_bytes().replace(b"cpu", b"mps"))

@@ -260,7 +260,7 @@ def test_pytorchs_safetensors_files_load(path):
         (x,) = lg.load(str(path), map_location="cpu", weights_only=True).values()
         assert (x.dtype, x.tolist()) == (getattr(lg, name), [100, -2])
     save_file({"x": torch.zeros(1, dtype=torch.uint32)}, path)
-    with pytest.raises(FileFormatError, match="'x' has the unsupported dtype C64"):
+    with pytest.raises(FileFormatError, match="'x' has the unsupported dtype U32"):
         lg.load(path)
 
 
