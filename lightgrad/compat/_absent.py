@@ -118,6 +118,9 @@ _leave_out(
     distributed.tensor._utils: compute_local_shape_and_global_offset;
     distributed: DeviceMesh init_device_mesh all_to_all_single get_process_group_ranks;
     distributed._functional_collectives: all_to_all_single_autograd wait_tensor;
+    distributed.algorithms.ddp_comm_hooks.default_hooks: bf16_compress_hook bf16_compress_wrapper
+    fp16_compress_hook fp16_compress_wrapper;
+    distributed.algorithms.ddp_comm_hooks.powerSGD_hook: batched_powerSGD_hook powerSGD_hook;
     distributed.algorithms.join: Join; distributed.optim: ZeroRedundancyOptimizer""",
 )
 # Plans for sharding are written down at import. They do nothing without a DTensor.

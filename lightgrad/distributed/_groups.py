@@ -40,7 +40,8 @@ class ProcessGroup:
     """Some of the ranks. A group of one has no communicator."""
 
     def __init__(self, ranks: list[int], comm: Any = None) -> None:
-        self.ranks, self.comm = ranks, comm if len(ranks) > 1 else None
+        self.ranks = ranks
+        self.comm: Any = comm if len(ranks) > 1 else None
         self.backend, self.timeout = Backend.MPI, math.inf
 
     def __deepcopy__(self, memo: Any) -> ProcessGroup:

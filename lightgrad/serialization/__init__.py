@@ -44,23 +44,22 @@ def save(
     A name in .pt or .pth, and any under `lightgrad run`, gets PyTorch's format, which holds whatever pickle
     can. Others get safetensors: tensors, nested in dicts, lists and tuples with numbers, strings and None.
     """
-    is_open = hasattr(f, "write")
+    target: Any = f
     if _name("save", f).lower().endswith(_PYTORCH_SUFFIXES) or _stands_in():
         if not _stands_in():
             with contextlib.suppress(TypeError, LightgradError):  # such state loads alike under any name
                 obj = _native.as_loaded(obj)
         with contextlib.ExitStack() as stack:
-            file: Any = f
-            if not is_open:
-                file = stack.enter_context(stack.enter_context(replacing(file)).open("wb"))
-            _pt_writer.write(obj, file, pickle_module, pickle_protocol, _use_new_zipfile_serialization)
+            if not hasattr(f, "write"):
+                target = stack.enter_context(stack.enter_context(replacing(target)).open("wb"))
+            _pt_writer.write(obj, target, pickle_module, pickle_protocol, _use_new_zipfile_serialization)
     elif hasattr(f, "write"):
         with tempfile.TemporaryDirectory() as folder:  # safetensors would hold a second copy in memory
             _native.save(obj, path := Path(folder, "state"))
             with path.open("rb") as file:
-                shutil.copyfileobj(file, f)
+                shutil.copyfileobj(file, target)
     else:
-        _native.save(obj, f)
+        _native.save(obj, target)
 
 
 def load(

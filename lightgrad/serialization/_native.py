@@ -172,11 +172,12 @@ def _decode_file(reader: TensorReader, move: Callable[[Tensor], Tensor]) -> Any:
             )
         case {"version": 1, "state": state, **others} if "crc32" not in others:
             return _Decoder({name: reader.read(name) for name in reader.names}, [], move).decode(state)
-        case {"version": 2, "state": state, "shared": list(groups), "crc32": crc, **others}:
+        case {"version": 2, "state": state, "shared": list(groups), "crc32": crc} as fields:
             tensors = {name: reader.read(name) for name in reader.names}
             if _checksum(text.rpartition(_CHECKSUM_FIELD)[0], tensors) != crc:
                 raise FileFormatError(f"{reader.path} is damaged: its contents do not match its checksum")
-            tensors |= {name: view_as_complex(tensors[name]).detach() for name in others.get("paired", ())}
+            paired: Any = fields.get("paired", ())
+            tensors |= {name: view_as_complex(tensors[name]).detach() for name in paired}
             return _Decoder(tensors, groups, move).decode(state)
     raise ValueError("it lacks a field that its version has")
 

@@ -225,7 +225,7 @@ def _find_class(unpickler: Any, module: str, name: str) -> Any:
 
 
 def raw_bytes(x: Tensor) -> Array:
-    return numpy_view(x).view(np.uint8)  # type: ignore[no-any-return]
+    return numpy_view(x).view(np.uint8)
 
 
 def _unset(count: int, dtype: dtypes.dtype) -> Tensor:

@@ -93,7 +93,7 @@ class _Pickler(pickle._Pickler):
 
 
 def write(obj: object, file: Any, pickle_module: Any, protocol: int, is_zip: bool) -> None:
-    kind = _Pickler
+    kind: Any = _Pickler
     if pickle_module is not pickle:
         if not issubclass(pickle_module.Pickler, pickle._Pickler):
             raise UnsupportedError(f"save: pickle_module may be pickle or dill, got {pickle_module.__name__}")

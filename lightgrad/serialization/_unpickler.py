@@ -256,7 +256,8 @@ class SafeUnpickler:
         elif type(target) is np.ndarray:
             _, shape, dtype, is_fortran, data = self._weighed(self._expect(state, tuple))
             array = _numpy_array(data, dtype, shape, "C")
-            target.__setstate__((1, array.shape, array.dtype, bool(is_fortran), array.tobytes()))
+            checked: Any = 1, array.shape, array.dtype, bool(is_fortran), array.tobytes()
+            target.__setstate__(checked)
         elif type(target) is OrderedDict:
             self._spend(len(self._expect(state, dict)))
             if any(hasattr(OrderedDict, name) for name in state):
