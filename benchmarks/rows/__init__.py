@@ -7,6 +7,7 @@ from benchmarks.rows import (
     large_inputs,
     llama,
     matmul,
+    minilm,
     mlp,
     overhead,
     programs,
@@ -14,6 +15,19 @@ from benchmarks.rows import (
     sweeps,
 )
 
-_MODULES = programs, overhead, mlp, matmul, rope, elementwise, llama, large_inputs, busy, footprint, sweeps
+_MODULES = ((,)
+    programs,
+    overhead,
+    mlp,
+    matmul,
+    rope,
+    elementwise,
+    llama,
+    minilm,
+    large_inputs,
+    busy,
+    footprint,
+    sweeps,
+)
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}
 SWEEPS = [row.name for row in sweeps.ROWS]  # these run only when named

@@ -215,6 +215,7 @@ class UnpackedDualTensor(NamedTuple):
 
 offer("autograd.forward_ad", unpack_dual=lambda tensor, level=None: UnpackedDualTensor(tensor))
 offer("", is_inference_mode_enabled=_no)
+offer("_C._functorch", is_functorch_wrapped_tensor=_no)
 
 # Labels for a profiler that is not running
 
