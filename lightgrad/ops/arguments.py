@@ -43,6 +43,21 @@ def numpy_spellings(function: Function) -> Function:
     return cast(Function, call)
 
 
+def leading_factors(*names: str) -> Callable[[Function], Function]:
+    """Lets these options stand before the last two operands, as in old programs: `x.addcmul_(0.5, a, b)`."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            if 3 < len(args) <= 3 + len(names) and is_tensor(args[-2]) and is_tensor(args[-1]):
+                return function(args[0], *args[-2:], **dict(zip(names, args[1:-2], strict=False)), **options)
+            return function(*args, **options)
+
+        return cast(Function, call)
+
+    return decorate
+
+
 def limited_count(op: str, what: str, count: int) -> int:
     """A count of steps that Python must take one by one. An empty or expanded axis can be any length."""
     if count > _MOST_STEPS:

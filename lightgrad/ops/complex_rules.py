@@ -35,6 +35,8 @@ _NAMES = """
     all allclose any count_nonzero diff equal isclose isfinite isinf l1_loss logical_and logical_or
     logical_xor mean norm positive square sum sum_to_size trace bmm chain_matmul cross dot einsum inner kron
     mm multi_dot mv outer tensordot vander vecdot
+    as_strided corrcoef cov cumulative_trapezoid empty_strided fill fill_diagonal_ gradient is_nonzero
+    is_signed new_empty_strided put resize_ resize_as_ scalar_tensor trapezoid
     cholesky det eig eigh eigvals eigvalsh inv inverse lstsq matrix_exp matrix_norm matrix_power matrix_rank
     pinv pinverse qr slogdet solve solve_triangular svd svdvals tensorinv tensorsolve vector_norm
     adjoint angle complex conj conj_physical imag is_complex is_conj isreal istft real resolve_conj sgn stft

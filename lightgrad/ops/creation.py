@@ -110,6 +110,18 @@ def arange(
 
 
 @op(method=False)
+def range(
+    start: Number, end: Number, step: Number = 1, *, dtype: DType | None = None, **options: Any
+) -> Tensor:
+    """The old `arange`, which includes `end` and gives floats."""
+    start, end, step = map(_as_number, (start, end, step))
+    if step == 0 or not 0 <= (end - start) / step < math.inf:
+        raise ArgumentError(f"range: cannot go from {start} to {end} in steps of {step}")
+    count = math.floor((end - start) / step) + 1
+    return linspace(start, start + (count - 1) * step, count, dtype=dtype, **options)
+
+
+@op(method=False)
 def linspace(
     start: Number,
     end: Number,

@@ -111,3 +111,13 @@ def triu_indices(
 ) -> Tensor:
     """The places that `triu` keeps in a (row, col) matrix, as (2, count)."""
     return _triangle("triu_indices", row, col, offset, dtype, options)
+
+
+@op(method=False)
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row for each element of a vector, with its powers from `N` - 1 down to 0, or up."""
+    if expect_tensor("vander", x).ndim != 1 or (N or 0) < 0:
+        raise ShapeError(f"vander: needs a vector and N >= 0, got shape {tuple(x.shape)} and {N}")
+    factors = x[:, None].repeat(1, len(x) if N is None else N)
+    factors[:, :1] = 1
+    return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)

@@ -14,7 +14,7 @@ from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.writes import apply_in_place
 from lightgrad._declaring import in_place_twin, method, op
 from lightgrad.errors import ArgumentError, DTypeError
-from lightgrad.ops.arguments import broadcast_shape, expect_floating, promoted_pair
+from lightgrad.ops.arguments import broadcast_shape, expect_floating, leading_factors, promoted_pair
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
 from lightgrad.ops.creation import zeros_like
 from lightgrad.ops.elementwise_compiled import nearest, trunc
@@ -113,16 +113,9 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
 
 
 def _add_combined(
-    op: str, combine: Callable[..., Tensor], operands: tuple[Any, ...], value: Number
+    op: str, combine: Callable[..., Tensor], operands: tuple[Tensor, ...], value: Number
 ) -> Tensor:
-    x, a, b, last = operands
-    if last is not None:  # PyTorch's old order, in which many optimizers are still written
-        if value != 1 or getattr(a, "ndim", 0):
-            raise TypeError(
-                f"{op}: takes (input, tensor1, tensor2, *, value) or (input, value, tensor1, tensor2)"
-            )
-        value, a, b = a, b, last
-    x, a, b = (expect_tensor(op, operand) for operand in (x, a, b))
+    x, a, b = (expect_tensor(op, operand) for operand in operands)
     broadcast_shape(op, x.shape, a.shape, b.shape)
     dtype = elementwise.result_type(a, b)
     if dtype not in dtypes.NARROW_FLOATS:
@@ -132,19 +125,17 @@ def _add_combined(
 
 
 @op(in_place=True)
-def addcmul(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, _last: Any = None, *, value: Number = 1
-) -> Tensor:
+@leading_factors("value")
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2, _last), value)
+    return _add_combined("addcmul", elementwise.mul, (input, tensor1, tensor2), value)
 
 
 @op(in_place=True)
-def addcdiv(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, _last: Any = None, *, value: Number = 1
-) -> Tensor:
+@leading_factors("value")
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2, _last), value)
+    return _add_combined("addcdiv", elementwise.true_divide, (input, tensor1, tensor2), value)
 
 
 def _dividend_and_divisor(op: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor]:

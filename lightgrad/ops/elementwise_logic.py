@@ -84,6 +84,18 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return same_shape and bool((input == other).all())
 
 
+@op
+def is_nonzero(input: Tensor) -> bool:
+    """`bool` of a tensor with one element."""
+    return bool(expect_tensor("is_nonzero", input))
+
+
+@op
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
+    return expect_tensor("is_signed", input).dtype.is_signed
+
+
 @op(in_place=True)
 def logical_not(input: Tensor) -> Tensor:
     """Where the input is zero."""

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
-from lightgrad._declaring import op
-from lightgrad.errors import DTypeError
+from lightgrad._declaring import method, op
+from lightgrad.errors import AutogradError, DTypeError
 from lightgrad.interop.data import as_tensor
 from lightgrad.ops.arguments import broadcast_shape, check_alike, expect_floating, operand_on, promoted_pair
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
@@ -177,3 +177,12 @@ def positive(input: Tensor) -> Tensor:
     if expect_tensor("positive", input).dtype is dtypes.bool_:
         raise DTypeError("positive: not defined for bool tensors")
     return input
+
+
+@method
+def apply_(self: Tensor, callable: Callable[[Any], Number]) -> Tensor:
+    """Replaces each element with what a Python function makes of it."""
+    if self.requires_grad:
+        raise AutogradError("apply_: the tensor requires grad, which a Python function would lose")
+    values = as_tensor([callable(x) for x in self.flatten().tolist()], self.dtype, self.device)
+    return self.copy_(values.view(self.shape))

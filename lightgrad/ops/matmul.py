@@ -9,7 +9,13 @@ from lightgrad._core.ops import elementwise
 from lightgrad._core.ops import matmul as compiled
 from lightgrad._declaring import op
 from lightgrad.errors import ShapeError
-from lightgrad.ops.arguments import broadcast_shape, check_alike, in_common_dtype, is_constant
+from lightgrad.ops.arguments import (
+    broadcast_shape,
+    check_alike,
+    in_common_dtype,
+    is_constant,
+    leading_factors,
+)
 from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.tensor import Number, Tensor
 
@@ -93,6 +99,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @op(in_place=True)
+@leading_factors("beta", "alpha")
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2). A term whose factor is 0 has no effect, even if it holds NaN."""
     _check_dimensions("addmm", mat1, mat2, (2, 2))
@@ -100,6 +107,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
 
 
 @op(in_place=True)
+@leading_factors("beta", "alpha")
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`addmm` for a matrix and a vector."""
     _check_dimensions("addmv", mat, vec, (2, 1))
@@ -107,6 +115,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 
 
 @op(in_place=True)
+@leading_factors("beta", "alpha")
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`addmm` for an outer product, whose NaNs stay even if `alpha` is 0."""
     _check_dimensions("addr", vec1, vec2, (1, 1))
@@ -115,6 +124,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
 
 
 @op(in_place=True)
+@leading_factors("beta", "alpha")
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`addmm` for batches of matrices."""
     _check_batches("baddbmm", batch1, batch2)
@@ -122,6 +132,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 
 
 @op(in_place=True)
+@leading_factors("beta", "alpha")
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`addmm` for the sum of a batch's products."""
     _check_batches("addbmm", batch1, batch2)

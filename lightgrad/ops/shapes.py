@@ -9,6 +9,7 @@ from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import slicing, views
+from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.shapes import int_arguments
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
@@ -139,6 +140,8 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
         )
     if self.ndim == 0:
         return x[:size]
+    if x.requires_grad and is_grad_enabled():
+        x = x.contiguous()  # the gradient of `as_strided` needs a dense tensor
     shape, strides = [*x.shape, size], [*x.stride(), x.stride(axis)]
     shape[axis] = (x.shape[axis] - size) // step + 1
     strides[axis] *= min(step, x.shape[axis])
@@ -168,6 +171,11 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
     """A copy with the order reversed along `dims`."""
     flipped = distinct_axes("flip", input, int_arguments("flip", "dims", axes, dims))
     return input[tuple(slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))].clone()
+
+
+@method
+def __reversed__(self: Tensor) -> Tensor:
+    return flip(self, 0)
 
 
 @op

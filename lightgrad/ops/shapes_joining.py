@@ -154,9 +154,14 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
 
 
 @op
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def tensor_split(
+    input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, indices: Any = None, sections: Any = None
+) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: a number of nearly equal ones, or those between some positions."""
-    axis, cuts = existing_axis("tensor_split", input, dim), indices_or_sections
+    given = [cuts for cuts in (indices_or_sections, indices, sections) if cuts is not None]
+    if len(given) != 1:
+        raise TypeError("tensor_split: give either indices or sections")
+    axis, cuts = existing_axis("tensor_split", input, dim), given[0]
     if is_tensor(cuts):
         if cuts.dtype is not dtypes.int64 or cuts.ndim > 1:
             raise DTypeError(f"tensor_split: the positions must be a vector of int64, got {cuts}")

@@ -122,7 +122,7 @@ def _covariances(
     total = weights.sum()
     freedom = total - correction * (1 if trust is None else (weights * trust.to(weights.dtype)).sum() / total)
     centred = x - (x * weights).sum(1, True) / total
-    return centred @ (centred * weights).T / freedom.clamp(min=0)
+    return centred @ (centred * weights).mH / freedom.clamp(min=0)
 
 
 @op
@@ -132,7 +132,10 @@ def cov(
     """The covariances of the rows. The columns are observations, with frequencies and weights if given."""
     if fweights is not None and expect_tensor("cov", fweights).is_floating_point():
         raise DTypeError(f"cov: fweights must be integers, got {fweights.dtype}")
-    return _covariances("cov", input, correction, fweights, aweights).squeeze().to(floating(input).dtype)
+    x = floating(expect_tensor("cov", input))
+    if aweights is not None:
+        x = x.to(dtypes.promote_types(x.dtype, expect_tensor("cov", aweights).dtype))
+    return _covariances("cov", x, correction, fweights, aweights).squeeze().to(x.dtype)
 
 
 @op

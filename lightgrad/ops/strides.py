@@ -15,6 +15,7 @@ from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, AutogradError, DeviceError, DTypeError, ShapeError
 from lightgrad.ops.basics import expect_tensor
+from lightgrad.ops.creation import options_like
 from lightgrad.tensor import Tensor
 
 
@@ -51,6 +52,11 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) ->
 
 
 @method
+def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+    return empty_strided(size, stride, **options_like("new_empty_strided", self, options))
+
+
+@method
 def squeeze_(self: Tensor, dim: Any = None) -> Tensor:
     return reshape_in_place("squeeze_", self, views.squeeze, dim)
 
@@ -63,6 +69,10 @@ def unsqueeze_(self: Tensor, dim: int) -> Tensor:
 @method
 def transpose_(self: Tensor, dim0: int, dim1: int) -> Tensor:
     return reshape_in_place("transpose_", self, views.transpose, dim0, dim1)
+
+
+_swapaxes_ = method(transpose_, name="swapaxes_")
+_swapdims_ = method(transpose_, name="swapdims_")
 
 
 @method

@@ -221,4 +221,27 @@ FILLING = [
     *briefly("Tensor.__getitem__", lambda m, x: (x[[[0, 1], [2, 0]]], x[[slice(None), [1]]]), M),
 ]
 
-ROWS = POINTWISE + PRODUCTS + SHAPES + SELECTION + SEARCHES + ORDER + STATISTICS + MEASURES + FILLING
+OLD_SPELLINGS = [
+    *briefly("add sub Tensor.add_ Tensor.sub_", V, 0.5, V),
+    *briefly("Tensor.addcmul_ Tensor.addcdiv_", V, 0.5, V, V),
+    *(row for factors in ([2], [2, -3]) for row in briefly("Tensor.addmm_", M, *factors, M, M)),
+    *briefly("Tensor.__reversed__ is_signed", M),
+    *briefly("is_nonzero", (1,)),
+    *briefly("vander", V, 4),
+    *twins("apply", constant(M), abs),
+    *briefly("range", lambda m, x: m.range(1, 2.2, 0.5, device=x.device), V),
+    *briefly("Tensor.new_empty_strided", lambda m, x: x.new_empty_strided([2, 3], [1, 2]).stride(), V),
+]
+
+ROWS = (
+    OLD_SPELLINGS
+    + POINTWISE
+    + PRODUCTS
+    + SHAPES
+    + SELECTION
+    + SEARCHES
+    + ORDER
+    + STATISTICS
+    + MEASURES
+    + FILLING
+)

@@ -188,7 +188,7 @@ def view_like(str op not None, TensorBase x not None, TensorBase alias not None)
         raise ArgumentError(f"{op}: the alias is on other memory")
     if not covers(x, &alias.array):
         whole = x if x.base is None or x.base.buffer is not x.buffer else x.base
-        if not covers(whole, &alias.array):
+        if not covers(whole, &alias.array) or (recording(x, None, None) and not needs_grad(whole)):
             if recording(x, None, None):
                 raise UnsupportedError(f"{op}: a gradient needs a dense tensor that holds the whole view")
             return alias

@@ -7,6 +7,9 @@ from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
 
 from lightgrad._core.kernels.array cimport MAX_DIMS, element_count, item_size
 
+cdef extern from "Python.h":
+    object tuple_item "PyTuple_Type.tp_as_mapping->mp_subscript"(object items, object index)
+
 
 class Size(tuple):
     """A tensor's shape: a tuple of ints."""
@@ -18,6 +21,21 @@ class Size(tuple):
         for size in self:
             count *= size
         return count
+
+    def __getitem__(self, index):
+        found = tuple_item(self, index)
+        return Size(found) if type(index) is slice else found
+
+    def __add__(self, other):
+        return Size(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other):
+        return Size(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count):
+        return Size(tuple.__mul__(self, count)) if isinstance(count, int) else NotImplemented
+
+    __rmul__ = __mul__
 
     def __repr__(self):
         return f"{dtypes.shown_package}.Size({list(self)})"

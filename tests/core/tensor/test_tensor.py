@@ -286,6 +286,13 @@ def test_typed_constructors(constructor, dtype, size):
     assert x.bfloat16().type(constructor).dtype is x.bfloat16().type(dtype).dtype is dtype
 
 
+def test_parts_of_a_size_are_sizes():
+    size = Size([2, 3, 4])
+    made = [size[1:], size + (5,), (1,) + size, size[:1] * 2, 2 * size[:1]]  # noqa: RUF005
+    assert made == [(3, 4), (2, 3, 4, 5), (1, 2, 3, 4), (2, 2), (2, 2)]
+    assert {type(x) for x in made} == {Size} and size[-1] == 4
+
+
 def test_new_tensor_follows_the_dtype_and_copies():
     values = np.array([1, 2])
     made = lightgrad.tensor([0.0], lightgrad.float64, requires_grad=True).new_tensor(values)
