@@ -292,6 +292,8 @@ def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
     """A copy with `src` in the place of a slice along `dim`."""
+    if step == 0:
+        raise ArgumentError("slice_scatter: step must not be 0")
     before = (slice(None),) * existing_axis("slice_scatter", input, dim)
     return _with_part("slice_scatter", input, src, lambda x: x[(*before, slice(start, end, step))])
 

@@ -24,7 +24,7 @@ def nansum(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """`sum` of the values that are not NaN."""
-    return input.masked_fill(expect_tensor("nansum", input) != input, 0).sum(dim, keepdim, dtype=dtype)
+    return expect_tensor("nansum", input).masked_fill(input != input, 0).sum(dim, keepdim, dtype=dtype)
 
 
 @op
@@ -150,11 +150,11 @@ def corrcoef(input: Tensor) -> Tensor:
 def _outer_edges(op: str, x: Tensor, bins: int, bounds: Sequence[float] | None) -> tuple[float, float]:
     if bounds is None:
         bounds = (x.amin().item(), x.amax().item()) if x.numel() else (0, 0 if op == "histc" else 1)
-    low, high = map(float, bounds)
+    low, high = bounds
     if not (operator.index(bins) > 0 and -math.inf < low <= high < math.inf):
         raise ArgumentError(f"{op}: cannot divide the range from {low} to {high} into {bins} bins")
     margin = 0 if low < high else 1 if op == "histc" else 0.5
-    return low - margin, high + margin
+    return float(low - margin), float(high + margin)
 
 
 @op

@@ -8,7 +8,7 @@ import pytest
 import lightgrad
 import lightgrad as lg
 import lightgrad.nn.functional as F
-from lightgrad.errors import ArgumentError, OutOfRangeError, ShapeError
+from lightgrad.errors import ArgumentError, ShapeError
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,12 @@ def test_an_array_that_cannot_be_shared_is_not_copied_in_secret(array):
 
 
 @pytest.mark.parametrize("index", [[[0, 1], [1, 0]], [np.array([0])], [lg.tensor(0), lg.tensor(1)]])
-def test_an_index_that_numpy_and_pytorch_read_differently_is_refused(index):
+def test_a_short_list_of_sequences_has_an_index_for_each_axis(index):
     x = lg.arange(4).view(2, 2)
-    with pytest.raises(OutOfRangeError, match=r"x\[tuple\(index\)\]"):
-        x[index]
-    with pytest.raises(OutOfRangeError, match=r"x\[tuple\(index\)\]"):
-        x[index] = 0
+    assert x[index].equal(x[tuple(index)])
     assert x[index, :].tolist() == x.numpy()[np.array(index), :].tolist()
+    x[index] = 9
+    assert (x == 9).sum() == x[tuple(index)].numel()
 
 
 def endless_lists():
