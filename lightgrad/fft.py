@@ -6,6 +6,7 @@ the default, "forward", or "ortho" for the square root both ways.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ __all__ = [
 # A transform's adjoint is its inverse, scaled like the transform itself.
 _INVERSES = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 _OPPOSITE_NORMS = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+_LONG = 32  # points
 
 
 class _Plan(NamedTuple):
@@ -60,7 +62,13 @@ class Fourier(BuiltinOp):
     def forward(ctx: Any, x: Tensor, plan: _Plan) -> Tensor:
         ctx.plan, ctx.shape = plan, x.shape
         dtype = x.dtype.to_real() if plan.kind == "irfft" else x.dtype.to_complex()
-        return host_call(lambda xp, a: getattr(xp.fft, f"{plan.kind}n")(a, *plan[1:]), x, dtype=dtype)
+        # NumPy makes a float32 transform in float64, at a third of the speed, unless it has to scale it.
+        unscaled = plan.norm == ("forward" if plan.kind.startswith("i") else "backward")
+        count = math.prod(plan.sizes)
+        if rescaled := unscaled and count >= _LONG and dtype.to_real() is dtypes.float32 and not x.is_cuda:
+            plan = plan._replace(norm=_OPPOSITE_NORMS[plan.norm])
+        result = host_call(lambda xp, a: getattr(xp.fft, f"{plan.kind}n")(a, *plan[1:]), x, dtype=dtype)
+        return result.mul_(count) if rescaled else result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

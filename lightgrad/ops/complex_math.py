@@ -17,12 +17,14 @@ from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import ShapeError, UnsupportedError
 from lightgrad.interop.data import as_tensor, is_tensor
-from lightgrad.ops.arguments import at_least_vector, check_alike, promoted_pair
+from lightgrad.ops.arguments import at_least_vector, broadcast_shape, check_alike, promoted_pair
 from lightgrad.ops.basics import BuiltinOp
-from lightgrad.ops.complex import conj, sgn
+from lightgrad.ops.complex import complex, conj, sgn
 from lightgrad.ops.elementwise import evaluate
 from lightgrad.ops.host import host_call
 from lightgrad.tensor import Tensor
+
+_SMALL_PRODUCT = 2**14  # multiplications; too few for BLAS to start its threads
 
 # Each function's derivative, from its result or from its argument.
 FROM_RESULT: dict[str, Callable[[Tensor], Tensor]] = {
@@ -58,11 +60,21 @@ def _log1p(xp: Any, z: Any) -> Any:
     return xp.where(abs(z) < 0.5, xp.where(kept == 0, z, logarithm * (z / kept)), logarithm)
 
 
+def _exp(z: Tensor) -> Tensor:
+    """By the real kernels, which are much quicker. The size comes in two factors, which overflow later."""
+    root, phase = (z.real / 2).exp(), z.imag.contiguous()
+    return complex(root * phase.cos() * root, phase.where(phase == 0, root * phase.sin() * root)).detach()
+
+
 class Holomorphic(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, z: Tensor, name: str) -> Tensor:
-        ufunc = f"arc{name[1:]}" if name.startswith("a") else name
-        result = host_call(_log1p, z) if name == "log1p" else evaluate(ufunc, z.dtype, z)
+        if name == "exp":
+            result = _exp(z)
+        elif name == "log1p":
+            result = host_call(_log1p, z)
+        else:
+            result = evaluate(f"arc{name[1:]}" if name.startswith("a") else name, z.dtype, z)
         ctx.slope = FROM_RESULT.get(name) or FROM_ARGUMENT[name]
         ctx.save_for_backward(result if name in FROM_RESULT else z)
         return result
@@ -93,6 +105,19 @@ class Mul(BuiltinOp):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return tuple(None if other is None else grad * conj(other) for other in ctx.saved_tensors)
+
+
+class Matmul(BuiltinOp):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        wants_a, wants_b = ctx.needs_input_grad
+        ctx.save_for_backward(a if wants_b else None, b if wants_a else None)
+        return evaluate("matmul", a.dtype, a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        a, b = ctx.saved_tensors
+        return None if b is None else matmul(grad, b.mH), None if a is None else matmul(a.mH, grad)
 
 
 class Div(BuiltinOp):
@@ -211,7 +236,7 @@ def on_embedding(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
 
 
 def matmul(input: Any, other: Any) -> Tensor:
-    """One real product, for which the smaller operand is doubled."""
+    """Unless it is small, one real product, for which the smaller operand is doubled."""
     a, b = as_tensor(input), as_tensor(other)
     check_alike("matmul", a, b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
@@ -220,6 +245,9 @@ def matmul(input: Any, other: Any) -> Tensor:
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
     if a.ndim == 1:
         return matmul(a.unsqueeze(0), b).squeeze(-2)
+    batch = broadcast_shape("matmul", a.shape[:-2], b.shape[:-2])
+    if 0 < math.prod((*batch, *a.shape[-2:], b.shape[-1])) <= _SMALL_PRODUCT:
+        return Matmul.apply(a, b)
     if a.numel() < b.numel():
         return matmul(b.mT, a.mT).mT.contiguous()
     return from_rows(compiled.matmul(view_as_real(a).flatten(-2), embedded(b)))

@@ -39,6 +39,9 @@ _NAMES = """
     is_signed new_empty_strided put resize_ resize_as_ scalar_tensor trapezoid
     cholesky det eig eigh eigvals eigvalsh inv inverse lstsq matrix_exp matrix_norm matrix_power matrix_rank
     pinv pinverse qr slogdet solve solve_triangular svd svdvals tensorinv tensorsolve vector_norm
+    as_strided as_subclass empty_strided get_device is_pinned is_set_to is_shared pin_memory resize resize_as
+    set share_memory storage storage_offset untyped_storage fill fill_diagonal
+    corrcoef cov cumulative_trapezoid dist gradient normalize std_mean trapezoid triangular_solve var_mean
     adjoint angle complex conj conj_physical imag is_complex is_conj isreal istft real resolve_conj sgn stft
     vdot view_as_real
 """
@@ -101,7 +104,7 @@ def _compared(ufunc: str, input: Any, other: Any) -> Tensor:
 
 
 def _holomorphic(name: str, input: Tensor) -> Tensor:
-    return math.Holomorphic.apply(input, name)
+    return math.Holomorphic.apply(expect_tensor(name, input), name)
 
 
 # These take the real function's place.
@@ -111,7 +114,7 @@ REPLACEMENTS: dict[str, Function] = {
     },
     **{name: partial(_holomorphic, name) for name in math.FROM_RESULT | math.FROM_ARGUMENT},
     "true_divide": math.div,
-    "abs": lambda input: math.Abs.apply(input),
+    "abs": lambda input: math.Abs.apply(expect_tensor("abs", input)),
     "neg": lambda input: elementwise.mul(input, -1),
     "reciprocal": lambda input: 1 / input,
     "rsqrt": lambda input: 1 / input.sqrt(),

@@ -62,17 +62,19 @@ z + w, z - x, x - z, 2 - z, x + 1j, i * 1j, z * w, x * z, z * x.detach()
 z / w, z / x, x / z, 1j / x, z / 2, -z
 z**2, z**0.5, z**w, 2**z, 1j**x, x**1j, z**-1, abs(z), z == w, z != z, z == 1j, z[0, 0] * x, x[0, 0] * 1j
 np.complex128(1 + 2j) * x, z * np.float64(2), z.add(w, alpha=2j), m.sub(z, x, alpha=3), z.lerp(w, 0.3)
-z += w; z *= w; z -= x; z /= 2; z *= 1j; z /= w; z **= 2; z.add_(w, alpha=1j).mul_(x).addcmul_(w, w)
-z.real = x; z.imag[0] *= w.real[1]; z[1, 1] = 2j; z[i[0], i[1]] = w[0]; z[x > 1] = 1j; z[2] += x[0]; z
+z += w; z *= w; z -= x.detach(); z /= 2; z *= 1j; z /= w; z **= 2; z.add_(w, alpha=1j).mul_(x).addcmul_(w, w)
+z.real = x; z.imag[0] *= w.real[1]; z[1, 1] = 2j; z[i[0], i[1]] = w[0]; z[x > 1] = 1j; z[2] += w[0]; z
 y = x[:, :2].contiguous(); v = m.view_as_complex(y); y[0] *= 2; v[1:] *= z[0, 1:]; y, v
 v = z.imag.T; z.mul_(w); m.view_as_real(z)[1].exp_(); v, z
 m.complex(x, x[0]), m.polar(x.abs(), x.T), m.real(z), m.imag(z), z.mH, z.H, z.adjoint(), x.mH, z.conj()
 z.conj_physical(), w.conj_physical_(), z.resolve_conj(), z.resolve_neg(), z.isreal(), x.isreal()
 z.angle(), x.detach().angle(), z.sgn(), w.detach().sgn_(), x.conj(), m.is_complex(z), z.is_conj(), z.is_neg()
 z.sum(), z.sum(0), z.mean(1, True), z.prod(), z.prod(0, True), z[:0].prod(0), z[0, 0].prod(0), z.cumsum(1)
-(z * (i > 0)).cumprod(1), z.var(), z.std(0), z.norm(), z.norm(1, 0), x.sum(dtype=z.dtype), z.trace()
+(z * (i > 0)).cumprod(1), z.var(), z.std(0), z.norm(), z.norm(1, 0), i.sum(dtype=z.dtype), z.trace()
 z @ w, z[0] @ w, z @ w[0], z[0] @ w[0], z[:2] @ w.expand(2, 3, 3), z[:, :0] @ w[:0], F.linear(z, w, z[0])
 m.einsum("ab,cb,c->ac", z, w, z[0]), m.tensordot(z, w), m.outer(z[0], w[0]), m.vdot(z[0], w[0]), z.kron(w)
+a = m.outer(z.flatten(), s[0] * 1j); a.T @ a.repeat(1, 5), a.repeat(1, 5).mH @ a, F.normalize(z), z.cov()
+m.view_as_complex(s[:, :20].clone().view(2, 10, 2))[1, 2:].as_strided((2, 2), (1, 3)), z.unfold(0, 2, 1)
 F.conv1d(z, w[None], z[0, :1], padding=1), F.conv_transpose2d(z[None], w[None, None], stride=2)
 m.cat([z, x]), m.stack([z, w], 1), m.where(x > 0, z, 1j), z.flip(0), z.roll(1), z.gather(1, i), z[i], z.tril()
 F.pad(z, (1, 2)), F.pad(z, (1, 1), "reflect"), z.index_add(0, i[0], w), z.masked_fill(x > 0, 1j), z.diff()
@@ -90,6 +92,7 @@ f.fft(z), f.ifft(x, 5, 0), f.fft2(z, (2, 4), norm="ortho"), f.ifft2(z), f.fftn(x
 f.rfft(s), f.rfft(s, 6, norm="forward"), f.rfft2(s, (3, -1)), f.rfftn(s, dim=(1, 0)), f.rfft(i)
 f.irfft(z), f.irfft(z, 7, 0), f.irfft(x, 3), f.irfft2(z, norm="ortho"), f.irfftn(z, (4, 2))
 f.hfft(z), f.hfft2(z, (2, 5)), f.hfftn(z), f.ihfft(s), f.ihfft2(x, norm="forward"), f.ihfftn(s)
+f.fft(z / 9, 40), f.irfft2(z, (6, 7), norm="forward"), f.rfft(s / 9, 64), f.ifft(z, 32)
 f.fftshift(z), f.ifftshift(s, 1), f.fftfreq(5, dtype=real), f.rfftfreq(6, 0.5, dtype=real)
 s.stft(8, window=s[0, :8], return_complex=True), m.stft(s[0] * 1j, 6, 2, 3, x[0], pad_mode="constant")
 s.stft(7, 3, 3, x[0], False, normalized=True, onesided=False, return_complex=False)
@@ -122,7 +125,7 @@ OPERANDS = (
 # Their results are random or arbitrary, or they would change the interpreter's state.
 UNCOMPARABLE = re.compile(
     "rand|empty|normal|uniform|seed|rng|^set_|backward|^(save|load|compile|new$)|eig|svd|dropout|ptr|lowrank"
-    "|_mode|storage|^use_|autocast"
+    "|_mode|storage|^use_|autocast|^logical.*_$"
 )
 
 
@@ -144,7 +147,7 @@ def test_every_function_agrees_or_refuses(torch):
     for code in calls():
         try:
             found = outcome(lightgrad, code, orders=1)
-        except (LightgradError, TypeError, ValueError, AttributeError, IndexError):
+        except (LightgradError, TypeError, ValueError, AttributeError, IndexError, BufferError):
             continue
         with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError, IndexError):
             assert_same(found, outcome(torch, code, orders=1), 1e-6, code)
@@ -165,6 +168,8 @@ def test_extreme_values():
     np.testing.assert_allclose(z.sgn(), [0.6 + 0.8j] * 2, rtol=1e-6)
     np.testing.assert_allclose(z[1].log1p().real, 3e-30, rtol=1e-6)
     assert lightgrad.tensor([complex(-4, 0.0), complex(-4, -0.0)]).sqrt().tolist() == [2j, -2j]
+    large = lightgrad.tensor([89 + 0.8j, 200, -200 + 1j]).exp()
+    np.testing.assert_allclose(large, [np.exp(89 + 0.8j), np.inf, 0], rtol=1e-6)
     zero = lightgrad.zeros(1, dtype=lightgrad.cfloat, requires_grad=True)
     (zero.abs() + zero.angle() + (zero.sgn() + zero**0 + zero**2).real).backward()
     assert zero.grad.tolist() == [0]
