@@ -33,6 +33,7 @@ def test_twelve_axes_that_do_not_merge():
     assert_agrees(lambda x: x.sum(tuple(range(0, 12, 2))), x)
 
 
+@pytest.mark.filterwarnings("ignore:.*imaginary part")
 @pytest.mark.parametrize(("source", "target"), list(itertools.product(dtypes.NAMES, repeat=2)))
 def test_conversions(source, target):
     values = np.array([0, 1, 2.75, 100, 0.25, 127, 7, 3]).astype(numpy_dtype(source))

@@ -1,6 +1,5 @@
 """Complex numbers beside PyTorch's: values, dtypes and two orders of gradients, or else a refusal."""
 
-import contextlib
 import copy
 import io
 import pickle
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad.errors import AutogradError, DTypeError, LightgradError, ShapeError, UnsupportedError
+from lightgrad.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
 from lightgrad.ops.complex_math import FROM_ARGUMENT, FROM_RESULT
 
 STREAM = np.random.default_rng(0)
@@ -135,23 +134,27 @@ def calls():
     for prefix, space in spaces.items():
         for name in sorted(set(space.__all__) - set(lightgrad._SUBPACKAGES)):
             if name[0].islower() and callable(getattr(space, name)) and not UNCOMPARABLE.search(name):
-                yield from (f"{prefix}.{name}({operands})" for operands in OPERANDS)
+                yield [f"{prefix}.{name}({operands})" for operands in OPERANDS]
     for name in sorted(set(dir(lightgrad.Tensor)) - set(lightgrad.__all__)):
         if name[0].islower() and callable(getattr(lightgrad.Tensor, name)) and not UNCOMPARABLE.search(name):
-            yield from (f"m.Tensor.{name}({operands})" for operands in OPERANDS if operands[0] in "zx")
+            yield [f"m.Tensor.{name}({operands})" for operands in OPERANDS if operands[0] in "zx"]
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_every_function_agrees_or_refuses(torch):
+    refusals = (RuntimeError, TypeError, ValueError, AttributeError, IndexError, BufferError)
     compared = 0
-    for code in calls():
-        try:
-            found = outcome(lightgrad, code, orders=1)
-        except (LightgradError, TypeError, ValueError, AttributeError, IndexError, BufferError):
-            continue
-        with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError, IndexError):
-            assert_same(found, outcome(torch, code, orders=1), 1e-6, code)
-            compared += 1
+    for variants in calls():
+        for code in variants:
+            try:
+                outcome(lightgrad, code, orders=0)
+                expected = outcome(torch, code, orders=1)
+            except refusals as error:
+                if isinstance(error, UnsupportedError) and code is variants[0]:
+                    break  # it has no rule
+            else:
+                assert_same(outcome(lightgrad, code, orders=1), expected, 1e-6, code)
+                compared += 1
     assert compared > 400
 
 
