@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise, rectify
@@ -229,8 +230,8 @@ def gumbel_softmax(
     return draw.to(logits.dtype)
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def twin(input: Tensor, *settings: float, **named: float) -> Tensor:
+def _in_place(function: Any) -> Callable[..., Tensor]:
+    def twin(input: Tensor, *settings: float, **named: float) -> Any:
         return function(input, *settings, **named, inplace=True)
 
     twin.__name__ = twin.__qualname__ = f"{function.__name__}_"

@@ -80,20 +80,16 @@ def grid_sample(
     border = int(padding_mode == "zeros")
     x = widened(pad(input, [1, 1] * len(lengths)) if border else input)
     coordinates = widened(grid).flatten(1, -2).movedim(-1, 0).contiguous().unbind()
-    places = weights = None
-    for length, coordinate in zip(lengths, reversed(coordinates), strict=True):
-        along, shares = _taps(coordinate, length, mode, padding_mode, bool(align_corners))
-        along = (along if x.numel() < 2**31 else along.long()) + border
-        places = (
-            along
-            if places is None
-            else ((places * (length + 2 * border))[:, :, None] + along[:, None]).flatten(1, 2)
-        )
-        weights = shares if weights is None else (weights[:, :, None] * shares[:, None]).flatten(1, 2)
-    pixels = x.flatten(2)
-    picked = index.take(
-        pixels, index.elements(op, pixels, 2, places.flatten(1)[:, None].expand(-1, x.shape[1], -1))
-    )
+    settings = mode, padding_mode, bool(align_corners)
+    places, weights = _taps(coordinates[-1], lengths[0], *settings)
+    places = (places if x.numel() < 2**31 else places.long()) + border
+    for length, coordinate in zip(lengths[1:], reversed(coordinates[:-1]), strict=True):
+        along, shares = _taps(coordinate, length, *settings)
+        places = ((places * (length + 2 * border) + border)[:, :, None] + along[:, None]).flatten(1, 2)
+        if weights is not None and shares is not None:
+            weights = (weights[:, :, None] * shares[:, None]).flatten(1, 2)
+    pixels, in_each_channel = x.flatten(2), places.flatten(1)[:, None].expand(-1, x.shape[1], -1)
+    picked = index.take(pixels, index.elements(op, pixels, 2, in_each_channel))
     if weights is not None:
         picked = (picked.unflatten(2, places.shape[1:]) * weights[:, None]).sum(2)
     return picked.reshape(*x.shape[:2], *grid.shape[1:-1]).to(input.dtype)

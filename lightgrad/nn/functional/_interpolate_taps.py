@@ -6,6 +6,7 @@ Positions are computed in the tensor's own precision, as PyTorch's are, since ro
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,13 +28,13 @@ def cubic_weights(fraction: Any, a: float = -0.75) -> list[Any]:
     ]
 
 
-def _smooth_cubic(distance: Array) -> Array:
+def _smooth_cubic(distance: Array) -> Any:
     outer, inner, _, _ = cubic_weights(distance % 1, -0.5)
     return np.where(distance < 1, inner, outer)
 
 
 # Each antialiasing filter's radius, and its weight at a distance within that.
-_FILTERS = {
+_FILTERS: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "linear": (1, lambda d: 1 - d),
     "cubic": (2, _smooth_cubic),
     "lanczos": (3, lambda d: np.sinc(d) * np.sinc(d / 3)),

@@ -50,7 +50,7 @@ class _RepeatingPad(BuiltinOp):
     def forward(ctx: Any, x: Tensor, margins: list[Margins], mode: str) -> Tensor:
         ctx.settings = margins, mode
         inside = padded = x.new_empty(_wider_shape(x, margins))
-        copies = []
+        copies: list[tuple[Tensor, Tensor, int]] = []
         for axis, before, after in margins:
             head, inside, tail = inside.split([before, x.shape[axis], after], axis)
             copies += zip(
