@@ -35,6 +35,9 @@ ROWS = [
     floating("F.grid_sample", IMAGE, POINTS, "bicubic", "reflection", True),
     floating("F.grid_sample", IMAGE, POINTS, "nearest", "reflection", False),
     floating("F.grid_sample", VOLUME, uniform(-1.25, 1.25, 1, 2, 2, 2, 3), "bilinear", "border", True),
+    floating(
+        "F.grid_sample", IMAGE, given([[[[math.nan, 0.5]]]] * 2), "nearest", "zeros", True, finite=False
+    ),
     floating("F.affine_grid", (2, 2, 3), list(IMAGE), False),
     floating("F.affine_grid", (1, 3, 4), list(VOLUME), True),
     Op("F.pixel_shuffle", (2, 8, 3, 5), 2),

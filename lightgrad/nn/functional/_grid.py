@@ -34,6 +34,8 @@ def _taps(
     position = (coordinate + 1) * ((length - align_corners) / 2)
     if not align_corners:
         position = position - 0.5
+    if mode == "nearest" or padding_mode == "border":  # otherwise a NaN shows in the result
+        position = position.masked_fill(position != position, -_REACH)
     if padding_mode != "reflection":
         position = hardtanh(position, -_REACH, length + _REACH)
     if mode != "bicubic":

@@ -91,7 +91,7 @@ class _Resample(BuiltinOp):
 
 
 def _resampled_bytes(image: Tensor, axes: list[Axis]) -> Tensor:
-    """Rounded after each axis, the last one first, which gives PyTorch's and Pillow's very bytes."""
+    """Rounded after each axis, the last one first, which gives PyTorch's very bytes."""
     x = image.double()
     for axis in sorted(axes, reverse=True):
         if axis.before != axis.after:
