@@ -54,6 +54,20 @@ borrow(
     threshold""",
 )
 borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm _NormBase")
+borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
+borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
+offer("nn.modules.conv", _ConvTransposeMixin=Late("nn._convolution._ConvTransposeNd"))
+offer("nn.modules.dropout", _DropoutNd=Late("nn._layers._Dropout"))
+offer("nn.modules.pooling", _MaxPoolNd=Late("nn._pooling._MaxPool"))
+borrow("", "compat._spellings", "batch_norm dropout dropout_ embedding group_norm instance_norm layer_norm")
+borrow(
+    "",
+    "nn.functional",
+    """adaptive_avg_pool1d avg_pool1d bilinear celu celu_ channel_shuffle conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity hardshrink max_pool1d max_pool2d
+    max_pool3d pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu relu_ rms_norm rrelu rrelu_ selu
+    selu_ threshold threshold_""",
+)
 borrow("nn.modules.loss", "nn._losses", "_Loss _WeightedLoss")
 borrow("nn.modules.transformer", "nn._transformer", "_get_activation_fn _get_clones")
 borrow("nn.modules.rnn", "nn.utils.rnn", "PackedSequence")

@@ -263,6 +263,22 @@ def test_layers_made_from_others_share_their_tensors():
     assert synced.weight is batch.weight and synced.running_var is batch.running_var
 
 
+def test_top_level_spellings_take_pytorchs_arguments(torch):
+    def results(lib):
+        x, filters, ids = as_tensors(lib, (IMAGES, IMAGES[..., :2], CLASSES))
+        scale, shift, mean, variance = lib.tensor(PROBABILITIES.T[:4])
+        statistics = scale, shift, mean, variance, False, 0.1, 0.5, False
+        found = [lib.conv2d(x, filters), lib.dropout(x, 1.0, train=True), lib.embedding(x[0, 0], ids)]
+        found += [
+            lib.layer_norm(x, [6], None, None, 0.5, False),
+            lib.group_norm(x, 2, scale, shift, 0.5, False),
+        ]
+        found += [lib.batch_norm(x, *statistics), lib.instance_norm(x, *statistics)]
+        return [y.detach().numpy() for y in found]
+
+    assert_all_close(results(lightgrad), results(torch))
+
+
 def test_self_attention_shares_one_projection():
     attention, x = nn.MultiheadAttention(8, 2), lightgrad.randn(5, 2, 8)
     assert attention(x, x, x)[0].allclose(attention(x, x.clone(), x.clone())[0], atol=1e-6)

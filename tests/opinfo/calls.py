@@ -15,6 +15,8 @@ ADAPTED = {
     "cholesky_solve": lambda f, b, x, upper=False: f(b, x.triu() if upper else x.tril(), upper),
     # The database orders these arguments in its own way.
     "einsum": lambda f, operands, equation: f(equation, *operands),
+    "nn.functional.embedding": lambda f, weight, ids, **options: f(ids, weight, **options),
+    "nn.functional.embedding_bag": lambda f, weight, ids, **options: f(ids, weight, **options),
     "polygamma": lambda f, x, n: f(n, x),
     "special.polygamma": lambda f, x, n: f(n, x),
     "where": lambda f, x, condition, other: f(condition, x, other),

@@ -93,7 +93,7 @@ from lightgrad.nn.functional._norm import (
     rms_norm,
 )
 from lightgrad.nn.functional._padding import pad
-from lightgrad.nn.functional._pairs import bilinear, cosine_similarity, pairwise_distance
+from lightgrad.nn.functional._pairs import bilinear, cosine_similarity, pairwise_distance, pdist
 from lightgrad.nn.functional._patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
 from lightgrad.nn.functional._pooling import (
     adaptive_avg_pool1d,
@@ -202,6 +202,7 @@ __all__ = [
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pdist",
     "pixel_shuffle",
     "pixel_unshuffle",
     "poisson_nll_loss",

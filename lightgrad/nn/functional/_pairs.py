@@ -6,6 +6,8 @@ from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn.functional._checks import expect_shape
 from lightgrad.ops.arguments import broadcast_shape, check_alike, expect_floating, promoted_pair
 from lightgrad.ops.basics import expect_tensor, floating, widened
+from lightgrad.ops.creation import arange
+from lightgrad.ops.distances import cdist
 from lightgrad.tensor import Tensor
 
 
@@ -53,3 +55,11 @@ def pairwise_distance(
     op = "pairwise_distance"
     a, b = map(floating, promoted_pair(op, expect_tensor(op, x1), expect_tensor(op, x2)))
     return (widened(a) - b + eps).norm(p, -1, keepdim).to(a.dtype)
+
+
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The distance between each two rows of a matrix, in the order (0, 1), (0, 2), ..., (1, 2), ..."""
+    if expect_floating("pdist", input).ndim != 2 or not p >= 0:
+        raise ArgumentError(f"pdist: needs a matrix and p >= 0, got shape {tuple(input.shape)} and {p}")
+    x, rows = widened(input), arange(len(input), device=input.device)
+    return cdist(x, x, p, "donot_use_mm_for_euclid_dist")[rows[:, None] < rows].to(input.dtype)
