@@ -63,7 +63,7 @@ ROWS = [
     ctc((4, 3, 3), LABELS, [4, 3, 2], [2, 1, 0]),
     ctc((4, 3, 3), given([1, 1, 0]), [2, 4, 0], [2, 1, 0], 2, "none", True),
     floating("F.pairwise_distance", (3, 4), (4,), 3.0, keepdim=True),
-    floating("F.pdist", (4, 3), 3.0),
+    floating("F.pdist", (4, 3), 3.0, skip="empty"),  # PyTorch's backward crashes on no rows
     floating("F.bilinear", (2, 3), (2, 4), (5, 3, 4), (5,)),
     # PyTorch's second derivative forgets the scaling.
     fixed("F.embedding", IDS, (4, 3), scale_grad_by_freq=True, finite=False),
