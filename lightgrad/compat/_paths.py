@@ -115,17 +115,7 @@ offer("utils.model_zoo", load_url=Late("hub.load_state_dict_from_url"), tqdm=Lat
 borrow("nn.parallel", "nn", "DataParallel")
 borrow("nn.parallel.data_parallel", "nn", "DataParallel")
 borrow("optim.lr_scheduler", "optim", "Optimizer")
-borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
-borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
 borrow("accelerator.random", "cuda", "get_rng_state")
-borrow(
-    "",
-    "nn.functional",
-    """adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d conv_transpose3d cosine_similarity dropout group_norm hardshrink layer_norm max_pool1d
-    max_pool2d max_pool3d pairwise_distance pixel_shuffle pixel_unshuffle prelu rms_norm selu
-    threshold""",
-)
 offer("", legacy_contiguous_format=Late("contiguous_format"), index_put_=Late("Tensor.index_put_"))
 offer("utils._pytree")
 borrow("storage", "serialization", "_load_from_bytes")
