@@ -249,22 +249,22 @@ class TransformedDistribution(Distribution):
         cut = len(shape) - whole.codomain.event_dim - max(own - taken, 0)
         super().__init__(shape[:cut], shape[cut:], validate_args)
 
-    @constraints.dependent_property(is_discrete=False)  # type: ignore[untyped-decorator]
+    @constraints.dependent_property(is_discrete=False)
     def support(self) -> Any:
         last = self.transforms[-1].codomain if self.transforms else self.base_dist.support
         return _with_event_dim(last, len(self.event_shape))
 
-    def _transformed(self, x: Tensor) -> Tensor:
+    def _through_transforms(self, x: Tensor) -> Tensor:
         for transform in self.transforms:
             x = transform(x)
         return x
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         with no_grad():
-            return self._transformed(self.base_dist.sample(sample_shape))
+            return self._through_transforms(self.base_dist.sample(sample_shape))
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._transformed(self.base_dist.rsample(sample_shape))
+        return self._through_transforms(self.base_dist.rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Any:
         y, event_dim = self._checked(value), len(self.event_shape)
@@ -286,7 +286,7 @@ class TransformedDistribution(Distribution):
         return self._monotonize_cdf(self.base_dist.cdf(ComposeTransform(self.transforms).inv(value)))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._transformed(self.base_dist.icdf(self._monotonize_cdf(value)))
+        return self._through_transforms(self.base_dist.icdf(self._monotonize_cdf(value)))
 
 
 class MixtureSameFamily(Distribution):

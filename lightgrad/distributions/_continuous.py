@@ -7,6 +7,7 @@ from typing import Any
 
 from lightgrad import special
 from lightgrad._core.ops.elementwise import where
+from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.distributions import _draws, constraints
 from lightgrad.distributions._base import (
     Distribution,
@@ -37,62 +38,70 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
 
 
 class _LocationScale(Distribution):
-    """loc + scale * z, for a symmetric z. A family describes z by the attributes with an underscore."""
+    """loc + scale * z, for a symmetric z. A family describes z by the `_standard` attributes."""
 
     arg_constraints: Any = {"loc": real, "scale": positive}
     support, has_rsample = real, True
     mean = mode = property(lambda self: self.loc)
     loc: Tensor
     scale: Tensor
-    _log_pdf: Any
-    _cdf: Any
-    _icdf: Any
-    _entropy: Any
+    _standard_log_pdf: Any
+    _standard_cdf: Any
+    _standard_icdf: Any
+    _standard_entropy: Any
 
-    def _score(self, value: Tensor) -> Tensor:
+    def _standard_score(self, value: Tensor) -> Tensor:
         return (self._checked(value) - self.loc) / self.scale
 
-    def _draw(self, shape: Shape) -> Any:
-        return self._icdf(_draws.uniform(shape, self.loc)).to(self.loc.dtype)
+    def _standard_draw(self, shape: Shape) -> Any:
+        return self._standard_icdf(_draws.uniform(shape, self.loc)).to(self.loc.dtype)
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
-        return self.loc + self.scale * self._draw(self._extended_shape(sample_shape))
+        return self.loc + self.scale * self._standard_draw(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Any:
-        return self._log_pdf(self._score(value)) - self.scale.log()
+        return self._standard_log_pdf(self._standard_score(value)) - self.scale.log()
 
     def cdf(self, value: Tensor) -> Any:
-        return self._cdf(self._score(value))
+        return self._standard_cdf(self._standard_score(value))
 
     def icdf(self, value: Tensor) -> Any:
-        return self.loc + self.scale * self._icdf(value)
+        return self.loc + self.scale * self._standard_icdf(value)
 
     def entropy(self) -> Any:
-        return self.scale.log() + self._entropy
+        return self.scale.log() + self._standard_entropy
 
 
 class Normal(_LocationScale, ExponentialFamily):
+    """The Gaussian distribution with mean `loc` and standard deviation `scale`."""
+
     stddev = property(lambda self: self.scale)
     variance = property(lambda self: self.scale**2)
-    _log_pdf = staticmethod(lambda z: -0.5 * z * z - HALF_LOG_TAU)
-    _cdf = staticmethod(lambda z: (1 + (z / math.sqrt(2)).erf()) / 2)
-    _icdf = staticmethod(lambda p: special.erfinv(2 * p - 1) * math.sqrt(2))
-    _entropy = 0.5 + HALF_LOG_TAU
+    _standard_log_pdf = staticmethod(lambda z: -0.5 * z * z - HALF_LOG_TAU)
+    _standard_cdf = staticmethod(lambda z: (1 + (z / math.sqrt(2)).erf()) / 2)
+    _standard_icdf = staticmethod(lambda p: special.erfinv(2 * p - 1) * math.sqrt(2))
+    _standard_entropy = 0.5 + HALF_LOG_TAU
 
     def __init__(self, loc: Parameter, scale: Parameter, validate_args: bool | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
         super().__init__(self.loc.shape, (), validate_args)
 
-    def _draw(self, shape: Shape) -> Tensor:
+    def _standard_draw(self, shape: Shape) -> Tensor:
         return randn(shape, dtype=self.loc.dtype, device=self.loc.device)
+
+    def sample(self, sample_shape: Shape = ()) -> Any:
+        with no_grad():
+            return Normal.rsample(self, sample_shape)  # not a subclass's, which may clip or squash
 
 
 class Laplace(_LocationScale):
+    """The density goes as exp(-abs(x - loc) / scale)."""
+
     variance = property(lambda self: 2 * self.scale**2)
-    _log_pdf = staticmethod(lambda z: -z.abs() - math.log(2))
-    _cdf = staticmethod(lambda z: 0.5 - z.sign() * (-z.abs()).expm1() / 2)
-    _icdf = staticmethod(lambda p: (0.5 - p).sign() * (-(2 * p - 1).abs()).log1p())
-    _entropy = 1 + math.log(2)
+    _standard_log_pdf = staticmethod(lambda z: -z.abs() - math.log(2))
+    _standard_cdf = staticmethod(lambda z: 0.5 - z.sign() * (-z.abs()).expm1() / 2)
+    _standard_icdf = staticmethod(lambda p: (0.5 - p).sign() * (-(2 * p - 1).abs()).log1p())
+    _standard_entropy = 1 + math.log(2)
 
     def __init__(self, loc: Parameter, scale: Parameter, validate_args: bool | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
@@ -100,12 +109,14 @@ class Laplace(_LocationScale):
 
 
 class Cauchy(_LocationScale):
+    """The density goes as 1 / (1 + ((x - loc) / scale) ** 2)."""
+
     mean = property(lambda self: full_like(self.loc, math.nan))
     variance = property(lambda self: full_like(self.loc, math.inf))
-    _log_pdf = staticmethod(lambda z: -(z * z).log1p() - math.log(math.pi))
-    _cdf = staticmethod(lambda z: z.atan() / math.pi + 0.5)
-    _icdf = staticmethod(lambda p: (math.pi * (p - 0.5)).tan())
-    _entropy = math.log(4 * math.pi)
+    _standard_log_pdf = staticmethod(lambda z: -(z * z).log1p() - math.log(math.pi))
+    _standard_cdf = staticmethod(lambda z: z.atan() / math.pi + 0.5)
+    _standard_icdf = staticmethod(lambda p: (math.pi * (p - 0.5)).tan())
+    _standard_entropy = math.log(4 * math.pi)
 
     def __init__(self, loc: Parameter, scale: Parameter, validate_args: bool | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
@@ -113,6 +124,8 @@ class Cauchy(_LocationScale):
 
 
 class StudentT(_LocationScale):
+    """Student's t with `df` degrees of freedom, scaled and shifted."""
+
     arg_constraints: Any = {"df": positive, "loc": real, "scale": positive}
     mean = property(lambda self: self.loc.masked_fill(self.df <= 1, math.nan))
     cdf, icdf = Distribution.cdf, Distribution.icdf
@@ -132,15 +145,15 @@ class StudentT(_LocationScale):
     def _log_norm(self) -> Tensor:
         return (math.pi * self.df).log() / 2 + (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()
 
-    def _log_pdf(self, z: Tensor) -> Tensor:
+    def _standard_log_pdf(self, z: Tensor) -> Tensor:
         return -(self.df + 1) / 2 * (z * z / self.df).log1p() - self._log_norm()
 
     @property
-    def _entropy(self) -> Tensor:
+    def _standard_entropy(self) -> Tensor:
         half = (self.df + 1) / 2
         return half * (special.digamma(half) - special.digamma(self.df / 2)) + self._log_norm()
 
-    def _draw(self, shape: Shape) -> Tensor:
+    def _standard_draw(self, shape: Shape) -> Tensor:
         precision = _draws.above_zero(_draws.log_gamma(self.df / 2, shape).exp() * 2 / self.df, self.df)
         return randn(shape, dtype=self.df.dtype, device=self.df.device) * precision.rsqrt()
 
@@ -152,6 +165,8 @@ def _if_above(x: Tensor, bound: float, moment: Any, otherwise: float = math.inf)
 
 
 class Uniform(Distribution):
+    """Even on [low, high)."""
+
     arg_constraints: Any = dict.fromkeys(
         ("low", "high"), constraints.dependent(is_discrete=False, event_dim=0)
     )
@@ -188,6 +203,8 @@ class Uniform(Distribution):
 
 
 class Exponential(ExponentialFamily):
+    """The density goes as exp(-rate * x)."""
+
     arg_constraints: Any = {"rate": positive}
     support, has_rsample = nonnegative, True
     mean = stddev = property(lambda self: 1 / self.rate)
@@ -216,6 +233,8 @@ class Exponential(ExponentialFamily):
 
 
 class Gamma(ExponentialFamily):
+    """The density goes as x ** (concentration - 1) * exp(-rate * x)."""
+
     arg_constraints: Any = {"concentration": positive, "rate": positive}
     support, has_rsample = nonnegative, True
     mean = property(lambda self: self.concentration / self.rate)
@@ -243,6 +262,8 @@ class Gamma(ExponentialFamily):
 
 
 class Chi2(Gamma):
+    """The sum of `df` squared standard normal draws."""
+
     arg_constraints: Any = {"df": positive}
     _batched = tuple(Gamma.arg_constraints)
     df = property(lambda self: self.concentration * 2)
@@ -252,6 +273,8 @@ class Chi2(Gamma):
 
 
 class FisherSnedecor(Distribution):
+    """The ratio of two Chi2 draws, each over its degrees of freedom."""
+
     arg_constraints: Any = {"df1": positive, "df2": positive}
     support, has_rsample = positive, True
     mean = property(lambda self: _if_above(self.df2, 2, lambda n: n / (n - 2), math.nan))
@@ -306,6 +329,8 @@ def of_base(name: str) -> Any:
 
 
 class LogNormal(TransformedDistribution):
+    """The exponential of a Normal."""
+
     arg_constraints: Any = {"loc": real, "scale": positive}
     support, has_rsample = positive, True
     loc, scale = of_base("loc"), of_base("scale")
@@ -343,6 +368,8 @@ class _Folded(TransformedDistribution):
 
 
 class HalfNormal(_Folded):
+    """The absolute value of Normal(0, scale)."""
+
     mean = property(lambda self: self.scale * math.sqrt(2 / math.pi))
     variance = property(lambda self: self.scale**2 * (1 - 2 / math.pi))
 
@@ -351,6 +378,8 @@ class HalfNormal(_Folded):
 
 
 class HalfCauchy(_Folded):
+    """The absolute value of Cauchy(0, scale)."""
+
     mean = variance = property(lambda self: full_like(self.scale, math.inf))
 
     def __init__(self, scale: Parameter, validate_args: bool | None = None) -> None:
@@ -358,6 +387,8 @@ class HalfCauchy(_Folded):
 
 
 class InverseGamma(TransformedDistribution):
+    """The reciprocal of a Gamma."""
+
     arg_constraints: Any = Gamma.arg_constraints
     support, has_rsample = positive, True
     concentration, rate = of_base("concentration"), of_base("rate")
@@ -378,6 +409,8 @@ def _unit_exponential(like: Tensor) -> Exponential:
 
 
 class Gumbel(TransformedDistribution):
+    """The cdf is exp(-exp((loc - x) / scale))."""
+
     arg_constraints: Any = {"loc": real, "scale": positive}
     support = real
     mean = property(lambda self: self.loc + self.scale * euler_constant)
@@ -386,7 +419,7 @@ class Gumbel(TransformedDistribution):
 
     def __init__(self, loc: Parameter, scale: Parameter, validate_args: bool | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
-        steps = [ExpTransform().inv, AffineTransform(self.loc, -self.scale)]
+        steps: Any = [ExpTransform().inv, AffineTransform(self.loc, -self.scale)]
         super().__init__(_unit_exponential(self.loc), steps, validate_args)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -404,6 +437,8 @@ class Gumbel(TransformedDistribution):
 
 
 class Weibull(TransformedDistribution):
+    """The cdf is 1 - exp(-(x / scale) ** concentration)."""
+
     arg_constraints: Any = {"scale": positive, "concentration": positive}
     support = positive
     mean = property(lambda self: self.scale * (1 + 1 / self.concentration).lgamma().exp())
@@ -414,7 +449,7 @@ class Weibull(TransformedDistribution):
 
     def __init__(self, scale: Parameter, concentration: Parameter, validate_args: bool | None = None) -> None:
         self.scale, self.concentration = parameters(scale, concentration)
-        steps = [PowerTransform(1 / self.concentration), AffineTransform(0, self.scale)]
+        steps: Any = [PowerTransform(1 / self.concentration), AffineTransform(0, self.scale)]
         super().__init__(_unit_exponential(self.scale), steps, validate_args)
 
     def entropy(self) -> Tensor:
@@ -422,6 +457,8 @@ class Weibull(TransformedDistribution):
 
 
 class Pareto(TransformedDistribution):
+    """The cdf is 1 - (scale / x) ** alpha."""
+
     arg_constraints: Any = {"alpha": positive, "scale": positive}
     support = constraints.dependent_property(
         lambda self: constraints.greater_than_eq(self.scale), is_discrete=False, event_dim=0
@@ -434,7 +471,7 @@ class Pareto(TransformedDistribution):
 
     def __init__(self, scale: Parameter, alpha: Parameter, validate_args: bool | None = None) -> None:
         self.scale, self.alpha = parameters(scale, alpha)
-        steps = [ExpTransform(), AffineTransform(0, self.scale)]
+        steps: Any = [ExpTransform(), AffineTransform(0, self.scale)]
         super().__init__(Exponential(self.alpha, validate_args), steps, validate_args)
 
     def entropy(self) -> Tensor:
@@ -442,6 +479,8 @@ class Pareto(TransformedDistribution):
 
 
 class Kumaraswamy(TransformedDistribution):
+    """The cdf is 1 - (1 - x ** concentration1) ** concentration0."""
+
     arg_constraints: Any = {"concentration1": positive, "concentration0": positive}
     support, has_rsample = unit_interval, True
     mean = property(lambda self: self._moment(1))
@@ -451,7 +490,7 @@ class Kumaraswamy(TransformedDistribution):
         self, concentration1: Parameter, concentration0: Parameter, validate_args: bool | None = None
     ) -> None:
         self.concentration1, self.concentration0 = a, b = parameters(concentration1, concentration0)
-        steps = [PowerTransform(1 / b), AffineTransform(1, -1), PowerTransform(1 / a)]
+        steps: Any = [PowerTransform(1 / b), AffineTransform(1, -1), PowerTransform(1 / a)]
         super().__init__(Uniform(full_like(a, 0), 1, False), steps, validate_args)
 
     def _moment(self, n: int) -> Tensor:

@@ -67,10 +67,13 @@ class _Trials(Distribution):
         return successes * logsigmoid(self.logits) + failures * logsigmoid(-self.logits)
 
     def _surprise(self, outcome: Tensor) -> Tensor:
-        return binary_cross_entropy_with_logits(*broadcast_all(self.logits, outcome), reduction="none")
+        logits, outcome = broadcast_all(self.logits, outcome)
+        return binary_cross_entropy_with_logits(logits, outcome, reduction="none")
 
 
 class Bernoulli(_Trials, ExponentialFamily):
+    """1 for a success, and 0 for a failure."""
+
     support, has_enumerate_support = constraints.boolean, True
     mean = property(lambda self: self.probs)
     mode = property(lambda self: (self.probs > 0.5).to(self.probs).masked_fill(self.probs == 0.5, math.nan))
@@ -118,6 +121,8 @@ class Geometric(_Trials):
 
 
 class Binomial(_Trials):
+    """The successes in `total_count` trials."""
+
     arg_constraints: Any = {"total_count": nonnegative_integer, **_Trials.arg_constraints}
     has_enumerate_support = True
     support = constraints.dependent_property(
@@ -186,6 +191,8 @@ class NegativeBinomial(_Trials):
 
 
 class Poisson(ExponentialFamily):
+    """The count of events that come at `rate`."""
+
     arg_constraints: Any = {"rate": constraints.nonnegative}
     support = nonnegative_integer
     mean = variance = property(lambda self: self.rate)
@@ -268,6 +275,8 @@ class _OverClasses(Distribution):
 
 
 class OneHotCategorical(_OverClasses):
+    """A Categorical's draw as a one-hot vector."""
+
     support, has_enumerate_support = constraints.one_hot, True
     mean = property(lambda self: self.probs)
     mode = property(lambda self: one_hot(self._categorical.mode, self.event_shape[0]).to(self._param))
@@ -300,6 +309,8 @@ class OneHotCategoricalStraightThrough(OneHotCategorical):
 
 
 class Multinomial(_OverClasses):
+    """How often each class comes in `total_count` draws."""
+
     support = constraints.dependent_property(
         lambda self: constraints.multinomial(self.total_count), is_discrete=True, event_dim=1
     )
@@ -387,6 +398,8 @@ class _Relaxed(TransformedDistribution):
 
 
 class RelaxedBernoulli(_Relaxed):
+    """Values in (0, 1), which tend to a Bernoulli's as `temperature` falls."""
+
     arg_constraints, support = _Trials.arg_constraints, unit_interval
 
     def __init__(

@@ -86,7 +86,7 @@ class LogGammaDraw(BuiltinOp):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> Any:
         a, y = (x.flatten() for x in ctx.saved_tensors)
         slope, is_large = a.new_empty(a.shape), a >= _LARGE
         for part, form in ((is_large, _slope_by_expansion), (~is_large, _slope_by_series)):

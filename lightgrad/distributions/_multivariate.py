@@ -37,6 +37,8 @@ def _batch_of(owner: Distribution, name: str, x: Tensor, event_dim: int) -> tupl
 
 
 class Dirichlet(ExponentialFamily):
+    """Shares that sum to 1, with a density that goes as prod(x ** (concentration - 1))."""
+
     arg_constraints: Any = {"concentration": independent(positive, 1)}
     support, has_rsample = constraints.simplex, True
     mean = property(lambda self: self.concentration / self.concentration.sum(-1, True))
@@ -72,6 +74,8 @@ class Dirichlet(ExponentialFamily):
 
 
 class Beta(ExponentialFamily):
+    """The density goes as x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)."""
+
     arg_constraints: Any = {"concentration1": positive, "concentration0": positive}
     support, has_rsample = constraints.unit_interval, True
     concentration1 = property(lambda self: self._dirichlet.concentration[..., 0])
@@ -97,6 +101,8 @@ class Beta(ExponentialFamily):
 
 
 class LogisticNormal(TransformedDistribution):
+    """A Normal, broken into shares by StickBreakingTransform."""
+
     arg_constraints: Any = LogNormal.arg_constraints
     support, has_rsample = constraints.simplex, True
     loc = property(lambda self: self.base_dist.base_dist.loc)
@@ -195,6 +201,8 @@ class _Gaussian(_Factored):
 
 
 class MultivariateNormal(_Gaussian):
+    """Give the covariance, its inverse or its Cholesky factor. The last is the cheapest."""
+
     arg_constraints: Any = {"loc": real_vector, **_Factored.arg_constraints}
     variance = property(lambda d: d._unbroadcasted_scale_tril.square().sum(-1).expand(d.loc.shape))
 
@@ -206,7 +214,7 @@ class MultivariateNormal(_Gaussian):
         scale_tril: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        batch = _batch_of(self, "loc", loc, 1)
+        batch: Shape = _batch_of(self, "loc", loc, 1)
         batch = self._hold(batch, validate_args, covariance_matrix, precision_matrix, scale_tril)
         self.loc = loc.expand((*batch, self._unbroadcasted_scale_tril.shape[-1]))
         super().__init__(batch, self.loc.shape[-1:], validate_args)
@@ -284,6 +292,8 @@ def _bartlett_factor(halves: Tensor, shape: Shape) -> Tensor:
 
 
 class Wishart(_Factored, ExponentialFamily):
+    """The scatter matrix of `df` centred MultivariateNormal draws."""
+
     arg_constraints: Any = {**_Factored.arg_constraints, "df": positive}
     support = constraints.positive_definite
     mean = property(lambda self: self.df[..., None, None] * self.covariance_matrix)

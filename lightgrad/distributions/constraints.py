@@ -203,7 +203,7 @@ _IntegerGreaterThan = _discrete("_IntegerGreaterThan", lambda c, x: _is_whole(x)
 _IntegerInterval = _discrete(
     "_IntegerInterval", lambda c, x: _is_whole(x) & _Interval.check(c, x), _LOW, _HIGH
 )
-_OneHot = _discrete("_OneHot", lambda _, x: boolean.check(x).all(-1) & (x.sum(-1) == 1), event_dim=1)
+_OneHot = _discrete("_OneHot", lambda _, x: _Boolean().check(x).all(-1) & (x.sum(-1) == 1), event_dim=1)
 _Multinomial = _discrete(
     "_Multinomial", lambda c, x: (x >= 0).all(-1) & (x.sum(-1) <= c.upper_bound), _HIGH, event_dim=1
 )

@@ -27,7 +27,7 @@ __all__ = ["kl_divergence", "register_kl"]
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Any])
 
-_KL_REGISTRY: dict[tuple[type, type], Callable[[Any, Any], Any]] = {}
+_KL_REGISTRY: dict[Any, Any] = {}
 
 
 def register_kl(type_p: type, type_q: type) -> Callable[[Rule], Rule]:
@@ -53,7 +53,7 @@ def _no_rule(p: Distribution, q: Distribution) -> Tensor:
     raise NotImplementedError(f"kl_divergence: no rule for {type(p).__name__} and {type(q).__name__}")
 
 
-def kl_divergence(p: Distribution, q: Distribution) -> Any:
+def kl_divergence(p: Any, q: Any) -> Any:
     """The mean of log(p / q) under p, for each member of the batch."""
     return _dispatch_kl(type(p), type(q))(p, q)
 
@@ -198,7 +198,7 @@ _WITHIN_FAMILY: dict[type, Callable[[Any, Any], Any]] = {
 }
 _LINE, _GAMMAS = (c.Normal, c.Laplace, c.Gumbel), (c.Gamma, c.Exponential)
 _GAUSSIANS = (m.MultivariateNormal, m.LowRankMultivariateNormal)
-_KL_REGISTRY |= {
+_FROM_TABLES: dict[Any, Any] = {
     **{(p, p): rule for p, rule in _WITHIN_FAMILY.items()},
     **{(p, q): _gaussians for p in _GAUSSIANS for q in _GAUSSIANS},
     **{(p, c.Normal): _to_normal for p in (c.Laplace, c.Gumbel, *_MEAN_LOGS)},
@@ -208,3 +208,4 @@ _KL_REGISTRY |= {
     **{(p, c.Pareto): _infinite for p in (*_LINE, *_GAMMAS, m.Beta)},
     **{(p, q): _infinite for p in _LINE for q in _GAMMAS},
 }
+_KL_REGISTRY |= _FROM_TABLES

@@ -183,7 +183,7 @@ class ComposeTransform(_Stock):
         super().__init__(cache_size)
         self.parts = [part.with_cache(cache_size) for part in parts] if cache_size else parts
 
-    @constraints.dependent_property(is_discrete=False)  # type: ignore[untyped-decorator]
+    @constraints.dependent_property(is_discrete=False)
     def domain(self) -> constraints.Constraint:
         event_dim = 0
         for part in reversed(self.parts):

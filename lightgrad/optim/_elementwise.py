@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 from lightgrad._core.kernels.dtypes import float16, float32, float64, get_default_dtype
 from lightgrad._core.ops.views import view_as_real
@@ -13,7 +13,8 @@ from lightgrad.optim._optimizer import Optimizer
 from lightgrad.optim._settings import Group, check_settings, new_count, number
 from lightgrad.tensor import Tensor
 
-Settings = State = SimpleNamespace
+Settings: TypeAlias = SimpleNamespace
+State: TypeAlias = SimpleNamespace
 
 
 class ElementwiseOptimizer(Optimizer):

@@ -156,7 +156,7 @@ class LBFGS(Optimizer):
         return _strong_wolfe(probe, start, t, direction.abs().max().item(), tries)
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any]) -> Any:
         """`closure` clears the gradients, computes the loss, calls backward and returns the loss."""
         group, state = self.param_groups[0], self.state[self._params[0]]
         rate, tolerance = number(group["lr"]), group["tolerance_change"]

@@ -94,7 +94,7 @@ class AveragedModel(Module):
 
     @no_grad()
     def update_parameters(self, model: Module) -> None:
-        parameters = list(zip(self.module.parameters(), model.parameters(), strict=True))
+        parameters: list[Any] = list(zip(self.module.parameters(), model.parameters(), strict=True))
         buffers = list(zip(self.module.buffers(), model.buffers(), strict=True))
         averaged, copied = (parameters + buffers, []) if self.use_buffers else (parameters, buffers)
         if not self.n_averaged:

@@ -164,6 +164,19 @@ def test_global_hooks_surround_an_optimizers_own():
     assert log == [1, 2, 3, 4, 2, 3]
 
 
+@pytest.mark.parametrize(("name", "settings"), STATEFUL)
+def test_complex_parameters_match_pytorch(torch, name, settings):
+    def moved(lib):
+        x = lib.tensor([1 + 2j, -0.5j], requires_grad=True)
+        optimizer = getattr(lib.optim, name)([x], lr=0.1, **settings)
+        for _ in range(3):
+            x.grad = lib.tensor([z * z for z in x.tolist()])
+            optimizer.step()
+        return x.tolist()
+
+    np.testing.assert_allclose(moved(lg), moved(torch), rtol=0, atol=2e-6)
+
+
 def test_a_state_that_does_not_fit_changes_nothing():
     params, optimizer = start(lg, "Adam", {})
     train(lg, params, optimizer, range(1))
