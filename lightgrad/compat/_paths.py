@@ -88,7 +88,8 @@ mirror("nn.parallel", "nn.parallel", "distributed")
 mirror(
     "distributions",
     "distributions",
-    """bernoulli beta binomial categorical cauchy chi2 dirichlet distribution exp_family exponential
+    """bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli
+    dirichlet distribution exp_family exponential
     fishersnedecor gamma geometric gumbel half_cauchy half_normal independent inverse_gamma kumaraswamy
     laplace lkj_cholesky log_normal logistic_normal lowrank_multivariate_normal mixture_same_family
     multinomial multivariate_normal negative_binomial normal one_hot_categorical pareto poisson
@@ -125,3 +126,4 @@ borrow("utils.data.dataloader", "utils.data", "_DatasetKind")
 offer("utils.data.dataloader", _BaseDataLoaderIter=Late("utils.data._loader._Pass"))
 offer("utils.data.dataloader", _MultiProcessingDataLoaderIter=Late("utils.data._pool.WorkerPass"))
 offer("utils.tensorboard.writer", SummaryWriter=Late("utils.tensorboard.SummaryWriter"))
+offer("serialization", MAP_LOCATION=object)  # an annotation

@@ -35,6 +35,7 @@ from lightgrad.distributions._discrete import (
     Bernoulli,
     Binomial,
     Categorical,
+    ContinuousBernoulli,
     Geometric,
     Multinomial,
     NegativeBinomial,

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from lightgrad import special
+from lightgrad._core.ops.elementwise import where
 from lightgrad.distributions import _draws, constraints
 from lightgrad.distributions._base import (
     Distribution,
@@ -93,6 +94,55 @@ class Bernoulli(_Trials, ExponentialFamily):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return _across_batch(self, self._param.new_tensor([0, 1]), expand)
+
+
+class ContinuousBernoulli(_Trials, ExponentialFamily):
+    """On [0, 1], with a density that goes as exp(logits * x). It works in float64, and needs no `lims`."""
+
+    support, has_rsample, _mean_carrier_measure = unit_interval, True, 0
+    mean = property(
+        lambda d: d._formula(d.logits, lambda t: -1 / (-t).expm1() - 1 / t, lambda t: 0.5 + t / 12)
+    )
+    variance = property(
+        lambda d: d._formula(
+            d.logits, lambda t: t**-2 - 0.25 / (t / 2).sinh() ** 2, lambda t: (20 - t * t) / 240
+        )
+    )
+    _natural_params = property(lambda self: (self.logits,))
+
+    def __init__(
+        self,
+        probs: Any = None,
+        logits: Any = None,
+        lims: Any = (0.499, 0.501),
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(self._hold(probs, logits), (), validate_args)
+
+    @staticmethod
+    def _formula(logits: Tensor, exact: Any, series: Any) -> Tensor:
+        """The exact forms are 0 / 0 where the density is flat."""
+        is_flat, t = logits.abs() < 1e-3, logits.double()
+        return where(is_flat, series(t), exact(t.masked_fill(is_flat, 1))).to(logits.dtype)
+
+    def _log_normalizer(self, logits: Tensor) -> Tensor:
+        return self._formula(
+            logits, lambda t: t.relu() + (-(-t.abs()).expm1() / t.abs()).log(), lambda t: t / 2 + t * t / 24
+        )
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.icdf(_draws.uniform(self._extended_shape(sample_shape), self._param))
+
+    def log_prob(self, value: Tensor) -> Any:
+        return self.logits * self._checked(value) - self._log_normalizer(self.logits)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        x, logits = self._checked(value).clamp(0, 1), self.logits.clamp(max=700)
+        return self._formula(logits, lambda t: (t * x).expm1() / t.expm1(), lambda t: x - t * x * (1 - x) / 2)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        p, logits = value, self.logits.clamp(max=700)
+        return self._formula(logits, lambda t: (p * t.expm1()).log1p() / t, lambda t: p + t * p * (1 - p) / 2)
 
 
 class Geometric(_Trials):

@@ -55,7 +55,7 @@ def _no_rule(p: Distribution, q: Distribution) -> Tensor:
 
 def kl_divergence(p: Any, q: Any) -> Any:
     """The mean of log(p / q) under p, for each member of the batch."""
-    return _dispatch_kl(type(p), type(q))(p, q)
+    return _dispatch_kl(p.__class__, q.__class__)(p, q)
 
 
 def _weighted(chance: Tensor, log_ratio: Tensor, other_chance: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ def _triangle_side(entries: int) -> int:
 def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
     """Undoes `tril_matrix_to_vec`."""
     above = max(diag, 0)
-    size = _triangle_side(vec.shape[-1] + above * (above + 1) // 2) - diag
+    size = _triangle_side(vec.shape[-1] + above * (above + 1)) - diag
     matrix = vec.new_zeros(*vec.shape[:-1], size, size)
     matrix[..., _lower_triangle(size, diag, vec)] = vec
     return matrix

@@ -33,6 +33,7 @@ FAMILIES = {
     "Categorical-logits": lambda D, x: D.Categorical(logits=x.vector),
     "Cauchy": lambda D, x: D.Cauchy(x.real, x.b),
     "Chi2": lambda D, x: D.Chi2(x.a),
+    "ContinuousBernoulli": lambda D, x: D.ContinuousBernoulli(x.p),
     "Dirichlet": lambda D, x: D.Dirichlet(x.weights),
     "Exponential": lambda D, x: D.Exponential(x.a),
     "FisherSnedecor": lambda D, x: D.FisherSnedecor(x.b, x.a),

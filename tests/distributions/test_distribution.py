@@ -116,6 +116,12 @@ def test_a_cached_transform_inverts_a_saturated_draw():
     assert draw == 1 and squashed.log_prob(draw).isfinite()
 
 
+@pytest.mark.parametrize("diag", [-2, -1, 0, 1])
+def test_a_triangle_comes_back_from_its_vector(diag):
+    matrix = lightgrad.rand(2, 4, 4).tril(diag)
+    assert D.utils.vec_to_tril_matrix(D.utils.tril_matrix_to_vec(matrix, diag), diag).equal(matrix)
+
+
 def test_wishart_divergence_is_the_mean_log_ratio():
     p, q = D.Wishart(tensor([4.0, 6.0]), eye(2)), D.Wishart(5, eye(2) + 0.5)
     draws = p.sample((5000,))

@@ -27,6 +27,8 @@ CONTINUOUS = [
     (lambda: D.Beta(0.5, 3), stats.beta(0.5, 3)),
     (lambda: D.Cauchy(1, 2), stats.cauchy(1, 2)),
     (lambda: D.Chi2(3), stats.chi2(3)),
+    (lambda: D.ContinuousBernoulli(logits=-2), stats.truncexpon(2, scale=0.5)),
+    (lambda: D.ContinuousBernoulli(0.5), stats.uniform()),
     (lambda: D.Dirichlet(tensor([0.3, 1, 2])), stats.beta(0.3, 3), first),
     (lambda: D.Exponential(2), stats.expon(scale=0.5)),
     (lambda: D.FisherSnedecor(3, 7), stats.f(3, 7)),
