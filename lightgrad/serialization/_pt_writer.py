@@ -13,7 +13,7 @@ from typing import Any
 
 from lightgrad._core.interop import strided_alias
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.nn import Parameter
+from lightgrad.nn import Buffer, Parameter
 from lightgrad.serialization import _pt_names
 from lightgrad.serialization._pt_reader import LOCAL_HEADER, OLD_MAGIC, OLD_VERSION, raw_bytes
 from lightgrad.tensor import Tensor
@@ -79,9 +79,10 @@ class _Pickler(pickle._Pickler):
                 values = values.new_empty(x.shape).copy_(values)
             layout = _pt_names.first_element(values), tuple(x.shape), values.stride()
             plain = _pt_names.rebuild_tensor, (self._storage(values), *layout, x.requires_grad, OrderedDict())
-        if type(x) is Tensor and not state:
+        cls = Tensor if type(x) is Buffer else type(x)  # PyTorch's Buffer makes plain tensors
+        if cls is Tensor and not state:
             return plain  # type: ignore[no-any-return]
-        return _pt_names.rebuild_subclass, (plain[0], type(x), plain[1], state or {})
+        return _pt_names.rebuild_subclass, (plain[0], cls, plain[1], state or {})
 
     def _storage(self, x: Tensor) -> _Storage:
         storage = self.storages.setdefault(x._buffer, _Storage(x, len(self.storages)))
