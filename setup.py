@@ -36,7 +36,7 @@ COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CO
 COMMON_FLAGS += [] if DEBUG else ["-fno-asynchronous-unwind-tables"]
 MODULE_FLAGS = ["-O3", "-fno-plt", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
-LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols are a tenth of the size
+LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols take much room
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["baseline"] = ["-Os"]  # few processors lack AVX2
@@ -44,8 +44,8 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx512"] = ["-mfma", "-mf16c", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # These spend their time in kernels or in Python, so they are compiled for size.
 COLD_MODULES = """
-    cpu.caches cpu.isa kernels.bridge ops.attention ops.conv ops.linalg ops.pooling ops.recurrent ops.scan
-    ops.sort tape.graph
+    cpu.caches cpu.isa kernels.bridge kernels.devices kernels.dtypes ops.attention ops.conv ops.linalg
+    ops.norm ops.pooling ops.random ops.recurrent ops.rope ops.scan ops.sort ops.swiglu tape.graph
 """.split()  # noqa: SIM905
 
 
