@@ -3,7 +3,7 @@ from typing import Any, Self, overload
 
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
-from lightgrad._core.tape.actions import TapeAction
+from lightgrad._core.tape.actions import RemovableHandle, TapeAction
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._core.tensor.formats import memory_format as MemoryFormat
 from lightgrad._core.tensor.ids import TensorId
@@ -11,13 +11,6 @@ from lightgrad._core.tensor.shapes import Size
 from lightgrad._core.tensor.storage import Buffer
 from lightgrad._declared import _Methods
 from lightgrad.tensor import Operand, Tensor
-
-class RemovableHandle:
-    id: int
-    def __init__(self, hooks: dict[int, Any]) -> None: ...
-    def remove(self) -> None: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(self, *exception: object) -> None: ...
 
 class TensorOperators(TensorBase, _Methods):
     data: Tensor

@@ -9,8 +9,7 @@ from cpython.buffer cimport PyObject_GetBuffer
 from cpython.object cimport Py_EQ, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_GenericSetAttr
 from cpython.ref cimport Py_XDECREF
 
-from itertools import count
-
+from lightgrad._core.tape.actions import RemovableHandle
 from lightgrad.errors import AutogradError, DTypeError, ShapeError
 
 from lightgrad._core.dispatch cimport call_method
@@ -59,9 +58,6 @@ cdef extern from *:
 
     ctypedef struct TypeSlots "PyTypeObject":
         NumberSlots* tp_as_number
-
-
-cdef object hook_numbers = count()
 
 
 cdef inline bint is_alike(TensorBase x, object other) noexcept:
@@ -127,23 +123,6 @@ cdef int existing_axis(str op, TensorBase x, object dim) except -1:
     if x.array.ndim == 0:
         raise IndexError(f"{op}: a 0-d tensor has no dim {dim}")
     return parse_axis(op, dim, x.array.ndim)
-
-
-class RemovableHandle:
-    """Takes a hook off again: call `remove()`, or use it as a context manager."""
-
-    def __init__(self, hooks):
-        self._hooks = hooks
-        self.id = next(hook_numbers)
-
-    def remove(self):
-        self._hooks.pop(self.id, None)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self.remove()
 
 
 @cython.no_gc_clear

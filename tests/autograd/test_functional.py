@@ -105,6 +105,19 @@ def test_hooks_after_accumulation(torch):
         (drawn(lightgrad) * 2).register_post_accumulate_grad_hook(print)
 
 
+@pytest.mark.parametrize("function", [lambda x, y: x * y, lambda x, y: x.T @ x.exp(), lambda x, y: x[1:]])
+def test_a_hook_on_an_entry(torch, function):
+    def program(m):
+        x, seen = drawn(m, 3, 2), []
+        result = function(x, drawn(m, 2))
+        with result.grad_fn.register_hook(lambda *gradients: seen.append(gradients)):
+            (result.sin().sum() + x.cos().sum()).backward(retain_graph=True)
+        result.sum().backward()
+        return seen, x.grad
+
+    agree(torch, program)
+
+
 def test_a_function_with_keywords_defaults_and_vjp(torch):
     def program(m):
         class Scale(m.autograd.Function):

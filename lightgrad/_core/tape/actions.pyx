@@ -4,11 +4,13 @@ cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_XDECREF
 
-from lightgrad.errors import AutogradError
+import itertools
+
+from lightgrad.errors import AutogradError, UnsupportedError
 
 from lightgrad._core.kernels.prefetch cimport prefetch_object
 from lightgrad._core.tensor.ids cimport box_id
-from lightgrad._core.tensor.lifetime cimport recycle_instances
+from lightgrad._core.tensor.lifetime cimport CycleRisk, recycle_instances
 from lightgrad._core.tensor.ring cimport is_alive, remove_link
 from lightgrad._core.tensor.shapes cimport int_tuple
 
@@ -23,6 +25,26 @@ cdef extern from "Python.h":
 
     TypeSlots* Py_TYPE(object)
     void Py_CLEAR(PyObject*)
+
+
+hook_numbers = itertools.count()
+
+
+class RemovableHandle:
+    """Takes a hook off again: call `remove()`, or use it as a context manager."""
+
+    def __init__(self, hooks):
+        self._hooks = hooks
+        self.id = next(hook_numbers)
+
+    def remove(self):
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.remove()
 
 
 class overridable_property:
@@ -95,6 +117,18 @@ cdef class TapeAction:
     def next_functions(self):
         """For each tensor operand, the action that made it and which of its results it is, or (None, 0)."""
         return tuple([edge or (None, 0) for edge in describe(self)[1]])
+
+    def register_hook(self, hook):
+        """Calls `hook(grad_inputs, grad_outputs)` after backward has gone through. It must return None."""
+        if not callable(hook):
+            raise TypeError(f"register_hook: expected a callable, got {type(hook).__name__}")
+        if type(self) is GradientHolder:
+            raise UnsupportedError("register_hook: for a leaf, use its register_post_accumulate_grad_hook")
+        self.need_extras().risk = CycleRisk()
+        hooks = self.extras.hooks.setdefault("passed", {})
+        handle = RemovableHandle(hooks)
+        hooks[handle.id] = hook
+        return handle
 
     def __repr__(self):
         return f"<{self.label()}>"

@@ -4,14 +4,14 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from libc.stdint cimport UINT64_MAX, uint64_t
 
-from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError, UnsupportedError
 
 from lightgrad._core.kernels.array cimport Array, element_count, is_complex
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.prefetch cimport prefetch, prefetch_object
 from lightgrad._core.tape.actions cimport (
-    USABLE, GradientHolder, Op, Output, TapeAction, has_edge, read_output_shape,
+    USABLE, Edge, GradientHolder, Op, Output, TapeAction, has_edge, read_output_shape,
 )
 from lightgrad._core.tape.gradients cimport Gradients, accumulate_into, new_backward_pass
 from lightgrad._core.tape.observers cimport op_started, report
@@ -270,7 +270,7 @@ cdef inline int run_action(Gradients grads, TapeAction action) except -1:
     if action.state != USABLE:
         action.check_usable()
     cdef double started = op_started()
-    if started:
+    if started or action.extras is not None and action.extras.hooks.get("passed"):
         return run_observed(grads, action, started)
     return action.propagate(grads)
 
@@ -286,7 +286,26 @@ cdef int run_observed(Gradients grads, TapeAction action, double started) except
     finally:
         state.muted -= built_in
         grads.produced = None
-    return report(started, action.op_name(), action, tuple(produced), incoming)
+    if started:
+        report(started, action.op_name(), action, tuple([grad for _, grad in produced]), incoming)
+    if action.extras is not None and action.extras.hooks.get("passed"):
+        show_gradients(action, produced, incoming)
+    return 0
+
+
+cdef int show_gradients(TapeAction action, list produced, tuple incoming) except -1:
+    """The action's own hooks get copies, since the gradients have been sent on."""
+    cdef Edge* edge
+    cdef list outgoing = [None] * action.input_count
+    for operand, grad in produced:
+        edge = &action.inputs[<int>operand]
+        grad = tape_ops.clone(tape_ops.fit(grad, &(<TapeAction>edge.producer).outputs[edge.output_index]))
+        outgoing[operand] = grad if outgoing[operand] is None else tape_ops.add(outgoing[operand], grad)
+    incoming = tuple([grad if grad is None else tape_ops.clone(grad) for grad in incoming])
+    for hook in list(action.extras.hooks["passed"].values()):
+        if hook(tuple(outgoing), incoming) is not None:
+            raise UnsupportedError("backward: a grad_fn's hook cannot replace gradients; hook the tensors")
+    return 0
 
 
 cdef inline int retire(TapeAction action) except -1:

@@ -320,7 +320,7 @@ cdef class Gradients(GradientSlots):
 
     cdef int add(self, TapeAction action, int operand, TensorBase grad) except -1:
         if self.produced is not None:
-            self.produced.append(grad)
+            self.produced.append((operand, grad))
         cdef Edge* edge = &action.inputs[operand]
         if not self.token:
             adopt_loose(self, <TapeAction>edge.producer)
