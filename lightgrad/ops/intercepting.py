@@ -104,6 +104,8 @@ def _overriders(operands: list[Any]) -> list[Any]:
     """One operand of each class that has a `__torch_function__`, subclasses before their bases."""
     found: list[Any] = []
     for x in filter(overrides, operands):
+        if hasattr(type(x), "__dlpack__") and not isinstance(x, Tensor):
+            continue  # PyTorch's own tensors are data here, and their override would call back for ever
         if (_subclasses_override.get() or not isinstance(x, Tensor)) and type(x) not in map(type, found):
             place = next((i for i, other in enumerate(found) if isinstance(x, type(other))), len(found))
             found.insert(place, x)
