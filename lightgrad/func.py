@@ -238,7 +238,7 @@ class _Trace:
         if not isinstance(value, Tensor | np.ndarray | np.generic | float | int):
             raise TypeError(f"{self.op}: cannot differentiate by a {type(value).__name__}")
         x = value if isinstance(value, Tensor) else as_tensor(np.asarray(value))
-        if not x.is_floating_point():
+        if not (x.is_floating_point() or (x.is_complex() and not self.op.startswith("jac"))):
             raise DTypeError(
                 f"{self.op}: the arguments to differentiate must be floating point, not {x.dtype}"
             )
@@ -249,7 +249,7 @@ class _Trace:
         for output in self.outputs or [self.result]:
             if not isinstance(output, Tensor):
                 raise TypeError(f"{self.op}: the function must return tensors, got {type(output).__name__}")
-            if not output.is_floating_point():
+            if not (output.is_floating_point() or (output.is_complex() and self.op in ("vjp", "jvp"))):
                 raise DTypeError(f"{self.op}: the function must return floating point, not {output.dtype}")
 
     def must_record(self, directions: Sequence[Tensor] = ()) -> bool:

@@ -35,7 +35,7 @@ _NAMES = """
     all allclose any count_nonzero diff equal isclose isfinite isinf l1_loss logical_and logical_or
     logical_xor mean norm positive square sum sum_to_size trace bmm chain_matmul cross dot einsum inner kron
     mm multi_dot mv outer tensordot vander vecdot
-    as_strided corrcoef cov cumulative_trapezoid empty_strided fill fill_diagonal_ gradient is_nonzero
+    as_strided corrcoef cov cumulative_trapezoid empty_strided dropout fill fill_diagonal_ gradient is_nonzero
     is_signed new_empty_strided put resize_ resize_as_ scalar_tensor trapezoid
     cholesky det eig eigh eigvals eigvalsh inv inverse lstsq matrix_exp matrix_norm matrix_power matrix_rank
     pinv pinverse qr slogdet solve solve_triangular svd svdvals tensorinv tensorsolve vector_norm
@@ -94,8 +94,8 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return product if bias is None else product + bias
 
 
-def _added(product: str, input: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    term: Tensor = getattr(a, product)(b)
+def _added(product: str, input: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    term = getattr(a, product)(b)
     return term * alpha + (input.nan_to_num() if beta == 0 else input).expand_as(term) * beta
 
 

@@ -337,7 +337,8 @@ class ComplexSlogdet(BuiltinOp):
     @staticmethod
     def backward(ctx: Any, grad_sign: Tensor, grad_log: Tensor) -> Tensor:
         a, sign = ctx.saved_tensors
-        return (grad_log + 1j * (grad_sign / sign).imag)[..., None, None] * inverse(a.mH)
+        grad: Tensor = grad_log + 1j * (grad_sign / sign).imag  # of the determinant's logarithm
+        return grad[..., None, None] * inverse(a.mH)
 
 
 def inverse(a: Tensor) -> Tensor:

@@ -74,6 +74,7 @@ z @ w, z[0] @ w, z @ w[0], z[0] @ w[0], z[:2] @ w.expand(2, 3, 3), z[:, :0] @ w[
 m.einsum("ab,cb,c->ac", z, w, z[0]), m.tensordot(z, w), m.outer(z[0], w[0]), m.vdot(z[0], w[0]), z.kron(w)
 a = m.outer(z.flatten(), s[0] * 1j); a.T @ a.repeat(1, 5), a.repeat(1, 5).mH @ a, F.normalize(z), z.cov()
 m.view_as_complex(s[:, :20].clone().view(2, 10, 2))[1, 2:].as_strided((2, 2), (1, 3)), z.unfold(0, 2, 1)
+g = lambda u: u * u.exp(); m.func.vjp(g, z)[1](w), m.func.jvp(g, (z,), (w,)), m.func.grad(m.norm)(z)
 F.conv1d(z, w[None], z[0, :1], padding=1), F.conv_transpose2d(z[None], w[None, None], stride=2)
 m.cat([z, x]), m.stack([z, w], 1), m.where(x > 0, z, 1j), z.flip(0), z.roll(1), z.gather(1, i), z[i], z.tril()
 F.pad(z, (1, 2)), F.pad(z, (1, 1), "reflect"), z.index_add(0, i[0], w), z.masked_fill(x > 0, 1j), z.diff()

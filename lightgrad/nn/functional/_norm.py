@@ -143,9 +143,6 @@ def local_response_norm(
 
 def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
     """The input divided by its p-norm along `dim`, or by `eps` where that is larger."""
-    x = (
-        input
-        if expect_tensor("normalize", input).is_complex()
-        else widened(expect_floating("normalize", input))
-    )
+    expect_floating("normalize", expect_tensor("normalize", input).real)
+    x = widened(input)
     return (x / x.norm(p, dim, keepdim=True).clamp(min=eps)).to(input.dtype)
