@@ -30,6 +30,7 @@ from lightgrad.ops import (
     matmul,
     scan,
     shapes,
+    shapes_joining,
 )
 from lightgrad.ops.arguments import as_tuple, at_least_vector, distinct_axes, in_common_dtype
 from lightgrad.tensor import Axes, Tensor
@@ -296,8 +297,8 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.broadcast_to: lambda array, shape: operand(array).expand(shape),
     np.concatenate: _concatenate,
     np.stack: lambda arrays, axis=0: shapes.stack(_tensors(*arrays), axis),
-    np.hstack: lambda tup: shapes.hstack(_tensors(*tup)),
-    np.vstack: lambda tup: shapes.vstack(_tensors(*tup)),
+    np.hstack: lambda tup: shapes_joining.hstack(_tensors(*tup)),
+    np.vstack: lambda tup: shapes_joining.vstack(_tensors(*tup)),
     np.split: _split,
     np.flip: _flip,
     np.roll: _roll,
