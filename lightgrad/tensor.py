@@ -226,6 +226,10 @@ class Tensor(TensorOperators):
             raise ShapeError(f"H: needs a matrix, got shape {tuple(self.shape)}; use mH for a batch")
         return self.T.conj()
 
+    def to_dense(self) -> Self:
+        """The tensor itself, since none is sparse."""
+        return self
+
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
 

@@ -70,7 +70,8 @@ _leave_out(
     uint16 uint32 uint64""",
 )
 _leave_out(
-    "TorchScript's files and graphs", "jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value"
+    "TorchScript's files and graphs",
+    "jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value; : PyTorchFileReader",
 )
 _leave_out("ONNX export", "onnx: export ONNXProgram OperatorExportTypes")
 _leave_out(
@@ -84,7 +85,7 @@ _leave_out(
 _leave_out(
     "PyTorch's dispatcher",
     """ops: aten; library: Library; overrides: TorchFunctionMode;
-    utils._python_dispatch: TorchDispatchMode; utils.flop_counter: FlopCounterMode""",
+    utils._python_dispatch: TorchDispatchMode""",
 )
 _leave_out(
     "PyTorch's C++ extensions",
@@ -99,7 +100,9 @@ _leave_out(
     "cuda: BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor",
 )
 _leave_out(
-    "PyTorch's profiler; use lightgrad.profile", "profiler: profile schedule tensorboard_trace_handler"
+    "PyTorch's profiler; use lightgrad.profile",
+    """profiler: ProfilerAction profile schedule tensorboard_trace_handler;
+    autograd.profiler: EventList emit_nvtx""",
 )
 _leave_out("dual tensors; use func.jvp", "autograd.forward_ad: dual_level make_dual")
 _leave_out("running a repository's hubconf.py", "hub: load")

@@ -1,11 +1,17 @@
 """Older spellings, and small helpers that PyTorch does not document but that its libraries import."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from lightgrad import amp
+from lightgrad._core.kernels.devices import device
+from lightgrad._core.kernels.dtypes import dtype
 from lightgrad.compat._table import each, offer
+from lightgrad.interop import printing
 from lightgrad.ops import intercepting
 from lightgrad.ops.intercepting import has_torch_function
 from lightgrad.tensor import Tensor
@@ -18,6 +24,25 @@ def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
 def _check_with(error_type: type[Exception], cond: Any, message: Any = None) -> None:
     if not (cond.all() if isinstance(cond, Tensor) else cond):
         raise error_type(message() if callable(message) else message or "a check has failed")
+
+
+def _parse_to(*arguments: Any, **options: Any) -> tuple[Any, Any, bool, Any]:
+    """The device, dtype, `non_blocking` and memory format that a call of `to` names."""
+    given = [*arguments, *options.values()]
+    given += [part for x in given if isinstance(x, Tensor) for part in (x.device, x.dtype)]
+    place = next((device(x) for x in given if type(x) in (device, str, int)), None)
+    kind = next((x for x in given if isinstance(x, dtype)), None)
+    return place, kind, any(x is True for x in given), options.get("memory_format")
+
+
+@contextmanager
+def printoptions(**options: Any) -> Iterator[None]:
+    before = dict(printing._options)
+    printing.set_printoptions(**options)
+    try:
+        yield
+    finally:
+        printing._options.update(before)
 
 
 def _offer_older_amp(device: str) -> None:
@@ -58,3 +83,8 @@ offer(
     **each("DisableTorchFunction DisableTorchFunctionSubclass", intercepting.subclasses_as_plain_tensors),
 )
 offer("_C", _disabled_torch_function_impl=intercepting.call_without_overrides)
+offer("_C", _TensorMeta=type(Tensor))
+offer("_C._nn", _parse_to=_parse_to)
+offer("_tensor_str", printoptions=printoptions)
+offer("distributed", is_torchelastic_launched=lambda: "TORCHELASTIC_RUN_ID" in os.environ)
+offer("distributed.constants", default_pg_timeout=timedelta(minutes=30))

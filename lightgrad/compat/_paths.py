@@ -127,3 +127,5 @@ offer("utils.data.dataloader", _BaseDataLoaderIter=Late("utils.data._loader._Pas
 offer("utils.data.dataloader", _MultiProcessingDataLoaderIter=Late("utils.data._pool.WorkerPass"))
 offer("utils.tensorboard.writer", SummaryWriter=Late("utils.tensorboard.SummaryWriter"))
 offer("serialization", MAP_LOCATION=object)  # an annotation
+offer("utils.tensorboard.summary", hparams=Late("utils.tensorboard._library.summary.hparams"))
+borrow("", "jit", "ScriptModule")

@@ -93,6 +93,8 @@ offer(
     **each("suppress_errors capture_scalar_outputs", False),
 )
 offer("_inductor.config", coordinate_descent_tuning=False)
+offer("_inductor.config", triton=SimpleNamespace())
+offer("_functorch.config")
 offer("fx", wrap=lambda function_or_name: function_or_name)
 offer("onnx", is_in_onnx_export=_no)
 offer("nn.attention.flex_attention", _DEFAULT_SPARSE_BLOCK_SIZE=128)
@@ -220,7 +222,7 @@ offer("_C._functorch", is_functorch_wrapped_tensor=_no)
 # Labels for a profiler that is not running
 
 ProfilerActivity = enum.Enum("ProfilerActivity", "CPU XPU MTIA CUDA HPU")
-offer("profiler", record_function=_scope, ProfilerActivity=ProfilerActivity)
+offer("profiler", record_function=_scope, ProfilerActivity=ProfilerActivity, kineto_available=_no)
 offer("autograd.profiler", record_function=_scope)
 offer("cuda.nvtx", range=_scope, **each("mark range_push range_pop", _nothing))
 

@@ -25,6 +25,9 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's members have a class of their own
+
+
 class Work:
     """What `async_op` returns. A collective is complete by then; only `isend` and `irecv` go on."""
 

@@ -63,17 +63,21 @@ def _without_tensors(data: Any, levels: int = _DEEPEST) -> Any:
             raise ShapeError(_TOO_DEEP)
         return [_without_tensors(item, levels - 1) for item in data]
     note_conversion("tensor", data)
-    return numpy_view(data.detach().cpu()) if is_tensor(data) else data
+    if not is_tensor(data):
+        return data
+    values = numpy_view(data.detach().cpu())
+    return values.reshape(()) if values.size == 1 else values  # in a list, one element counts as a number
 
 
 def _as_supported_array(data: Any, dtype: DType | None) -> Array:
     plain = _without_tensors(data) if is_tensor(first_leaf(data)) else data
     try:
         values = shareable(np.asarray(plain))
-    except AutogradError:  # a later item is a tensor that requires a gradient
-        return _as_supported_array(_without_tensors(data), dtype)
-    except ValueError as error:
-        raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
+    except (AutogradError, ValueError):  # a later item may be a tensor
+        try:
+            values = shareable(np.asarray(_without_tensors(data)))
+        except ValueError as error:
+            raise ShapeError(f"tensor: the nested sequences must have equal lengths ({error})") from None
     if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise DTypeError(f"tensor: expected numbers that fit in 64 bits, got {values.dtype.name} data")
     if dtype is not None and values.dtype.kind == "c":

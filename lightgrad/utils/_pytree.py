@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,8 +55,11 @@ class TreeSpec:
 
     type: Any = None
     context: Context = None
-    children_specs: tuple[TreeSpec, ...] = ()
-    num_leaves: int = 1
+    children_specs: Sequence[TreeSpec] = ()
+
+    @property
+    def num_leaves(self) -> int:
+        return 1 if self.type is None else sum(child.num_leaves for child in self.children_specs)
 
     def _filled(self, leaves: Iterator[Any]) -> PyTree:
         if self.type is None:
@@ -68,7 +71,7 @@ class TreeSpec:
         """What `tree` has in the places of this spec's leaves."""
         if self.type is None:
             return [tree]
-        kind = _kind(tree)
+        kind = _get_node_type(tree)
         if {kind, self.type} <= {dict, OrderedDict} and tree.keys() == set(self.context):
             kind, tree = self.type, {key: tree[key] for key in self.context}
         children, context = SUPPORTED_NODES[kind].flatten_fn(tree) if kind is self.type else ((), None)
@@ -79,19 +82,22 @@ class TreeSpec:
         return [leaf for spec, branch in pairs for leaf in spec.flatten_up_to(branch)]
 
 
-def _kind(tree: PyTree) -> Any:
+LeafSpec = TreeSpec
+
+
+def _get_node_type(tree: PyTree) -> Any:
     if type(tree) in SUPPORTED_NODES:
         return type(tree)
     return NamedTuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else None
 
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
-    if (kind := _kind(tree)) is None or (is_leaf and is_leaf(tree)):
+    if (kind := _get_node_type(tree)) is None or (is_leaf and is_leaf(tree)):
         return [tree], TreeSpec()
     children, context = SUPPORTED_NODES[kind].flatten_fn(tree)
     parts = [tree_flatten(child, is_leaf) for child in children]
     leaves = [leaf for found, _ in parts for leaf in found]
-    return leaves, TreeSpec(kind, context, tuple(spec for _, spec in parts), len(leaves))
+    return leaves, TreeSpec(kind, context, tuple(spec for _, spec in parts))
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:

@@ -73,6 +73,11 @@ class SummaryWriter:
             self._current = self._opened()
         return self._current
 
+    def _get_file_writer(self) -> Any:
+        return self._writer.file_writer
+
+    file_writer = property(_get_file_writer)
+
     def get_logdir(self) -> str:
         return str(self.log_dir)
 
@@ -94,7 +99,7 @@ class SummaryWriter:
             (value.tensor.double_val if double_precision else value.tensor.float_val).append(number)
         else:
             value.simple_value = number
-        self._writer.file_writer.add_summary(summary, global_step, walltime)
+        self.file_writer.add_summary(summary, global_step, walltime)
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: Any = None, walltime: Any = None

@@ -111,3 +111,15 @@ def test_questions_have_true_answers():
     )
     assert lightgrad.accelerator.is_available() == lightgrad.cuda.is_available()
     assert look_up("autograd.forward_ad", "unpack_dual")(x).tangent is None
+
+
+def test_the_arguments_of_to_are_sorted_out():
+    parse, cpu, half = lightgrad._C._nn._parse_to, lightgrad.device("cpu"), lightgrad.float16
+    assert parse("cpu") == (cpu, None, False, None) and parse(dtype=half)[:2] == (None, half)
+    assert parse(lightgrad.ones(1).half().to_dense(), True)[:3] == (cpu, half, True)
+
+
+def test_print_options_can_be_set_for_a_block():
+    with lightgrad._tensor_str.printoptions(precision=1):
+        assert "0.3]" in repr(lightgrad.tensor([1 / 3]))
+    assert "0.3333]" in repr(lightgrad.tensor([1 / 3]))
