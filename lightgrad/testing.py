@@ -54,8 +54,8 @@ def assert_close(
                 if ours != theirs:
                     raise AssertionError(f"The {name} differs{place}: {ours} != {theirs}")
             defaults = [_TOLERANCES.get(str(v.dtype).partition(".")[2], (0, 0)) for v in (x, y)]
-            loosest = [*map(max, *defaults)]
-            _compare(x, y, *(loosest if rtol is None or atol is None else (rtol, atol)), equal_nan, place)
+            relative, absolute = map(max, *defaults) if rtol is None or atol is None else (rtol, atol)
+            _compare(x, y, relative, absolute, equal_nan, place)
     except AssertionError as error:
         raise AssertionError(msg(str(error)) if callable(msg) else msg or str(error)) from None
 

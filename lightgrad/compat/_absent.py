@@ -80,6 +80,7 @@ _leave_out(
     _dynamo: OptimizedModule; fx: Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace;
     _dynamo._trace_wrapped_higher_order_op: TransformGetItemToIndex; cuda: CUDAGraph graph;
     fx.graph_module: GraphModule _CodeOnlyModule _copy_attr;
+    _higher_order_ops.associative_scan: associative_scan;
     : SymBool SymFloat SymInt; _subclasses: FakeTensor; _subclasses.fake_tensor: FakeTensor""",
 )
 _leave_out(

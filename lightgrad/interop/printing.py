@@ -21,7 +21,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {**_DEFAULTS, "precision": 2, "edgeitems": 2},
     "full": {**_DEFAULTS, "threshold": float("inf")},
 }
-_options = {**_PROFILES["default"], "sci_mode": None}
+_options: dict[str, Any] = {**_PROFILES["default"], "sci_mode": None}
 
 
 @op(method=False)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from lightgrad.errors import ArgumentError
 
-PyTree = Context = Any
+PyTree = Any
+Context = Any
 IsLeaf = Callable[[Any], bool] | None
 
 
