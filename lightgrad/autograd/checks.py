@@ -108,7 +108,9 @@ def gradgradcheck(
         return [y for y in _floating_outputs("gradgradcheck", func(*arguments)).values() if y.requires_grad]
 
     def gradients(*values: Any) -> tuple[Tensor, ...]:
-        return grad(outputs(), variables, values[len(arguments) :], create_graph=True, materialize_grads=True)
+        return tuple(
+            grad(outputs(), variables, values[len(arguments) :], create_graph=True, materialize_grads=True)
+        )
 
     if grad_outputs is None:
         stream = np.random.default_rng(0)

@@ -383,8 +383,9 @@ def decomposed(a: Tensor, **options: bool) -> Any:
 def singular_values(a: Tensor) -> Tensor:
     """In float64. Only a gradient needs the vectors."""
     if a.requires_grad and is_grad_enabled():
-        return Svd.apply(precise(a), False)[1]
-    values: Tensor = decomposed(precise(a), compute_uv=False)
+        values: Tensor = Svd.apply(precise(a), False)[1]
+    else:
+        values = decomposed(precise(a), compute_uv=False)
     return values
 
 

@@ -119,40 +119,6 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     return (xlogy(a - 1, x) - x - lgamma(a)).exp()
 
 
-# A function's value, and then its derivative by each operand.
-_TABLE: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
-    "lgamma": (_scipy("gammaln", series.lgamma), lambda x: digamma(x)),
-    "digamma": (_scipy("digamma", partial(series.polygamma, n=0)), lambda x: polygamma(1, x)),
-    "zeta": (partial(host_call, series.zeta), None, lambda s, q: -s * tabled("zeta", s + 1, q)),
-    "igamma": (_scipy("gammainc"), None, _gamma_density),
-    "igammac": (_scipy("gammaincc"), None, lambda a, x: -_gamma_density(a, x)),
-    "entr": (lambda x: (-xlogy(x, x)).masked_fill(x < 0, -math.inf), lambda x: -1 - x.log()),
-    "erfc": (_scipy("erfc", series.erfc), lambda x: -_ERF_SLOPE * (-x * x).exp()),
-    "erfcx": (_scipy("erfcx", series.erfcx), lambda x: 2 * x * erfcx(x) - _ERF_SLOPE),
-    "erfinv": (lambda y: _erf_root(y, 1 - y.abs()), lambda y: (erfinv(y) ** 2).exp() / _ERF_SLOPE),
-    "ndtr": (lambda x: erfc(x * -_ROOT_HALF) / 2, lambda x: (x * x / -2).exp() / math.sqrt(2 * math.pi)),
-    "ndtri": (
-        lambda p: _erf_root(2 * p - 1, 2 * p.minimum(1 - p)) / _ROOT_HALF,
-        lambda p: (tabled("ndtri", p) ** 2 / 2).exp() * math.sqrt(2 * math.pi),
-    ),
-    "log_ndtr": (_scipy("log_ndtr", series.log_ndtr), _log_ndtr_slope),
-    "i0": (_scipy("i0"), lambda x: i1(x)),
-    "i1": (_scipy("i1"), lambda x: i0(x) - _i1_over_x(x)),
-    "i0e": (_scipy("i0e"), lambda x: i1e(x) - x.sign() * i0e(x)),
-    "i1e": (_scipy("i1e"), _i1e_slope),
-    "bessel_j0": (_scipy("j0"), lambda x: -j1(x)),
-    "bessel_j1": (_scipy("j1"), lambda x: j0(x) - _near_zero(x, j1, 1 / 2, -1 / 16, 1 / 384, -1 / 18432)),
-    "bessel_y0": (_scipy("y0"), lambda x: -y1(x)),
-    "bessel_y1": (_scipy("y1"), lambda x: y0(x) - y1(x) / x),
-    "modified_bessel_k0": (_scipy("k0"), lambda x: -k1(x)),
-    "modified_bessel_k1": (_scipy("k1"), lambda x: -k0(x) - k1(x) / x),
-    "scaled_modified_bessel_k0": (_scipy("k0e"), lambda x: k0e(x) - k1e(x)),
-    "scaled_modified_bessel_k1": (_scipy("k1e"), lambda x: k1e(x) * (1 - 1 / x) - k0e(x)),
-    "airy_ai": (partial(_airy, order=0), lambda x: tabled("airy_slope", x)),
-    "airy_slope": (partial(_airy, order=1), lambda x: x * tabled("airy_ai", x)),
-}
-
-
 def floating_pair(name: str, first: Operand, second: Operand) -> tuple[Tensor, Tensor, dtypes.dtype]:
     """The operands in the type that they are computed in, and the type of the result."""
     a, b = (widened(floating(x)) for x in promoted_pair(name, first, second, wide=True))
@@ -271,3 +237,37 @@ def sinc(input: Tensor) -> Tensor:
 def exp2(input: Tensor) -> Tensor:
     """2 ** input."""
     return 2 ** floating(expect_tensor("exp2", input))
+
+
+# A function's value, and then its derivative by each operand.
+_TABLE: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
+    "lgamma": (_scipy("gammaln", series.lgamma), digamma),
+    "digamma": (_scipy("digamma", partial(series.polygamma, n=0)), lambda x: polygamma(1, x)),
+    "zeta": (partial(host_call, series.zeta), None, lambda s, q: -s * tabled("zeta", s + 1, q)),
+    "igamma": (_scipy("gammainc"), None, _gamma_density),
+    "igammac": (_scipy("gammaincc"), None, lambda a, x: -_gamma_density(a, x)),
+    "entr": (lambda x: (-xlogy(x, x)).masked_fill(x < 0, -math.inf), lambda x: -1 - x.log()),
+    "erfc": (_scipy("erfc", series.erfc), lambda x: -_ERF_SLOPE * (-x * x).exp()),
+    "erfcx": (_scipy("erfcx", series.erfcx), lambda x: 2 * x * erfcx(x) - _ERF_SLOPE),
+    "erfinv": (lambda y: _erf_root(y, 1 - y.abs()), lambda y: (erfinv(y) ** 2).exp() / _ERF_SLOPE),
+    "ndtr": (lambda x: erfc(x * -_ROOT_HALF) / 2, lambda x: (x * x / -2).exp() / math.sqrt(2 * math.pi)),
+    "ndtri": (
+        lambda p: _erf_root(2 * p - 1, 2 * p.minimum(1 - p)) / _ROOT_HALF,
+        lambda p: (tabled("ndtri", p) ** 2 / 2).exp() * math.sqrt(2 * math.pi),
+    ),
+    "log_ndtr": (_scipy("log_ndtr", series.log_ndtr), _log_ndtr_slope),
+    "i0": (_scipy("i0"), i1),
+    "i1": (_scipy("i1"), lambda x: i0(x) - _i1_over_x(x)),
+    "i0e": (_scipy("i0e"), lambda x: i1e(x) - x.sign() * i0e(x)),
+    "i1e": (_scipy("i1e"), _i1e_slope),
+    "bessel_j0": (_scipy("j0"), lambda x: -j1(x)),
+    "bessel_j1": (_scipy("j1"), lambda x: j0(x) - _near_zero(x, j1, 1 / 2, -1 / 16, 1 / 384, -1 / 18432)),
+    "bessel_y0": (_scipy("y0"), lambda x: -y1(x)),
+    "bessel_y1": (_scipy("y1"), lambda x: y0(x) - y1(x) / x),
+    "modified_bessel_k0": (_scipy("k0"), lambda x: -k1(x)),
+    "modified_bessel_k1": (_scipy("k1"), lambda x: -k0(x) - k1(x) / x),
+    "scaled_modified_bessel_k0": (_scipy("k0e"), lambda x: k0e(x) - k1e(x)),
+    "scaled_modified_bessel_k1": (_scipy("k1e"), lambda x: k1e(x) * (1 - 1 / x) - k0e(x)),
+    "airy_ai": (partial(_airy, order=0), lambda x: tabled("airy_slope", x)),
+    "airy_slope": (partial(_airy, order=1), lambda x: x * tabled("airy_ai", x)),
+}
