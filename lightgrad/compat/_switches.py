@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, Final, NamedTuple
 
 from lightgrad import cuda
+from lightgrad._core.cpu.isa import get_isa
 from lightgrad._core.kernels.devices import device
 from lightgrad.compat._table import Late, each, full_name, offer
 from lightgrad.cuda import backend
@@ -164,6 +165,7 @@ offer("backends.cudnn", enabled=True, allow_tf32=True, benchmark=False, determin
 offer("backends.cudnn", version=_nothing, flags=_scope)
 offer("backends.cudnn", **{kind: SimpleNamespace(fp32_precision="tf32") for kind in ("conv", "rnn")})
 offer("backends.mkldnn", enabled=True, flags=_scope)
+offer("backends.cpu", get_cpu_capability=lambda: get_isa().upper().replace("BASELINE", "DEFAULT"))
 offer("backends.mps", is_built=_no)
 offer("backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_nothing)
 offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is_available)
