@@ -123,7 +123,8 @@ def test_samples(info, record_property):
     for dtype in filter(lambda dtype: info.supports_dtype(dtype, "cpu"), DTYPES):
         tracked = dtype is torch.float64 and info.supports_autograd
         with warnings.catch_warnings(action="ignore"):
-            for sample in info.sample_inputs("cpu", dtype, requires_grad=tracked, set_seed=False):
+            # Not `sample_inputs`, which spends most of its time inspecting the stack.
+            for sample in info.sample_inputs_func(info, "cpu", dtype, tracked):
                 count += 1
                 given = (sample.input, *sample.args), dict(sample.kwargs)
                 try:
