@@ -36,7 +36,7 @@ _NAMES = """
     logical_xor mean norm positive square sum sum_to_size trace bmm chain_matmul cross dot einsum inner kron
     mm multi_dot mv outer tensordot vander vecdot
     as_strided corrcoef cov cumulative_trapezoid empty_strided dropout fill fill_diagonal_ gradient is_nonzero
-    is_signed new_empty_strided put resize_ resize_as_ scalar_tensor trapezoid
+    is_signed new_empty_strided put resize_ resize_as_ scalar_tensor trapezoid dist std_mean var_mean
     cholesky det eig eigh eigvals eigvalsh inv inverse lstsq matrix_exp matrix_norm matrix_power matrix_rank
     pinv pinverse qr slogdet solve solve_triangular svd svdvals tensorinv tensorsolve vector_norm
     as_strided as_subclass empty_strided get_device is_pinned is_set_to is_shared pin_memory resize resize_as

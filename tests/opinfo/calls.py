@@ -7,6 +7,7 @@ import torch
 
 import lightgrad
 from lightgrad._core.interop import strided_alias
+from lightgrad.compat._absent import _Absent
 from lightgrad.errors import UnsupportedError
 
 ADAPTED = {
@@ -26,6 +27,8 @@ ADAPTED = {
 def function_named(m, name):
     """A function, or else a method or property, or else the method that draws in place; or None."""
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), m)
+    if isinstance(found, _Absent):
+        return None
     if not callable(found):
         found = getattr(m.Tensor, name, None) or getattr(m.Tensor, f"{name}_", None)
     if found is None or callable(found):

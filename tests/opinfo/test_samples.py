@@ -30,7 +30,6 @@ WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 # Relative to an element, plus the same of the typical magnitude in its tensor, since sums cancel.
 TOLERANCES = {"float64": 1e-7, "complex128": 1e-7, "float32": 2e-5, "complex64": 2e-5}
 NARROW_TOLERANCE = 2.0**-7
-LEFT_OUT = set()
 
 
 def test_enough_names_exist(record_property):
@@ -42,10 +41,11 @@ def test_enough_names_exist(record_property):
 
 def test_ops_have_their_aliases_methods_and_twins():
     names = {name for info in OURS for name in (info.name, *(alias.name for alias in info.aliases))}
+    names = {name.removeprefix("torch.") for name in names}
     methods = {method for name in names for method in (name, f"{name}_") if hasattr(torch.Tensor, method)}
     missing = [name for name in names if not function_named(lightgrad, name)]
     missing += [f"Tensor.{method}" for method in methods if not hasattr(lightgrad.Tensor, method)]
-    assert set(missing) <= LEFT_OUT, " ".join(sorted(missing))
+    assert not missing, " ".join(sorted(missing))
 
 
 def disagreement(ours, theirs, *, where_finite=False):
