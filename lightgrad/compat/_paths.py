@@ -45,14 +45,7 @@ borrow(
     detach_ erf_ exp_ expm1_ fill_ floor_ frac_ get_device index_put_ log10_ log1p_ log2_ log_ nan_to_num_
     neg_ reciprocal_ round_ rsqrt_ sigmoid_ sin_ sinh_ sqrt_ square_ tan_ tanh_ trunc_ zero_""",
 )
-borrow(
-    "",
-    "nn.functional",
-    """adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d conv_transpose3d cosine_similarity dropout group_norm hardshrink layer_norm max_pool1d
-    max_pool2d max_pool3d pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu
-    threshold""",
-)
+borrow("", "nn.functional", "dropout group_norm layer_norm")
 borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm _NormBase")
 borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
 borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")

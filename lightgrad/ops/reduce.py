@@ -133,8 +133,8 @@ def norm(
 ) -> Tensor:
     """The vector p-norm over `dim`; "fro" means 2. Its gradient at the origin is 0."""
     x = _checked("norm", input, dim).to(dtype=dtype)
-    x = x.abs() if x.is_complex() else x
-    if p is None or p in ("fro", 2) or not x.is_floating_point():
+    x = x.abs() if x.is_complex() and p != "nuc" else x
+    if p is None or p in ("fro", 2) or not (x.is_floating_point() or x.is_complex()):
         return reduce.euclidean_norm(x, dim, keepdim)
     if isinstance(p, str):
         from lightgrad.ops.linalg import singular_values
@@ -142,7 +142,9 @@ def norm(
         axes = distinct_axes("norm", x, range(x.ndim) if dim is None else dim)
         if p != "nuc" or len(axes) != 2:
             raise ArgumentError(f"norm: p must be a number, 'fro', or over two axes 'nuc', got {p!r}")
-        total = singular_values(x.movedim(axes, (-2, -1))).sum(-1).to(x.dtype)
+        matrices = x.movedim(axes, (-2, -1))
+        values = matrices.svd().S if x.is_complex() else singular_values(matrices)
+        total = values.sum(-1).to(x.dtype.to_real())
         return total.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else total
     if p == 0:
         return widened(x).sign().abs().masked_fill(x != x, 1).sum(dim, keepdim).to(x.dtype)

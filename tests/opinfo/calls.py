@@ -18,6 +18,9 @@ ADAPTED = {
     "einsum": lambda f, operands, equation: f(equation, *operands),
     "nn.functional.embedding": lambda f, weight, ids, **options: f(ids, weight, **options),
     "nn.functional.embedding_bag": lambda f, weight, ids, **options: f(ids, weight, **options),
+    "linalg.pinv.singular": lambda f, a, b: f(a @ b.mT),
+    "pca_lowrank": lambda f, a, b, **options: f(a @ b.mT, **options),
+    "svd_lowrank": lambda f, a, b, **options: f(a @ b.mT, **options),
     "polygamma": lambda f, x, n: f(n, x),
     "special.polygamma": lambda f, x, n: f(n, x),
     "where": lambda f, x, condition, other: f(condition, x, other),
@@ -36,13 +39,17 @@ def function_named(m, name):
     return lambda x: getattr(x, name)
 
 
+def entry_for(info, table):
+    return table.get(info.full_name) or table.get(info.name)
+
+
 def call(m, info, arguments, keywords):
     in_place = info.variant_test_name == "in_place" or info.name.endswith("_") != info.name.endswith("__")
     function = function_named(m, "Tensor.normal_" if info.variant_test_name == "in_place" else info.name)
     if in_place:
         arguments = (arguments[0].clone(), *arguments[1:])
-    if info.name in ADAPTED:
-        return ADAPTED[info.name](function, *arguments, **keywords)
+    if adapter := entry_for(info, ADAPTED):
+        return adapter(function, *arguments, **keywords)
     return function(*arguments, **keywords)
 
 

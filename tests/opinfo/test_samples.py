@@ -14,7 +14,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 import lightgrad
 from lightgrad.errors import LightgradError
 
-from .calls import array_of, call, dtype_name, function_named, leaves, mapped, translated
+from .calls import array_of, call, dtype_name, entry_for, function_named, leaves, mapped, translated
 from .defined import DEFINED
 
 # The public names are the distinct ones that start with no underscore: 617 in PyTorch 2.13.
@@ -74,7 +74,8 @@ def brief(x):
 
 
 def defined_part(info, result, arguments, keywords):
-    return leaves(DEFINED[info.name](result, *arguments, **keywords) if info.name in DEFINED else result)
+    part = entry_for(info, DEFINED)
+    return leaves(part(result, *arguments, **keywords) if part else result)
 
 
 def gradients(m, outputs, given, cotangents):
