@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import math
+from collections import deque
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lightgrad._core import factories
 from lightgrad._core.interop import from_numpy, numpy_view, shareable
 from lightgrad._core.kernels import dtypes
-from lightgrad._core.kernels.devices import current_modes
+from lightgrad._core.kernels.devices import current_modes, swap_default_device
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.tape.recording import note_conversion
@@ -24,6 +25,8 @@ from lightgrad.tensor import Array, Tensor
 
 DeviceLike: TypeAlias = "Device | str | None"
 
+_NESTING = list, tuple, deque
+_NUMPY_FLOATS = {"e": dtypes.float16, "f": dtypes.float32, "d": dtypes.float64}
 _DEEPEST, _MOST_LISTED = 12, 2**32
 _TOO_DEEP = f"tensor: the data holds itself, or has more than {_DEEPEST} dimensions"
 
@@ -47,7 +50,7 @@ def _shared_if_on_gpu(data: Any) -> Any:
 def first_leaf(data: Any) -> Any:
     """Also refuses nesting that NumPy would follow for ever, as in a list that holds itself."""
     sizes: list[int] = []
-    while isinstance(data, list | tuple) and data:
+    while isinstance(data, _NESTING) and data:
         if len(sizes) == _DEEPEST:
             raise ShapeError(_TOO_DEEP)
         sizes.append(len(data))
@@ -58,7 +61,7 @@ def first_leaf(data: Any) -> Any:
 
 
 def _without_tensors(data: Any, levels: int = _DEEPEST) -> Any:
-    if isinstance(data, list | tuple):
+    if isinstance(data, _NESTING):
         if levels == 0:
             raise ShapeError(_TOO_DEEP)
         return [_without_tensors(item, levels - 1) for item in data]
@@ -89,6 +92,19 @@ def _as_supported_array(data: Any, dtype: DType | None) -> Array:
     return values
 
 
+def _float_types(data: Any) -> set[DType]:
+    """Those of the items. NumPy would make float64 of a float32 beside an integer or a Python float."""
+    if isinstance(data, _NESTING):
+        if (kinds := set(map(type, data))) <= {float, int, bool}:
+            return {dtypes.get_default_dtype()} if float in kinds else set()
+        return set().union(*map(_float_types, data))
+    if is_tensor(data):
+        return {data.dtype} if data.is_floating_point() else set()
+    if isinstance(data, np.ndarray | np.generic) and data.dtype.kind not in "biu":
+        return {_NUMPY_FLOATS.get(data.dtype.char, dtypes.bfloat16)}
+    return {dtypes.get_default_dtype()} if isinstance(data, float) else set()
+
+
 @op(method=False)
 def tensor(
     data: Any,
@@ -108,8 +124,10 @@ def tensor(
         return copied(data, dtype, device, requires_grad)
     source = from_numpy(data if isinstance(data, np.ma.MaskedArray) else _as_supported_array(data, dtype))
     has_own_type = isinstance(first_leaf(data), np.ndarray | np.generic | TensorBase)
-    if dtype is None and source.is_floating_point() and not has_own_type:
-        dtype = dtypes.get_default_dtype()
+    if dtype is None and source.is_floating_point() and not isinstance(data, np.ndarray):
+        dtype, *others = _float_types(data) or [dtypes.get_default_dtype()]
+        if others:
+            dtype = dtypes.float64 if dtypes.float64 in (dtype, *others) else dtypes.float32
     elif dtype is None and source.is_complex() and not has_own_type:
         dtype = dtypes.get_default_dtype().to_complex()
     if dtype in dtypes.INTEGERS and dtype is not source.dtype and not has_own_type and source.numel():
@@ -221,6 +239,15 @@ def __init__(self: Tensor, *data: Any) -> None:
 def new(self: Tensor, *data: Any, device: DeviceLike = None) -> Tensor:
     """A tensor with this one's dtype and device: from data, or of these sizes and uninitialised."""
     return _from_data_or_sizes(data, self.dtype, device or self.device)
+
+
+@op(method=False)
+def set_default_tensor_type(t: Any) -> None:
+    """The older way to set the default dtype and device, from a class such as `DoubleTensor` or its name."""
+    if not isinstance(kind := TENSOR_TYPES.get(t, t), TypedConstructor):
+        raise TypeError(f"set_default_tensor_type: expected a type such as FloatTensor, got {t!r}")
+    dtypes.set_default_dtype(kind.dtype)
+    swap_default_device("cuda" if kind.is_cuda else None)
 
 
 @method(name="type")

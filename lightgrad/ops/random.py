@@ -90,7 +90,7 @@ default_generator = Generator()
 @op(method=False)
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator, which all threads share."""
-    return default_generator.manual_seed(seed)
+    return default_generator.manual_seed(int(seed))
 
 
 @op(method=False)

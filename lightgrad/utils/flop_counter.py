@@ -17,9 +17,7 @@ _MULTIPLICATIONS: dict[str, Callable[..., int]] = {
     "Convolution": lambda y, x, w, *_: y.numel() * w.numel() // max(len(w), 1),
     "TransposedConvolution": lambda y, x, w, *_: x.numel() * w.numel() // max(len(w), 1),
     "Attention": lambda y, q, k, *_: (q.numel() + y.numel()) * k.shape[-2],
-    "Recurrent": lambda y, x, h, *rest: (
-        len(y) * sum(w.numel() for w in [w for w in rest if w.ndim == 2][-2:])
-    ),
+    "Recurrent": lambda y, *operands: len(y) * sum([w.numel() for w in operands if w.ndim == 2][-2:]),
 }
 
 

@@ -1,5 +1,7 @@
 """The old constructors, the names of tensor types, and tensors on other objects' buffers."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,11 @@ from lightgrad.errors import ArgumentError
         lambda m: m.Tensor(m.Size([2, 3])).zero_(),
         lambda m: m.Tensor(np.int64(2)).zero_(),
         lambda m: m.ByteTensor([1, 200]),
+        lambda m: m.tensor([np.float32(1), 2, 0.5]),
+        lambda m: m.tensor([[0.1], [np.float64(0.1)]]),
+        lambda m: m.tensor([m.tensor(1), 2.5]),
+        lambda m: m.tensor([m.ones(1).half(), 2]),
+        lambda m: m.tensor(deque([m.ones(1).double(), m.ones(1)])),
         lambda m: m.tensor([m.ones(1), m.zeros(1, 1)]),
         lambda m: m.tensor([[0.5], [m.ones(1)]]),
         lambda m: m.FloatTensor([m.ones(1), 2]),
@@ -52,3 +59,14 @@ def test_memory_is_shared_unless_a_copy_is_asked_for():
         lightgrad.asarray(values, dtype=lightgrad.int8, copy=False)
     with pytest.raises(ArgumentError, match="frombuffer"):
         lightgrad.frombuffer(memory, dtype=lightgrad.float32)
+
+
+def test_a_tensor_type_sets_the_default_dtype():
+    try:
+        lightgrad.set_default_tensor_type("torch.DoubleTensor")
+        assert lightgrad.ones(1).dtype is lightgrad.float64
+    finally:
+        lightgrad.set_default_tensor_type(lightgrad.FloatTensor)
+    assert lightgrad.ones(1).dtype is lightgrad.float32
+    with pytest.raises(TypeError):
+        lightgrad.set_default_tensor_type(lightgrad.float64)

@@ -38,7 +38,9 @@ NOT_OPS = {
     """,
     "tests/nn/test_amp.py": "autocast GradScaler get_autocast_dtype is_autocast_enabled",
     "tests/ops/test_limits.py": "e inf nan pi finfo iinfo can_cast",
-    "tests/interop/test_constructors.py": "ByteTensor BFloat16Tensor Tensor.new asarray frombuffer",
+    "tests/interop/test_constructors.py": """
+        ByteTensor BFloat16Tensor Tensor.new asarray frombuffer set_default_tensor_type
+    """,
     "tests/ops/test_random_families.py": """
         binomial poisson randint_like Tensor.cauchy_ Tensor.exponential_ Tensor.geometric_ Tensor.log_normal_
         Tensor.random_

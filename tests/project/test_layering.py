@@ -29,7 +29,7 @@ LAYERS = [
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
     "amp autograd scalar func operations library multiprocessing testing utils _files distributed "
     "cuda.__init__",
-    "nn optim",
+    "nn optim utils.flop_counter",
     "serialization distributions",
     "compat hub",
     "models",
