@@ -18,17 +18,6 @@ from lightgrad.ops.host import host_call
 from lightgrad.ops.limits import finfo
 from lightgrad.tensor import Number, Operand, Tensor
 
-# For each operand, its gradient from that of the result.
-_DERIVATIVES: dict[str, Callable[..., tuple[Tensor | None, ...]]] = {
-    "arcsinh": lambda grad, x: (grad * (x * x + 1).rsqrt(),),
-    "arccosh": lambda grad, x: (grad * ((x - 1) * (x + 1)).rsqrt(),),
-    "arctanh": lambda grad, x: (grad / ((1 - x) * (1 + x)),),
-    "hypot": lambda grad, a, b: (grad * (a / (length := hypot(a, b))), grad * (b / length)),
-    "copysign": lambda grad, a, b: (grad * a.sign() * copysign(a, b).sign(), b.new_zeros(b.shape)),
-    "nextafter": lambda grad, a, b: (grad * (a != b), b.new_zeros(b.shape)),
-    "ldexp": lambda grad, x, exponent: (ldexp(grad, exponent), None),
-}
-
 
 class Ufunc(BuiltinOp):
     @staticmethod
@@ -186,3 +175,15 @@ def apply_(self: Tensor, callable: Callable[[Any], Number]) -> Tensor:
         raise AutogradError("apply_: the tensor requires grad, which a Python function would lose")
     values = as_tensor([callable(x) for x in self.flatten().tolist()], self.dtype, self.device)
     return self.copy_(values.view(self.shape))
+
+
+# Of each Ufunc: for each operand, its gradient from that of the result.
+_DERIVATIVES: dict[str, Callable[..., tuple[Tensor | None, ...]]] = {
+    "arcsinh": lambda grad, x: (grad * (x * x + 1).rsqrt(),),
+    "arccosh": lambda grad, x: (grad * ((x - 1) * (x + 1)).rsqrt(),),
+    "arctanh": lambda grad, x: (grad / ((1 - x) * (1 + x)),),
+    "hypot": lambda grad, a, b: (grad * (a / (length := hypot(a, b))), grad * (b / length)),
+    "copysign": lambda grad, a, b: (grad * a.sign() * copysign(a, b).sign(), b.new_zeros(b.shape)),
+    "nextafter": lambda grad, a, b: (grad * (a != b), b.new_zeros(b.shape)),
+    "ldexp": lambda grad, x, exponent: (ldexp(grad, exponent), None),
+}

@@ -43,7 +43,7 @@ def function_named(name: str) -> Callable[..., Any]:
             expect_tensors(name, operands[0] if method == "pow" and isinstance(self, int | float) else self)
         )
         columns = [
-            given if isinstance(given, list | tuple) or getattr(given, "ndim", 0) else [given] * count
+            given if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0 else [given] * count
             for given in (self, *operands)
         ]
         if any(len(column) != count for column in columns):

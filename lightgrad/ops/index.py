@@ -110,7 +110,7 @@ def scatter_(
     """`scatter`, in place."""
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value")
-    source = value if src is None else src
+    source: Any = value if src is None else src
     if reduce == "multiply":
         factors = (
             source if is_tensor(source) else self.new_full(expect_tensor("scatter", index).shape, source)

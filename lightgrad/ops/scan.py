@@ -207,7 +207,8 @@ class Logcumsumexp(BuiltinOp):
         x, logs = ctx.saved_tensors
         logs = logs.clamp(min=-sys.float_info.max)  # or a start of -inf would give inf - inf
         shrinkage = (-diff(logs, prepend=logs[..., :1])).exp()
-        return (x - logs).exp() * _weighted_tails(grad, shrinkage)
+        shares: Tensor = (x - logs).exp()
+        return shares * _weighted_tails(grad, shrinkage)
 
 
 @op

@@ -106,15 +106,16 @@ SHAPES = [
     Bad("combinations", (90,), 45, error=ShapeError, says="too many"),
 ]
 
+# In an empty tensor the given indices are out of range, which a GPU reports only later.
 SELECTION = [
     *(
-        rare("scatter_reduce", M, 0, PLACES, M, reduce, include_self=itself, skip="broadcast")
+        rare("scatter_reduce", M, 0, PLACES, M, reduce, include_self=itself, skip=("empty", "broadcast"))
         for reduce in REDUCTIONS
         for itself in (False, True)
     ),
     rare("scatter_reduce", (2, 2), 1, given([[0, 0, 0, 1, 1]] * 2), TIES, "amax", smooth=False),
-    rare("index_reduce", (2, 3), 1, given([2, 0, 2]), (2, 3), "mean", include_self=False),
-    rare("scatter", constant(M), 0, PLACES, 2.0, reduce="multiply"),
+    rare("index_reduce", (2, 3), 1, given([2, 0, 2]), (2, 3), "mean", include_self=False, skip="empty"),
+    rare("scatter", constant(M), 0, PLACES, 2.0, reduce="multiply", skip="empty"),
     rare("masked_scatter", (2, 3), mask(3), (40, 3)),
     rare("select_scatter", (2, 3), V, 0, 1),
     rare("slice_scatter", (2, 5), (2, 2), 1, 1, None, 2),
@@ -209,8 +210,8 @@ FILLING = [
     *briefly("diagflat", (2, 2), 1),
     *briefly("fill", V, 2.0),
     *twins("fill_diagonal", (7, 2), 2.0, True),
-    rare("put", (2, 3), given([4, -1, 4]), V, True),
-    rare("Tensor.put_", (2, 3), given([4, -1, 0]), V),
+    rare("put", (2, 3), given([4, -1, 4]), V, True, skip="empty"),
+    rare("Tensor.put_", (2, 3), given([4, -1, 0]), V, skip="empty"),
     *(
         rare(name, lambda m, x, f=name, k=offset: getattr(m, f)(*x.shape, k, device=x.device), (3, 4))
         for name in ("tril_indices", "triu_indices")
