@@ -109,7 +109,6 @@ offer("utils.model_zoo", load_url=Late("hub.load_state_dict_from_url"), tqdm=Lat
 borrow("nn.parallel", "nn", "DataParallel")
 borrow("nn.parallel.data_parallel", "nn", "DataParallel")
 borrow("optim.lr_scheduler", "optim", "Optimizer")
-borrow("accelerator.random", "cuda", "get_rng_state")
 offer("", legacy_contiguous_format=Late("contiguous_format"), index_put_=Late("Tensor.index_put_"))
 offer("utils._pytree")
 borrow("storage", "serialization", "_load_from_bytes")
