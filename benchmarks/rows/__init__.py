@@ -15,7 +15,7 @@ from benchmarks.rows import (
     sweeps,
 )
 
-_MODULES = ((,)
+_MODULES = (
     programs,
     overhead,
     mlp,
