@@ -15,6 +15,7 @@ from lightgrad.errors import FileFormatError
 
 __all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
 
+HASH_REGEX = re.compile(r"-([0-9a-f]+)\.")
 _chosen_folder: str | None = None
 
 
@@ -66,6 +67,6 @@ def load_state_dict_from_url(
     path = Path(model_dir or Path(get_dir(), "checkpoints"), name)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        named_hash = re.search(r"-([0-9a-f]+)\.", name) if check_hash else None
+        named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
     return serialization.load(path, map_location, weights_only=weights_only)

@@ -79,7 +79,7 @@ _leave_out(
     """export: Dim ExportedProgram export load save; _dynamo.eval_frame: OptimizedModule;
     _dynamo: OptimizedModule; fx: Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace;
     _dynamo._trace_wrapped_higher_order_op: TransformGetItemToIndex; cuda: CUDAGraph graph;
-    fx.graph_module: GraphModule _CodeOnlyModule _copy_attr;
+    fx.graph_module: GraphModule _CodeOnlyModule _copy_attr; fx.node: Node Target; fx.proxy: Proxy;
     _higher_order_ops.associative_scan: associative_scan;
     : SymBool SymFloat SymInt; _subclasses: FakeTensor; _subclasses.fake_tensor: FakeTensor""",
 )
@@ -90,7 +90,8 @@ _leave_out(
 )
 _leave_out(
     "PyTorch's C++ extensions",
-    "utils.cpp_extension: BuildExtension CppExtension CUDAExtension load load_inline",
+    """utils.cpp_extension: BuildExtension CppExtension CUDAExtension load load_inline;
+    utils.file_baton: FileBaton""",
 )
 _leave_out(
     "streams and events",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from lightgrad import amp
@@ -45,6 +46,18 @@ def printoptions(**options: Any) -> Iterator[None]:
         printing._options.update(before)
 
 
+def _sample_dirichlet(concentration: Tensor) -> Any:
+    return import_module("lightgrad.distributions").Dirichlet(concentration).sample()
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    for entries in (state_dict, getattr(state_dict, "_metadata", {})):
+        for key in list(entries):
+            is_root = entries is not state_dict and key == prefix.rstrip(".")
+            if is_root or key.startswith(prefix):
+                entries[key[len(prefix) :]] = entries.pop(key)
+
+
 def _offer_older_amp(device: str) -> None:
     """`amp` as it was spelt with the device in its path."""
 
@@ -69,7 +82,12 @@ offer("nn.modules.utils", _ntuple=_ntuple, _single=_ntuple(1), _pair=_ntuple(2),
 offer("nn.modules.utils", _quadruple=_ntuple(4))
 offer("", _check_with=_check_with, _check=partial(_check_with, RuntimeError))
 offer("", _check_tensor_all_with=_check_with, _check_tensor_all=partial(_check_with, RuntimeError))
-offer("", _assert=partial(_check_with, AssertionError))
+offer("", _assert=partial(_check_with, AssertionError), _assert_async=partial(_check_with, RuntimeError))
+offer("", _sample_dirichlet=_sample_dirichlet)
+offer("", is_autocast_cpu_enabled=partial(amp.is_autocast_enabled, "cpu"))
+offer("", get_autocast_cpu_dtype=partial(amp.get_autocast_dtype, "cpu"))
+offer("", get_autocast_gpu_dtype=partial(amp.get_autocast_dtype, "cuda"))
+offer("nn.modules.utils", consume_prefix_in_state_dict_if_present=consume_prefix_in_state_dict_if_present)
 offer(
     "overrides",
     handle_torch_function=intercepting.handle_torch_function,

@@ -93,6 +93,8 @@ borrow("distributions.relaxed_bernoulli", "distributions._discrete", "LogitRelax
 borrow("distributions.relaxed_categorical", "distributions._discrete", "ExpRelaxedCategorical")
 offer("nn.modules.module", _IncompatibleKeys=Late("nn._loading.IncompatibleKeys"))
 offer("nn.modules.module", _EXTRA_STATE_KEY_SUFFIX=Late("nn._loading.EXTRA_STATE"))
+offer("utils.dlpack", from_dlpack=Late("from_dlpack"), to_dlpack=Late("Tensor.__dlpack__"))
+offer("", torch=Late(""))  # PyTorch imports itself, and programs have come to write `torch.torch`
 borrow("utils.hooks", "utils._hooks", "RemovableHandle")
 borrow("random", "", "get_rng_state initial_seed manual_seed seed set_rng_state")
 borrow("random", "ops.random", "default_generator fork_rng")

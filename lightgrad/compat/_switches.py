@@ -2,6 +2,7 @@
 
 import enum
 import re
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -167,6 +168,7 @@ offer("backends.cudnn", **{kind: SimpleNamespace(fp32_precision="tf32") for kind
 offer("backends.mkldnn", enabled=True, flags=_scope)
 offer("backends.cpu", get_cpu_capability=lambda: get_isa().upper().replace("BASELINE", "DEFAULT"))
 offer("backends.mps", is_built=_no)
+offer("backends.cpu", get_cpu_capability=_answer("DEFAULT"))  # none of PyTorch's own vector kernels
 offer("backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_nothing)
 offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is_available)
 for _kind in ("cudnn", "flash", "math", "mem_efficient"):
@@ -219,7 +221,8 @@ class UnpackedDualTensor(NamedTuple):
 
 offer("autograd.forward_ad", unpack_dual=lambda tensor, level=None: UnpackedDualTensor(tensor))
 offer("", is_inference_mode_enabled=_no)
-offer("_C._functorch", is_functorch_wrapped_tensor=_no)
+offer("_C._functorch", **each("is_functorch_wrapped_tensor is_batchedtensor is_legacy_batchedtensor", _no))
+offer("_C", _are_functorch_transforms_active=_no, _len_torch_dispatch_stack=_answer(0))
 
 # Labels for a profiler that is not running
 
@@ -234,6 +237,7 @@ offer("types", Number=int | float | bool, Device=device | str | int | None, Tens
 offer("types", _int=int, _float=float, _bool=bool, _device=device, _dtype=Late("dtype"), _size=Any)
 offer("nn.common_types", **{f"_size_{n}_t": int | tuple[int, ...] for n in (*"123456", "any")})
 offer("jit.annotations", **each("BroadcastingList1 BroadcastingList2 BroadcastingList3", list))
+offer("jit.annotations", **{name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")})
 
 # What torchvision prepares for its compiled ops, even when they did not load
 

@@ -228,11 +228,16 @@ BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
 
 
 @method
-def __init__(self: Tensor, *data: Any) -> None:
+def __init__(self: Tensor, *data: Any, **options: Any) -> None:
+    if type(self).__new__ is not Tensor.__new__ and self.shape != (0,):
+        return  # the arguments were for a subclass's `__new__`, which has made the tensor
+    device = options.pop("device", "cpu")
+    if options:
+        raise TypeError(f"Tensor: takes no argument {next(iter(options))!r}; use lightgrad.tensor")
     if len(data) == 1 and isinstance(data[0], Tensor):
         self.data = data[0]
     elif data:
-        self.data = _from_data_or_sizes(data, dtypes.get_default_dtype(), "cpu")
+        self.data = _from_data_or_sizes(data, dtypes.get_default_dtype(), device)
 
 
 @method

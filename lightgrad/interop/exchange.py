@@ -118,6 +118,21 @@ def to_dlpack(
     return capsule
 
 
+class _Exported:
+    """Makes a producer of a bare capsule, which is how older programs pass an array."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule, self.header = capsule, _header_of(capsule)
+        if self.header is None:
+            raise ArgumentError("from_dlpack: the capsule holds no array, or has been used already")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.header.device[0], self.header.device[1]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
 class _WithoutBfloat16:
     """Stands between NumPy and a producer, and shows bfloat16 as uint16."""
 
@@ -147,6 +162,8 @@ def from_dlpack(ext_tensor: Any, *, device: Device | str | None = None, copy: bo
 
 
 def _shared_by_dlpack(ext_tensor: Any) -> Tensor:
+    if type(ext_tensor).__name__ == "PyCapsule":
+        ext_tensor = _Exported(ext_tensor)
     if not hasattr(ext_tensor, "__dlpack_device__"):
         raise TypeError(f"from_dlpack: {type(ext_tensor).__name__} does not support DLPack")
     kind, _ = ext_tensor.__dlpack_device__()

@@ -158,17 +158,22 @@ def _call_for_subclass(cls: Any, func: Any, types: Any, args: Any, kwargs: Keywo
 
 @method
 def _route_operators(cls: Any) -> None:
-    """Has a subclass's `__torch_function__` see the compiled operators too."""
+    """Has a subclass's `__torch_function__` see the operators, and the methods that are no ops."""
 
     def route(name: str, seen_as: Any) -> None:
-        def operator(*args: Any) -> Any:
+        def operator(*args: Any, **kwargs: Any) -> Any:
             overriders = _overriders(list(args))
-            return _call_overrides(seen_as, overriders, args, {}) if overriders else compiled(*args)
+            if not overriders:
+                return compiled(*args, **kwargs)
+            return _call_overrides(seen_as, overriders, args, kwargs)
 
         compiled = getattr(Tensor, name)
         if getattr(cls, name) is compiled:
             setattr(cls, name, operator)
 
+    for name in ("to", "cpu", "cuda", "detach", "float", "double", "half", "long"):
+        if name not in METHODS:
+            route(name, getattr(Tensor, name))
     for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg", "abs", "getitem", "setitem"):
         op = name.replace("truediv", "div")
         for dunder, named in ((f"__{name}__", op), (f"__i{name}__", f"{op}_"), (f"__r{name}__", "")):

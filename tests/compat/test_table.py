@@ -123,3 +123,18 @@ def test_print_options_can_be_set_for_a_block():
     with lightgrad._tensor_str.printoptions(precision=1):
         assert "0.3]" in repr(lightgrad.tensor([1 / 3]))
     assert "0.3333]" in repr(lightgrad.tensor([1 / 3]))
+
+
+def test_a_bare_dlpack_capsule_is_shared_once():
+    x = lightgrad.ones(2, dtype=lightgrad.bfloat16, device="cpu")
+    capsule = look_up("utils.dlpack", "to_dlpack")(x)
+    shared = lightgrad.from_dlpack(capsule)
+    assert (shared.data_ptr(), shared.dtype) == (x.data_ptr(), x.dtype)
+    with pytest.raises(ArgumentError, match="used already"):
+        lightgrad.from_dlpack(capsule)
+
+
+def test_a_prefix_is_taken_off_a_state_dict():
+    state = {"module.a": 1, "b": 2}
+    look_up("nn.modules.utils", "consume_prefix_in_state_dict_if_present")(state, "module.")
+    assert state == {"a": 1, "b": 2}

@@ -104,3 +104,21 @@ def test_an_override_may_decline():
     with pytest.raises(TypeError, match="sin: the __torch_function__"):
         lg.sin(Declining())
     assert lg.Tensor.__torch_function__(lg.neg, (lg.Tensor,), (lg.ones(1),)) == -1
+
+
+def test_a_subclass_is_made_by_its_new_and_sees_conversions():
+    class Labelled(lg.Tensor):
+        def __new__(cls, data, *, label=None):
+            made = lg.as_tensor(data).as_subclass(cls)
+            made.label = label
+            return made
+
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return super().__torch_function__(func, types, args, kwargs)
+
+    for x in (Labelled([1, 2]), Labelled([1, 2], label="a")):
+        assert x.dtype is lg.int64 and x.tolist() == [1, 2]
+    assert {type(y) for y in (x.to(dtype=lg.int8), x.float(), x.detach(), x.clone())} == {Labelled}
+    with pytest.raises(TypeError, match="Tensor: takes no argument 'dtype'"):
+        lg.Tensor([1], dtype=lg.int8)
