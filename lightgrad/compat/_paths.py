@@ -21,6 +21,8 @@ mirror(
     """activation adaptive batchnorm channelshuffle container conv distance dropout flatten fold instancenorm
     lazy linear loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling""",
 )
+offer("nn.utils", fusion=Late("nn.utils.fusion"))
+borrow("nn.utils", "nn.utils.fusion", "fuse_conv_bn_eval fuse_conv_bn_weights fuse_linear_bn_eval")
 mirror("nn.utils", "nn.utils", "clip_grad convert_parameters")
 mirror("optim", "optim", "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd")
 mirror("optim", "optim", "optimizer")

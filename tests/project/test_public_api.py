@@ -30,6 +30,7 @@ MODULES = [
     "lightgrad.nn.init",
     "lightgrad.nn.parallel",
     "lightgrad.nn.utils",
+    "lightgrad.nn.utils.fusion",
     "lightgrad.nn.utils.parametrizations",
     "lightgrad.nn.utils.parametrize",
     "lightgrad.nn.utils.rnn",
