@@ -12,7 +12,10 @@ from lightgrad.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 @pytest.mark.parametrize("kind", [nn.Linear, nn.Conv1d, nn.ConvTranspose1d])
 def test_fusing_keeps_the_result(kind, bias):
     sizes = () if kind is nn.Linear else (2,)
-    pair, x = nn.Sequential(kind(2, 3, *sizes, bias=bias), nn.BatchNorm1d(3, affine=bias)), lg.randn(4, 2, *sizes)
+    pair, x = (
+        nn.Sequential(kind(2, 3, *sizes, bias=bias), nn.BatchNorm1d(3, affine=bias)),
+        lg.randn(4, 2, *sizes),
+    )
     for parameter in pair.parameters():
         nn.init.normal_(parameter)
     pair(x)
