@@ -33,7 +33,8 @@ def install() -> None:
         _launch.export_place()
     _importer.answer_for_torch()
     _hints.explain_uncaught_errors()
-    vars(package)["__version__"] = TORCH_VERSION
+    # Libraries check the name. The spec and the submodules keep ours, so imports lead where they did.
+    vars(package).update(__name__="torch", __version__=TORCH_VERSION)
     dtypes.shown_package = "torch"
     sys.modules["torch"] = package
 

@@ -28,6 +28,9 @@ class _Absent(type):
     def __getattr__(cls, name: str) -> NoReturn:
         raise _NoMember(cls._refusal)
 
+    def __getitem__(cls, parameters: Any) -> "_Absent":
+        return cls
+
     def __repr__(cls) -> str:
         return f"<{cls._refusal}>"
 
@@ -85,7 +88,7 @@ _leave_out(
 )
 _leave_out(
     "PyTorch's dispatcher",
-    """ops: aten; library: Library; overrides: TorchFunctionMode;
+    """library: Library; overrides: TorchFunctionMode;
     utils._python_dispatch: TorchDispatchMode""",
 )
 _leave_out(
@@ -135,3 +138,22 @@ _placements = {
 }
 offer("distributed.tensor", **_placements)
 offer("distributed.tensor.placement_types", **_placements)
+_leave_out("futures", "futures: Future collect_all wait_all; : Future")
+_leave_out("remote calls", "distributed.rpc: RRef init_rpc remote rpc_async rpc_sync shutdown")
+offer("distributed.rpc", is_available=lambda: False)
+_leave_out("several GPUs in one process", "nn.parallel.scatter_gather: gather scatter")
+_leave_out(
+    "this private part of PyTorch",
+    """_tensor_str: PRINT_OPTS _tensor_str; autograd.profiler: EventList;
+    autograd.functional: _as_tuple _construct_standard_basis_for _grad_postprocess _tuple_postprocess""",
+)
+# Tensor subclasses key their tables by the dispatcher's ops, at import.
+for _overloads, _ops in {
+    "default": """_pin_memory _sparse_addmm _sparse_mm_reduce_impl _to_copy alias cat clone detach flip
+        index_select mm sort squeeze unsqueeze""",
+    "Tensor": "add add_ index slice sub sub_",
+    "int": "select unbind",
+    "dim": "squeeze",
+    "stable": "sort",
+}.items():
+    _leave_out("PyTorch's dispatcher", ";".join(f"ops.aten.{op}: {_overloads}" for op in _ops.split()))

@@ -106,3 +106,18 @@ offer("_C._nn", _parse_to=_parse_to)
 offer("_tensor_str", printoptions=printoptions)
 offer("distributed", is_torchelastic_launched=lambda: "TORCHELASTIC_RUN_ID" in os.environ)
 offer("distributed.constants", default_pg_timeout=timedelta(minutes=30))
+
+
+def _unflatten_dense_tensors(flat: Tensor, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(map(Tensor.view_as, flat.split([x.numel() for x in tensors]), tensors))
+
+
+def typename(obj: Any) -> str:
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    path = f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+    return str(obj.type()) if isinstance(obj, Tensor) else path
+
+
+offer("", typename=typename)
+offer("_utils", _unflatten_dense_tensors=_unflatten_dense_tensors)
+offer("__config__", show=lambda: "lightgrad, USE_MKL=OFF", parallel_info=lambda: "lightgrad's thread pool")

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from lightgrad.compat import _absent, _helpers, _hints, _paths, _switches  # noqa: F401 (they fill the table)
-from lightgrad.compat._table import NAMES, full_name, look_up, path_of
+from lightgrad.compat import _absent, _classes, _helpers, _hints, _paths, _switches  # noqa: F401 (they fill the table)
+from lightgrad.compat._table import MIRRORS, NAMES, full_name, look_up, path_of
 
 
 def complete(module: ModuleType) -> None:
@@ -28,6 +28,9 @@ def complete(module: ModuleType) -> None:
         raise AttributeError(_hints.no_such_name(path, name), name=name)
 
     members["__getattr__"] = missing
+    if path in _classes.SHOWN:
+        name, home = _classes.SHOWN[path]
+        _classes.show_in(home, members[name])
     if any(other.startswith(f"{path}.") for other in NAMES):
         members.setdefault("__path__", [])  # or Python would not ask for its submodules
 
@@ -40,6 +43,10 @@ class _Loader:
 class _MadeUp(_Loader):
     def exec_module(self, module: ModuleType) -> None:
         complete(module)
+        if (path := path_of(module.__name__)) in MIRRORS:  # libraries search `vars(module)` for classes
+            for name, value in list(vars(import_module(full_name(MIRRORS[path]))).items()):
+                if isinstance(value, type):
+                    getattr(module, name, None)
 
 
 class _Alias(_Loader):

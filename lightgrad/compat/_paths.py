@@ -125,3 +125,8 @@ offer("utils.tensorboard.writer", SummaryWriter=Late("utils.tensorboard.SummaryW
 offer("serialization", MAP_LOCATION=object)  # an annotation
 offer("utils.tensorboard.summary", hparams=Late("utils.tensorboard._library.summary.hparams"))
 borrow("", "jit", "ScriptModule")
+borrow("optim.lbfgs", "compat._searches", "_cubic_interpolate _strong_wolfe")
+offer("_vmap_internals", _vmap=Late("vmap"))
+offer("_C", _LinAlgError=Late("linalg.LinAlgError"))
+offer("autograd.function", _ContextMethodMixin=Late("autograd.function.FunctionCtx"))
+offer("_utils", _flatten_dense_tensors=Late("nn.utils.parameters_to_vector"))

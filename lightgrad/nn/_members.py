@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from types import FunctionType
 from typing import Any
 
 from lightgrad.nn._hooks import REGISTRATION_HOOKS
@@ -70,8 +71,10 @@ def check_member(module: ModuleLike, registry: str, name: str, member: object, k
     if not name or "." in name:
         raise KeyError(f"{owner}: a member's name must not be empty or contain a dot, got {name!r}")
     # The class's attribute would hide the member. A property is there to stand in front of it.
+    # Programs do assign children under a method's name, as in `self.parameters = ParameterList(...)`.
+    allowed = (property, FunctionType) if registry == "_modules" else property
     hiding = [vars(cls)[name] for cls in type(module).__mro__ if name in vars(cls)]
-    if hiding and not isinstance(hiding[0], property) and name not in vars(module)[registry]:
+    if hiding and not isinstance(hiding[0], allowed) and name not in vars(module)[registry]:
         raise KeyError(f"{owner} already has an attribute {name!r}")
 
 
@@ -79,7 +82,8 @@ def register(module: ModuleLike, registry: str, name: str, member: object, kind:
     """It never asks `hasattr`, which would run a subclass's `__getattr__` on a half-made module."""
     check_member(module, registry, name, member, kind)
     members = vars(module)[registry]
-    if name not in members and (name in vars(module) or registry_of(module, name)):
+    is_method = isinstance(getattr(type(module), name, None), FunctionType)
+    if name not in members and (is_method or name in vars(module) or registry_of(module, name)):
         raise KeyError(f"{type(module).__name__} already has an attribute {name!r}")
     store(module, registry, name, member)
 

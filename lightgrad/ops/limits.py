@@ -10,12 +10,18 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._declaring import op
 from lightgrad.errors import DTypeError
 
+_PYTHON_TYPES: dict[object, dtypes.dtype] = {
+    int: dtypes.int64,
+    float: dtypes.float64,
+    complex: dtypes.complex128,
+}
+
 
 class finfo:
     """`bits`, `eps`, `max`, `min`, `tiny` and `resolution` of a floating dtype, or of the default one."""
 
     def __init__(self, type: dtypes.dtype | None = None) -> None:
-        dtype = dtypes.get_default_dtype() if type is None else type
+        dtype = dtypes.get_default_dtype() if type is None else _PYTHON_TYPES.get(type, type)
         if isinstance(dtype, dtypes.dtype) and (dtype := dtype.to_real()).is_floating_point:
             self.dtype = str(dtype).rpartition(".")[2]
         elif getattr(dtype, "__name__", "").startswith("float8_"):  # no tensor has one, but libraries ask
@@ -37,7 +43,7 @@ class iinfo:
     """`bits`, `max` and `min` of an integer dtype."""
 
     def __init__(self, type: dtypes.dtype) -> None:
-        if type not in dtypes.INTEGERS:
+        if (type := _PYTHON_TYPES.get(type, type)) not in dtypes.INTEGERS:
             raise DTypeError(f"iinfo: needs an integer dtype, got {type!r}")
         self.dtype = str(type).rpartition(".")[2]
         limits = np.iinfo(self.dtype)

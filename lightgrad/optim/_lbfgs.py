@@ -39,15 +39,21 @@ def _cubic_minimum(a: _Probe, b: _Probe, low: float, high: float) -> float:
 
 
 def _strong_wolfe(
-    probe: Callable[[float], _Probe], start: _Probe, t: float, reach: float, tries: int
+    probe: Callable[[float], _Probe],
+    start: _Probe,
+    t: float,
+    reach: float,
+    tries: int,
+    limits: tuple[float, float, float] = (_DECREASE, _FLATNESS, _SHORTEST_MOVE),
 ) -> _Probe:
     """Lengthens the step until a good one is bracketed, and then narrows the bracket."""
+    decrease, flatness, shortest_move = limits
 
     def is_too_high(p: _Probe) -> bool:
-        return p.loss > start.loss + _DECREASE * p.t * start.slope
+        return p.loss > start.loss + decrease * p.t * start.slope
 
     def is_flat(p: _Probe) -> bool:
-        return abs(p.slope) <= -_FLATNESS * start.slope
+        return abs(p.slope) <= -flatness * start.slope
 
     last, new = start, probe(t)
     for used in range(tries):
@@ -64,7 +70,7 @@ def _strong_wolfe(
     was_near_an_end = False
     for _ in range(tries - used):
         low, high = sorted((best.t, other.t))
-        if (high - low) * reach < _SHORTEST_MOVE:
+        if (high - low) * reach < shortest_move:
             break
         t, margin = _cubic_minimum(best, other, low, high), 0.1 * (high - low)
         is_near_an_end = min(high - t, t - low) < margin

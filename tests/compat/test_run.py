@@ -131,3 +131,30 @@ def test_an_extension_that_links_to_pytorch_is_refused_before_any_of_it_runs(pyt
     subprocess.run([*compile, "kernels.so", "-lc10", f"-Wl,-rpath,{tmp_path}"], cwd=tmp_path, check=True)
     done = python(*RUN, "-c", "import torch, _csv, kernels")
     assert done.returncode == 1 and "kernels is compiled against PyTorch" in done.stderr
+
+
+def test_libraries_see_pytorchs_names_and_pickles_keep_ours(python):
+    program = """
+        import pickle, torch
+        from torch import special
+        from lightgrad import fft
+        assert torch.__name__ == torch.Tensor.__module__ == "torch"
+        assert torch.nn.Parameter.__module__ == "torch.nn.parameter"
+        assert (special.__name__, fft.__name__) == ("lightgrad.special", "lightgrad.fft")
+        marked = torch.ones(2)
+        marked.note = "kept"
+        things = [marked, torch.nn.Linear(1, 1), torch.add, torch.float32]
+        torch.save(things[:2], "things.pt")
+        assert torch.load("things.pt", weights_only=False)[0].note == "kept"
+        open("things.pickle", "wb").write(pickle.dumps(things))
+    """
+    check(python(*RUN, "program.py", program=program))
+    reader = """
+        import pickle, sys
+        sys.modules["torch"] = None
+        marked, layer, add, dtype = pickle.load(open("things.pickle", "rb"))
+        import lightgrad
+        assert type(marked) is lightgrad.Tensor and marked.note == "kept" and add is lightgrad.add
+        assert type(layer.weight) is lightgrad.nn.Parameter
+    """
+    check(python("reader.py", reader=reader))

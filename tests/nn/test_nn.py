@@ -240,3 +240,9 @@ def test_the_result_of_loading_prints_as_in_pytorch(torch, left_out):
         state = {name: value for name, value in layer.state_dict().items() if name != left_out}
         texts.append(repr(layer.load_state_dict(state, strict=False)).lstrip("_"))
     assert texts[0] == texts[1]
+
+
+def test_a_child_may_be_assigned_under_a_methods_name():
+    model = nn.Module()
+    model.parameters = nn.ParameterList([nn.Parameter(lg.ones(1))])
+    assert list(model.state_dict()) == ["parameters.0"] and len(list(model.parameters())) == 1

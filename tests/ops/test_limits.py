@@ -32,3 +32,7 @@ def test_can_cast(torch):
         [m.can_cast(getattr(m, a), getattr(m, b)) for a in names for b in names] for m in (lightgrad, torch)
     )
     assert ours == theirs
+
+
+def test_pythons_types_stand_for_the_widest_dtypes():
+    assert lightgrad.finfo(float).eps == 2.0**-52 and lightgrad.iinfo(int).max == 2**63 - 1

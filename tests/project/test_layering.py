@@ -30,7 +30,7 @@ LAYERS = [
     "amp autograd scalar func operations library multiprocessing testing utils _files distributed "
     "cuda.__init__",
     "nn optim utils.flop_counter",
-    "serialization distributions",
+    "quasirandom serialization distributions",
     "compat hub",
     "models",
     "training",

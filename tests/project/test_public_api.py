@@ -15,6 +15,7 @@ MODULES = [
     "lightgrad.autograd.graph",
     "lightgrad.cuda",
     "lightgrad.hub",
+    "lightgrad.quasirandom",
     "lightgrad.library",
     "lightgrad.testing",
     "lightgrad.distributed",
