@@ -48,6 +48,9 @@ class UntypedStorage:
     def _elements(self) -> Tensor:
         return self._bytes[: len(self) * self.dtype.itemsize].view(self.dtype)
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
+
     def __len__(self) -> int:
         return len(self._bytes) // self.dtype.itemsize
 

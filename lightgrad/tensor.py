@@ -191,6 +191,10 @@ class Tensor(TensorOperators):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return self._cuda_array_interface()
 
+    def is_inference(self) -> builtins.bool:
+        """`inference_mode` makes ordinary tensors."""
+        return False
+
     def is_complex(self) -> builtins.bool:
         return self.dtype.is_complex
 
@@ -227,7 +231,7 @@ class Tensor(TensorOperators):
         return self.T.conj()
 
     def to_dense(self) -> Self:
-        """The tensor itself, since none is sparse."""
+        """The tensor itself, unless it is sparse."""
         return self
 
     def type_as(self, other: Tensor) -> Tensor:

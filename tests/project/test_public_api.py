@@ -41,6 +41,7 @@ MODULES = [
     "lightgrad.optim.swa_utils",
     "lightgrad.scalar",
     "lightgrad.serialization",
+    "lightgrad.sparse",
     "lightgrad.special",
     "lightgrad.utils.checkpoint",
     "lightgrad.utils.data",
