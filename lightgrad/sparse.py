@@ -39,6 +39,8 @@ class _Coordinates(Tensor):
         if name in ("to", "cpu", "cuda", "detach", "clone", "float", "double", "half", "long"):
             entries = func(args[0]._entries, *args[1:], **kwargs or {})
             return _made(args[0]._places.to(entries.device), entries, args[0].shape, args[0]._coalesced)
+        if name.startswith("new_"):
+            return func(args[0]._entries, *args[1:], **kwargs or {})
         if name in ("size", "dim", "numel", "is_floating_point", "to_sparse"):
             return call_without_overrides(func, types, args, kwargs)
         raise UnsupportedError(f"{name}: does not support sparse tensors; use to_dense()")
@@ -111,7 +113,11 @@ def sparse_coo_tensor(
     """The tensor with `values[k]` at the place `indices[:, k]`. Values of one place add up."""
     entries = as_tensor(values, dtype=dtype, device=device)
     places = as_tensor(indices, device=entries.device).long()
-    if places.ndim != 2 or entries.shape != places.shape[1:] or (size is not None and len(size) != len(places)):
+    if (
+        places.ndim != 2
+        or entries.shape != places.shape[1:]
+        or (size is not None and len(size) != len(places))
+    ):
         got = f"{tuple(places.shape)} and {tuple(entries.shape)}"
         raise ShapeError(f"sparse_coo_tensor: indices must be (ndim, n) and values (n,), got {got}")
     ends = (places.amax(1) + 1).tolist() if len(entries) else [0] * len(places)
