@@ -491,3 +491,12 @@ class TestGradModes:
             lightgrad.set_grad_enabled("False")
         with pytest.raises(TypeError, match="function"):
             lightgrad.no_grad(False)
+
+
+def test_hooks_in_a_row_get_the_same_gradient():
+    x, seen = lightgrad.ones(2, requires_grad=True), []
+    y = x * 2
+    y.register_hook(seen.append)
+    y.register_hook(seen.append)
+    y.sum().backward()
+    assert seen[0] is seen[1] and x.grad.tolist() == [2, 2]

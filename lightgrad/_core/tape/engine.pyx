@@ -323,8 +323,10 @@ cdef int run_hooks(Gradients grads, TapeAction action, Py_ssize_t first, bint fi
         slot = first + output
         if grads.slots[slot].grad == NULL:
             continue
+        is_owned = False  # hooks in a row get the very same tensor, and may leave notes on it
         for hook in list(extras.hooks.get(output, {}).values()):
-            replacement = hook(grads.own(slot))
+            replacement = hook(grads.peek(slot) if is_owned else grads.own(slot))
+            is_owned = replacement is None
             if replacement is not None:
                 grads.put(slot, checked_replacement(&action.outputs[output], replacement))
                 replacement = None
