@@ -18,7 +18,7 @@ NOT_OPS = {
         resolve_conj resolve_neg Tensor.real Tensor.imag Tensor.H Tensor.mH Tensor.sgn_ Tensor.conj_physical_
     """,
     "tests/ops/test_intercepting.py": """
-        layout strided sparse_coo sparse_csr jagged Tensor.__torch_function__ Tensor.as_subclass
+        layout strided sparse_coo sparse_csr jagged Tensor.as_subclass
     """,
     "tests/ops/test_strides.py": """
         empty_strided Tensor.as_strided_ Tensor.is_set_to Tensor.resize_ Tensor.resize_as_ Tensor.set_
@@ -31,12 +31,13 @@ NOT_OPS = {
         Tensor.itemsize Tensor.is_pinned Tensor.pin_memory Tensor.output_nr Tensor.retains_grad Tensor.layout
         sparse_coo_tensor Tensor.to_sparse Tensor.is_inference
         Tensor.is_sparse Tensor.is_sparse_csr Tensor.is_quantized Tensor.is_nested Tensor.is_mkldnn
-        Tensor.is_mps Tensor.is_xla Tensor.is_xpu Tensor.to_dense
+        Tensor.is_mps Tensor.is_xla Tensor.is_xpu
     """,
     "tests/interop/test_storage.py": """
         TypedStorage UntypedStorage Tensor.storage Tensor.untyped_storage Tensor.is_shared
         Tensor.share_memory_
     """,
+    "tests/nn/test_sequences.py": "F.multi_head_attention_forward",
     "tests/nn/test_amp.py": "autocast GradScaler get_autocast_dtype is_autocast_enabled",
     "tests/ops/test_limits.py": "e inf nan pi finfo iinfo can_cast",
     "tests/interop/test_constructors.py": """
@@ -46,7 +47,7 @@ NOT_OPS = {
         binomial poisson randint_like Tensor.cauchy_ Tensor.exponential_ Tensor.geometric_ Tensor.log_normal_
         Tensor.random_
     """,
-    "tests/compat/test_table.py": "is_floating_point",
+    "tests/compat/test_table.py": "Tensor.to_dense is_floating_point",
     "tests/interop/test_print_options.py": "set_printoptions",
     "tests/autograd/test_functional.py": "Tensor.register_post_accumulate_grad_hook",
     "tests/func/test_batching.py": "vmap",

@@ -1,6 +1,7 @@
 """The op table is complete, and its checks catch what they are meant to."""
 
 import importlib
+import inspect
 import re
 import types
 from pathlib import Path
@@ -19,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 # What Python and Cython put on a class by themselves.
 PYTHON_MACHINERY = re.compile(
     r"__(annotat.*|.*cython|delitem|doc|firstlineno|init_subclass|module|new|pyx_.*|release_buffer"
-    r"|setstate|slot.*|static_.*)__"
+    r"|setstate|slot.*|static_.*|dict|(set|del)attr|torch_function)__"
 )
 
 
@@ -38,12 +39,12 @@ def public_names():
 def test_every_public_op_has_a_row():
     listed = [name for names in NOT_OPS.values() for name in names.split()]
     # By identity, so that one row serves a function, its method and its aliases.
-    covered = [resolve(lightgrad, name) for name in (*rows_by_name(Op), *listed)]
+    covered = [inspect.unwrap(resolve(lightgrad, name)) for name in (*rows_by_name(Op), *listed)]
     missing = [
         name
         for name in public_names()
         if not isinstance(value := resolve(lightgrad, name), types.ModuleType | lightgrad.dtype)
-        and not any(value is other for other in covered)
+        and not any(inspect.unwrap(value) is other for other in covered)
     ]
     assert not missing, f"add a row to tests/op_table/rows_*.py, or list in not_ops.py: {sorted(missing)}"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 DOCS = Path(__file__).parents[2] / "docs"
 MODULES = [
     "lightgrad",
+    "lightgrad.amp",
     "lightgrad.autograd",
     "lightgrad.autograd.function",
     "lightgrad.compat",

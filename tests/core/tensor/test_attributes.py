@@ -13,7 +13,7 @@ import lightgrad as lg
 def test_attributes_are_kept_by_copies_and_die_with_their_tensor():
     x = lg.ones(2)
     x.note = [1]
-    assert vars(x) == {"note": [1]} and not hasattr(x + 1, "note")
+    assert x.__dict__ == {"note": [1]} and not hasattr(x + 1, "note")
     for copied in (copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         assert copied.note == [1]
     del copied.note, x
