@@ -58,14 +58,14 @@ class Tensor(TensorOperators):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__torch_function__" in vars(cls):
-            cls._route_operators(cls)
+            cls._route_operators(cls)  # type: ignore[arg-type]
 
     @classmethod
     def __torch_function__(
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         """Runs `func` with no subclass's override, and gives the results this class."""
-        return cls._call_for_subclass(cls, func, types, args, kwargs or {})
+        return cls._call_for_subclass(cls, func, types, args, kwargs or {})  # type: ignore[arg-type]
 
     @staticmethod
     def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False) -> Subclass:

@@ -268,5 +268,5 @@ def test_old_optimizers_may_give_the_factor_first(name):
     )
     expected = getattr(lg.ones(2), name)(*operands, **{key: -0.5})
     assert getattr(lg.ones(2), name)(-0.5, *operands).equal(expected)
-    with pytest.raises(TypeError, match="takes|alpha must be a number"):
+    with pytest.raises(TypeError, match=r"takes|alpha must be a number"):
         getattr(lg.ones(2), name)(operands[0], *operands)
