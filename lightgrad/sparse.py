@@ -71,11 +71,10 @@ class _Coordinates(Tensor):
         sums = self._entries.new_zeros(places.shape[1]).index_add(0, slots, self._entries)
         return _made(places, sums, self.shape, True)
 
-    def to_dense(self, *arguments: Any, **options: Any) -> Tensor:
-        dense = self._entries.new_zeros(self.shape).index_put(tuple(self._places), self._entries, True)
-        return dense.to_dense(*arguments, **options)
+    def to_dense(self) -> Tensor:
+        return self._entries.new_zeros(self.shape).index_put(tuple(self._places), self._entries, True)
 
-    def copy_(self, src: Any, non_blocking: bool = False) -> Tensor:  # type: ignore[override]
+    def copy_(self, src: Any, non_blocking: bool = False) -> Tensor:
         if not isinstance(src, _Coordinates) or src.shape != self.shape:
             raise ArgumentError(f"copy_: needs a sparse tensor of shape {tuple(self.shape)}")
         self._places, self._coalesced = src._places.to(self.device), src._coalesced
@@ -86,6 +85,8 @@ class _Coordinates(Tensor):
         if self.ndim > 2:
             raise ShapeError(f"t: needs at most 2 dimensions, got shape {tuple(self.shape)}")
         return _made(self._places.flip(0), self._entries, self.shape[::-1], False)
+
+    T = property(t)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _made, (self._places, self._entries, tuple(self.shape), self._coalesced)

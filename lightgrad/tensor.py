@@ -230,7 +230,7 @@ class Tensor(TensorOperators):
             raise ShapeError(f"H: needs a matrix, got shape {tuple(self.shape)}; use mH for a batch")
         return self.T.conj()
 
-    def to_dense(self) -> Self:
+    def to_dense(self) -> Tensor:
         """The tensor itself, unless it is sparse."""
         return self
 

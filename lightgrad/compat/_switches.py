@@ -168,7 +168,6 @@ offer("backends.cudnn", **{kind: SimpleNamespace(fp32_precision="tf32") for kind
 offer("backends.mkldnn", enabled=True, flags=_scope)
 offer("backends.cpu", get_cpu_capability=lambda: get_isa().upper().replace("BASELINE", "DEFAULT"))
 offer("backends.mps", is_built=_no)
-offer("backends.cpu", get_cpu_capability=_answer("DEFAULT"))  # none of PyTorch's own vector kernels
 offer("backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_nothing)
 offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is_available)
 for _kind in ("cudnn", "flash", "math", "mem_efficient"):
