@@ -43,7 +43,7 @@ __version__ = "0.1.0"
 
 _SUBPACKAGES = """
     amp compat cuda distributed distributions fft func hub library linalg models multiprocessing nn
-    operations optim quasirandom scalar serialization sparse special storage testing utils
+    operations optim quasirandom scalar serialization special storage testing utils
 """.split()  # noqa: SIM905
 _LATE_NAMES = {
     "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
@@ -129,7 +129,6 @@ if TYPE_CHECKING:
         quasirandom,
         scalar,
         serialization,
-        sparse,
         special,
         storage,
         testing,

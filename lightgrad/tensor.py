@@ -230,8 +230,8 @@ class Tensor(TensorOperators):
             raise ShapeError(f"H: needs a matrix, got shape {tuple(self.shape)}; use mH for a batch")
         return self.T.conj()
 
-    def to_dense(self) -> Tensor:
-        """The tensor itself, unless it is sparse."""
+    def to_dense(self) -> Self:
+        """The tensor itself, since none is sparse."""
         return self
 
     def type_as(self, other: Tensor) -> Tensor:

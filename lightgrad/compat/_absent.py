@@ -50,16 +50,16 @@ def _load_library(path: object) -> NoReturn:
 
 # Tensor's methods, for the note on an uncaught AttributeError.
 METHODS = {
-    "sparse tensors": "to_sparse_coo to_sparse_csr to_sparse_csc sparse_mask coalesce",
+    "sparse tensors": "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc sparse_mask coalesce",
     "quantised dtypes": "int_repr dequantize q_scale q_zero_point qscheme",
 }
 
 offer("ops", load_library=_load_library)
 _leave_out(
     "sparse tensors",
-    """: sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_compressed_tensor
+    """: sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor sparse_bsr_tensor sparse_compressed_tensor spmm
     smm hspmm dsmm sspaddmm sparse_csc sparse_bsr sparse_bsc;
-    sparse: HalfTensor Tensor addmm softmax sum; optim: SparseAdam""",
+    sparse: DoubleTensor FloatTensor HalfTensor LongTensor Tensor addmm mm softmax sum; optim: SparseAdam""",
 )
 _leave_out(
     "quantised dtypes",
@@ -129,7 +129,6 @@ _leave_out(
     distributed.algorithms.ddp_comm_hooks.default_hooks: bf16_compress_hook bf16_compress_wrapper
     fp16_compress_hook fp16_compress_wrapper;
     distributed.algorithms.ddp_comm_hooks.powerSGD_hook: batched_powerSGD_hook powerSGD_hook;
-    distributed.nn: all_gather all_reduce; distributed.nn.functional: all_gather all_reduce;
     distributed.algorithms.join: Join; distributed.optim: ZeroRedundancyOptimizer""",
 )
 # Plans for sharding are written down at import. They do nothing without a DTensor.

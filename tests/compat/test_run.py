@@ -106,7 +106,7 @@ def test_errors_say_what_is_lacking_and_what_is_near(python):
         "torch.ones(1).cumsumm()": "has no Tensor.cumsumm. The nearest that it has: Tensor.cumsum",
         "import torch.nn.functionl": "The nearest that it has: torch.nn.functional",
         "from torch.nn import Sequental": "The nearest that it has: torch.nn.Sequential",
-        "torch.ones(1).to_sparse_csr()": "does not support sparse tensors",
+        "torch.ones(1).to_sparse()": "does not support sparse tensors",
         "torch.jit.script(torch.nn.ReLU()).save('x')": "does not support TorchScript",
         "torch.ops.load_library('ops.so')": "ops.so is compiled against PyTorch",
     }

@@ -73,7 +73,7 @@ def test_the_precision_switches_are_one(monkeypatch):
 
 def test_what_is_left_out_says_so_when_used():
     for use, what in [
-        (lambda: lightgrad.sparse_csr_tensor([[0]], [1.0]), "sparse tensors"),
+        (lambda: lightgrad.sparse_coo_tensor([[0]], [1.0]), "sparse tensors"),
         (lambda: lightgrad.jit.save(nn.ReLU(), "x"), "TorchScript"),
         (lambda: lightgrad.onnx.export(nn.ReLU(), (), "x"), "ONNX"),
         (lambda: look_up("distributed.fsdp", "ShardingStrategy").FULL_SHARD, "sharding"),

@@ -29,9 +29,8 @@ NOT_OPS = {
     """,
     "tests/core/tensor/test_attributes.py": """
         Tensor.itemsize Tensor.is_pinned Tensor.pin_memory Tensor.output_nr Tensor.retains_grad Tensor.layout
-        sparse_coo_tensor Tensor.to_sparse Tensor.is_inference
         Tensor.is_sparse Tensor.is_sparse_csr Tensor.is_quantized Tensor.is_nested Tensor.is_mkldnn
-        Tensor.is_mps Tensor.is_xla Tensor.is_xpu
+        Tensor.is_mps Tensor.is_xla Tensor.is_xpu Tensor.is_inference
     """,
     "tests/interop/test_storage.py": """
         TypedStorage UntypedStorage Tensor.storage Tensor.untyped_storage Tensor.is_shared

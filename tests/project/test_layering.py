@@ -25,7 +25,7 @@ LAYERS = [
     "tensor _declaring",
     "cuda",
     "interop storage",
-    "ops fft linalg sparse special",
+    "ops fft linalg special",
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
     "amp autograd scalar func operations library multiprocessing testing utils _files distributed "
     "cuda.__init__",

@@ -42,7 +42,6 @@ MODULES = [
     "lightgrad.optim.swa_utils",
     "lightgrad.scalar",
     "lightgrad.serialization",
-    "lightgrad.sparse",
     "lightgrad.special",
     "lightgrad.utils.checkpoint",
     "lightgrad.utils.data",

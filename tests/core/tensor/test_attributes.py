@@ -39,7 +39,8 @@ def test_answers_are_those_of_pytorch(torch):
     def answers(m):
         x = m.ones(2, requires_grad=True).double().add_(1)
         x.retain_grad()
-        return [getattr(x, name) for name in names.split()], x.layout == m.strided, x.is_pinned()
+        facts = [getattr(x, name) for name in names.split()]
+        return facts, x.layout == m.strided, x.is_pinned(), x.is_inference()
 
     assert answers(lg) == answers(torch)
     assert lg.ones(2).pin_memory().tolist() == [1, 1]
