@@ -113,10 +113,11 @@ class Tensor(TensorOperators):
     def _deep_copied_values(self, memo: dict[Any, Any]) -> Tensor:
         """A view into the copy of the whole buffer, which every tensor on that buffer gets."""
         buffer, size = self._buffer, self.element_size()
-        if buffer not in memo:
-            memo[buffer] = strided_alias(self, (buffer.nbytes // size,), (1,), 0).clone()
+        if buffer not in memo:  # as bytes, since those tensors may differ in dtype
+            as_bytes = views.view(strided_alias(self, (0,), (1,), 0), dtypes.uint8)
+            memo[buffer] = strided_alias(as_bytes, (buffer.nbytes,), (1,), 0).clone()
         offset = (self.data_ptr() - buffer.data_ptr()) // size
-        return strided_alias(memo[buffer], self.shape, self.stride(), offset)
+        return strided_alias(views.view(memo[buffer][:0], self.dtype), self.shape, self.stride(), offset)
 
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """An ndarray on the same memory. Writes through it are not detected by backward."""

@@ -1,5 +1,6 @@
 """A tensor's storage, mapped files, and memory that processes share."""
 
+import copy
 import multiprocessing
 
 import numpy as np
@@ -41,3 +42,14 @@ def test_a_child_process_writes_to_shared_memory(start):
     child.join()
     assert (shared.tolist(), private.tolist()) == ([[0] * 3, [1] * 3], [0, 0])
     assert shared.is_shared() and not private.is_shared()
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_deep_copies_of_one_storage_keep_their_dtypes(step):
+    memory = lg.arange(19, dtype=lg.uint8)
+    pair = memory[:16].view(lg.complex64)
+    originals = [memory, memory[4:8].view(lg.int32), pair, pair.imag][::step]
+    copies = copy.deepcopy(originals)
+    assert [(x.dtype, x.tolist()) for x in copies] == [(x.dtype, x.tolist()) for x in originals]
+    copies[::step][0].zero_()
+    assert not any(x.any() for x in copies) and memory.any()
