@@ -47,6 +47,7 @@ cdef extern from *:
     PyObject** view_owner "lg_view_owner"(Py_buffer* view)
 
     object PyObject_GenericGetDict(object instance, void* context)
+    int PyObject_GenericSetDict(object instance, object value, void* context) except -1
     int delete_attribute "PyObject_GenericSetAttr"(object instance, object name, PyObject* nothing) except -1
 
     ctypedef struct NumberSlots "PyNumberMethods":
@@ -193,6 +194,11 @@ cdef class CompiledOperators(TensorBase):
         if attributes_of(self)[0] == NULL:
             expect_cycles(self)
         return PyObject_GenericGetDict(self, NULL)
+
+    @__dict__.setter
+    def __dict__(self, value):
+        PyObject_GenericSetDict(self, value, NULL)
+        expect_cycles(self)
 
     def __hash__(self):
         return <Py_hash_t>(<size_t><PyObject*>self >> 4)

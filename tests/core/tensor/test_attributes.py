@@ -44,3 +44,13 @@ def test_answers_are_those_of_pytorch(torch):
 
     assert answers(lg) == answers(torch)
     assert lg.ones(2).pin_memory().tolist() == [1, 1]
+
+
+def test_all_attributes_can_be_replaced_at_once():
+    x = lg.ones(1)
+    x.__dict__ = {"itself": x}
+    assert x.itself is x
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None
