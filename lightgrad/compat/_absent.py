@@ -101,10 +101,6 @@ _leave_out(
     "cuda: Event Stream StreamContext current_stream default_stream stream; : Event Stream",
 )
 _leave_out(
-    "tensor types of a device; pass device='cuda'",
-    "cuda: BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor",
-)
-_leave_out(
     "PyTorch's profiler; use lightgrad.profile",
     """profiler: ProfilerAction profile schedule tensorboard_trace_handler;
     autograd.profiler: EventList emit_nvtx""",

@@ -47,7 +47,6 @@ borrow(
     detach_ erf_ exp_ expm1_ fill_ floor_ frac_ get_device index_put_ log10_ log1p_ log2_ log_ nan_to_num_
     neg_ reciprocal_ round_ rsqrt_ sigmoid_ sin_ sinh_ sqrt_ square_ tan_ tanh_ trunc_ zero_""",
 )
-borrow("", "nn.functional", "dropout group_norm layer_norm")
 borrow("nn.modules.batchnorm", "nn._normalization", "_BatchNorm _NormBase")
 borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
 borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
