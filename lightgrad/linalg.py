@@ -26,7 +26,6 @@ from lightgrad.ops.arguments import (
     expect_floating,
     expect_tensors,
     limited_count,
-    numpy_spellings,
 )
 from lightgrad.ops.basics import expect_tensor, widened
 from lightgrad.ops.complex_math import on_embedding
@@ -623,7 +622,6 @@ def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tens
     return solve(_as_square("linalg.tensorsolve", a, B.ndim), B.flatten()).reshape(a.shape[B.ndim :])
 
 
-@numpy_spellings
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -633,7 +631,6 @@ def vector_norm(
     return reduce.norm(_inexact("linalg.vector_norm", x), ord, dim, keepdim, dtype=dtype)
 
 
-@numpy_spellings
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -660,7 +657,6 @@ def matrix_norm(
     return result.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else result
 
 
-@numpy_spellings
 def norm(
     A: Tensor,
     ord: float | str | None = None,

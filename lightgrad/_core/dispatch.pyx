@@ -94,7 +94,8 @@ cdef class Entry:
     cdef void* vectorcall
     cdef readonly str name
     cdef readonly object home
-    cdef object bound
+    cdef object declared
+    cdef object bound  # the same, once all of `home` has run: another thread may still be importing it
     cdef object __weakref__
 
     def __cinit__(self, str name not None, home=None):
@@ -106,15 +107,17 @@ cdef class Entry:
     @property
     def function(self):
         """The op itself. Its module is imported when it is first needed."""
-        if self.bound is None and self.home is not None and loader is not None:
-            loader(self.home)
+        if self.bound is None:
+            if self.home is not None and loader is not None:
+                loader(self.home)
+            self.bound = self.declared
         if self.bound is None:
             raise ImportError(f"{self.name}: {self.home} does not declare it; run `make build`")
         return self.bound
 
     @function.setter
     def function(self, value):
-        self.bound = value
+        self.declared, self.bound = value, None
 
     @property
     def __wrapped__(self):

@@ -25,22 +25,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _Operand = TensorBase | numbers.Complex | np.ndarray | np.generic
 _MOST_STEPS = 2**24
 _CPU = Device("cpu")
-_PYTORCH_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
-
-
-def numpy_spellings(function: Function) -> Function:
-    """Lets `axis` stand for `dim` and `keepdims` for `keepdim`, as PyTorch does."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        for alias in _PYTORCH_SPELLINGS.keys() & kwargs.keys() if kwargs else ():
-            name = _PYTORCH_SPELLINGS[alias]
-            if name in kwargs:
-                raise TypeError(f"{function.__name__}: give {name} or {alias}, not both")
-            kwargs[name] = kwargs.pop(alias)
-        return function(*args, **kwargs)
-
-    return cast(Function, call)
 
 
 def leading_factors(*names: str) -> Callable[[Function], Function]:

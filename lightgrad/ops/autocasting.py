@@ -9,35 +9,35 @@ from lightgrad._core.ops.views import convert
 from lightgrad.tensor import Tensor
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.replace("F.", "nn.functional.").split())
 
 
-_NARROW = _names("""
+_NARROW = names("""
     matmul mm bmm addmm addbmm baddbmm linalg.matmul linalg.vecdot F.linear F.conv1d F.conv2d F.conv3d
     F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d F.prelu F.scaled_dot_product_attention
     F.multi_head_attention_forward
 """)
-_LOSSES = _names("""
+_LOSSES = names("""
     F.cross_entropy F.nll_loss F.kl_div F.binary_cross_entropy F.binary_cross_entropy_with_logits
 """)
-_NARROW_ON = {"cpu": _NARROW, "cuda": _NARROW | _names("mv addmv addr")}
+_NARROW_ON = {"cpu": _NARROW, "cuda": _NARROW | names("mv addmv addr")}
 _WIDE_ON = {
-    "cpu": _names("""
+    "cpu": names("""
         prod trace quantile nanquantile cdist polar view_as_complex stft cholesky cholesky_inverse
         cholesky_solve inverse pinverse svd triangular_solve F.grid_sample F.avg_pool3d F.max_pool3d
         F.adaptive_avg_pool3d F.adaptive_max_pool3d F.max_unpool2d F.max_unpool3d linalg.solve linalg.inv
         linalg.inv_ex linalg.cholesky linalg.cholesky_ex linalg.eig linalg.eigvals linalg.eigh
         linalg.eigvalsh linalg.svd linalg.svdvals linalg.qr linalg.lstsq linalg.cond linalg.matrix_rank
     """),
-    "cuda": _names("""
+    "cuda": names("""
         acos asin cosh sinh tan erfinv exp expm1 log log10 log1p log2 reciprocal rsqrt pow sum prod cumsum
         cumprod logsumexp norm dist cdist renorm softmax log_softmax F.softmax F.log_softmax F.softplus
         F.layer_norm F.group_norm F.rms_norm F.normalize F.cosine_similarity F.pdist
     """),
 }
 # Autocast reaches the products inside these, and leaves the rest of their work alone.
-MADE_OF_PRODUCTS = _names("einsum tensordot inner linalg.multi_dot")
+MADE_OF_PRODUCTS = names("einsum tensordot inner linalg.multi_dot")
 
 
 def cast_operands(

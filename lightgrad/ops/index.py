@@ -23,7 +23,6 @@ from lightgrad.ops.arguments import (
     check_alike,
     existing_axis,
     is_constant,
-    numpy_spellings,
     operand_on,
 )
 from lightgrad.ops.basics import expect_tensor, widened
@@ -32,7 +31,6 @@ from lightgrad.tensor import Number, Operand, Tensor
 
 
 @op
-@numpy_spellings
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Picks along `dim`: for dim 1 of a matrix, out[i, j] = input[i, index[i, j]]."""
     if sparse_grad:
@@ -41,7 +39,6 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 
 @op
-@numpy_spellings
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
     picked = take_selected(input, slices("index_select", input, dim, index))
@@ -57,7 +54,6 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 
 
 @op
-@numpy_spellings
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, after broadcasting the two on the other axes; without a `dim`, after flattening them."""
     op = "take_along_dim"

@@ -24,6 +24,11 @@ from lightgrad.tensor import Tensor
 Keywords = dict[str, Any]
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _NEVER_OVERRIDDEN = {"is_tensor", "vmap"}  # they take any object, also one with a __torch_function__
+_FACTORIES = autocasting.names("""
+    arange as_tensor asarray empty empty_strided eye full linspace logspace ones rand randint randn randperm
+    scalar_tensor tensor tril_indices triu_indices zeros
+""")
+_ACCUMULATORS = autocasting.names("cumprod cumsum mean nanmean nansum prod sum")  # they work in out's dtype
 _subclasses_override = ContextVar("subclasses_override", default=True)
 
 
@@ -37,6 +42,9 @@ def intercept(entry: Entry, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     modes = current_modes()
     if modes[1] and out is None:
         args, kwargs = autocasting.cast_operands(entry.name, modes[1], args, kwargs)
+    # A factory follows the default also if a size or its data is a tensor. `as_tensor` has a device third.
+    if modes[0] and entry.name in _FACTORIES and (entry.name != "as_tensor" or len(args) < 3):
+        kwargs["device"] = modes[0] if kwargs.get("device") is None else kwargs["device"]
     # The parts of an op are no part of the program: the modes do not apply to them.
     if suspended := bool(tensors) and entry.name not in autocasting.MADE_OF_PRODUCTS:
         swap_modes(NO_MODES)
@@ -74,13 +82,18 @@ def _take_shared_keywords(entry: Entry, kwargs: Keywords) -> Any:
     """Rewrites the keywords as the op itself takes them, and returns `out`."""
     own = _parameters(entry)
     for spelling, name in _NUMPY_SPELLINGS.items():
-        if spelling in kwargs and spelling not in own and name in own and name not in kwargs:
+        if spelling in kwargs and spelling not in own and name in own:
+            if name in kwargs:
+                raise TypeError(f"{entry.__name__}: give {name} or {spelling}, not both")
             kwargs[name] = kwargs.pop(spelling)
     if "device" in own and "layout" not in own and kwargs.pop("layout", None) not in (None, layout.strided):
         raise UnsupportedError(f"{entry.__name__}: only the strided layout is supported, no sparse one")
-    out = None if "out" in own else kwargs.pop("out", None)
-    if isinstance(out, Tensor) and {"device", "dtype"} <= own and kwargs.get("dtype") is None:
-        kwargs.update(dtype=out.dtype, device=kwargs.get("device") or out.device)
+    out = None if "out" in own or entry.name.endswith("_") else kwargs.pop("out", None)
+    is_factory = entry.name in _FACTORIES or {"device", "dtype"} <= own
+    if isinstance(out, Tensor) and (is_factory or entry.name in _ACCUMULATORS):
+        kwargs["dtype"] = kwargs.get("dtype") or out.dtype
+        if is_factory and kwargs.get("device") is None:
+            kwargs["device"] = out.device
     return out
 
 

@@ -11,7 +11,7 @@ from lightgrad._core.ops.norm import squared_deviations
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
-from lightgrad.ops.arguments import distinct_axes, expect_floating, numpy_spellings
+from lightgrad.ops.arguments import distinct_axes, expect_floating
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, floating, widened
 from lightgrad.tensor import Axes, Tensor
 
@@ -59,7 +59,6 @@ class SquaredDeviations(BuiltinOp):
 
 
 @op
-@numpy_spellings
 def var(
     input: Tensor,
     dim: Axes = None,
@@ -79,7 +78,6 @@ def var(
 
 
 @op
-@numpy_spellings
 def std(
     input: Tensor,
     dim: Axes = None,
@@ -109,7 +107,6 @@ class Log(BuiltinOp):
 
 
 @op
-@numpy_spellings
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))) over `dim`, without the overflow."""
     x = floating(_checked("logsumexp", input, dim))
@@ -122,7 +119,6 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
 
 
 @op
-@numpy_spellings
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -160,7 +156,6 @@ def norm(
 
 
 @op
-@numpy_spellings
 def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
     """How many values over `dim` are not zero."""
     return (_checked("count_nonzero", input, dim) != 0).sum(dim)
@@ -180,14 +175,12 @@ def _truth(op: str, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
 
 
 @op
-@numpy_spellings
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether every value over `dim` is non-zero."""
     return _truth("all", input, dim, keepdim)
 
 
 @op
-@numpy_spellings
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Whether some value over `dim` is non-zero."""
     return _truth("any", input, dim, keepdim)

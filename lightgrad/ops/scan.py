@@ -14,7 +14,7 @@ from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError
-from lightgrad.ops.arguments import at_least_vector, existing_axis, expect_floating, numpy_spellings
+from lightgrad.ops.arguments import at_least_vector, existing_axis, expect_floating
 from lightgrad.ops.basics import BuiltinOp, expect_tensor, widened
 from lightgrad.ops.creation import arange
 from lightgrad.ops.host import host_call
@@ -105,7 +105,6 @@ def _in_result_type(op: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 
 
 @op(in_place=True)
-@numpy_spellings
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools are summed as int64."""
     x = at_least_vector("cumsum", _in_result_type("cumsum", input, dtype))
@@ -114,7 +113,6 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 
 
 @op(in_place=True)
-@numpy_spellings
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bools are multiplied as int64."""
     x = at_least_vector("cumprod", _in_result_type("cumprod", input, dtype))
@@ -123,7 +121,6 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 
 
 @op
-@numpy_spellings
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -138,7 +135,6 @@ def prod(
 
 
 @op
-@numpy_spellings
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:

@@ -22,7 +22,6 @@ from lightgrad.ops.arguments import (
     distinct_axes,
     existing_axis,
     expect_tensors,
-    numpy_spellings,
 )
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange
@@ -247,7 +246,6 @@ def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tens
 
 
 @op
-@numpy_spellings
 def repeat_interleave(
     input: Tensor,
     repeats: int | Tensor | None = None,

@@ -15,7 +15,7 @@ from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import op
 from lightgrad.errors import ArgumentError, OutOfRangeError
 from lightgrad.interop.data import is_tensor
-from lightgrad.ops.arguments import at_least_vector, existing_axis, numpy_spellings
+from lightgrad.ops.arguments import at_least_vector, existing_axis
 from lightgrad.ops.basics import BuiltinOp, expect_tensor
 from lightgrad.ops.creation import arange
 from lightgrad.ops.host import host_call
@@ -45,7 +45,6 @@ def _sorting_order(op: str, x: Tensor, dim: int, descending: bool) -> tuple[int,
 
 
 @op
-@numpy_spellings
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal values always keep their order."""
     _, order = _sorting_order("argsort", input, dim, descending)
@@ -53,14 +52,12 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 
 
 @op
-@numpy_spellings
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """`(values, indices)` sorted along `dim`. Equal values always keep their order."""
     return _found_at("sort", input, *_sorting_order("sort", input, dim, descending))
 
 
 @op
-@numpy_spellings
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """`(values, indices)` of the `k` largest or smallest values along `dim`, always in order."""
     x = at_least_vector("topk", input)
@@ -177,14 +174,12 @@ def _middle_of_numbers(rows: Tensor) -> Tensor:
 
 
 @op
-@numpy_spellings
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value along `dim`, or in the flattened tensor."""
     return first_extreme("argmax", input, dim, keepdim, True)
 
 
 @op
-@numpy_spellings
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value along `dim`, or in the flattened tensor."""
     return first_extreme("argmin", input, dim, keepdim, False)
@@ -232,7 +227,6 @@ def _check_no_keepdim(op: str, keepdim: bool) -> None:
 
 
 @op
-@numpy_spellings
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest value; with a `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
     dim = _dim_or_other("max", dim, other)
@@ -243,7 +237,6 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 
 @op
-@numpy_spellings
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest value; with a `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
     dim = _dim_or_other("min", dim, other)
@@ -254,7 +247,6 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 
 @op
-@numpy_spellings
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; with a `dim`, `(values, indices)` along it. NaN spreads."""
     return _median("median", input, dim, keepdim, _middle)

@@ -2,12 +2,14 @@
 
 import inspect
 import pickle
+import sys
 
 import numpy as np
 import pytest
 
 import lightgrad as lg
 import lightgrad.nn.functional as F
+from lightgrad._core.dispatch import Entry
 from lightgrad.errors import AutogradError, DTypeError, UnsupportedError
 
 VALUES = [[3.0, -1.0, 2.0], [0.5, 4.0, -2.0]]
@@ -20,6 +22,8 @@ CALLS_WITH_OUT = {
     "a pair": lambda m, x: m.max(x, 1, out=(m.empty(0), m.empty(0, dtype=m.int64))).indices,
     "a factory": lambda m, x: m.zeros(2, 2, out=m.empty(0, dtype=m.int32)),
     "a range": lambda m, x: m.arange(0, 3, out=m.empty(0, dtype=m.float64)),
+    "a wide sum": lambda m, x: m.sum(x.half().abs() * 16000, 0, out=m.empty(3)),
+    "a wide scan": lambda m, x: m.cumsum(x.half().abs() * 16000, 1, out=m.empty(2, 3)),
     "linalg": lambda m, x: m.linalg.vector_norm(x, dim=0, out=m.empty(3)),
     "none": lambda m, x: m.exp(x, out=None),
     "spellings": lambda m, x: m.logsumexp(x, axis=1, keepdims=True) + x.squeeze(axis=0),
@@ -38,6 +42,11 @@ def test_out_is_the_result():
     assert lg.neg(lg.tensor(VALUES), out=out) is out
 
 
+def test_draws_have_the_precision_of_out():
+    drawn = lg.randn(9, out=lg.empty(0, dtype=lg.float64))
+    assert (drawn != drawn.float()).any()
+
+
 def test_what_out_and_layout_refuse():
     x = lg.tensor(VALUES)
     with pytest.raises(AutogradError, match="sin: out="):
@@ -46,6 +55,8 @@ def test_what_out_and_layout_refuse():
         lg.sin(x, out=x.long())
     with pytest.raises(TypeError, match="one tensor for each"):
         lg.sort(x, out=x)
+    with pytest.raises(TypeError, match="out"):
+        x.add_(1, out=x.clone())
     for sparse in (lg.sparse_coo, lg.sparse_csr, lg.jagged):
         with pytest.raises(UnsupportedError, match="sparse"):
             lg.zeros(2, layout=sparse)
@@ -65,6 +76,15 @@ def test_entries_pass_for_functions():
         activation = lg.relu
 
     assert Holder().activation(lg.tensor(-1.0)) == 0
+
+
+def test_an_op_runs_only_once_its_module_is_imported(tmp_path, monkeypatch):
+    """Another thread may have declared the op, but not yet reached the helpers below it."""
+    (tmp_path / "half_imported.py").write_text("helper = 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    entry = Entry("late", "half_imported")
+    entry.function = lambda: sys.modules.pop("half_imported").helper
+    assert entry() == 7
 
 
 def seen_by_overrides(m):

@@ -8,6 +8,7 @@ import lightgrad as lg
 from lightgrad import nn
 from lightgrad.errors import DeviceError, UnsupportedError
 
+THREE = lg.tensor(3)
 FACTORIES = [
     lambda **place: lg.zeros(3, **place),
     lambda **place: lg.full((3,), 2, **place),
@@ -18,6 +19,10 @@ FACTORIES = [
     lambda **place: lg.randn(3, **place),
     lambda **place: lg.randint(5, (3,), **place),
     lambda **place: lg.randperm(3, **place),
+    lambda **place: lg.arange(THREE, **place),
+    lambda **place: lg.zeros((THREE, 2), **place),
+    lambda **place: lg.tensor([THREE] * 3, **place),
+    lambda **place: lg.as_tensor(THREE.expand(3), **place),
 ]
 
 
