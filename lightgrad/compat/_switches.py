@@ -175,6 +175,7 @@ for _kind in ("cudnn", "flash", "math", "mem_efficient"):
 SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION", start=0)
 # One generator serves all devices, so none has a state of its own.
 offer("utils.checkpoint", get_device_states=lambda *tensors: ([], []), set_device_states=_nothing)
+offer("utils.checkpoint", noop_context_fn=lambda: (nullcontext(), nullcontext()))
 offer("nn.attention", SDPBackend=SDPBackend, sdpa_kernel=_scope)
 
 # Devices

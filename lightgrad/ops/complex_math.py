@@ -18,7 +18,7 @@ from lightgrad._core.tensor.shapes import axis_index
 from lightgrad.errors import ShapeError, UnsupportedError
 from lightgrad.interop.data import as_tensor, is_tensor
 from lightgrad.ops.arguments import at_least_vector, broadcast_shape, check_alike, promoted_pair
-from lightgrad.ops.basics import BuiltinOp
+from lightgrad.ops.basics import BuiltinOp, expect_tensor
 from lightgrad.ops.complex import complex, conj, sgn
 from lightgrad.ops.elementwise import evaluate
 from lightgrad.ops.host import host_call
@@ -196,7 +196,7 @@ def pow(input: Any, exponent: Any) -> Tensor:
 
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Each step doubles the number of factors. Nothing is divided, so derivatives are right at zeros too."""
-    z = at_least_vector("cumprod", input.to(dtype=dtype, copy=True))
+    z = at_least_vector("cumprod", expect_tensor("cumprod", input).to(dtype=dtype, copy=True))
     length, reach = z.shape[axis_index("cumprod", dim, z.ndim)], 1
     while reach < length:
         done, rest = z.split([reach, length - reach], dim)
@@ -207,7 +207,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    z = input.to(dtype=dtype, copy=True)
+    z = expect_tensor("prod", input).to(dtype=dtype, copy=True)
     axis = axis_index("prod", dim or 0, z.ndim)
     z = z.reshape(*[1] * (z.ndim - 1), z.numel()) if dim is None or not z.ndim else z.movedim(axis, -1)
     while (half := z.shape[-1] // 2) > 0:

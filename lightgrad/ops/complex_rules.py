@@ -90,12 +90,12 @@ def _update(name: str, function: Function, input: Tensor, other: Any, **options:
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    product = math.matmul(input, weight.t())
+    product = math.matmul(input, expect_tensor("linear", weight).t())
     return product if bias is None else product + bias
 
 
 def _added(product: str, input: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    term = getattr(a, product)(b)
+    input, term = expect_tensor(product, input), getattr(expect_tensor(product, a), product)(b)
     return term * alpha + (input.nan_to_num() if beta == 0 else input).expand_as(term) * beta
 
 
@@ -117,8 +117,8 @@ REPLACEMENTS: dict[str, Function] = {
     "abs": lambda input: math.Abs.apply(expect_tensor("abs", input)),
     "neg": lambda input: elementwise.mul(input, -1),
     "reciprocal": lambda input: 1 / input,
-    "rsqrt": lambda input: 1 / input.sqrt(),
-    "sigmoid": lambda input: 1 / (1 + (-input).exp()),
+    "rsqrt": lambda input: 1 / expect_tensor("rsqrt", input).sqrt(),
+    "sigmoid": lambda input: 1 / (1 + (-expect_tensor("sigmoid", input)).exp()),
     "eq": partial(_compared, "equal"),
     "ne": partial(_compared, "not_equal"),
     "isnan": lambda input: input != input,

@@ -172,7 +172,8 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     pairs = list(zip(axes_of_a, axes_of_b, strict=False))
     if len(axes_of_a) != len(axes_of_b) or any(len({a.shape[i], b.shape[j]} - {1}) > 1 for i, j in pairs):
         raise ShapeError(
-            f"tensordot: axes {axes_of_a} of {a.shape[:]} do not match axes {axes_of_b} of {b.shape[:]}"
+            f"tensordot: axes {axes_of_a} of {tuple(a.shape)} do not match "
+            f"axes {axes_of_b} of {tuple(b.shape)}"
         )
     left, right = [f"a{axis}" for axis in range(a.ndim)], [f"b{axis}" for axis in range(b.ndim)]
     for i, j in pairs:

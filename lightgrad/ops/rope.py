@@ -42,7 +42,7 @@ def checked_positions(positions: Any, offset: int, batch: int, seq: int) -> Tens
         raise DTypeError(f"rope: positions must be integers, not {given.dtype}")
     if given.shape not in ((seq,), (1, seq), (batch, seq)):
         raise ShapeError(
-            f"rope: positions must have shape ({seq},) or ({batch}, {seq}), got {given.shape[:]}"
+            f"rope: positions must have shape ({seq},) or ({batch}, {seq}), got {tuple(given.shape)}"
         )
     return given.long()
 

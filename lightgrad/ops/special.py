@@ -241,7 +241,7 @@ def exp2(input: Tensor) -> Tensor:
 
 # A function's value, and then its derivative by each operand.
 _TABLE: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
-    "lgamma": (_scipy("gammaln", series.lgamma), digamma),
+    "lgamma": (lambda x: _scipy("gammaln", series.lgamma)(x).masked_fill_(x.isinf(), math.inf), digamma),
     "digamma": (_scipy("digamma", partial(series.polygamma, n=0)), lambda x: polygamma(1, x)),
     "zeta": (partial(host_call, series.zeta), None, lambda s, q: -s * tabled("zeta", s + 1, q)),
     "igamma": (_scipy("gammainc"), None, _gamma_density),

@@ -31,16 +31,12 @@ Packer: TypeAlias = Callable[[Tensor], Callable[[], Tensor]]
 Context: TypeAlias = AbstractContextManager[Any]
 
 
-def noop_context_fn() -> tuple[Context, Context]:
-    return nullcontext(), nullcontext()
-
-
 def checkpoint(
     function: Callable[..., Result],
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
-    context_fn: Callable[[], tuple[Context, Context]] = noop_context_fn,
+    context_fn: Callable[[], tuple[Context, Context]] | None = None,
     determinism_check: str = "default",
     debug: bool = False,
     early_stop: bool = True,
@@ -55,11 +51,25 @@ def checkpoint(
 
         hidden = checkpoint(block, hidden)
     """
-    first, second = context_fn()
-    with first:
-        if not is_grad_enabled():
+    first, second = (None, None) if context_fn is None else context_fn()
+    if not is_grad_enabled():
+        with first or nullcontext():
             return function(*args, **kwargs)
-        return _record(function, args, kwargs, preserve_rng_state, second)  # type: ignore[no-any-return]
+    outer = swap_packer(_drop)
+    try:
+        if outer is not _drop and not (isinstance(outer, _SecondRun) and not outer.runs_backward):
+            with first or nullcontext():
+                segment = _Segment(function, preserve_rng_state, second or nullcontext())
+                return segment.record(args, kwargs, outer)  # type: ignore[no-any-return]
+        # Only the arguments are wanted. Nothing will go backward through this call, or those inside it.
+        for x in _distinct_tensors([*args, *kwargs.values()]) if outer is not _drop else ():
+            outer(x.data)  # type: ignore[misc]
+        if first is None:  # deep nesting comes here once for each pair of levels
+            return function(*args, **kwargs)
+        with first:
+            return function(*args, **kwargs)
+    finally:
+        swap_packer(outer)
 
 
 def checkpoint_sequential(
@@ -77,27 +87,6 @@ def checkpoint_sequential(
     for start in range(0, size * (segments - 1), size):
         input = checkpoint(partial(call_in_turn, functions[start : start + size]), input, **kwargs)
     return call_in_turn(functions[size * (segments - 1) :], input)
-
-
-def _record(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    preserve_rng_state: bool,
-    context: Context,
-) -> Any:
-    outer = swap_packer(_drop)
-    try:
-        if outer is _drop:
-            return function(*args, **kwargs)
-        if isinstance(outer, _SecondRun) and not outer.runs_backward:
-            # Only the arguments are wanted. Nothing will go backward through this call, or those inside it.
-            for x in _distinct_tensors([*args, *kwargs.values()]):
-                outer(x.data)
-            return function(*args, **kwargs)
-        return _Segment(function, preserve_rng_state, context).record(args, kwargs, outer)
-    finally:
-        swap_packer(outer)
 
 
 def _drop(tensor: Tensor) -> Callable[[], Tensor]:

@@ -47,7 +47,8 @@ def finish(process):
     return process.returncode, output, errors
 
 
-def test_one_process_needs_no_mpi():
+def test_one_process_needs_no_mpi(monkeypatch):
+    monkeypatch.setattr(distributed.GroupMember, "WORLD", None)  # an earlier test may have run a command
     layer = lg.nn.Linear(2, 1)
     layer(lg.ones(2)).backward()
     distributed.broadcast_parameters(layer)

@@ -38,7 +38,7 @@ VIEWS = [
     Op("Tensor.detach", lambda m, x: x.detach() * x, (3, 5), smooth=False),
     Op(
         "as_strided",
-        lambda m, x: _dense(x).as_strided((3, 2, 4), (2, 1, 1), 1),
+        lambda m, x: _dense(x).as_strided((3, 2, 4), (2, 1, 1), 1) * 1,
         (3, 5),
         skip="sizes",
     ),

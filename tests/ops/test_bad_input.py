@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lightgrad
 import lightgrad.nn.functional as F
 from lightgrad import Tensor, ones, tensor
-from lightgrad.errors import ArgumentError, AutogradError, LightgradError, ShapeError
+from lightgrad.errors import ArgumentError, AutogradError, LightgradError, ShapeError, UnsupportedError
 from tests.op_table import Op, rows_by_name
 from tests.op_table.running import flattened, sample
 
@@ -43,7 +43,8 @@ def call_carelessly(row, position, value):
     # What was accepted must also survive backward.
     for result in flattened(results):
         if getattr(result, "requires_grad", False):
-            result.sum().backward(retain_graph=True)
+            with suppress(UnsupportedError):  # a derivative that PyTorch lacks too
+                result.sum().real.backward(retain_graph=True)
 
 
 def test_careless_arguments():

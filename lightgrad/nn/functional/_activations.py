@@ -102,7 +102,8 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of the input along `dim`, times the sigmoid of the second."""
-    half, odd = divmod(input.shape[existing_axis("glu", input, dim)], 2)
+    axis = existing_axis("glu", input, dim)
+    half, odd = divmod(input.shape[axis], 2)
     if odd:
         raise ShapeError(f"glu: dim {dim} of shape {tuple(input.shape)} has no halves")
     values, gates = widened(expect_floating("glu", input)).split([half, half], dim)

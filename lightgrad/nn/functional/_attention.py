@@ -46,7 +46,9 @@ def scaled_dot_product_attention(
     stream = next_stream(None) if dropout_p else (0, 0)
     q, k, v = expect_tensor(op, query).shape, expect_tensor(op, key).shape, expect_tensor(op, value).shape
     if len(q) < 2 or len(k) < 2 or len(v) < 2:
-        raise ShapeError(f"{op}: query, key and value need two or more axes, got {q[:]}, {k[:]} and {v[:]}")
+        raise ShapeError(
+            f"{op}: query, key and value need two or more axes, got {tuple(q)}, {tuple(k)} and {tuple(v)}"
+        )
     if scale is None:
         scale = 1 / math.sqrt(max(q[-1], 1))
     if len(q) == len(k) == len(v) == 4 and q[0] == k[0] and k[:2] == v[:2] and (enable_gqa or q[1] == k[1]):
@@ -58,7 +60,9 @@ def scaled_dot_product_attention(
         leading = np.broadcast_shapes(q[:-2], *((*s[:-3], 1) if grouped else s[:-2] for s in (k, v)))
     except ValueError:
         hint = "" if enable_gqa else " (for fewer key heads, pass enable_gqa=True)"
-        raise ShapeError(f"{op}: query {q[:]}, key {k[:]} and value {v[:]} do not broadcast{hint}") from None
+        raise ShapeError(
+            f"{op}: query {tuple(q)}, key {tuple(k)} and value {tuple(v)} do not broadcast{hint}"
+        ) from None
 
     def four_axes(x: Tensor, heads: tuple[int, ...], matrix: tuple[int, ...]) -> Tensor:
         return x.expand(*leading[:-1], *heads, *matrix).reshape(

@@ -64,6 +64,7 @@ def _bag_of_each(ids: Tensor, offsets: Tensor | None, include_last_offset: bool)
     """The bag of each id, and the number of bags, which also stands for none."""
     if ids.ndim == 2 and offsets is None:
         return arange(len(ids), device=ids.device)[:, None].expand(ids.shape).flatten(), len(ids)
+    offsets = None if offsets is None else expect_tensor("embedding_bag", offsets)
     if ids.ndim != 1 or offsets is None or offsets.ndim != 1 or len(offsets) < include_last_offset:
         raise ShapeError("embedding_bag: needs a matrix of ids, or a vector of ids and one of offsets")
     if (offsets[:1] != 0).any() | (offsets.diff() < 0).any():
