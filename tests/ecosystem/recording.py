@@ -2,16 +2,18 @@
 
 import atexit
 import pickle
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
 import torch
 
-UNDER_LIGHTGRAD = torch.__name__ == "lightgrad"
+UNDER_LIGHTGRAD = torch is sys.modules.get("lightgrad")
+RESULTS = Path("lightgrad.pickle" if UNDER_LIGHTGRAD else "torch.pickle")
 
 _recorded = {}
-atexit.register(lambda: Path(f"{torch.__name__}.pickle").write_bytes(pickle.dumps(_recorded)))
+atexit.register(lambda: RESULTS.write_bytes(pickle.dumps(_recorded)))
 
 
 def record(name, value, tolerance=1e-4):
