@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lightgrad.compat import environment
 
 USAGE = """\
-usage: lightgrad run script.py [args ...]
+usage: lightgrad run [-u] script.py [args ...]
        lightgrad run -m module [args ...]
        lightgrad run -c code [args ...]
 
@@ -16,7 +16,7 @@ Runs a Python program in which `import torch` gives lightgrad, in its child proc
 
 def run(arguments: Sequence[str]) -> int:
     """Replaces this process, so that the program sees and does exactly what it would under `python`."""
-    first = arguments[0] if arguments else "-"
+    first = next((argument for argument in arguments if argument != "-u"), "-")
     if first in ("-h", "--help"):
         print(USAGE)
         return 0

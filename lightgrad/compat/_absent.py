@@ -74,7 +74,8 @@ _leave_out(
 )
 _leave_out(
     "TorchScript's files and graphs",
-    "jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value; : PyTorchFileReader",
+    """jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value; : PyTorchFileReader TensorType;
+    utils.mobile_optimizer: optimize_for_mobile""",
 )
 _leave_out("ONNX export", "onnx: export ONNXProgram OperatorExportTypes")
 _leave_out(
@@ -134,9 +135,12 @@ _placements = {
 }
 offer("distributed.tensor", **_placements)
 offer("distributed.tensor.placement_types", **_placements)
+_leave_out("fractional max pooling", "nn: FractionalMaxPool2d FractionalMaxPool3d")
 _leave_out("futures", "futures: Future collect_all wait_all; : Future")
 _leave_out("remote calls", "distributed.rpc: RRef init_rpc remote rpc_async rpc_sync shutdown")
 offer("distributed.rpc", is_available=lambda: False)
+_leave_out("gradients of collectives", "distributed.nn: all_gather all_reduce")
+_leave_out("gradients of collectives", "distributed.nn.functional: all_gather all_reduce")
 _leave_out("several GPUs in one process", "nn.parallel.scatter_gather: gather scatter")
 _leave_out(
     "this private part of PyTorch",

@@ -1,6 +1,7 @@
 """Older spellings, and small helpers that PyTorch does not document but that its libraries import."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -8,10 +9,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from lightgrad import amp
+from lightgrad import amp, cuda
 from lightgrad._core.kernels.devices import device
 from lightgrad._core.kernels.dtypes import dtype
 from lightgrad.compat._table import each, offer
+from lightgrad.errors import ShapeError
 from lightgrad.interop import printing
 from lightgrad.ops import intercepting
 from lightgrad.ops.intercepting import has_torch_function
@@ -121,3 +123,39 @@ def typename(obj: Any) -> str:
 offer("", typename=typename)
 offer("_utils", _unflatten_dense_tensors=_unflatten_dense_tensors)
 offer("__config__", show=lambda: "lightgrad, USE_MKL=OFF", parallel_info=lambda: "lightgrad's thread pool")
+offer("serialization", DEFAULT_PROTOCOL=2)
+offer("utils.data._utils.collate", np_str_obj_array_pattern=re.compile("[OSUa]"))
+offer("jit", Attribute=lambda value, type: value)  # what a module that has been scripted holds
+offer("cuda", _lazy_call=lambda callable, **options: callable() if cuda.is_available() else None)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """For torchvision: the indices of the boxes, best first, that no better one kept overlaps too much."""
+    if scores.ndim != 1 or boxes.shape != (len(scores), 4):
+        raise ShapeError(f"nms: expected boxes (n, 4) and scores (n,), got {boxes.shape} and {scores.shape}")
+    order = scores.cpu().argsort(descending=True, stable=True)
+    corners = (boxes if boxes.element_size() > 2 else boxes.float()).detach().cpu()
+    left, top, right, bottom = (corners if corners.element_size() > 2 else corners.float())[
+        order
+    ].T.contiguous()
+    areas = (right - left) * (bottom - top)
+    dropped = order < 0
+    for i in range(len(order)):
+        if not dropped[i]:
+            rest = slice(i + 1, None)
+            width = (right[rest].minimum(right[i]) - left[rest].maximum(left[i])).relu()
+            shared = width * (bottom[rest].minimum(bottom[i]) - top[rest].maximum(top[i])).relu()
+            dropped[rest] |= shared / (areas[i] + areas[rest] - shared) > iou_threshold
+    return order[~dropped].to(boxes.device)
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    """The counts that `cuda` has functions for, under PyTorch's keys."""
+    return {
+        f"{kind}_bytes.all.{when}": getattr(cuda, f"{prefix}memory_{kind}")(device)
+        for kind in ("allocated", "reserved")
+        for when, prefix in (("current", ""), ("peak", "max_"))
+    }
+
+
+offer("cuda", memory_stats=memory_stats)

@@ -60,6 +60,14 @@ class _Completed(SourceFileLoader):
         complete(module)
 
 
+class _WithNms(SourceFileLoader):
+    """Every detector ends with this one of torchvision's compiled ops."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        vars(module)["nms"] = _helpers.nms
+
+
 class _Refused(ExtensionFileLoader):
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         raise _absent.ExtensionError(spec.name)
@@ -104,6 +112,8 @@ class _Finder:
             return spec
         if _takes_additions(name) and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Completed(name, spec.origin)
+        elif name == "torchvision.ops.boxes" and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _WithNms(name, spec.origin)
         elif isinstance(spec.loader, ExtensionFileLoader) and _links_to_pytorch(spec.origin):
             spec.loader = _Refused(name, spec.origin)  # it would run against a PyTorch that never started
         return spec

@@ -52,7 +52,11 @@ borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
 borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
 offer("nn.modules.conv", _ConvTransposeMixin=Late("nn._convolution._ConvTransposeNd"))
 offer("nn.modules.dropout", _DropoutNd=Late("nn._layers._Dropout"))
-offer("nn.modules.pooling", _MaxPoolNd=Late("nn._pooling._MaxPool"))
+for _family in ("AdaptiveAvgPool", "AdaptiveMaxPool", "MaxPool", "MaxUnpool"):
+    offer("nn.modules.pooling", **{f"_{_family}Nd": Late(f"nn._pooling._{_family}")})
+for _family in ("CircularPad", "ReflectionPad", "ReplicationPad"):
+    offer("nn.modules.padding", **{f"_{_family}Nd": Late(f"nn._images._{_family}")})
+offer("nn.modules.padding", _ConstantPadNd=Late("nn._images._FilledPad"))
 borrow("", "compat._spellings", "batch_norm dropout dropout_ embedding group_norm instance_norm layer_norm")
 borrow(
     "",
@@ -125,7 +129,9 @@ offer("serialization", MAP_LOCATION=object)  # an annotation
 offer("utils.tensorboard.summary", hparams=Late("utils.tensorboard._library.summary.hparams"))
 borrow("", "jit", "ScriptModule")
 borrow("optim.lbfgs", "compat._searches", "_cubic_interpolate _strong_wolfe")
+offer("", has_cuda=Late("compat._spellings.has_cuda"))
 offer("_vmap_internals", _vmap=Late("vmap"))
 offer("_C", _LinAlgError=Late("linalg.LinAlgError"))
 offer("autograd.function", _ContextMethodMixin=Late("autograd.function.FunctionCtx"))
 offer("_utils", _flatten_dense_tensors=Late("nn.utils.parameters_to_vector"))
+borrow("utils.data._utils.collate", "utils.data._collate", "collate_tensor_fn default_collate_fn_map")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from lightgrad import cuda
 from lightgrad.nn import functional
 from lightgrad.tensor import Tensor
 
 Vector: TypeAlias = "Tensor | None"
+has_cuda = cuda.is_available()  # here, so that only those who ask wait for CuPy
 
 
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:

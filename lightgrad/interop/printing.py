@@ -11,7 +11,6 @@ from lightgrad._core.interop import numpy_view
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.tape.actions import describe
 from lightgrad._declaring import method, op
-from lightgrad.errors import ArgumentError
 from lightgrad.tensor import Tensor
 
 _PREFIX = "tensor("
@@ -34,10 +33,9 @@ def set_printoptions(
     sci_mode: bool | None = None,
 ) -> None:
     """Of a tensor with more than `threshold` elements, `edgeitems` are shown at each end of an axis."""
-    if profile is not None and profile not in _PROFILES:
-        raise ArgumentError(f"set_printoptions: profile must be one of {[*_PROFILES]}, got {profile!r}")
     given = zip(_DEFAULTS, (precision, threshold, edgeitems, linewidth), strict=True)
-    _options.update(_PROFILES[profile] if profile else {}, sci_mode=sci_mode)
+    # PyTorch passes over a profile that it does not know, and programs name such.
+    _options.update(_PROFILES.get(profile or "", {}), sci_mode=sci_mode)
     _options.update((name, value) for name, value in given if value is not None)
 
 

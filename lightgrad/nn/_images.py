@@ -147,7 +147,13 @@ class _Pad(Module):
         return super().extra_repr() or str(self.padding)
 
 
-class _ConstantPad(_Pad):
+# Libraries that count a model's work know each family by a base of its own.
+_FilledPad, _ReflectionPad, _ReplicationPad, _CircularPad = (
+    type(f"_{name}Pad", (_Pad,), {}) for name in ("Filled", "Reflection", "Replication", "Circular")
+)
+
+
+class _ConstantPad(_FilledPad):  # type: ignore[misc, valid-type]
     _repr_attributes = ("padding", "value")
 
     def __init__(self, padding: Sizes, value: float) -> None:
@@ -160,8 +166,10 @@ def _padding_layers(name: str, base: type[_Pad], mode: str) -> list[type[_Pad]]:
     return [type(f"{name}Pad{n}d", (base,), {"_axes": n, "_mode": mode, "__doc__": doc}) for n in (1, 2, 3)]
 
 
-ZeroPad1d, ZeroPad2d, ZeroPad3d = _padding_layers("Zero", _Pad, "constant")
+ZeroPad1d, ZeroPad2d, ZeroPad3d = _padding_layers("Zero", _FilledPad, "constant")
 ConstantPad1d, ConstantPad2d, ConstantPad3d = _padding_layers("Constant", _ConstantPad, "constant")
-ReflectionPad1d, ReflectionPad2d, ReflectionPad3d = _padding_layers("Reflection", _Pad, "reflect")
-ReplicationPad1d, ReplicationPad2d, ReplicationPad3d = _padding_layers("Replication", _Pad, "replicate")
-CircularPad1d, CircularPad2d, CircularPad3d = _padding_layers("Circular", _Pad, "circular")
+ReflectionPad1d, ReflectionPad2d, ReflectionPad3d = _padding_layers("Reflection", _ReflectionPad, "reflect")
+ReplicationPad1d, ReplicationPad2d, ReplicationPad3d = _padding_layers(
+    "Replication", _ReplicationPad, "replicate"
+)
+CircularPad1d, CircularPad2d, CircularPad3d = _padding_layers("Circular", _CircularPad, "circular")

@@ -5,7 +5,8 @@ from importlib import import_module
 import pytest
 
 import lightgrad
-from lightgrad.errors import UnsupportedError
+from lightgrad.compat._helpers import nms
+from lightgrad.errors import ShapeError, UnsupportedError
 
 
 @pytest.mark.parametrize("c2", [0.9, 0.01])
@@ -40,3 +41,38 @@ def test_the_dispatchers_ops_are_keys_that_refuse_to_run():
 
 def test_a_mirror_lists_its_classes():
     assert vars(import_module("lightgrad.nn.modules.activation"))["Tanh"] is lightgrad.nn.Tanh
+
+
+def test_only_a_kept_box_suppresses_another():
+    # Neighbours share a third of their union, and the last box has no area.
+    boxes = lightgrad.tensor([[1.0, 0, 3, 1], [2, 0, 4, 1], [0, 0, 2, 1], [9, 9, 9, 9]])
+    scores = lightgrad.tensor([0.8, 0.7, 0.9, 0.1])
+    assert nms(boxes, scores, 0.3).tolist() == [2, 1, 3]
+    assert nms(boxes, scores, 0.4).tolist() == [2, 0, 1, 3]
+    assert nms(boxes[:0], scores[:0], 0.5).tolist() == []
+    with pytest.raises(ShapeError, match="nms"):
+        nms(boxes, scores[:2], 0.5)
+
+
+def test_a_class_can_be_given_its_own_collation(monkeypatch):
+    class Tagged(lightgrad.Tensor):
+        pass
+
+    collate = import_module("lightgrad.utils.data._utils.collate")
+    monkeypatch.setitem(collate.default_collate_fn_map, Tagged, lambda batch, collate_fn_map: len(batch))
+    plain = lightgrad.ones(2)
+    batch = collate.default_collate([{"plain": plain, "tagged": plain.as_subclass(Tagged)}] * 3)
+    assert batch["tagged"] == 3 and batch["plain"].shape == (3, 2)
+
+
+@pytest.mark.parametrize("family", ["Constant", "Reflection", "Replication", "Circular"])
+def test_a_padding_base_has_pytorchs_members(torch, family):
+    def members(nn):
+        base = getattr(nn.modules.padding, f"_{family}PadNd")
+        return {name for name in dir(torch.nn) if "Pad" in name and issubclass(getattr(nn, name), base)}
+
+    assert members(lightgrad.nn) == members(torch.nn)
+
+
+def test_memory_stats_repeat_the_counters():
+    assert lightgrad.cuda.memory_stats()["reserved_bytes.all.current"] == lightgrad.cuda.memory_reserved()

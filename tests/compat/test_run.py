@@ -158,3 +158,14 @@ def test_libraries_see_pytorchs_names_and_pickles_keep_ours(python):
         assert type(layer.weight) is lightgrad.nn.Parameter
     """
     check(python("reader.py", reader=reader))
+
+
+def test_output_can_be_unbuffered(python):
+    check(python(*RUN, "-u", "-c", "import sys; assert sys.stdout.write_through"))
+    assert python(*RUN, "-u", "-I", "program.py").returncode == 2
+
+
+def test_torchvision_gets_an_nms(python, tmp_path):
+    (tmp_path / "torchvision/ops").mkdir(parents=True)
+    (tmp_path / "torchvision/ops/boxes.py").write_text("nms = None")
+    check(python(*RUN, "-c", "import torch, torchvision.ops.boxes as boxes; assert callable(boxes.nms)"))

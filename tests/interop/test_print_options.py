@@ -10,6 +10,7 @@ import lightgrad
         {"threshold": 5, "edgeitems": 1},
         {"linewidth": 30},
         {"profile": "short", "threshold": 3},
+        {"profile": "long", "precision": 5},
         {"sci_mode": True, "precision": 1},
     ],
     ids=str,

@@ -2,7 +2,7 @@
 
 import copy
 from collections import UserDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,22 @@ from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
 
+def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Tensor:
+    return stack(list(batch))
+
+
+# Libraries add their own classes. An entry for a sample's very class comes before one for a base.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {Tensor: collate_tensor_fn}
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stacks samples along a new first axis. Tuples, lists and dicts are collated part by part."""
     if len(batch) == 0:
         raise ArgumentError("default_collate: the batch has no samples")
     first = batch[0]
-    if isinstance(first, Tensor):
-        return stack(list(batch))
+    for kind in (type(first), *default_collate_fn_map):
+        if kind in default_collate_fn_map and isinstance(first, kind):
+            return default_collate_fn_map[kind](batch, collate_fn_map=default_collate_fn_map)
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.ndarray | np.generic | int | float):
