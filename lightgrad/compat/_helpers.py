@@ -135,9 +135,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
         raise ShapeError(f"nms: expected boxes (n, 4) and scores (n,), got {boxes.shape} and {scores.shape}")
     order = scores.cpu().argsort(descending=True, stable=True)
     corners = (boxes if boxes.element_size() > 2 else boxes.float()).detach().cpu()
-    left, top, right, bottom = (corners if corners.element_size() > 2 else corners.float())[
-        order
-    ].T.contiguous()
+    left, top, right, bottom = corners[order].T.contiguous()
     areas = (right - left) * (bottom - top)
     dropped = order < 0
     for i in range(len(order)):

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
+from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.nn import functional
-from lightgrad.nn._layers import PairwiseDistance
+from lightgrad.nn._containers import ModuleList, Sequential
+from lightgrad.nn._factory import Device, DType
+from lightgrad.nn._layers import Linear, PairwiseDistance
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional._checks import chosen_reduction
 from lightgrad.nn.functional._loss_ctc import Lengths
+from lightgrad.ops.shapes import cat
 from lightgrad.tensor import Tensor
 
 
@@ -348,3 +354,68 @@ class MultiLabelMarginLoss(_Loss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.multilabel_margin_loss(input, target, reduction=self.reduction)
+
+
+class AdaptiveOutput(NamedTuple):
+    output: Tensor
+    loss: Tensor
+
+
+class AdaptiveLogSoftmaxWithLoss(Module):
+    """A softmax over classes sorted by frequency. The rare ones, past each cutoff, share narrower layers."""
+
+    def __init__(
+        self,
+        in_features: int,
+        n_classes: int,
+        cutoffs: Sequence[int],
+        div_value: float = 4.0,
+        head_bias: bool = False,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.cutoffs = [*cutoffs, n_classes]
+        if len(self.cutoffs) < 2 or any(a >= b for a, b in pairwise([0, *self.cutoffs])):
+            raise ArgumentError(f"adaptive softmax: cutoffs must rise within (0, {n_classes}), got {cutoffs}")
+        self.in_features, self.n_classes = in_features, n_classes
+        self.div_value, self.head_bias = div_value, head_bias
+        self.shortlist_size, self.n_clusters = self.cutoffs[0], len(cutoffs)
+        self.head_size = self.shortlist_size + self.n_clusters
+        self.head = Linear(in_features, self.head_size, head_bias, device, dtype)
+        self.tail = ModuleList()
+        for depth, (start, stop) in enumerate(pairwise(self.cutoffs), 1):
+            widths = (in_features, int(in_features // div_value**depth), stop - start)
+            self.tail.append(Sequential(*(Linear(a, b, False, device, dtype) for a, b in pairwise(widths))))
+
+    def reset_parameters(self) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.reset_parameters()
+
+    def forward(self, input_: Tensor, target_: Tensor) -> AdaptiveOutput:
+        if target_.ndim > 1 or input_.shape[:-1] != target_.shape:
+            raise ShapeError(
+                f"adaptive softmax: needs a row for each target, got {input_.shape}, {target_.shape}"
+            )
+        x, target = input_.reshape(-1, input_.shape[-1]), target_.reshape(-1)
+        # A target that is out of range stays so in the head, whose lookup refuses it.
+        in_head = target.masked_fill(target >= self.n_classes, self.head_size)
+        output = x.new_zeros(len(x))
+        for i, (start, stop) in enumerate(pairwise(self.cutoffs)):
+            rows = ((target >= start) & (target < stop)).nonzero()[:, 0]
+            if len(rows):
+                in_head[rows] = self.shortlist_size + i
+                within = self.tail[i](x[rows]).log_softmax(1).gather(1, target[rows, None] - start)
+                output = output.index_add(0, rows, within[:, 0].to(x.dtype))
+        output = output + self.head(x).log_softmax(1).gather(1, in_head[:, None])[:, 0]
+        return AdaptiveOutput(output.view(target_.shape), -output.mean())
+
+    def log_prob(self, input: Tensor) -> Tensor:
+        sizes = [self.shortlist_size] + [1] * self.n_clusters
+        common, *shares = self.head(input).log_softmax(1).split(sizes, 1)
+        rare = [layers(input).log_softmax(1) + share for layers, share in zip(self.tail, shares, strict=True)]
+        return cat([common, *rare], 1)
+
+    def predict(self, input: Tensor) -> Tensor:
+        return self.log_prob(input).argmax(1)

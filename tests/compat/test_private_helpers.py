@@ -5,7 +5,7 @@ from importlib import import_module
 import pytest
 
 import lightgrad
-from lightgrad.compat._helpers import nms
+from lightgrad.compat._helpers import memory_stats, nms
 from lightgrad.errors import ShapeError, UnsupportedError
 
 
@@ -75,4 +75,4 @@ def test_a_padding_base_has_pytorchs_members(torch, family):
 
 
 def test_memory_stats_repeat_the_counters():
-    assert lightgrad.cuda.memory_stats()["reserved_bytes.all.current"] == lightgrad.cuda.memory_reserved()
+    assert memory_stats()["reserved_bytes.all.current"] == lightgrad.cuda.memory_reserved()
