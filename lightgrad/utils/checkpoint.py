@@ -63,7 +63,7 @@ def checkpoint(
                 return segment.record(args, kwargs, outer)  # type: ignore[no-any-return]
         # Only the arguments are wanted. Nothing will go backward through this call, or those inside it.
         for x in _distinct_tensors([*args, *kwargs.values()]) if outer is not _drop else ():
-            outer(x.data)  # type: ignore[misc]
+            outer(x.data)
         if first is None:  # deep nesting comes here once for each pair of levels
             return function(*args, **kwargs)
         with first:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 UNDER_LIGHTGRAD = torch is sys.modules.get("lightgrad")
-RESULTS = Path("lightgrad.pickle" if UNDER_LIGHTGRAD else "torch.pickle")
+LIBRARY = "lightgrad" if UNDER_LIGHTGRAD else "torch"
 
 _recorded = {}
-atexit.register(lambda: RESULTS.write_bytes(pickle.dumps(_recorded)))
+atexit.register(lambda: Path(f"{LIBRARY}.pickle").write_bytes(pickle.dumps(_recorded)))
 
 
 def record(name, value, tolerance=1e-4):

@@ -1,8 +1,7 @@
 import numpy as np
-import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
-from tests.ecosystem.recording import UNDER_LIGHTGRAD, fill, record
+from tests.ecosystem.recording import LIBRARY, UNDER_LIGHTGRAD, fill, record
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 tokenizer = AutoTokenizer.from_pretrained(NAME)
@@ -19,7 +18,7 @@ def train(folder, *, draws=False, resume=None):
     model = AutoModelForSequenceClassification.from_pretrained(NAME, **dropout)
     fill(model.classifier)
     arguments = TrainingArguments(
-        f"{torch.__name__}-{folder}",
+        f"{LIBRARY}-{folder}",
         num_train_epochs=2,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
@@ -44,4 +43,4 @@ if UNDER_LIGHTGRAD:  # a resumed run also shuffles and drops out as the whole on
     _, whole = train("whole", draws=True)
     _, resumed = train("resumed", draws=True, resume="lightgrad-whole/checkpoint-4")
     assert resumed.tolist() == whole.tolist()
-record("resumed", train("again", resume=f"{torch.__name__}-plain/checkpoint-4")[1], 1e-3)
+record("resumed", train("again", resume=f"{LIBRARY}-plain/checkpoint-4")[1], 1e-3)
