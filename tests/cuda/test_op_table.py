@@ -1,6 +1,7 @@
 """Every row of the op table gives on the GPU what it gives on the CPU, where PyTorch is its oracle."""
 
 import copy
+from contextlib import suppress
 
 import pytest
 
@@ -21,6 +22,8 @@ def compare(op, arrays, context, device, second_order=False):
     except (LightgradError, TypeError, ValueError, IndexError):
         with pytest.raises((LightgradError, TypeError, ValueError, IndexError)):
             Run(Lightgrad(device), op, arrays).values()
+        with suppress(OutOfRangeError):  # a bad index may have been met before the error that was raised
+            lightgrad.cuda.synchronize()
         return
     on_gpu = Run(Lightgrad(device), op, arrays)
     assert_same(on_gpu.values_and_gradients(), on_cpu.values_and_gradients(), context)
