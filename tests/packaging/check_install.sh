@@ -47,6 +47,8 @@ esac
 clean/bin/pip install --quiet "$target" "${@:3}"
 clean/bin/lightgrad train --steps 5 --out run
 test "$(wc -l <run/log.jsonl)" -ge 5
+clean/bin/lightgrad run -c 'import importlib.metadata, torch.nn
+assert torch.ones(3).cumsum(0)[2] == 3 and importlib.metadata.version("torch") == torch.__version__'
 kilobytes=$(du -sk clean/lib/python*/site-packages/lightgrad | cut -f1)
 echo "$(basename "$target"): $kilobytes KB installed"
 test "$kilobytes" -le 12695  # 13 MB
