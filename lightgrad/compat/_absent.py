@@ -65,7 +65,10 @@ _leave_out(
     "quantised dtypes",
     """: qint8 qint32 quint8 quint4x2 quantize_per_tensor quantize_per_channel dequantize;
     quantization: DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic;
-    ao.quantization: DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic""",
+    ao.quantization: DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic;
+    quantization: QConfig get_default_qconfig prepare_qat;
+    ao.quantization: QConfig get_default_qconfig prepare_qat;
+    nn.quantized: FloatFunctional; ao.nn.quantized: FloatFunctional; nn.intrinsic: ConvBn2d ConvBnReLU2d""",
 )
 _leave_out(
     "this dtype",
@@ -74,16 +77,18 @@ _leave_out(
 )
 _leave_out(
     "TorchScript's files and graphs",
-    """jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value; : PyTorchFileReader TensorType;
+    """jit: load save ScriptFunction RecursiveScriptModule; _C: Graph Value;
+    : PyTorchFileReader TensorType Graph Node Value;
+    jit: CompilationUnit TracedModule TopLevelTracedModule _get_trace_graph fork wait;
     utils.mobile_optimizer: optimize_for_mobile""",
 )
-_leave_out("ONNX export", "onnx: export ONNXProgram OperatorExportTypes")
+_leave_out("ONNX export", "onnx: export ONNXProgram OperatorExportTypes TrainingMode")
 _leave_out(
     "capturing graphs",
     """export: Dim ExportedProgram export load save; _dynamo.eval_frame: OptimizedModule;
     _dynamo: OptimizedModule; fx: Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace;
     _dynamo._trace_wrapped_higher_order_op: TransformGetItemToIndex; cuda: CUDAGraph graph;
-    fx.graph_module: GraphModule _CodeOnlyModule _copy_attr; fx.node: Node Target; fx.proxy: Proxy;
+    fx.graph_module: GraphModule _CodeOnlyModule _copy_attr; fx.node: Node Target map_arg; fx.proxy: Proxy;
     _higher_order_ops.associative_scan: associative_scan;
     : SymBool SymFloat SymInt; _subclasses: FakeTensor; _subclasses.fake_tensor: FakeTensor""",
 )
@@ -99,7 +104,8 @@ _leave_out(
 )
 _leave_out(
     "streams and events",
-    "cuda: Event Stream StreamContext current_stream default_stream stream; : Event Stream",
+    """cuda: Event Stream StreamContext current_stream default_stream stream; : Event Stream;
+    cuda.streams: Event Stream""",
 )
 _leave_out(
     "PyTorch's profiler; use lightgrad.profile",
@@ -107,7 +113,20 @@ _leave_out(
     autograd.profiler: EventList emit_nvtx""",
 )
 _leave_out("dual tensors; use func.jvp", "autograd.forward_ad: dual_level make_dual")
-_leave_out("running a repository's hubconf.py", "hub: load")
+_leave_out("nested tensors", "nested: as_nested_tensor nested_tensor to_padded_tensor")
+_leave_out("data pipes", "utils.data: IterDataPipe MapDataPipe functional_datapipe")
+_leave_out("this optimizer", "optim: Adafactor")
+_leave_out("PyTorch's timers; use timeit", "utils.benchmark: Compare Timer")
+_leave_out(
+    "this part of torch.distributed",
+    """distributed: FileStore P2POp PrefixStore Store TCPStore all_to_all batch_isend_irecv reduce_scatter
+    reduce_scatter_tensor scatter_object_list;
+    distributed.checkpoint: FileSystemReader FileSystemWriter load save;
+    distributed.checkpoint.state_dict: StateDictOptions get_model_state_dict get_state_dict set_state_dict;
+    distributed.algorithms._checkpoint.checkpoint_wrapper: CheckpointImpl apply_activation_checkpointing
+    checkpoint_wrapper""",
+)
+_leave_out("running a repository's hubconf.py", "hub: help list load")
 _leave_out(
     "flex attention; use scaled_dot_product_attention",
     "nn.attention.flex_attention: AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks",
@@ -117,7 +136,11 @@ _leave_out(
     """distributed.fsdp: BackwardPrefetch CPUOffload CPUOffloadPolicy FSDPModule FullStateDictConfig
     FullyShardedDataParallel MixedPrecision MixedPrecisionPolicy OffloadPolicy ShardingStrategy StateDictType
     fully_shard;
-    distributed.fsdp.fully_sharded_data_parallel: FullyShardedDataParallel ShardingStrategy StateDictType;
+    distributed.fsdp.fully_sharded_data_parallel: BackwardPrefetch CPUOffload FullStateDictConfig
+    FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType;
+    distributed.fsdp.wrap: ModuleWrapPolicy enable_wrap lambda_auto_wrap_policy size_based_auto_wrap_policy
+    transformer_auto_wrap_policy wrap; distributed.fsdp.sharded_grad_scaler: ShardedGradScaler;
+    distributed.tensor.parallel: ColwiseParallel RowwiseParallel SequenceParallel parallelize_module;
     distributed._composable.fsdp: fully_shard; distributed.device_mesh: DeviceMesh init_device_mesh;
     distributed.tensor: DTensor distribute_tensor;
     distributed.tensor._utils: compute_local_shape_and_global_offset;
@@ -141,11 +164,20 @@ _leave_out("remote calls", "distributed.rpc: RRef init_rpc remote rpc_async rpc_
 offer("distributed.rpc", is_available=lambda: False)
 _leave_out("gradients of collectives", "distributed.nn: all_gather all_reduce")
 _leave_out("gradients of collectives", "distributed.nn.functional: all_gather all_reduce")
-_leave_out("several GPUs in one process", "nn.parallel.scatter_gather: gather scatter")
+_leave_out(
+    "several GPUs in one process",
+    """nn.parallel.scatter_gather: gather scatter scatter_kwargs;
+    nn.parallel: gather parallel_apply replicate scatter;
+    nn.parallel.replicate: replicate; nn.parallel.parallel_apply: get_a_var parallel_apply;
+    nn.parallel._functions: Broadcast Gather ReduceAddCoalesced Scatter _get_stream;
+    cuda.comm: broadcast broadcast_coalesced gather reduce_add reduce_add_coalesced scatter""",
+)
 _leave_out(
     "this private part of PyTorch",
     """_tensor_str: PRINT_OPTS _tensor_str; autograd.profiler: EventList;
-    autograd.functional: _as_tuple _construct_standard_basis_for _grad_postprocess _tuple_postprocess""",
+    autograd.functional: _as_tuple _construct_standard_basis_for _grad_postprocess _tuple_postprocess;
+    nn.modules._functions: SyncBatchNorm; _utils: ExceptionWrapper _get_device_index _take_tensors;
+    optim.optimizer: _default_to_fused_or_foreach _use_grad_for_differentiable""",
 )
 # Tensor subclasses key their tables by the dispatcher's ops, at import.
 for _overloads, _ops in {

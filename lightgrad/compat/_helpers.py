@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,9 +13,11 @@ from typing import Any
 from lightgrad import amp, cuda
 from lightgrad._core.kernels.devices import device
 from lightgrad._core.kernels.dtypes import dtype
-from lightgrad.compat._table import each, offer
+from lightgrad.autograd import anomaly
+from lightgrad.compat._table import NAMES, each, offer
 from lightgrad.errors import ShapeError
 from lightgrad.interop import printing
+from lightgrad.interop.data import as_tensor
 from lightgrad.ops import intercepting
 from lightgrad.ops.intercepting import has_torch_function
 from lightgrad.tensor import Tensor
@@ -157,3 +160,61 @@ def memory_stats(device: Any = None) -> dict[str, int]:
 
 
 offer("cuda", memory_stats=memory_stats)
+offer("cuda", memory_summary=lambda device=None, abbreviated=False: str(memory_stats(device)))
+
+
+def _addindent(s_: str, numSpaces: int) -> str:
+    return s_.replace("\n", "\n" + " " * numSpaces)
+
+
+def _list_with_default(out_size: Any, defaults: list[int]) -> Any:
+    if isinstance(out_size, int):
+        return out_size
+    return [
+        old if new is None else new for new, old in zip(out_size, defaults[-len(out_size) :], strict=True)
+    ]
+
+
+def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warning: bool = True) -> str:
+    return "none" if reduce in (False, 0) else "sum" if size_average in (False, 0) else "mean"
+
+
+def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs)
+
+
+def assert_allclose(
+    actual: Any, expected: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = True, msg: str = ""
+) -> None:
+    actual = as_tensor(actual)
+    expected = as_tensor(expected, dtype=None if isinstance(expected, Tensor) else actual.dtype)
+    if rtol is None and atol is None:
+        by_size = {2: (1e-3, 1e-3), 4: (1e-4, 1e-5), 8: (1e-5, 1e-8)}
+        rtol, atol = max(by_size[x.itemsize] if x.is_floating_point() else (0, 0) for x in (actual, expected))
+    check = import_module("lightgrad.testing").assert_close
+    check(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtype=False, msg=msg or None)
+
+
+offer("nn.modules.module", _addindent=_addindent)
+offer("nn.modules.utils", _list_with_default=_list_with_default)
+offer("nn.modules.utils", _reverse_repeat_tuple=lambda t, n: tuple(x for x in t[::-1] for _ in range(n)))
+offer("nn._reduction", legacy_get_string=legacy_get_string, get_enum=("none", "mean", "sum").index)
+offer("nn.functional", _single=_ntuple(1), _pair=_ntuple(2), _triple=_ntuple(3))
+offer("nn.functional", **{name: f for name, f in NAMES["overrides"].items() if "torch_function" in name})
+offer("utils.checkpoint", detach_variable=detach_variable)
+offer("testing", assert_allclose=assert_allclose)
+offer("", newaxis=None, sym_int=int, sym_float=float, sym_max=max, sym_min=min)
+offer("", _shape_as_tensor=lambda input: as_tensor(input.shape).long())
+offer("onnx.operators", shape_as_tensor=NAMES[""]["_shape_as_tensor"])
+offer("", _standard_gamma=lambda input: import_module("lightgrad.distributions").Gamma(input, 1.0).rsample())
+offer("", is_anomaly_enabled=lambda: anomaly._detector.enabled)
+offer("", is_storage=lambda obj: isinstance(obj, import_module("lightgrad.storage").UntypedStorage))
+offer("serialization", default_restore_location=lambda storage, location: storage.to(device=location))
+offer("serialization", SourceChangeWarning=type("SourceChangeWarning", (Warning,), {}))
+offer(
+    "utils.data._utils.collate", default_collate_err_msg_format="default_collate: cannot stack samples of {}"
+)
+offer("optim.lr_scheduler", EPOCH_DEPRECATION_WARNING="Call the scheduler's step() without an epoch.")
+offer("distributed", get_global_rank=lambda group, group_rank: group.ranks[group_rank])
+offer("distributed", get_group_rank=lambda group, global_rank: group.ranks.index(global_rank))
+offer("utils.collect_env", get_pretty_env_info=lambda: f"lightgrad on Python {sys.version}")

@@ -1,6 +1,6 @@
 """PyTorch's other paths to things that lightgrad has."""
 
-from lightgrad.compat._table import MIRRORS, Late, offer
+from lightgrad.compat._table import MIRRORS, Late, each, offer
 
 
 def mirror(original: str, parent: str, children: str) -> None:
@@ -52,7 +52,7 @@ borrow("nn.modules.instancenorm", "nn._normalization", "_InstanceNorm")
 borrow("nn.modules.conv", "nn._convolution", "_ConvNd _ConvTransposeNd")
 offer("nn.modules.conv", _ConvTransposeMixin=Late("nn._convolution._ConvTransposeNd"))
 offer("nn.modules.dropout", _DropoutNd=Late("nn._layers._Dropout"))
-for _family in ("AdaptiveAvgPool", "AdaptiveMaxPool", "MaxPool", "MaxUnpool"):
+for _family in ("AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "LPPool", "MaxPool", "MaxUnpool"):
     offer("nn.modules.pooling", **{f"_{_family}Nd": Late(f"nn._pooling._{_family}")})
 for _family in ("CircularPad", "ReflectionPad", "ReplicationPad"):
     offer("nn.modules.padding", **{f"_{_family}Nd": Late(f"nn._images._{_family}")})
@@ -135,3 +135,51 @@ offer("_C", _LinAlgError=Late("linalg.LinAlgError"))
 offer("autograd.function", _ContextMethodMixin=Late("autograd.function.FunctionCtx"))
 offer("_utils", _flatten_dense_tensors=Late("nn.utils.parameters_to_vector"))
 borrow("utils.data._utils.collate", "utils.data._collate", "collate_tensor_fn default_collate_fn_map")
+borrow("utils.data._utils.worker", "utils.data._fetching", "WorkerInfo")
+borrow(
+    "",
+    "Tensor",
+    """arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ deg2rad_ erfc_ exp2_ fix_
+    is_inference logit_ negative_ rad2deg_ resize_as_ sinc_ xlogy_""",
+)
+borrow(
+    "",
+    "compat._spellings",
+    "_softmax_backward_data _weight_norm constant_pad_nd grid_sampler norm_except_dim",
+)
+offer("", **each("grid_sampler_2d grid_sampler_3d", Late("compat._spellings.grid_sampler")))
+offer("", affine_grid_generator=Late("nn.functional.affine_grid"), to_dlpack=Late("Tensor.__dlpack__"))
+offer("", adaptive_max_pool1d=Late("compat._spellings.adaptive_max_pool1d_with_indices"))
+for _n in "123":
+    borrow(
+        "nn.functional",
+        "compat._spellings",
+        f"max_pool{_n}d_with_indices adaptive_max_pool{_n}d_with_indices",
+    )
+    for _operand in ("input", "weight"):
+        offer("nn.grad", **{f"conv{_n}d_{_operand}": Late(f"compat._spellings.conv_{_operand}")})
+offer("nn", NLLLoss2d=Late("nn.NLLLoss"))
+offer("nn.modules.loss", NLLLoss2d=Late("nn.NLLLoss"))
+offer("nn.modules.transformer", _generate_square_subsequent_mask=Late("nn._transformer._causal_mask"))
+offer(
+    "return_types",
+    **each("cummax cummin kthvalue max median min mode sort topk", Late("ops.sort.ValuesAndIndices")),
+)
+offer("cuda", **each("memory_cached max_memory_cached", Late("cuda.memory_reserved")))
+offer(
+    "cuda", **each("reset_max_memory_allocated reset_max_memory_cached", Late("cuda.reset_peak_memory_stats"))
+)
+borrow("cuda", "", "initial_seed")
+offer(
+    "distributed",
+    reduce_op=Late("distributed.ReduceOp"),
+    _all_gather_base=Late("distributed.all_gather_into_tensor"),
+)
+offer("distributed.distributed_c10d", _get_default_group=Late("distributed._groups.world"))
+borrow("autograd.anomaly_mode", "autograd", "detect_anomaly set_detect_anomaly")
+borrow("types", "", "Size")
+borrow("random", "", "Generator")
+for _path in ("nn.functional", "nn.init", "optim.lr_scheduler"):
+    borrow(_path, "", "Tensor")
+borrow("optim.lr_scheduler", "", "inf")
+borrow("", "compat._spellings", "ByteStorage")

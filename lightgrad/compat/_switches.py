@@ -116,6 +116,31 @@ offer(
     annotate=lambda the_type, the_value: the_value,
     optimized_execution=_scope,
 )
+offer(
+    "jit",
+    Error=type("Error", (Exception,), {}),
+    set_fusion_strategy=_nothing,
+    enable_onednn_fusion=_nothing,
+    fuser=_scope,
+)
+offer(
+    "_C",
+    **each(
+        """_jit_override_can_fuse_on_cpu _jit_override_can_fuse_on_gpu _jit_set_nvfuser_enabled
+    _jit_set_texpr_fuser_enabled _set_graph_executor_optimize""",
+        _nothing,
+    ),
+)
+offer(
+    "_jit_internal",
+    **each("_copy_to_script_wrapper export ignore unused", _decorator),
+    is_scripting=_no,
+    Final=Final,
+)
+offer("_dynamo", optimize=_answer(_decorator), maybe_mark_dynamic=_nothing)
+offer("_dynamo.config", verbose=False, optimize_ddp=True, patch=_scope)
+offer("_logging", set_logs=_nothing)
+offer("distributed.elastic.multiprocessing.errors", record=_decorator)
 
 # Determinism and precision. Every result is repeatable whatever the switch says.
 
@@ -154,12 +179,16 @@ offer(
     get_float32_matmul_precision=lambda: _chosen.precision if cuda.is_tf32_allowed() else "highest",
     set_flush_denormal=_no,  # PyTorch's answer where it cannot
     set_num_interop_threads=_nothing,
+    set_warn_always=_nothing,
+    clear_autocast_cache=_nothing,
+    is_autocast_cache_enabled=_no,
+    **each("has_mkl has_openmp", False),
     get_num_interop_threads=_answer(1),
 )
 
 # Back ends. There is one kernel for each job, whichever is asked for.
 
-for _path in ("cudnn", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"):
+for _path in ("cudnn", "mkl", "mkldnn", "mps", "nnpack", "openmp", "opt_einsum"):
     offer(f"backends.{_path}", is_available=_no)
 offer("backends", fp32_precision="none")
 offer("backends.cudnn", enabled=True, allow_tf32=True, benchmark=False, deterministic=False)
@@ -167,7 +196,11 @@ offer("backends.cudnn", version=_nothing, flags=_scope)
 offer("backends.cudnn", **{kind: SimpleNamespace(fp32_precision="tf32") for kind in ("conv", "rnn")})
 offer("backends.mkldnn", enabled=True, flags=_scope)
 offer("backends.cpu", get_cpu_capability=lambda: get_isa().upper().replace("BASELINE", "DEFAULT"))
-offer("backends.mps", is_built=_no)
+offer("backends.mps", is_built=_no, is_macos_or_newer=_no, is_macos13_or_newer=_no)
+offer("backends.nnpack", flags=_scope, set_flags=_nothing)
+offer("backends.cuda", is_flash_attention_available=_no, preferred_linalg_library=_nothing)
+offer("autograd", set_multithreading_enabled=_scope)
+offer("utils.cpp_extension", CUDA_HOME=None, ROCM_HOME=None)
 offer("backends.mha", get_fastpath_enabled=_no, set_fastpath_enabled=_nothing)
 offer("backends.cuda", matmul=_CudaMatmul(), sdp_kernel=_scope, is_built=cuda.is_available)
 for _kind in ("cudnn", "flash", "math", "mem_efficient"):
@@ -209,6 +242,7 @@ offer("_C", _get_accelerator=lambda: _current_accelerator() or device("cpu"))
 offer("", OutOfMemoryError=MemoryError, get_device_module=get_device_module)
 
 offer("cuda", is_current_stream_capturing=_no, ipc_collect=_nothing, device=_on_gpu)
+offer("cuda", init=cuda.synchronize, device_of=_scope)
 offer("cuda", is_initialized=lambda: backend.open_device.cache_info().currsize > 0)
 
 # Kinds of tensor that are never made
@@ -229,6 +263,7 @@ offer("_C", _are_functorch_transforms_active=_no, _len_torch_dispatch_stack=_ans
 ProfilerActivity = enum.Enum("ProfilerActivity", "CPU XPU MTIA CUDA HPU")
 offer("profiler", record_function=_scope, ProfilerActivity=ProfilerActivity, kineto_available=_no)
 offer("autograd.profiler", record_function=_scope)
+offer("cuda.profiler", profile=_scope, start=_nothing, stop=_nothing)
 offer("cuda.nvtx", range=_scope, **each("mark range_push range_pop", _nothing))
 
 # Annotations

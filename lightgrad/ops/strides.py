@@ -173,3 +173,14 @@ def pin_memory(self: Tensor) -> Tensor:
 @method
 def is_pinned(self: Tensor) -> bool:
     return False
+
+
+@method
+def resize(self: Tensor, *sizes: Any) -> Tensor:
+    """An older spelling of `reshape`."""
+    return self.reshape(*sizes)
+
+
+@method
+def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
+    return self.reshape(tensor.shape)

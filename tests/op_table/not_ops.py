@@ -1,6 +1,7 @@
 """The public names that have no row in the table, by the file that tests them."""
 
 NOT_OPS = {
+    "tests/compat/test_spellings.py": "Tensor.resize Tensor.resize_as",
     "tests/core/tensor/test_tensor.py": """
         Size Tensor device dtype from_numpy is_tensor get_default_dtype set_default_dtype
         Tensor.__array__ Tensor.__bool__ Tensor.__float__ Tensor.__format__ Tensor.__hash__ Tensor.__index__

@@ -10,6 +10,7 @@ from lightgrad._core.ops import elementwise, rectify
 from lightgrad._core.ops import softmax as core
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.writes import apply_in_place
+from lightgrad._declaring import method
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.ops import elementwise_compiled
 from lightgrad.ops.arguments import check_alike, existing_axis, expect_floating
@@ -73,6 +74,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return input.masked_fill_(below, value) if inplace else input.masked_fill(below, value)
 
 
+@method
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 where the input is within `lambd` of 0, and the input elsewhere."""
     return expect_floating("hardshrink", input).masked_fill(input.detach().abs() <= lambd, 0)
@@ -128,6 +130,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return where(expect_floating("leaky_relu", input) > 0, input, input * negative_slope)
 
 
+@method
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel of (batch, channels, ...)."""
     check_alike("prelu", expect_floating("prelu", input), weight)
