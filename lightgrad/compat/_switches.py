@@ -139,6 +139,8 @@ offer(
 )
 offer("_dynamo", optimize=_answer(_decorator), maybe_mark_dynamic=_nothing)
 offer("_dynamo.config", verbose=False, optimize_ddp=True, patch=_scope)
+for _kind in ("broadcast", "keepdim"):
+    offer("utils.backcompat", **{f"{_kind}_warning": SimpleNamespace(enabled=False)})
 offer("_logging", set_logs=_nothing)
 offer("distributed.elastic.multiprocessing.errors", record=_decorator)
 
@@ -231,6 +233,13 @@ def _on_gpu(device: Any) -> Iterator[None]:
     yield
 
 
+class _GpuIsOpen:
+    """Programs read this as a flag, and a module keeps what the table gave it."""
+
+    def __bool__(self) -> bool:
+        return backend.open_device.cache_info().currsize > 0
+
+
 for _path in ("mps", "xpu", "mtia"):
     offer(_path, is_available=_no, device_count=_answer(0))
     offer(_path, **each("empty_cache manual_seed", _nothing))
@@ -243,7 +252,7 @@ offer("", OutOfMemoryError=MemoryError, get_device_module=get_device_module)
 
 offer("cuda", is_current_stream_capturing=_no, ipc_collect=_nothing, device=_on_gpu)
 offer("cuda", init=cuda.synchronize, device_of=_scope)
-offer("cuda", is_initialized=lambda: backend.open_device.cache_info().currsize > 0)
+offer("cuda", _initialized=_GpuIsOpen(), is_initialized=_GpuIsOpen().__bool__)
 
 # Kinds of tensor that are never made
 

@@ -110,6 +110,8 @@ def test_questions_have_true_answers():
         and lightgrad.get_device_module(0) is lightgrad.cuda
     )
     assert lightgrad.accelerator.is_available() == lightgrad.cuda.is_available()
+    assert bool(look_up("cuda", "_initialized")) is look_up("cuda", "is_initialized")()
+    assert look_up("utils.backcompat", "keepdim_warning").enabled is False
     assert look_up("autograd.forward_ad", "unpack_dual")(x).tangent is None
 
 
