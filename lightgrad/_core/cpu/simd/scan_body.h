@@ -22,7 +22,12 @@ INLINE int NAME(multiply_with_errors)(const float *x, int64_t steps, vf64 *stran
             errors[v] = vfma(errors[v], factor, vfma(products[v], factor, -product));
             products[v] = product;
         }
+#if defined(X86) && VECTOR_BYTES == 64
+        common_bits = (vu32)X86(ternarylogic_epi32)((__m512i)common_bits, (__m512i)products[0],
+                                                    (__m512i)products[1], 0x80);
+#else
         common_bits &= (vu32)products[0] & (vu32)products[1];
+#endif
     }
     if (vany(((common_bits & 1 << 30) == 0) | ~(vabs(errors[0]) + vabs(errors[1]) < INFINITY))) return 0;
     UNROLLED for (int v = 0; v < 4; v++) {
