@@ -14,7 +14,9 @@ INLINE int NAME(multiply_with_errors)(const float *x, int64_t steps, vf64 *stran
     vu32 common_bits = (vu32)products[0];
     for (int64_t step = 0; step < steps; step++) {
         UNROLLED for (int v = 0; v < 2; v++) {
-            vf32 factor = vload(x + (2 * step + v) * LANES_F32);
+            const float *at = x + (2 * step + v) * LANES_F32;
+            vf32 factor = vload(at);
+            __builtin_prefetch((const void *)((uintptr_t)at + 1024));
 #ifdef X86
             __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
 #endif
