@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from lightgrad._core.dispatch import Entry, overrides
@@ -38,7 +39,6 @@ def intercept(entry: Entry, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     if is_public and (overriders := _overriders(operands)):
         return _call_overrides(entry, overriders, args, kwargs)
     out = _take_shared_keywords(entry, kwargs) if kwargs and is_public else None
-    tensors = [x for x in operands if isinstance(x, Tensor)]
     modes = current_modes()
     if modes[1] and out is None:
         args, kwargs = autocasting.cast_operands(entry.name, modes[1], args, kwargs)
@@ -46,18 +46,23 @@ def intercept(entry: Entry, args: tuple[Any, ...], kwargs: Keywords) -> Any:
     if modes[0] and entry.name in _FACTORIES and (entry.name != "as_tensor" or len(args) < 3):
         kwargs["device"] = modes[0] if kwargs.get("device") is None else kwargs["device"]
     # The parts of an op are no part of the program: the modes do not apply to them.
-    if suspended := bool(tensors) and entry.name not in autocasting.MADE_OF_PRODUCTS:
+    may_suspend = modes is not NO_MODES and entry.name not in autocasting.MADE_OF_PRODUCTS
+    if suspended := may_suspend and any(isinstance(x, Tensor) for x in operands):
         swap_modes(NO_MODES)
     try:
         if any(map(_is_complex, operands)):
-            route = import_module("lightgrad.ops.complex_rules").route
-            result = route(entry.name, entry.function, args, kwargs)
+            result = _complex_rules().route(entry.name, entry.function, args, kwargs)
         else:
             result = entry.function(*args, **kwargs)
         return result if out is None else _written(entry.__name__, result, out)
     finally:
         if suspended:
             swap_modes(modes)
+
+
+@cache
+def _complex_rules() -> ModuleType:
+    return import_module("lightgrad.ops.complex_rules")
 
 
 def _operands(values: Iterable[Any]) -> Iterator[Any]:
