@@ -1,0 +1,78 @@
+"""Finds VNNI and AMX, which some processors add to AVX-512. LIGHTGRAD_AMX=0 leaves AMX unused."""
+
+import os
+
+from lightgrad.errors import ArgumentError
+
+from lightgrad._core.cpu.isa cimport current_isa
+
+
+cdef extern from "simd/extensions.h" nogil:
+    """
+    #if defined(LG_COMPILER_HAS_EXTENSIONS) && defined(__linux__)
+    #include <cpuid.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+
+    static int lg_find_vnni(void) {
+        unsigned eax, ebx, ecx, edx;
+        return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ecx & bit_AVX512VNNI);
+    }
+
+    /* Linux grants the tiles to all of a process's threads, and to its forks. It refuses if it is too old to
+     * save them, or if a thread has a signal stack that is too small for them. */
+    static int lg_obtain_amx(void) {
+        enum { AMX_BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+        unsigned eax, ebx, ecx, edx;
+        if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (~edx & AMX_BF16_TILE_INT8)) return 0;
+        if (!__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) || !(eax & bit_AVX512BF16)) return 0;
+        return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    }
+    #else
+    static int lg_find_vnni(void) { return 0; }
+    static int lg_obtain_amx(void) { return 0; }
+    #endif
+    """
+    bint find_vnni "lg_find_vnni"()
+    bint obtain_amx "lg_obtain_amx"()
+
+
+cdef enum:
+    AVX512 = 2
+    UNASKED = -1
+
+cdef int vnni = UNASKED, amx = UNASKED  # threads that ask at once get the same answer
+cdef bint amx_allowed = True
+
+
+cdef bint has_vnni(int isa) noexcept nogil:
+    global vnni
+    if isa == AVX512 and vnni == UNASKED:
+        vnni = find_vnni()
+    return isa == AVX512 and vnni
+
+
+cdef bint has_amx(int isa) noexcept nogil:
+    global amx
+    if not amx_allowed or not has_vnni(isa):
+        return False
+    if amx == UNASKED:
+        amx = obtain_amx()
+    return amx
+
+
+def uses_amx():
+    """Whether large products run on AMX."""
+    return has_amx(current_isa())
+
+
+def allow_amx(bint allowed):
+    """Lets every CPU kernel, in every thread, use AMX where the machine has it, or stops them."""
+    global amx_allowed
+    amx_allowed = allowed
+
+
+setting = os.environ.get("LIGHTGRAD_AMX") or "1"
+if setting not in ("0", "1"):
+    raise ArgumentError(f"LIGHTGRAD_AMX: {setting!r} is neither 0 nor 1")
+amx_allowed = setting == "1"
