@@ -1,8 +1,34 @@
 """Architectures, and the files that they are kept in."""
 
-from lightgrad.models._config import LlamaConfig
-from lightgrad.models._llama import Llama
+from lightgrad.models._attention import Cache
+from lightgrad.models._config import (
+    Gemma2Config,
+    Gemma3TextConfig,
+    GemmaConfig,
+    LlamaConfig,
+    MistralConfig,
+    ModelConfig,
+    Qwen2Config,
+    Qwen3Config,
+)
+from lightgrad.models._model import CausalLM, Llama, from_pretrained
 from lightgrad.models._streaming import stream_text
 from lightgrad.models._tokenizer import ByteTokenizer, Tokenizer
 
-__all__ = ["ByteTokenizer", "Llama", "LlamaConfig", "Tokenizer", "stream_text"]
+__all__ = [
+    "ByteTokenizer",
+    "Cache",
+    "CausalLM",
+    "Gemma2Config",
+    "Gemma3TextConfig",
+    "GemmaConfig",
+    "Llama",
+    "LlamaConfig",
+    "MistralConfig",
+    "ModelConfig",
+    "Qwen2Config",
+    "Qwen3Config",
+    "Tokenizer",
+    "from_pretrained",
+    "stream_text",
+]

@@ -1,6 +1,6 @@
-"""The layers that hold Llama's weights. Each computes in its input's dtype, whatever its weights' is.
+"""The layers that hold a model's weights. Each computes in its input's dtype, whatever its weights' is.
 
-Their weights start as shapes without memory, and Llama draws or loads every one. So a folder is checked
+Their weights start as shapes without memory, and the model draws or loads every one. So a folder is checked
 against its config before anything is allocated, and no weight is ever held twice.
 """
 
@@ -12,7 +12,7 @@ from lightgrad import nn
 from lightgrad._core.factories import empty, zeros
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.matmul import widening_linear
-from lightgrad.nn.functional import linear, rms_norm
+from lightgrad.nn.functional import dropout, linear, rms_norm
 from lightgrad.ops.basics import widened
 from lightgrad.tensor import Tensor
 
@@ -30,15 +30,16 @@ class Projection(nn.Linear):
         self.weight = _unfilled(out_features, in_features)
         self.register_parameter("bias", _unfilled(out_features) if bias else None)
         self.lora_scale: float | None = None
+        self.lora_dropout = 0.0
 
-    def add_lora(self, rank: int, scale: float) -> None:
+    def add_lora(self, rank: int, scale: float, dropout: float) -> None:
         """The update starts at zero, from the values that the PEFT library starts with."""
         dtype = dtypes.float64 if self.weight.dtype is dtypes.float64 else dtypes.float32
         bound = 1 / math.sqrt(self.in_features)
         down = empty(rank, self.in_features, dtype=dtype).uniform_(-bound, bound)
         self.lora_A = nn.Parameter(down.to(self.weight.device))
         self.lora_B = nn.Parameter(self.lora_A.new_zeros(self.out_features, rank))
-        self.lora_scale = scale
+        self.lora_scale, self.lora_dropout = scale, dropout
 
     def merged_weight(self) -> Tensor:
         """The weight with its update, which is too small to survive rounding to 16 bits."""
@@ -51,6 +52,8 @@ class Projection(nn.Linear):
         output = _linear(input, self.weight, self.bias)
         if self.lora_scale is None:
             return output
+        if self.lora_dropout and self.training:
+            input = dropout(input, self.lora_dropout)
         return output + _linear(_linear(input, self.lora_A) * self.lora_scale, self.lora_B)
 
 
@@ -84,3 +87,11 @@ class Norm(nn.RMSNorm):
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight if self.weight.dtype is input.dtype else self.weight.to(input.dtype)
         return rms_norm(input, self.normalized_shape, weight, self.eps)
+
+
+class OffsetNorm(Norm):
+    """Gemma's, which multiplies by 1 + weight. In 16 bits that sum would lose most of the weight."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        wide = widened(input)
+        return rms_norm(wide, self.normalized_shape, self.weight.to(wide.dtype) + 1, self.eps).to(input.dtype)

@@ -81,7 +81,7 @@ class Sampler:
         settings: Mapping[str, Any],
         defaults: Mapping[str, Any],
     ) -> None:
-        given = _checked("Llama.generate", given)
+        given = _checked("generate", given)
         others = {name: value for name, value in settings.items() if name not in given}
         if not (given.get("temperature") or others.get("do_sample", defaults["temperature"])):
             others = {name: value for name, value in others.items() if name not in _ONLY_IN_SAMPLING}
@@ -96,7 +96,8 @@ class Sampler:
         _refuse(settings, _REFUSED | (_REFUSED_IN_SAMPLING if self._settings["temperature"] else {}))
 
         self._rows = [list(prompt) for prompt in prompts]
-        self._prompt_length = len(prompts[0])
+        self._prompt_length = max(map(len, prompts))
+        self._added = 0
         self.stops = list(stops)
         self.max_new_tokens: int = self._settings["max_new_tokens"]
         if "max_length" in settings and "max_new_tokens" not in settings | given:
@@ -119,11 +120,12 @@ class Sampler:
         tokens: list[int] = chosen.flatten().tolist()
         for row, token in zip(self._rows, tokens, strict=True):
             row.append(token)
+        self._added += 1
         return tokens
 
     def _penalised(self, logits: Array) -> Array:
         if not math.isfinite(largest := logits.max()):
-            raise ArgumentError(f"Llama.generate: a logit is {largest}, so the model's weights are unusable")
+            raise ArgumentError(f"generate: a logit is {largest}, so the model's weights are unusable")
         scores = logits.copy()
         for row, row_scores in zip(self._rows, scores, strict=True):
             self._penalise(row, row_scores)
@@ -140,7 +142,7 @@ class Sampler:
 
     def _banned(self, row: list[int]) -> list[int]:
         """The tokens that may not follow `row`."""
-        setting, added = self._settings.get, len(row) - self._prompt_length
+        setting, added = self._settings.get, self._added
         banned = list(setting("suppress_tokens", []))
         if added == 0:
             banned += setting("begin_suppress_tokens", [])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -22,6 +22,7 @@ INDEX_FILE = "model.safetensors.index.json"
 # Each outranks those after it, as in transformers.
 SAFETENSORS_FILES = (WEIGHTS_FILE, INDEX_FILE)
 PYTORCH_FILES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _SHARDS = "model-#####-of-#####.safetensors".replace("#", "[0-9]")
 _DERIVED_WEIGHT = ".rotary_emb.inv_freq"  # old checkpoints store it; it follows from the config
 _LONGEST_NAME = 255  # bytes, as file systems allow
@@ -87,8 +88,9 @@ class _PyTorchReader:
 class StoredWeights:
     """The open files of a folder. Of safetensors files, only the headers are read until `load_into`."""
 
-    def __init__(self, path: Path, readers: list[TensorReader | _PyTorchReader]) -> None:
+    def __init__(self, path: Path, readers: list[TensorReader | _PyTorchReader], config: str) -> None:
         self.path = path  # the single file, or the index
+        self._config = config  # the name of the file that says which weights there are
         self._readers: dict[str, TensorReader | _PyTorchReader] = {}
         for reader in readers:
             for name in reader.names:
@@ -107,22 +109,24 @@ class StoredWeights:
 
     def load_into(self, model: nn.Module, dtype: dtypes.dtype, device: Device) -> None:
         """Gives every parameter its memory and its values."""
-        sources = self._sources(model)
+        sources = self._sources(model.named_parameters(remove_duplicate=False))
         # Each weight is held twice for a moment, so the largest go first, while the rest take no memory.
         for parameter in sorted(sources, key=lambda parameter: -parameter.numel()):
             parameter.data = self._read_tied(sources[parameter]).to(device, dtype, copy=True)
 
-    def _sources(self, model: nn.Module) -> dict[Tensor, list[str]]:
+    def _sources(self, parameters: Iterable[tuple[str, Tensor]]) -> dict[Tensor, list[str]]:
         """The stored names of each parameter, once it is certain that the files and the model fit."""
         all_names: dict[Tensor, list[str]] = {}
-        for name, parameter in model.named_parameters(remove_duplicate=False):
+        for name, parameter in parameters:
             all_names.setdefault(parameter, []).append(name)
         stored = set(self._readers)
         if missing := [names[0] for names in all_names.values() if stored.isdisjoint(names)]:
-            raise FileFormatError(f"{self.path} lacks weights that config.json calls for: {_some(missing)}")
+            raise FileFormatError(
+                f"{self.path} lacks weights that {self._config} calls for: {_some(missing)}"
+            )
         if unexpected := sorted(stored.difference(*all_names.values())):
             raise FileFormatError(
-                f"{self.path} has weights that config.json has no place for: {_some(unexpected)}"
+                f"{self.path} has weights that {self._config} has no place for: {_some(unexpected)}"
             )
         sources = {tensor: [name for name in names if name in stored] for tensor, names in all_names.items()}
         for tensor, names in sources.items():
@@ -134,7 +138,7 @@ class StoredWeights:
         reader = self._readers[name]
         if (stored := reader.shape(name)) != shape:
             raise FileFormatError(
-                f"{reader.path}: {name} has shape {stored!s:.100}, but config.json calls for {shape}"
+                f"{reader.path}: {name} has shape {stored!s:.100}, but {self._config} calls for {shape}"
             )
         if reader.dtype_name(name) not in _FLOATING.values():
             raise FileFormatError(
@@ -161,10 +165,18 @@ def open_weights(folder: Path) -> Iterator[StoredWeights]:
         cause = f"a shard of {main.name} is missing" if shards else "the model has no weights"
         raise FileNotFoundError(errno.ENOENT, cause, str(missing))
     with ExitStack() as files:
-        is_pytorch = main.name in PYTORCH_FILES
-        yield StoredWeights(
-            main, [_PyTorchReader(x) if is_pytorch else files.enter_context(read_tensors(x)) for x in paths]
-        )
+        yield StoredWeights(main, [_reader(path, files) for path in paths], "config.json")
+
+
+def load_adapter_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
+    with ExitStack() as files:
+        stored = StoredWeights(path, [_reader(path, files)], "adapter_config.json")
+        for parameter, names in stored._sources(parameters.items()).items():
+            parameter.data.copy_(stored._read_tied(names))
+
+
+def _reader(path: Path, files: ExitStack) -> TensorReader | _PyTorchReader:
+    return _PyTorchReader(path) if path.suffix == ".bin" else files.enter_context(read_tensors(path))
 
 
 def _some(names: list[str]) -> str:

@@ -4,12 +4,14 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lightgrad._extras import require
 from lightgrad._files import PathLike
-from lightgrad.models import _weights, pretrained
+from lightgrad.errors import ArgumentError
+from lightgrad.models import _adapters, _weights, pretrained
 from lightgrad.models._tokenizer import TOKENIZER_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -20,8 +22,30 @@ def is_hub_id(source: PathLike) -> bool:
     return isinstance(source, str) and bool(_HUB_ID.fullmatch(source)) and not os.path.lexists(source)
 
 
+def locate(source: PathLike, revision: str | None) -> Path:
+    if is_hub_id(source):
+        return download(str(source), revision)
+    if revision is not None:
+        raise ArgumentError(f"from_pretrained: revision is for hub ids, and {source} is a folder")
+    return Path(source)
+
+
+def locate_base(path: Path, adapter: Mapping[str, Any], given: PathLike | None) -> tuple[PathLike, Path]:
+    """The name and the folder of the model that an adapter is for. `path` is its adapter_config.json."""
+    source = given or adapter.get(_adapters.BASE)
+    if not source:
+        raise ArgumentError(f"{path} names no base model: set {_adapters.BASE} there, or pass base=")
+    try:
+        folder = locate(source, adapter.get("revision") if not given and is_hub_id(source) else None)
+        pretrained.read_config(folder)
+    except FileNotFoundError as error:
+        cause = f"{path} needs its base: set {_adapters.BASE} there, or pass base=; {error.strerror}"
+        raise FileNotFoundError(errno.ENOENT, cause, str(source)) from error
+    return source, folder
+
+
 def download(hub_id: str, revision: str | None) -> Path:
-    """The model's folder in the hub's cache, named after its commit. Only what Llama reads is fetched."""
+    """The model's folder in the hub's cache, named after its commit. Only what is read is fetched."""
     client = require("huggingface_hub", "hub", f"{hub_id} is not a folder here, and downloading it")
 
     def fetch(names: Sequence[str], revision: str | None) -> Path:
@@ -37,6 +61,13 @@ def download(hub_id: str, revision: str | None) -> Path:
     # huggingface_hub lists a commit once, keeps the list, and fetches those of the names that are in it.
     folder = fetch(pretrained.SETTINGS_FILES, revision)
     commit = folder.name
+    if (folder / pretrained.ADAPTER_FILE).exists():
+        _adapters.read_settings(folder)
+        fetch([*TOKENIZER_FILES, _weights.ADAPTER_WEIGHTS[0]], commit)
+        if not (folder / _weights.ADAPTER_WEIGHTS[0]).exists():
+            fetch(_weights.ADAPTER_WEIGHTS, commit)
+        if not (folder / pretrained.CONFIG_FILE).exists():
+            return folder
     pretrained.read_config(folder)  # an unsupported model is refused before its weights are fetched
     fetch([*TOKENIZER_FILES, *_weights.SAFETENSORS_FILES], commit)
     if not any((folder / name).exists() for name in _weights.SAFETENSORS_FILES):

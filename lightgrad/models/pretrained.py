@@ -15,7 +15,7 @@ from lightgrad._files.atomic import replacing
 from lightgrad._files.settings import read_json_object
 from lightgrad._files.tensors import write_tensors
 from lightgrad.errors import ArgumentError, UnsupportedError
-from lightgrad.models._config import LlamaConfig
+from lightgrad.models._config import ModelConfig
 from lightgrad.models._sampling import SETTING_NAMES
 from lightgrad.models._tokenizer import COMBINED_FILES, TOKENIZER_FILES, Tokenizer
 from lightgrad.models._weights import PYTORCH_FILES, SAFETENSORS_FILES, WEIGHTS_FILE, remove_shards
@@ -33,16 +33,14 @@ def has_saved_weights(folder: Path) -> bool:
     return (folder / WEIGHTS_FILE).exists()
 
 
-def read_config(folder: Path) -> LlamaConfig:
+def read_config(folder: Path, family: type[ModelConfig] = ModelConfig) -> ModelConfig:
     """config.json, with the stop tokens of generation_config.json, at which transformers stops."""
     path = folder / CONFIG_FILE
-    if (folder / ADAPTER_FILE).exists():
-        raise UnsupportedError(f"{folder / ADAPTER_FILE}: PEFT adapters are not supported; merge it first")
     if not path.is_file():
         cause = f"not a model folder: it has no {CONFIG_FILE}" if folder.exists() else "no such model folder"
         raise FileNotFoundError(errno.ENOENT, cause, str(folder))
     try:
-        config = LlamaConfig.from_dict(read_json_object(path))
+        config = family.from_dict(read_json_object(path))
         path = folder / GENERATION_FILE
         stops = read_json_object(path).get("eos_token_id") if path.is_file() else None
         return config if stops is None else dataclasses.replace(config, eos_token_id=stops)
@@ -67,7 +65,7 @@ def read_generation_settings(folder: Path) -> dict[str, Any]:
 
 def write_folder(
     folder: Path,
-    config: LlamaConfig,
+    config: ModelConfig,
     weights: Mapping[str, Tensor],
     generation_settings: Mapping[str, Any],
     tokenizer: Tokenizer | None,
@@ -87,8 +85,10 @@ def write_folder(
         if (token := getattr(config, name)) is not None and token >= 0
     }
     files = {
-        CONFIG_FILE: _json({**config.to_dict(), "dtype": str(widest).rpartition(".")[2]}),
-        GENERATION_FILE: _json({**token_ids, "eos_token_id": config.eos_token_id, **generation_settings}),
+        CONFIG_FILE: json_bytes({**config.to_dict(), "dtype": str(widest).rpartition(".")[2]}),
+        GENERATION_FILE: json_bytes(
+            {**token_ids, "eos_token_id": config.eos_token_id, **generation_settings}
+        ),
         **(tokenizer._files if tokenizer else {}),
     }
     combined = (ADAPTER_FILE, *(COMBINED_FILES if tokenizer else ()))
@@ -98,11 +98,7 @@ def write_folder(
             f"save_pretrained: {folder} holds {' and '.join(foreign)}, which would be loaded as part of "
             "this model: move that away, or save to another folder"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as pending:  # no file is replaced until all are written
-        for name, data in files.items():
-            pending.enter_context(replacing(folder / name)).write_bytes(data)
-        write_tensors(folder / WEIGHTS_FILE, weights, {"format": "pt"})
+    write_together(folder, files, WEIGHTS_FILE, weights)
     remove_shards(folder)
     if not foreign:
         return None
@@ -112,5 +108,16 @@ def write_folder(
     return aside
 
 
-def _json(settings: Mapping[str, Any]) -> bytes:
+def write_together(
+    folder: Path, files: Mapping[str, bytes], name: str, weights: Mapping[str, Tensor]
+) -> None:
+    """Writes the files, and the weights under `name`. No file is replaced until all are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as pending:
+        for other, data in files.items():
+            pending.enter_context(replacing(folder / other)).write_bytes(data)
+        write_tensors(folder / name, weights, {"format": "pt"})
+
+
+def json_bytes(settings: Mapping[str, Any]) -> bytes:
     return (json.dumps(settings, indent=2) + "\n").encode()

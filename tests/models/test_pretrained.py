@@ -84,7 +84,7 @@ def test_an_index_cannot_point_outside_its_folder(sharded, name):
         ("config.json", b"[]", FileFormatError),
         ("generation_config.json", b"", FileFormatError),
         ("generation_config.json", b'{"eos_token_id": [[1]]}', ArgumentError),
-        ("adapter_config.json", b"{}", UnsupportedError),
+        ("adapter_config.json", b'{"peft_type": "IA3"}', UnsupportedError),
     ],
 )
 def test_the_file_at_fault_is_named(sharded, name, data, error):

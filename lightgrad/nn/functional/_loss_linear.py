@@ -48,8 +48,11 @@ class _Criterion(NamedTuple):
     logits_shape: tuple[int, ...]  # of one row: (classes, ...)
     ignore_index: int
     label_smoothing: float
+    softcap: float | None = None
 
     def losses(self, logits: Tensor, target: Tensor, class_weight: Tensor | None) -> Tensor:
+        if self.softcap:
+            logits = (logits / self.softcap).tanh() * self.softcap
         return cross_entropy(
             logits.reshape(len(logits), *self.logits_shape),
             target,
@@ -167,8 +170,9 @@ def wide_linear_cross_entropy(
     reduction: str = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
+    softcap: float | None = None,
 ) -> Tensor:
-    """`linear_cross_entropy`, with a float32 result for bfloat16 operands."""
+    """`linear_cross_entropy`, with a float32 result for bfloat16 operands. `softcap` is for class indices."""
     expect_reduction(_OP, reduction)
     logits_shape = _checked_logits_shape(input, linear_weight, linear_bias)
     matrix = linear_weight.flatten(0, -2) if linear_weight.ndim > 2 else linear_weight
@@ -182,7 +186,9 @@ def wide_linear_cross_entropy(
         return cross_entropy(logits, target, weight, reduction=reduction, label_smoothing=label_smoothing)
 
     expect_shape(_OP, "the target", target, (*batch, *logits_shape[1:]))
-    criterion = _Criterion(logits_shape, -100 if ignore_index is None else ignore_index, label_smoothing)
+    criterion = _Criterion(
+        logits_shape, -100 if ignore_index is None else ignore_index, label_smoothing, softcap
+    )
     total = total_weight(_OP, target, weight, logits_shape[0], criterion.ignore_index)
     x, indices = (input, target) if batch else (input.unsqueeze(0), target.unsqueeze(0))
     loss: Tensor = LinearCrossEntropy.apply(
