@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightgrad.cuda._launch import PACKS_OR_ELEMENTS, Grid, Kernel, struct
-from lightgrad.cuda._views import PACK_BYTES, DType, ceil_div
+from lightgrad._core.kernels import dtypes
+from lightgrad.cuda._launch import PACKS_OR_ELEMENTS, Grid, Kernel, any_array, block_each, struct, threads_for
+from lightgrad.cuda._memory import empty
+from lightgrad.cuda._views import PACK_BYTES, DType, View, ceil_div
 
-TENSORS_PER_LAUNCH = 48  # as in the kernel
+TENSORS_PER_LAUNCH, RUNS_PER_LAUNCH = 48, 120  # as in the kernels
 CHUNK_SIZE = 8192  # elements for one block
 THREADS = 256
 
@@ -23,6 +25,12 @@ _adam = Kernel(
     AdamTensors=np.dtype([("at", _TENSOR, TENSORS_PER_LAUNCH)]),
     AdamSettings=struct(reals="grad_sign grad_decay param_scale beta1 beta2 eps"),
 )
+_RUN = struct("data", "dtype size first_chunk")
+_sum_squares, _clip = (
+    Kernel("optimizer.cu", name, [()], Runs=np.dtype([("at", _RUN, RUNS_PER_LAUNCH)]))
+    for name in ("sum_squares", "clip")
+)
+_root_of_sum = Kernel("optimizer.cu", "root_of_sum", [()])
 
 
 class AdamTensor(NamedTuple):
@@ -65,3 +73,24 @@ def adam(tensors: list[AdamTensor], settings: AdamSettings) -> None:
     for (dtype, lanes), group in alike.items():
         for start in range(0, len(group), TENSORS_PER_LAUNCH):
             _update(group[start : start + TENSORS_PER_LAUNCH], settings, dtype, lanes)
+
+
+def _launch_on_runs(kernel: Kernel, arrays: list[View], *arguments: object) -> None:
+    chunks = 0
+    for start in range(0, len(arrays), RUNS_PER_LAUNCH):
+        first, table = chunks, np.zeros(RUNS_PER_LAUNCH, _RUN)
+        for position, x in enumerate(group := arrays[start : start + RUNS_PER_LAUNCH]):
+            table[position] = (*any_array(x), x.size, chunks)
+            chunks += ceil_div(x.size, CHUNK_SIZE)
+        grid = Grid(chunks - first, threads_for(ceil_div(max(x.size for x in group), 16), THREADS))
+        kernel[()](grid, (table,), len(group), chunks - first, CHUNK_SIZE, *arguments)
+
+
+def joint_norm(norm: View, arrays: list[View]) -> None:
+    sums = empty((sum(ceil_div(x.size, CHUNK_SIZE) for x in arrays),), dtypes.float64)
+    _launch_on_runs(_sum_squares, arrays, sums)
+    _root_of_sum[()](block_each(1, sums.size), norm, sums, sums.size)
+
+
+def clip(arrays: list[View], norm: View, limit: float) -> None:
+    _launch_on_runs(_clip, arrays, norm, limit)

@@ -21,7 +21,7 @@ from lightgrad.cuda._loss import (
 from lightgrad.cuda._matmul import gemm
 from lightgrad.cuda._memory import allocate, download, synchronize, upload
 from lightgrad.cuda._norm import channel_norm, channel_norm_backward, rms_norm, rms_norm_backward
-from lightgrad.cuda._optimizer import AdamSettings, AdamTensor, adam
+from lightgrad.cuda._optimizer import AdamSettings, AdamTensor, adam, clip, joint_norm
 from lightgrad.cuda._pooling import Pooling, average_pool, average_pool_backward, max_pool, max_pool_backward
 from lightgrad.cuda._random import bernoulli, dropout, integers, normal, uniform
 from lightgrad.cuda._rectify import rectify, rectify_backward

@@ -77,3 +77,26 @@ def test_parameters_as_one_vector():
     assert layer.bias.grad.tolist() == [4, 5]
     with pytest.raises(ArgumentError, match="6 numbers"):
         nn.utils.vector_to_parameters(vector[1:], layer.parameters())
+
+
+@pytest.mark.parametrize("max_norm", [0.5, 1e6])
+def test_clipping_gradients_of_any_type_and_layout(max_norm):
+    rng = np.random.default_rng(0)
+    values = [rng.standard_normal(shape) for shape in ((300, 200), (), (0, 3), (5, 7), (9,))]
+    kinds = (lg.float32, lg.float32, lg.float32, lg.float64, lg.complex128)
+    values[4] = values[4] * (1 + 2j)
+    parameters = [nn.Parameter(lg.tensor(x, dtype=kind)) for x, kind in zip(values, kinds, strict=True)]
+    for parameter in parameters:
+        parameter.grad = parameter.detach().clone()
+    parameters[3].grad = parameters[3].grad.T.contiguous().T
+    expected = math.sqrt(sum(np.sum(abs(x) ** 2) for x in values))
+    norm = nn.utils.clip_grad_norm_(parameters, max_norm)
+    assert norm.dtype is lg.float64 and norm.item() == pytest.approx(expected, rel=1e-7)
+    for parameter, x in zip(parameters, values, strict=True):
+        np.testing.assert_allclose(parameter.grad.numpy(), x * min(max_norm / expected, 1), rtol=1e-6)
+
+
+def test_clipping_reads_no_value():
+    parameter = nn.Parameter(lg.zeros(3, device="meta"))
+    parameter.grad = lg.ones(3, device="meta")
+    assert nn.utils.clip_grad_norm_(parameter, 1.0).is_meta

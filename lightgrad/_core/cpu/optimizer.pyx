@@ -1,4 +1,4 @@
-"""The Adam and AdamW step, as one pass over all tensors."""
+"""The Adam and AdamW step, as one pass over all tensors, and gradient clipping."""
 
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t
@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
 from lightgrad._core.kernels.allocator cimport allocate, release
-from lightgrad._core.kernels.codes cimport DTYPE_COUNT
+from lightgrad._core.kernels.array cimport Array, compute_dtype
+from lightgrad._core.kernels.codes cimport DTYPE_COUNT, FLOAT64, MUL, SUM_SQUARES
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
 
@@ -100,4 +101,34 @@ cdef int adam(const AdamTensor* tensors, int64_t count, const AdamSettings* sett
     return 0
 
 
-CPU.kernels.adam = adam
+cdef inline const Array* number_at(Array* array, double* place, int ndim) noexcept:
+    array.data, array.dtype, array.ndim, array.shape[0], array.strides[0] = <char*>place, FLOAT64, ndim, 1, 1
+    return array
+
+
+cdef int joint_norm(const Array* norm, const Array* arrays, int64_t count) except -1:
+    cdef Array number
+    cdef double squares, total = 0
+    cdef int64_t index
+    for index in range(count):
+        CPU.kernels.reduce(SUM_SQUARES, number_at(&number, &squares, 1), &arrays[index], 1)
+        total += squares
+    total = sqrt(total)
+    return CPU.kernels.copy(norm, number_at(&number, &total, 0))
+
+
+cdef int clip(const Array* arrays, int64_t count, const Array* norm, double limit) except -1:
+    cdef Array number
+    cdef const Array* x
+    cdef double factor
+    cdef int64_t index
+    CPU.kernels.copy(number_at(&number, &factor, 0), norm)
+    factor = limit / (factor + 1e-6)
+    if not factor >= 1:  # NaN spreads, as in PyTorch
+        for index in range(count):
+            x = &arrays[index]
+            CPU.kernels.binary(MUL, compute_dtype(x.dtype), x, x, &number)
+    return 0
+
+
+CPU.kernels.adam, CPU.kernels.joint_norm, CPU.kernels.clip = adam, joint_norm, clip

@@ -8,9 +8,9 @@ from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.pairs cimport choose_pairs, combine_pairs, copy_pairs, move_pairs, sum_pairs
 from lightgrad._core.kernels.table cimport (
-    AdamSettings, AdamTensor, AttentionProblem, ChannelNormProblem, ConvSettings, CrossEntropyProblem,
-    Dropout, Kernels, LossProblem, NllProblem, Picks, Pooling, Rectifier, Recurrence, RecurrenceGradients,
-    Rotation, Stream,
+    BINARY_FAMILY, TERNARY_FAMILY, AdamSettings, AdamTensor, AttentionProblem, ChannelNormProblem,
+    ConvSettings, CrossEntropyProblem, Dropout, Family, Kernels, LossProblem, NllProblem, Picks, Pooling,
+    Rectifier, Recurrence, RecurrenceGradients, Rotation, Stream,
 )
 
 cdef object backend = None
@@ -387,6 +387,34 @@ cdef int adam(const AdamTensor* tensors, int64_t count, const AdamSettings* sett
     )
 
 
+cdef int joint_norm(const Array* norm, const Array* arrays, int64_t count) except -1:
+    backend.joint_norm(view(norm), [view(&arrays[i]) for i in range(count)])
+
+
+cdef int clip(const Array* arrays, int64_t count, const Array* norm, double limit) except -1:
+    backend.clip([view(&arrays[i]) for i in range(count)], view(norm), limit)
+
+
+cdef int with_numbers(Family family, int op, DType compute, const Array* out, const Array* a, const Array* b,
+                      const Array* c, int on_host) except -1:
+    cdef const Array* given[3]
+    cdef Array moved[3]
+    given[:] = [a, b, c]
+    owners = []
+    for i in range(3):
+        if on_host >> i & 1:
+            owners.append(backend.allocate(8))
+            moved[i] = given[i][0]
+            moved[i].data = <char*><size_t>owners[len(owners) - 1][1]
+            fill(&moved[i], given[i])
+            given[i] = &moved[i]
+    if family == BINARY_FAMILY:
+        return binary(<BinaryOp>op, compute, out, given[0], given[1])
+    if family == TERNARY_FAMILY:
+        return ternary(<TernaryOp>op, out, given[0], given[1], given[2])
+    return where(out, given[0], given[1], given[2])
+
+
 def install(functions):
     """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
     global backend
@@ -408,5 +436,6 @@ def install(functions):
         conv_weight_gradient=conv_weight_gradient, max_pool=max_pool, max_pool_backward=max_pool_backward,
         average_pool=average_pool, average_pool_backward=average_pool_backward, recurrent=recurrent,
         recurrent_backward=recurrent_backward, uniform=uniform, normal=normal, integers=integers,
-        bernoulli=bernoulli, dropout=dropout, adam=adam,
+        bernoulli=bernoulli, dropout=dropout, adam=adam, joint_norm=joint_norm, clip=clip,
+        with_numbers=with_numbers,
     )

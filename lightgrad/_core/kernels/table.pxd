@@ -171,8 +171,14 @@ cdef struct AdamSettings:
     bint maximize
 
 
+cdef enum Family:
+    BINARY_FAMILY
+    TERNARY_FAMILY
+    WHERE_FAMILY
+
+
 cdef struct Kernels:
-    # Only for devices other than the CPU, and the only kernels that see host memory. `number` is 0-d and of
+    # Only for devices other than the CPU, and they see host memory. `number` is 0-d and of
     # any type. The arrays of a transfer are row-major, and agree in shape and type.
     int (*fill)(const Array* out, const Array* number) except -1
     int (*upload)(const Array* out, const Array* host) except -1
@@ -349,3 +355,14 @@ cdef struct Kernels:
 
     # One step of PyTorch's Adam or AdamW, in place, on `count` tensors.
     int (*adam)(const AdamTensor* tensors, int64_t count, const AdamSettings* settings) except -1
+
+    # Gradient clipping. `arrays` points to `count` > 0 floating arrays, each 1-D with a stride of 1, and
+    # `norm` is 0-d and floating. The first gives the Euclidean norm of all their elements. The second
+    # multiplies each element, in place, by limit / (norm + 1e-6), unless that is 1 or more.
+    int (*joint_norm)(const Array* norm, const Array* arrays, int64_t count) except -1
+    int (*clip)(const Array* arrays, int64_t count, const Array* norm, double limit) except -1
+
+    # Like `fill`, only for devices other than the CPU: `binary`, `ternary` or `where` on real arrays. Each of
+    # a, b and c is 0-d and in host memory if its bit of `on_host` is set. `c` is NULL for `binary`.
+    int (*with_numbers)(Family family, int op, DType compute, const Array* out, const Array* a,
+                        const Array* b, const Array* c, int on_host) except -1

@@ -11,18 +11,18 @@ from lightgrad._core.kernels.codes cimport (
     MAXIMUM, MINIMUM, MUL, NE, POW, REMAINDER, SUB, UNARY_NAMES, BinaryOp, UnaryOp,
 )
 from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.table cimport TERNARY_FAMILY
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, number, promoted, raw_binary, selected, times,
 )
 from lightgrad._core.ops.elementwise_unary cimport any_binary, clamped, exponential_linear, unary
+from lightgrad._core.ops.numbers cimport write_elementwise
 from lightgrad._core.ops.operands cimport expect_floating
 from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport add_scaled_in_place, update
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport recording
-from lightgrad._core.tensor.base cimport (
-    PYTHON_NUMBER, TensorBase, expect_tensor, kernels_of, new_like, raw_moved,
-)
+from lightgrad._core.tensor.base cimport PYTHON_NUMBER, TensorBase, expect_tensor, new_like
 from lightgrad._core.tensor.shapes cimport same_shape
 
 
@@ -63,7 +63,7 @@ cdef TensorBase one_pass_factor(BinaryOp op, TensorBase a, TensorBase b, object 
         return None
     if a.buffer.device is not b.buffer.device or a.array.ndim == 0 or not same_shape(&a.array, &b.array):
         return None
-    return raw_moved(number(<double>alpha if op == ADD else -<double>alpha, a), a.buffer.device)
+    return number(<double>alpha if op == ADD else -<double>alpha, a)
 
 
 cdef TensorBase add_weighted(str name, BinaryOp op, object first, object second, object alpha):
@@ -74,7 +74,7 @@ cdef TensorBase add_weighted(str name, BinaryOp op, object first, object second,
         return cast(binary(op, a, weighted(name, a, b, alpha)), promoted(a, b))
     cdef double started = op_started()
     cdef TensorBase out = new_like(a)
-    kernels_of(a).ternary(ADD_PRODUCT, &out.array, &a.array, &b.array, &factor.array)
+    write_elementwise(name, TERNARY_FAMILY, ADD_PRODUCT, a.array.dtype, out, a, b, factor)
     op_finished(started, binary_name(op), out, a, b, None)
     return out
 

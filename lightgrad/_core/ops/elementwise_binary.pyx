@@ -12,15 +12,15 @@ from lightgrad._core.kernels.array cimport (
 from lightgrad._core.kernels.codes cimport ADD_PRODUCT, BINARY_NAMES, BOOL, COMPLEX64, EQ, GT, LT, MAXIMUM
 from lightgrad._core.kernels.devices cimport CPU, device
 from lightgrad._core.kernels.dtypes cimport dtype_of
+from lightgrad._core.kernels.table cimport BINARY_FAMILY, WHERE_FAMILY
+from lightgrad._core.ops.numbers cimport write_elementwise
 from lightgrad._core.tape.actions cimport Edge, GradientSlots, Op, Output, TapeAction, has_edge
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport (
-    PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_copy, raw_operand_on,
-)
+from lightgrad._core.tensor.base cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_copy
 from lightgrad._core.tensor.shapes cimport broadcast_shapes, has_shape, same_shape
 from lightgrad._core.tensor.spares cimport TypeSlots
 
@@ -80,12 +80,9 @@ cdef TensorBase raw_binary(BinaryOp op, TensorBase a, TensorBase b):
 
 
 cdef TensorBase raw_mixed_binary(BinaryOp op, TensorBase a, TensorBase b):
-    """The general case, which promotes, broadcasts and moves numbers to the device."""
+    """The general case, which promotes, broadcasts and hands numbers to the device."""
     cdef DType dtype = <DType>operand_type(op, a, b)
     cdef device place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
-    if a.buffer.device is not b.buffer.device:
-        a = raw_operand_on(FUNCTION_NAMES[<int>op], a, place)
-        b = raw_operand_on(FUNCTION_NAMES[<int>op], b, place)
     cdef Array broadcast
     cdef const Array* shaped = &a.array
     if b.array.ndim != 0 and not same_shape(&a.array, &b.array):
@@ -95,7 +92,7 @@ cdef TensorBase raw_mixed_binary(BinaryOp op, TensorBase a, TensorBase b):
     if op >= EQ and is_narrow_float(dtype):
         # `x == 0.1` asks whether x is the value of its type nearest to 0.1.
         a, b = raw_cast(a, dtype), raw_cast(b, dtype)
-    kernels_of(out).binary(op, compute_dtype(dtype), &out.array, &a.array, &b.array)
+    write_elementwise(<str>FUNCTION_NAMES[<int>op], BINARY_FAMILY, op, compute_dtype(dtype), out, a, b, None)
     return out
 
 
@@ -159,9 +156,8 @@ cdef class Div(Op):
         if has_edge(self, 1) or not (grads.wants(self, 0) and may_overwrite_incoming(grads, self)):
             return Op.propagate(self, grads)
         cdef TensorBase grad = grads.incoming(self, 0)
-        cdef TensorBase divisor = raw_operand_on("div", load(self, 1), grad.buffer.device)
         cdef DType wide = compute_dtype(grad.array.dtype)
-        kernels_of(grad).binary(DIV, wide, &grad.array, &grad.array, &divisor.array)
+        write_elementwise("div", BINARY_FAMILY, DIV, wide, grad, grad, load(self, 1), None)
         return grads.add(self, 0, grad)
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
@@ -230,6 +226,10 @@ cdef object add_for_tape(object a, object b):
 tape_ops.add = add_for_tape
 
 
+cdef int write_selected(TensorBase out, TensorBase condition, TensorBase a, TensorBase b) except -1:
+    return write_elementwise("where", WHERE_FAMILY, 0, compute_dtype(out.array.dtype), out, condition, a, b)
+
+
 @cython.final
 cdef class Where(Op):
     cdef int propagate(self, GradientSlots grads) except -1:
@@ -237,14 +237,13 @@ cdef class Where(Op):
         if grads.wants(self, 1) == grads.wants(self, 2) or not may_overwrite_incoming(grads, self):
             return Op.propagate(self, grads)
         cdef TensorBase grad = grads.incoming(self, 0)
-        cdef TensorBase condition = raw_operand_on("where", load(self, 0), grad.buffer.device)
         cdef Array scalar
         scalar.ndim = 0
-        cdef TensorBase zero = new_filled(&scalar, grad.array.dtype, grad.buffer.device, 0)
+        cdef TensorBase zero = new_filled(&scalar, grad.array.dtype, CPU, 0)
         if operand == 1:
-            kernels_of(grad).where(&grad.array, &condition.array, &grad.array, &zero.array)
+            write_selected(grad, load(self, 0), grad, zero)
         else:
-            kernels_of(grad).where(&grad.array, &condition.array, &zero.array, &grad.array)
+            write_selected(grad, load(self, 0), zero, grad)
         return grads.add(self, operand, grad)
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
@@ -264,10 +263,8 @@ cdef TensorBase selected(TensorBase condition, TensorBase a, TensorBase b):
     cdef device place = condition.buffer.device
     if place is CPU:
         place = b.buffer.device if a.buffer.device is CPU else a.buffer.device
-    cdef TensorBase out = new_tensor(&shaped, dtype, place), keep = raw_operand_on("where", condition, place)
-    cdef TensorBase if_true = raw_operand_on("where", raw_cast(a, dtype), place)
-    cdef TensorBase if_false = raw_operand_on("where", raw_cast(b, dtype), place)
-    kernels_of(out).where(&out.array, &keep.array, &if_true.array, &if_false.array)
+    cdef TensorBase out = new_tensor(&shaped, dtype, place)
+    write_selected(out, condition, raw_cast(a, dtype), raw_cast(b, dtype))
     if recording(a, b, None):
         action = Where.__new__(Where)
         record(action, out, condition, a, b)

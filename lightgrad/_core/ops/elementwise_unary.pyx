@@ -15,9 +15,11 @@ from lightgrad._core.kernels.codes cimport (
     SILU_BACKWARD, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TANH_BACKWARD, TANH_CURVATURE, UNARY_NAMES, DType,
     TernaryOp,
 )
+from lightgrad._core.kernels.table cimport TERNARY_FAMILY
 from lightgrad._core.ops.elementwise_binary cimport (
     binary, binary_name, compared, minus, number, over, plus, raw_binary, scaled, selected, times,
 )
+from lightgrad._core.ops.numbers cimport write_elementwise
 from lightgrad._core.ops.views cimport cast, copied
 from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
@@ -25,9 +27,7 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport (
-    PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor, raw_moved,
-)
+from lightgrad._core.tensor.base cimport PYTHON_NUMBER, kernels_of, new_filled, new_like, new_tensor
 
 cdef tuple NAMES = tuple([name.title().replace("_", "") for name in UNARY_NAMES.decode().split()])
 
@@ -283,9 +283,8 @@ cdef class Clamp(Op):
 cdef TensorBase clamped(TensorBase x, double lowest, double highest):
     """For bounds that are in order, and an `x` in float32 or float64."""
     cdef double started = op_started()
-    cdef TensorBase out = new_like(x), low = raw_moved(number(lowest, x), x.buffer.device)
-    cdef TensorBase high = raw_moved(number(highest, x), x.buffer.device)
-    kernels_of(x).ternary(CLAMP, &out.array, &x.array, &low.array, &high.array)
+    cdef TensorBase out = new_like(x), low = number(lowest, x), high = number(highest, x)
+    write_elementwise("clamp", TERNARY_FAMILY, CLAMP, x.array.dtype, out, x, low, high)
     if recording(x, None, None):
         unchanged = raw_binary(EQ, out, x)
         action = Clamp.__new__(Clamp)

@@ -1,5 +1,7 @@
 from typing import Any
 
+from lightgrad.tensor import Tensor
+
 def clear_grads(params: list[Any]) -> None: ...
 def adam_step(
     params: list[Any],
@@ -12,3 +14,5 @@ def adam_step(
     decoupled: bool,
     maximize: bool,
 ) -> None: ...
+def joint_norm(op: str, tensors: tuple[Tensor, ...]) -> Tensor: ...
+def clip(op: str, tensors: tuple[Tensor, ...], norm: Tensor, limit: float) -> None: ...

@@ -1,11 +1,13 @@
-"""The per-parameter loops of the optimizers."""
+"""The per-parameter loops of the optimizers and of gradient clipping."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_complex, is_row_major
+from lightgrad._core.kernels.array cimport (
+    Array, common_dtype, compute_dtype, element_count, is_complex, is_row_major,
+)
 from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, DType
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.table cimport AdamSettings, AdamTensor
@@ -13,8 +15,8 @@ from lightgrad._core.ops.operands cimport check_matches, expect_floating
 from lightgrad._core.tape.actions cimport GradientHolder
 from lightgrad._core.tape.observers cimport op_started, report
 from lightgrad._core.tensor.base cimport (
-    TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
-    raw_row_major,
+    TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, new_tensor,
+    raw_copy, raw_operand_on, raw_row_major,
 )
 from lightgrad._core.tensor.shapes cimport same_shape, shape_of
 from lightgrad._core.tensor.storage cimport Buffer
@@ -159,3 +161,60 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
         count_step(entry)
     if started:
         report(started, "Adam", None, tuple(updated), ())
+
+
+cdef list as_runs(str op, tuple tensors, bytearray room):
+    """Writes an Array for each tensor's numbers into `room`. Returns the tensors or copies that own them."""
+    cdef Array* run = <Array*><char*>room
+    cdef list holders = []
+    cdef TensorBase x
+    for value in tensors:
+        x = expect_tensor(op, value)
+        check_same_device(op, tensors[0], x)
+        dtype = x.array.dtype
+        if not is_complex(dtype):
+            expect_floating(op, "a tensor", x)
+        x = raw_row_major(x, dtype)
+        run.data, run.dtype = x.array.data, compute_dtype(dtype) if is_complex(dtype) else dtype
+        run.ndim, run.shape[0], run.strides[0] = 1, element_count(&x.array) << is_complex(dtype), 1
+        holders.append(x)
+        run += 1
+    return holders
+
+
+def joint_norm(str op, tuple tensors not None):
+    """The Euclidean norm of all the elements of one or more tensors, without a gradient."""
+    cdef double started = op_started()
+    cdef bytearray room = bytearray(len(tensors) * sizeof(Array))
+    cdef list holders = as_runs(op, tensors, room)
+    cdef TensorBase first = holders[0]
+    cdef const Array* runs = <Array*><char*>room
+    cdef DType dtype = runs[0].dtype
+    for i in range(len(tensors)):
+        dtype = common_dtype(dtype, runs[i].dtype)
+    cdef Array no_axes
+    no_axes.ndim = 0
+    # A norm that overflowed float16 would scale every gradient to 0.
+    cdef TensorBase norm = new_tensor(&no_axes, FLOAT32 if dtype == FLOAT16 else dtype, first.buffer.device)
+    kernels_of(norm).joint_norm(&norm.array, runs, len(tensors))
+    if started:
+        report(started, "Norm", None, tensors, (norm,))
+    return norm
+
+
+def clip(str op, tuple tensors not None, TensorBase norm not None, double limit):
+    """Scales one or more tensors, in place, by as much as takes the 0-d `norm` down to `limit`."""
+    cdef double started = op_started()
+    cdef bytearray room = bytearray(len(tensors) * sizeof(Array))
+    cdef list holders = as_runs(op, tensors, room)
+    cdef TensorBase x, dense = holders[0]
+    norm = raw_operand_on(op, expect_floating(op, "the norm", norm), dense.buffer.device)
+    for x in tensors:
+        check_writable(op, x)
+        x.buffer.version += 1
+    kernels_of(norm).clip(<Array*><char*>room, len(tensors), &norm.array, limit)
+    for x, dense in zip(tensors, holders):
+        if dense is not x:
+            kernels_of(x).copy(&x.array, &dense.array)
+    if started:
+        report(started, "Clip", None, tensors, ())

@@ -18,8 +18,10 @@ from lightgrad._core.kernels.array cimport (
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.pool cimport wait_for_kernels
+from lightgrad._core.kernels.table cimport BINARY_FAMILY, TERNARY_FAMILY
 from lightgrad._core.ops.elementwise_binary cimport binary_name, operand_type, scaled
 from lightgrad._core.ops.elementwise_unary cimport any_binary
+from lightgrad._core.ops.numbers cimport is_on_host, write_elementwise
 from lightgrad._core.ops.regions cimport Region, erased, extracted, raw_erase, region_in_base
 from lightgrad._core.ops.views cimport copied
 from lightgrad._core.tape.actions cimport GradientHolder, GradientSlots, Op, TapeAction
@@ -31,7 +33,7 @@ from lightgrad._core.tape.saving cimport fingerprint_saved
 from lightgrad._core.tape.threads cimport grad_enabled
 from lightgrad._core.tensor.base cimport (
     DATA_ALIAS, alias_of, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, raw_copy,
-    raw_moved, raw_operand_on,
+    raw_moved,
 )
 from lightgrad._core.tensor.shapes cimport broadcasts_to, copy_layout, may_overlap, same_strides, shape_of
 
@@ -207,14 +209,14 @@ cdef int update(BinaryOp op, TensorBase target, TensorBase other) except -1:
     if recorded and op != ADD and op != SUB:
         return update_by_copy(name, op, target, other)
     cdef double started = op_started()
-    cdef TensorBase values = apart_from(target, raw_operand_on(name, other, target.buffer.device))
+    cdef TensorBase values = other if is_on_host(name, other, target) else apart_from(target, other)
     cdef Accumulate action
     if recorded:
         action = Accumulate.__new__(Accumulate)
         action.op = op
         record_update(name, action, target, other)
     target.buffer.version += 1
-    kernels_of(target).binary(op, compute_dtype(dtype), &target.array, &target.array, &values.array)
+    write_elementwise(name, BINARY_FAMILY, op, compute_dtype(dtype), target, target, values, None)
     return op_finished(started, binary_name(op), target, other, None, None)
 
 
@@ -225,7 +227,7 @@ cdef bint add_scaled_in_place(BinaryOp op, TensorBase target, TensorBase other, 
     cdef double started = op_started()
     cdef TensorBase values = apart_from(target, other)
     target.buffer.version += 1
-    kernels_of(target).ternary(ADD_PRODUCT, &target.array, &target.array, &values.array, &factor.array)
+    write_elementwise("add_", TERNARY_FAMILY, ADD_PRODUCT, target.array.dtype, target, target, values, factor)
     op_finished(started, binary_name(op), target, other, None, None)
     return True
 

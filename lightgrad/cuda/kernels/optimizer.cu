@@ -1,7 +1,7 @@
-// Adam and AdamW on many tensors in one launch. Their addresses travel in the kernel's arguments, which may
-// take 4 KB, so nothing is uploaded.
+// Adam, AdamW and gradient clipping on many tensors in one launch. Their addresses travel in the kernel's
+// arguments, which may take 4 KB, so nothing is uploaded.
 
-constexpr int TENSORS_PER_LAUNCH = 48;
+constexpr int TENSORS_PER_LAUNCH = 48, RUNS_PER_LAUNCH = 120;
 
 template <class T> struct AdamTensor {
     T* param;
@@ -58,5 +58,71 @@ KERNEL adam(AdamTensors<T> tensors, int64 count, int64 chunks, int64 chunk_size,
         const int64 length = Minimum()(chunk_size, tensor.size - start), packed = length - length % N;
         FOR_PACKS(offset, packed) update<T, N>(tensor, start + offset, settings);
         if (packed + threadIdx.x < length) update<T, 1>(tensor, start + packed + threadIdx.x, settings);
+    }
+}
+
+struct Run {
+    AnyArray array;
+    int64 size, first_chunk;
+};
+
+struct Runs {
+    Run at[RUNS_PER_LAUNCH];
+};
+
+template <int LANES> struct Lanes { static constexpr int N = LANES; };
+
+// Shares a chunk among a block's threads, which call visit(pointer, Lanes<n>()) on packs or single elements.
+template <class T, class Visit> DEVICE void visit_elements(T* first, int64 length, Visit visit) {
+    constexpr int N = 16 / sizeof(T);
+    const int64 packed = reinterpret_cast<uint64>(first) % 16 ? 0 : length - length % N;
+    FOR_PACKS(offset, packed) visit(first + offset, Lanes<N>());
+    for (int64 at = packed + threadIdx.x; at < length; at += blockDim.x) visit(first + at, Lanes<1>());
+}
+
+template <class Visit>
+DEVICE void visit_chunk(const Runs& runs, int64 count, int64 chunk, int64 chunk_size, Visit visit) {
+    int owner = 0;
+    while (owner + 1 < count && runs.at[owner + 1].first_chunk <= chunk) owner++;
+    const Run run = runs.at[owner];
+    const int64 start = (chunk - run.first_chunk) * chunk_size;
+    const int64 length = Minimum()(chunk_size, run.size - start);
+#define VISIT(code, T, ...)       \
+    if constexpr (is_floating<T>) \
+        if (run.array.dtype == LG_##code) visit_elements(static_cast<T*>(run.array.data) + start, length, visit);
+    LG_DTYPES(VISIT)
+}
+
+KERNEL sum_squares(Runs runs, int64 count, int64 chunks, int64 chunk_size, double* sums) {
+    FOR_BLOCKS(turn, chunks) {
+        const int64 chunk = runs.at[0].first_chunk + turn;
+        double total = 0;
+        visit_chunk(runs, count, chunk, chunk_size, [&](auto* first, auto lanes) {
+            constexpr int N = decltype(lanes)::N;
+            const auto values = load<N>(first);
+            FOR_LANES(lane) total += double(values[lane]) * values[lane];
+        });
+        total = block_reduce(total, Sum());
+        if (threadIdx.x == 0) sums[chunk] = total;
+    }
+}
+
+KERNEL root_of_sum(AnyArray root, const double* sums, int64 count) {
+    double total = 0;
+    for (int64 at = threadIdx.x; at < count; at += blockDim.x) total += sums[at];
+    total = block_reduce(total, Sum());
+    if (threadIdx.x == 0) root.write(0, sqrt(total));
+}
+
+KERNEL clip(Runs runs, int64 count, int64 chunks, int64 chunk_size, AnyArray norm, double limit) {
+    const double factor = limit / (norm.read<double>(0) + 1e-6);
+    if (factor >= 1) return;
+    FOR_BLOCKS(turn, chunks) {
+        visit_chunk(runs, count, runs.at[0].first_chunk + turn, chunk_size, [&](auto* first, auto lanes) {
+            constexpr int N = decltype(lanes)::N;
+            auto values = load<N>(first);
+            FOR_LANES(lane) values[lane] *= decltype(+values[0])(factor);
+            store(first, values);
+        });
     }
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lightgrad._core.kernels.dtypes import float16
+from lightgrad._core.ops.optimizer import clip, joint_norm
 from lightgrad._core.ops.slicing import cat
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
@@ -11,7 +12,7 @@ from lightgrad.interop.data import tensor
 from lightgrad.nn.utils import parametrizations, parametrize, rnn
 from lightgrad.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
 from lightgrad.nn.utils.weight_norm import AnyModule, remove_weight_norm, weight_norm
-from lightgrad.ops.basics import expect_tensor, widened
+from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
@@ -63,7 +64,8 @@ def clip_grad_norm_(
         raise ArgumentError(f"clip_grad_norm_: max_norm must be at least 0, got {max_norm}")
     grads = _gradients(parameters)
     total = _total_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
-    _scale_down(grads, max_norm, total)
+    if grads:
+        clip("clip_grad_norm_", tuple(grads), total, max_norm)
     return total
 
 
@@ -85,28 +87,24 @@ def clip_grads_with_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """`clip_grad_norm_` with a norm that is known already."""
-    _scale_down(_gradients(parameters), max_norm, total_norm)
+    if grads := tuple(_gradients(parameters)):
+        norm = expect_tensor("clip_grads_with_norm_", total_norm).detach().reshape(())
+        clip("clip_grads_with_norm_", grads, norm if norm.is_floating_point() else norm.float(), max_norm)
 
 
 def _total_norm(op: str, tensors: list[Tensor], norm_type: float | str, error_if_nonfinite: bool) -> Tensor:
     if not tensors:
         return tensor(0.0)
     order = float(norm_type)
-    with no_grad():
-        # A norm that overflowed float16 would scale every gradient to 0.
-        total = stack([(x.float() if x.dtype is float16 else x).norm(order) for x in tensors]).norm(order)
+    if order == 2 and all(type(x) is Tensor for x in tensors):
+        total = joint_norm(op, tuple(tensors))
+    else:
+        with no_grad():
+            # A norm that overflowed float16 would scale every gradient to 0.
+            total = stack([(x.float() if x.dtype is float16 else x).norm(order) for x in tensors]).norm(order)
     if error_if_nonfinite and not total.isfinite():
         raise AutogradError(f"{op}: the gradients' norm is {total.item()}, which is non-finite")
     return total
-
-
-def _scale_down(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
-    with no_grad():
-        scale = (max_norm / (widened(total) + 1e-6)).clamp(max=1.0)  # NaN spreads, as in PyTorch
-        # Skipping the pass is not worth waiting for a GPU to tell the norm.
-        if scale.device.type != "cpu" or scale != 1:
-            for grad in grads:
-                grad.mul_(scale)
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
