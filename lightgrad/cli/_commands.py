@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from lightgrad import distributed
-from lightgrad.cli import _generate, _train, _train_options
+from lightgrad.cli import _export, _generate, _train, _train_options
 from lightgrad.cli._terminal import show_error
 from lightgrad.errors import LightgradError
 
@@ -16,7 +16,7 @@ _INTERRUPTED = 130  # what shells report for Ctrl-C
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="lightgrad", description="Run PyTorch programs and train models.")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="{run,train,generate}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="{run,train,generate,export}")
     commands.add_parser("run", help="run a PyTorch program on lightgrad")  # which never comes this far
     train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")
     _train_options.configure(train)
@@ -25,6 +25,9 @@ def main(argv: Sequence[str]) -> int:
     _generate.configure(generate)
     # It must leave MPI alone: a rank may start it, and it then has the variables of a rank without being one.
     generate.set_defaults(run=_generate.run, joins_ranks=False)
+    export = commands.add_parser("export", help="write a model for llama.cpp and Ollama")
+    _export.configure(export)
+    export.set_defaults(run=_export.run, joins_ranks=False)
     options = parser.parse_args(argv)
     fail = _fail_on_all_ranks if options.joins_ranks else _fail
     try:

@@ -11,6 +11,7 @@ from lightgrad.models._config import (
     Qwen2Config,
     Qwen3Config,
 )
+from lightgrad.models._gguf import export_gguf
 from lightgrad.models._model import CausalLM, Llama, from_pretrained
 from lightgrad.models._streaming import stream_text
 from lightgrad.models._tokenizer import ByteTokenizer, Tokenizer
@@ -29,6 +30,7 @@ __all__ = [
     "Qwen2Config",
     "Qwen3Config",
     "Tokenizer",
+    "export_gguf",
     "from_pretrained",
     "stream_text",
 ]

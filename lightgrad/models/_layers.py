@@ -45,8 +45,10 @@ class Projection(nn.Linear):
         """The weight with its update, which is too small to survive rounding to 16 bits."""
         if self.lora_scale is None:
             return self.weight
-        update = widened(self.lora_B) @ widened(self.lora_A)
-        return update.mul_(self.lora_scale).add_(self.weight)
+        return self.update().add_(self.weight)
+
+    def update(self) -> Tensor:
+        return (widened(self.lora_B) @ widened(self.lora_A)).mul_(self.lora_scale or 0.0)
 
     def forward(self, input: Tensor) -> Tensor:
         output = _linear(input, self.weight, self.bias)

@@ -348,6 +348,7 @@ class CausalLM(nn.Module):
         device: Device | str = "cpu",
         revision: str | None = None,
         base: PathLike | None = None,
+        _load_weights: bool = True,
     ) -> Self:
         """Loads a folder in Hugging Face's layout, or a hub id "owner/name", in evaluation mode.
 
@@ -372,7 +373,8 @@ class CausalLM(nn.Module):
         config = pretrained.read_config(folder, cls.config_class)
         with open_weights(folder) as weights:
             model = cls(config, _draw_weights=False)
-            weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
+            if _load_weights:
+                weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
         is_remote = hub.is_hub_id(source)
         model.name_or_path = str(source) if is_remote else os.path.abspath(source)
         model.revision = folder.name if is_remote else None

@@ -24,8 +24,9 @@ TOKENIZER_FILE = "tokenizer.json"
 _SETTINGS_FILE = "tokenizer_config.json"
 _SPECIAL_FILE = "special_tokens_map.json"
 _ADDED_FILE = "added_tokens.json"
+_TEMPLATE_FILE = "chat_template.jinja"
 # transformers puts a tokenizer together from all of these. It reads the rest only without a tokenizer.json.
-COMBINED_FILES = (TOKENIZER_FILE, _SETTINGS_FILE, _SPECIAL_FILE, _ADDED_FILE, "chat_template.jinja")
+COMBINED_FILES = (TOKENIZER_FILE, _SETTINGS_FILE, _SPECIAL_FILE, _ADDED_FILE, _TEMPLATE_FILE)
 TOKENIZER_FILES = (*COMBINED_FILES, "vocab.json", "merges.txt", "tokenizer.model")
 _LARGEST_FILE_MIB = 64
 
@@ -104,6 +105,23 @@ class Tokenizer:
     def _settings(self) -> dict[str, Any]:
         settings = self._beside(_SETTINGS_FILE)
         return settings if "added_tokens_decoder" in settings else settings | self._beside(_SPECIAL_FILE)
+
+    @cached_property
+    def named_tokens(self) -> dict[str, str]:
+        """The texts of "bos_token", "eos_token" and the like."""
+        return _tokenizer_settings.named_tokens(self._settings)
+
+    @cached_property
+    def chat_templates(self) -> dict[str, str]:
+        """Their Jinja sources by name. A model's only one is called "default"."""
+        stored = self._settings.get("chat_template") or {}
+        with _blaming(f"the chat template in {self._path.parent} is damaged"):
+            if _TEMPLATE_FILE in self._files:
+                stored = self._files[_TEMPLATE_FILE].decode("utf-8-sig")
+            if isinstance(stored, list):
+                stored = {entry["name"]: entry["template"] for entry in stored}
+            named = {"default": stored} if isinstance(stored, str) else stored
+            return {name: source for name, source in named.items() if source.strip()}
 
     @cached_property
     def _template_start(self) -> list[int]:

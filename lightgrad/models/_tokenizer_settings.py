@@ -67,14 +67,22 @@ def added_tokens(
     return [{key: token[key] for key in ("content", *_TOKEN_FLAGS) if key in token} for token in tokens]
 
 
-def _special_tokens(settings: Mapping[str, Any]) -> Iterator[Any]:
-    """In the order in which transformers numbers those that are new."""
+def _named(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     roles = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
     if _class_of(settings) in _LLAMA_CLASSES:
         settings = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", **settings}
     for name in (*roles, *settings):
         if name.endswith("_token") and isinstance(token := settings.get(name), str | dict) and token:
-            yield token
+            yield name, token
+
+
+def named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _content(token) for name, token in _named(settings)}
+
+
+def _special_tokens(settings: Mapping[str, Any]) -> Iterator[Any]:
+    """In the order in which transformers numbers those that are new."""
+    yield from (token for _, token in _named(settings))
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
     yield from extra.values() if isinstance(extra, dict) else extra
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from lightgrad import nn
@@ -113,6 +114,14 @@ class StoredWeights:
         # Each weight is held twice for a moment, so the largest go first, while the rest take no memory.
         for parameter in sorted(sources, key=lambda parameter: -parameter.numel()):
             parameter.data = self._read_tied(sources[parameter]).to(device, dtype, copy=True)
+
+    def readers_for(self, model: nn.Module) -> Iterator[tuple[str, Tensor, str, Callable[[], Tensor]]]:
+        """Each parameter but LoRA's, with its name, its stored dtype and a function that reads its values."""
+        named = [pair for pair in model.named_parameters(remove_duplicate=False) if ".lora_" not in pair[0]]
+        own_names = {parameter: name for name, parameter in reversed(named)}
+        for parameter, names in self._sources(named).items():
+            dtype = self._readers[names[0]].dtype_name(names[0])
+            yield own_names[parameter], parameter, dtype, partial(self._read_tied, names)
 
     def _sources(self, parameters: Iterable[tuple[str, Tensor]]) -> dict[Tensor, list[str]]:
         """The stored names of each parameter, once it is certain that the files and the model fit."""
