@@ -1,4 +1,4 @@
-"""Training steps and decoding of Llama models, beside transformers."""
+"""Training steps and decoding of Llama models, beside transformers and peft."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ SMALL = {
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "One, two, three, four, five, six,"
 NEW_TOKENS = 32
+LORA_RANK, LORA_ALPHA = 8, 16
 COMPARED_TOKENS = 12  # bfloat16 runs part ways at the first near tie
 
 
@@ -41,7 +42,7 @@ def training(
     torch: Any, model: Any, loss_of: Callable[[Any], Any], batch: int, seq: int
 ) -> Callable[[], Any]:
     """Each sequence has seq + 1 tokens: both libraries compute and predict `seq` positions."""
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4, fused=True)
     tokens = np.random.default_rng(0).integers(model.config.vocab_size, size=(16, batch, seq + 1))
     batches = cycle(map(torch.tensor, tokens))
 
@@ -83,6 +84,42 @@ def their_step(compiled: bool, pretrained: bool, batch: int, seq: int) -> Callab
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
 
     return training(torch, model.train(), torch.compile(loss_of) if compiled else loss_of, batch, seq)
+
+
+def start_alike(torch: Any, model: Any) -> None:
+    """Gives both libraries the same LoRA weights, with an update that shows in the first loss."""
+    with torch.no_grad():
+        for seed, weight in enumerate(p for p in model.parameters() if p.requires_grad):
+            weight.copy_(torch.tensor(random_array(*weight.shape, seed=seed) * 0.02))
+
+
+def our_lora_step(dtype: str, batch: int, seq: int) -> Callable[[], Any]:
+    import lightgrad
+    from lightgrad.models import from_pretrained
+
+    model = from_pretrained(PRETRAINED, getattr(lightgrad, dtype)).train()
+    model.compute_dtype = getattr(lightgrad, dtype)
+    start_alike(lightgrad, model.add_lora(LORA_RANK, LORA_ALPHA))
+    return training(lightgrad, model, lambda ids: model.loss(ids, ids), batch, seq)
+
+
+def their_lora_step(dtype: str, batch: int, seq: int) -> Callable[[], Any]:
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import LlamaForCausalLM, logging
+
+    logging.disable_progress_bar()
+    base = LlamaForCausalLM.from_pretrained(
+        PRETRAINED, dtype=getattr(torch, dtype), attn_implementation="sdpa"
+    )
+    model = get_peft_model(base, LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear"))
+    start_alike(torch, model)
+
+    def loss_of(ids: Any) -> Any:
+        logits = model(ids[:, :-1], use_cache=False).logits.float()
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+
+    return training(torch, model.train(), loss_of, batch, seq)
 
 
 def prompt_ids() -> list[list[int]]:
@@ -146,6 +183,16 @@ ROWS = [
         tolerance=1e-3,
         rounds=9,
         memory="peak",
+    ),
+    Row(
+        "lora",
+        "SmolLM2-135M LoRA step",
+        [Case(f"{dtype}, batch 2x256", (dtype, 2, 256)) for dtype in ("float32", "bfloat16")],
+        {OURS: our_lora_step, "peft": their_lora_step},
+        [Target(("peft",), 1.7)],
+        checked_calls=2,
+        tolerance=1e-3,
+        rounds=5,
     ),
     Row(
         "decode",
