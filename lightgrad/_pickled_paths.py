@@ -10,6 +10,7 @@ _MOVED = {
     "lightgrad._core.dtypes": "lightgrad._core.kernels.dtypes",
     "lightgrad._core.ids": "lightgrad._core.tensor.ids",
     "lightgrad._core.shapes": "lightgrad._core.tensor.shapes",
+    "lightgrad.models._llama": "lightgrad.models._model",
     "lightgrad.ops.sorting": "lightgrad.ops.sort",
 }
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from lightgrad import nn
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._files.settings import read_json_object
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models._config import as_list, is_number
 from lightgrad.models._layers import Projection
+from lightgrad.models._tokenizer import COMBINED_FILES, Tokenizer
 from lightgrad.models._weights import ADAPTER_WEIGHTS, load_adapter_weights
-from lightgrad.models.pretrained import ADAPTER_FILE, CONFIG_FILE, json_bytes, write_together
+from lightgrad.models.pretrained import ADAPTER_FILE, CONFIG_FILE, json_bytes, refuse_foreign, write_together
 from lightgrad.tensor import Tensor
 
 BASE = "base_model_name_or_path"
@@ -62,7 +64,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 
 def attach(model: nn.Module, given: Mapping[str, Any], source: object) -> dict[str, Any]:
-    """Freezes the model, and adds the updates that peft would. Returns the settings with their defaults."""
+    """Freezes the model, and adds peft's updates, without values. Returns the settings with defaults."""
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
     try:
         plan = _plan(model, settings)
@@ -80,6 +82,8 @@ def _plan(model: nn.Module, settings: Mapping[str, Any]) -> list[tuple[Projectio
     """Each adapted projection, with its rank and its scale."""
     if not is_number(dropout := settings["lora_dropout"]) or dropout > 1:
         raise ArgumentError(f"lora_dropout must be from 0 to 1, got {dropout!r:.100}")
+    if not isinstance(settings["use_rslora"], bool):
+        raise ArgumentError(f"use_rslora must be true or false, got {settings['use_rslora']!r:.100}")
     plan = []
     for name, module in model.named_modules():
         if not name or not _is_target(name, settings):
@@ -128,16 +132,19 @@ def _weights(model: nn.Module) -> dict[str, Tensor]:
     return {f"base_model.model.{name}.weight": x for name, x in model.named_parameters() if ".lora_" in name}
 
 
-def load(model: nn.Module, folder: Path) -> None:
+def load(model: nn.Module, folder: Path, device: Device) -> None:
     present = (folder / name for name in ADAPTER_WEIGHTS if (folder / name).is_file())
     if (path := next(present, None)) is None:
         raise FileNotFoundError(errno.ENOENT, "the adapter has no weights", str(folder / ADAPTER_WEIGHTS[0]))
-    load_adapter_weights(path, _weights(model))
+    load_adapter_weights(path, _weights(model), device)
 
 
-def write(model: nn.Module, settings: Mapping[str, Any], folder: Path, files: Mapping[str, bytes]) -> None:
+def write(model: nn.Module, settings: Mapping[str, Any], folder: Path, tokenizer: Tokenizer | None) -> None:
     if (folder / CONFIG_FILE).exists() and not (folder / ADAPTER_FILE).exists():
         raise ArgumentError(f"save_adapter: {folder} holds a model, which would then load with the adapter")
+    files = tokenizer._files if tokenizer else {}
+    if files:
+        refuse_foreign("save_adapter", folder, COMBINED_FILES, files)
     described = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "inference_mode": True, **settings}
     write_together(
         folder, {**files, ADAPTER_FILE: json_bytes(described)}, ADAPTER_WEIGHTS[0], _weights(model)

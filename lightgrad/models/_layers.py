@@ -17,8 +17,8 @@ from lightgrad.ops.basics import widened
 from lightgrad.tensor import Tensor
 
 
-def _unfilled(*shape: int) -> nn.Parameter:
-    return nn.Parameter(zeros(()).expand(*shape))
+def _unfilled(*shape: int, dtype: dtypes.dtype | None = None) -> nn.Parameter:
+    return nn.Parameter(zeros((), dtype=dtype).expand(*shape))
 
 
 class Projection(nn.Linear):
@@ -33,13 +33,17 @@ class Projection(nn.Linear):
         self.lora_dropout = 0.0
 
     def add_lora(self, rank: int, scale: float, dropout: float) -> None:
-        """The update starts at zero, from the values that the PEFT library starts with."""
         dtype = dtypes.float64 if self.weight.dtype is dtypes.float64 else dtypes.float32
-        bound = 1 / math.sqrt(self.in_features)
-        down = empty(rank, self.in_features, dtype=dtype).uniform_(-bound, bound)
-        self.lora_A = nn.Parameter(down.to(self.weight.device))
-        self.lora_B = nn.Parameter(self.lora_A.new_zeros(self.out_features, rank))
+        self.lora_A = _unfilled(rank, self.in_features, dtype=dtype)
+        self.lora_B = _unfilled(self.out_features, rank, dtype=dtype)
         self.lora_scale, self.lora_dropout = scale, dropout
+
+    def draw_lora(self) -> None:
+        """The update starts at zero, from the values that the PEFT library starts with."""
+        bound = 1 / math.sqrt(self.in_features)
+        down = empty(self.lora_A.shape, dtype=self.lora_A.dtype).uniform_(-bound, bound)
+        self.lora_A.data = down.to(self.weight.device)
+        self.lora_B.data = self.lora_A.new_zeros(self.lora_B.shape)
 
     def merged_weight(self) -> Tensor:
         """The weight with its update, which is too small to survive rounding to 16 bits."""

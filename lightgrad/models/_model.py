@@ -177,11 +177,18 @@ class CausalLM(nn.Module):
         rank = operator.index(rank)
         if alpha is not None and not 0 < alpha < math.inf:
             raise ArgumentError(f"add_lora: alpha must be positive and finite, got {alpha}")
-        if self.lora_settings:
+        if self._with_lora():
             raise ArgumentError("add_lora: the model has LoRA already")
         targets = target_modules if isinstance(target_modules, str) else list(target_modules)
         settings = {"r": rank, "lora_alpha": float(alpha) if alpha else rank, "lora_dropout": dropout}
-        return self._adapted(settings | {"target_modules": targets}, "add_lora")
+        for projection in self._adapted(settings | {"target_modules": targets}, "add_lora")._with_lora():
+            projection.draw_lora()
+        return self
+
+    def _with_lora(self) -> list[Projection]:
+        return [
+            projection for projection in self._projections().values() if projection.lora_scale is not None
+        ]
 
     def _adapted(self, settings: Mapping[str, Any], source: object) -> Self:
         self.lora_settings = _adapters.attach(self, settings, source)
@@ -328,16 +335,23 @@ class CausalLM(nn.Module):
         with no_grad():
             for name, projection in self._projections().items():
                 weights[f"{name}.weight"] = projection.merged_weight().cpu()
-        return pretrained.write_folder(
+        aside = pretrained.write_folder(
             Path(folder), self.config, weights, self.generation_settings, self.tokenizer, set_aside
         )
+        if (
+            self.lora_settings
+            and self.name_or_path
+            and Path(self.name_or_path).resolve() == Path(folder).resolve()
+        ):
+            self.name_or_path = None  # an adapter that named it would be applied twice
+        return aside
 
     def save_adapter(self, folder: PathLike) -> None:
         """Writes the LoRA weights for peft, with the tokenizer. They name `name_or_path` as their base."""
         if not self.lora_settings:
             raise ArgumentError("save_adapter: the model has no LoRA")
         settings = {_adapters.BASE: self.name_or_path, "revision": self.revision, **self.lora_settings}
-        _adapters.write(self, settings, Path(folder), self.tokenizer._files if self.tokenizer else {})
+        _adapters.write(self, settings, Path(folder), self.tokenizer)
 
     @classmethod
     def from_pretrained(
@@ -379,11 +393,11 @@ class CausalLM(nn.Module):
         model.name_or_path = str(source) if is_remote else os.path.abspath(source)
         model.revision = folder.name if is_remote else None
         model.tokenizer = read_tokenizer(
-            adapter_folder if (adapter_folder / TOKENIZER_FILE).exists() else folder
+            adapter_folder if (adapter_folder / TOKENIZER_FILE).exists() else folder, config.model_type
         )
         model.generation_settings = pretrained.read_generation_settings(folder)
         if adapter is not None:
-            _adapters.load(model._adapted(adapter, adapter_file), adapter_folder)
+            _adapters.load(model._adapted(adapter, adapter_file), adapter_folder, device)
         return model.eval()
 
 
@@ -391,6 +405,15 @@ class Llama(CausalLM):
     """transformers' LlamaForCausalLM: a CausalLM that takes only a LlamaConfig."""
 
     config_class = LlamaConfig
+
+    def __setstate__(self, state: Any) -> None:
+        """Pickles of version 0.1 lack some of the attributes that follow from the config."""
+        super().__setstate__(state)
+        if "_generation_settings" in vars(self):
+            self.generation_settings = vars(self).pop("_generation_settings")
+            new = dict(Llama(self.config, _draw_weights=False).named_modules())
+            for name, module in self.named_modules():
+                vars(module).update(vars(new.get(name, module)) | vars(module))
 
 
 from_pretrained = CausalLM.from_pretrained

@@ -45,10 +45,12 @@ class Tokenizer:
     >>> model.tokenizer.decode(model.generate(lightgrad.tensor([ids]))[0].tolist())  # doctest: +SKIP
     """
 
+    _uses_settings = True
+    _uses_class = True
+
     def __init__(self, files: dict[str, bytes], path: Path) -> None:
         self._files = files
         self._path = path
-        self._uses_settings = True
 
     def ignore_settings(self) -> None:
         """Makes tokenizer.json alone decide the ids. It must be called before the first use."""
@@ -103,7 +105,7 @@ class Tokenizer:
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        settings = self._beside(_SETTINGS_FILE)
+        settings = self._beside(_SETTINGS_FILE) | ({} if self._uses_class else {"tokenizer_class": None})
         return settings if "added_tokens_decoder" in settings else settings | self._beside(_SPECIAL_FILE)
 
     @cached_property
@@ -216,7 +218,7 @@ def _blaming(fault: str) -> Iterator[None]:
         raise FileFormatError(f"{fault}: {error}") from error
 
 
-def read_tokenizer(folder: Path) -> Tokenizer | None:
+def read_tokenizer(folder: Path, model_type: str = "llama") -> Tokenizer | None:
     paths = [folder / name for name in TOKENIZER_FILES]
     files = {path.name: read_whole(path, _LARGEST_FILE_MIB) for path in paths if path.is_file()}
     if {name: files[name] for name in COMBINED_FILES if name in files} == _byte_tokenizer_files():
@@ -225,7 +227,10 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
         settings = parse_json_object(folder / _SETTINGS_FILE, files.get(_SETTINGS_FILE, b"{}"))
         if not settings.get("tokenizer_class"):
             files[_SETTINGS_FILE] = json.dumps(settings | {"tokenizer_class": named}).encode()
-    return Tokenizer(files, folder / TOKENIZER_FILE) if files else None
+    tokenizer = Tokenizer(files, folder / TOKENIZER_FILE)
+    # These often name Llama's class, which transformers then does not use.
+    tokenizer._uses_class = model_type not in ("mistral", "qwen2")
+    return tokenizer if files else None
 
 
 def _class_in_config(folder: Path) -> object:

@@ -177,11 +177,11 @@ def open_weights(folder: Path) -> Iterator[StoredWeights]:
         yield StoredWeights(main, [_reader(path, files) for path in paths], "config.json")
 
 
-def load_adapter_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
+def load_adapter_weights(path: Path, parameters: Mapping[str, Tensor], device: Device) -> None:
     with ExitStack() as files:
         stored = StoredWeights(path, [_reader(path, files)], "adapter_config.json")
         for parameter, names in stored._sources(parameters.items()).items():
-            parameter.data.copy_(stored._read_tied(names))
+            parameter.data = stored._read_tied(names).to(device, parameter.dtype, copy=True)
 
 
 def _reader(path: Path, files: ExitStack) -> TensorReader | _PyTorchReader:

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightgrad._extras import require
 from lightgrad._files import PathLike
-from lightgrad.errors import ArgumentError
+from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models import _adapters, _weights, pretrained
 from lightgrad.models._tokenizer import TOKENIZER_FILES
 
@@ -41,6 +41,8 @@ def locate_base(path: Path, adapter: Mapping[str, Any], given: PathLike | None) 
     except FileNotFoundError as error:
         cause = f"{path} needs its base: set {_adapters.BASE} there, or pass base=; {error.strerror}"
         raise FileNotFoundError(errno.ENOENT, cause, str(source)) from error
+    if (folder / pretrained.ADAPTER_FILE).exists() and not folder.samefile(path.parent):
+        raise UnsupportedError(f"{path}: its base, {source}, has an adapter too: merge that first")
     return source, folder
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import errno
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
@@ -93,11 +93,8 @@ def write_folder(
     }
     combined = (ADAPTER_FILE, *(COMBINED_FILES if tokenizer else ()))
     foreign = [name for name in combined if name not in files and (folder / name).exists()]
-    if foreign and not set_aside:
-        raise ArgumentError(
-            f"save_pretrained: {folder} holds {' and '.join(foreign)}, which would be loaded as part of "
-            "this model: move that away, or save to another folder"
-        )
+    if not set_aside:
+        refuse_foreign("save_pretrained", folder, combined, files)
     write_together(folder, files, WEIGHTS_FILE, weights)
     remove_shards(folder)
     if not foreign:
@@ -106,6 +103,14 @@ def write_folder(
     for name in foreign:
         (folder / name).rename(aside / name)
     return aside
+
+
+def refuse_foreign(caller: str, folder: Path, combined: Iterable[str], files: Mapping[str, bytes]) -> None:
+    if foreign := [name for name in combined if name not in files and (folder / name).exists()]:
+        raise ArgumentError(
+            f"{caller}: {folder} holds {' and '.join(foreign)}, which would be loaded as part of "
+            "this model: move that away, or save to another folder"
+        )
 
 
 def write_together(

@@ -125,6 +125,22 @@ def test_pytorchs_weights_serve_where_there_are_no_others(hub, base, torch, shar
         Llama.from_pretrained(base)
 
 
+def test_an_adapter_keeps_to_its_bases_commit_and_loads_from_the_hub(hub, base, tmp_path):
+    first = hub.push(contents(base))
+    model = Llama.from_pretrained(HUB_ID).add_lora(2)
+    model.model.layers[0].mlp.up_proj.lora_B.data.fill_(0.1)
+    model.save_adapter(tmp_path / "adapter")
+    tiny(initializer_range=0.1).save_pretrained(tmp_path / "newer")
+    hub.push(contents(tmp_path / "newer"))
+    loaded = Llama.from_pretrained(tmp_path / "adapter")
+    assert (loaded.name_or_path, loaded.revision) == (HUB_ID, first)
+    assert_is(loaded, model)
+
+    hub.push(contents(tmp_path / "adapter") | {"adapter_model.bin": b""})
+    assert_is(Llama.from_pretrained(HUB_ID), model)
+    assert "adapter_model.bin" not in hub.fetched()
+
+
 def test_refusals(hub, base):
     with pytest.raises(FileNotFoundError, match=r"download failed: .*404.*'owner/other'"):
         Llama.from_pretrained("owner/other")

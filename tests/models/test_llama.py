@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -249,6 +250,17 @@ def test_attention_dropout_acts_in_training(torch, transformers, tmp_path):
     model.save_pretrained(tmp_path)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).train()
     assert_close(model(lg.tensor(IDS)), theirs(torch.tensor(IDS)).logits)
+
+
+def test_a_pickle_with_the_module_and_attributes_of_version_0_1():
+    model, ids = tiny().add_lora(2), lg.tensor(IDS)
+    expected = model.generate(ids, 3)
+    model._generation_settings = {"max_new_tokens": 3}
+    for module in model.modules():
+        for name in ("generation_settings", "lora_settings", "lora_dropout", "index", "window", "windows"):
+            vars(module).pop(name, None)
+    stored = pickle.dumps(model, 2).replace(b"lightgrad.models._model", b"lightgrad.models._llama")
+    assert pickle.loads(stored).generate(ids).equal(expected)
 
 
 def test_bad_input():

@@ -29,9 +29,21 @@ def write(folder, settings, starts=True, **files):
     if starts:
         tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
-    for name, content in {"config": {"model_type": "llama"}, "tokenizer_config": settings, **files}.items():
+    return with_settings(folder, {"config": {"model_type": "llama"}, "tokenizer_config": settings, **files})
+
+
+def with_settings(folder, files):
+    for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
-    return read_tokenizer(folder)
+    return read_tokenizer(folder, files["config"]["model_type"])
+
+
+def assert_same_as_theirs(ours, theirs, texts):
+    for text in texts:
+        ids = theirs(text).input_ids
+        assert ours.encode(text) == ids
+        assert [token for piece in ours.encode_long([text]) for token in piece] == ids
+        assert ours.decode(ids[1:]) == theirs.decode(ids[1:])
 
 
 @pytest.mark.parametrize(
@@ -47,20 +59,30 @@ def write(folder, settings, starts=True, **files):
         (LLAMA, {"added_tokens": {"<y>": len(WORDS) + 1, "<x>": len(WORDS)}}),
         ({"tokenizer_class": "CodeLlamaTokenizer", "legacy": True}, {}),
         ({}, {"config": {"model_type": "llama", "tokenizer_class": "LlamaTokenizer"}}),
+        (LLAMA | {"legacy": True, "add_bos_token": True}, {"config": {"model_type": "mistral"}}),
         (GENERIC, {}),
         (GENERIC | {"added_tokens_decoder": {"2": {"content": "</s>", **EXACT}}}, {}),
         (GENERIC | {"added_tokens_decoder": {str(len(WORDS)): {"content": "<x>", **EXACT}}}, {}),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_ids_and_text_are_those_of_transformers(transformers, settings, files, tmp_path):
     ours = write(tmp_path, settings, **files)
-    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    for text in TEXTS:
-        ids = theirs(text).input_ids
-        assert ours.encode(text) == ids
-        assert [token for piece in ours.encode_long([text]) for token in piece] == ids
-        assert ours.decode(ids[1:]) == theirs.decode(ids[1:])
+    assert_same_as_theirs(ours, transformers.AutoTokenizer.from_pretrained(tmp_path), TEXTS)
+
+
+@pytest.mark.parametrize("model_type", ["qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"])
+def test_the_other_families(transformers, model_type, tmp_path):
+    texts = [*TEXTS, "It's 2024:\n\n  cafe\u0301 😀<|endoftext|> <bos>Hi<eos>"]
+    if model_type.startswith("qwen"):
+        made = transformers.Qwen2Tokenizer().train_new_from_iterator(texts, 280, show_progress=False)
+    else:
+        words = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *WORDS[3:]]
+        vocab = {word: number for number, word in enumerate(words)}
+        made = transformers.GemmaTokenizer(vocab, [("▁", "H"), ("▁H", "i")], add_bos_token=True)
+    made.save_pretrained(tmp_path)
+    ours = with_settings(tmp_path, {"config": {"model_type": model_type}})
+    assert_same_as_theirs(ours, transformers.AutoTokenizer.from_pretrained(tmp_path), texts)
 
 
 @pytest.mark.parametrize("starts", [False, True])
