@@ -5,7 +5,7 @@ PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
 # On PyPI the Linux build of PyTorch brings gigabytes of CUDA. For the CPU build, set
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
-ORACLES := torch==2.13.0 'transformers>=5,<6'
+ORACLES := torch==2.13.0 'transformers>=5,<6' 'peft>=0.18,<1'
 STEPS ?= 1000
 
 .PHONY: demo test build oracles lint bench clean
@@ -20,7 +20,7 @@ test: build $(VENV)/extra-test
 build: $(VENV)/installed
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
-# PyTorch and transformers, without which the tests that compare with them are skipped.
+# PyTorch, transformers and peft, without which the tests that compare with them are skipped.
 oracles: $(VENV)/created
 	$(INSTALL) $(ORACLES)
 
