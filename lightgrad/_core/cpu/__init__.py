@@ -13,6 +13,7 @@ from lightgrad._core.cpu import (
     norm_channels,
     optimizer,
     pooling,
+    quantized,
     random,
     rectify,
     recurrent,

@@ -2,6 +2,8 @@
 
 from libc.stdint cimport int64_t
 
+from lightgrad.errors import UnsupportedError
+
 from lightgrad._core.kernels.array cimport Array, is_complex, is_floating
 from lightgrad._core.kernels.codes cimport FLOAT64, INT64, BinaryOp, DType, ReduceOp, TernaryOp, UnaryOp
 from lightgrad._core.kernels.devices cimport CPU, CUDA
@@ -415,6 +417,20 @@ cdef int with_numbers(Family family, int op, DType compute, const Array* out, co
     return where(out, given[0], given[1], given[2])
 
 
+cdef int quantize(const Array* codes, const Array* scales, const Array* matrix) except -1:
+    raise UnsupportedError("quantised weights run only on the CPU, not on CUDA")
+
+
+cdef int quantized_rows(const Array* out, const Array* codes, const Array* scales,
+                        const Array* offsets) except -1:
+    return quantize(NULL, NULL, NULL)
+
+
+cdef int quantized_product(const Array* out, const Array* x, const Array* codes, const Array* scales,
+                           bint backward) except -1:
+    return quantize(NULL, NULL, NULL)
+
+
 def install(functions):
     """Sends the CUDA device's kernels to `functions`, which also has the types of their arguments."""
     global backend
@@ -438,4 +454,5 @@ def install(functions):
         recurrent_backward=recurrent_backward, uniform=uniform, normal=normal, integers=integers,
         bernoulli=bernoulli, dropout=dropout, adam=adam, joint_norm=joint_norm, clip=clip,
         with_numbers=with_numbers,
+        quantize=quantize, quantized_rows=quantized_rows, quantized_product=quantized_product,
     )

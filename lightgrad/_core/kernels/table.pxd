@@ -366,3 +366,16 @@ cdef struct Kernels:
     # a, b and c is 0-d and in host memory if its bit of `on_host` is set. `c` is NULL for `binary`.
     int (*with_numbers)(Family family, int op, DType compute, const Array* out, const Array* a,
                         const Array* b, const Array* c, int on_host) except -1
+
+    # A quantised matrix (rows, columns) has llama.cpp's q8_0 or q4_0 values, and is padded with zeros to
+    # multiples of 32. `codes` is int32 (rows / 16, columns / 32, 8 or 4, 16), and `scales` is int16
+    # (rows / 16, columns / 32, 16). Both are row-major, and cpu/simd/quantized.h says what they hold.
+    # `matrix` is rows of float32 or a 16-bit type. A block that is not finite gets a scale that is not.
+    int (*quantize)(const Array* codes, const Array* scales, const Array* matrix) except -1
+    # The rows at `offsets`, from `locate`, exactly. `out` is float32 (offsets, columns), row-major.
+    int (*quantized_rows)(const Array* out, const Array* codes, const Array* scales,
+                          const Array* offsets) except -1
+    # out = x @ matrix.T, or x @ matrix if `backward`, for rows of float32. `out` is row-major. The factors
+    # may be rounded as far as to bfloat16, and an infinity in x may count as NaN.
+    int (*quantized_product)(const Array* out, const Array* x, const Array* codes, const Array* scales,
+                             bint backward) except -1
