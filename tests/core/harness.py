@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import lightgrad
+from lightgrad._core.cpu.extensions import allow_amx
 
 bfloat16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float64, bfloat16]
@@ -66,6 +67,15 @@ def threads(count):
         yield
     finally:
         lightgrad.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def without_amx():
+    before = allow_amx(False)
+    try:
+        yield
+    finally:
+        allow_amx(before)
 
 
 def at_any_thread_count(compute):

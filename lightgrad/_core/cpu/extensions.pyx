@@ -22,7 +22,7 @@ cdef extern from "simd/extensions.h" nogil:
     /* Linux grants the tiles to all of a process's threads, and to its forks. It refuses if it is too old to
      * save them, or if a thread has a signal stack that is too small for them. */
     static int lg_obtain_amx(void) {
-        enum { AMX_BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+        enum { AMX_BF16_TILE_INT8 = 1 << 22 | 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
         unsigned eax, ebx, ecx, edx;
         if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (~edx & AMX_BF16_TILE_INT8)) return 0;
         if (!__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) || !(eax & bit_AVX512BF16)) return 0;
@@ -67,9 +67,10 @@ def uses_amx():
 
 
 def allow_amx(bint allowed):
-    """Lets every CPU kernel, in every thread, use AMX where the machine has it, or stops them."""
+    """Lets every CPU kernel use AMX where the machine has it, or stops them. Returns the earlier setting."""
     global amx_allowed
-    amx_allowed = allowed
+    before, amx_allowed = amx_allowed, allowed
+    return before
 
 
 setting = os.environ.get("LIGHTGRAD_AMX") or "1"

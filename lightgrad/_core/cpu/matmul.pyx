@@ -8,7 +8,7 @@ from lightgrad._core.cpu.blocks cimport (
     scaling, whole_vectors,
 )
 from lightgrad._core.cpu.matmul_plan cimport (
-    LEFT_BYTES, LEFT_ROWS, RIGHT_BYTES, STAGE_BYTES, Gemm, Job, plan_job,
+    LEFT_BYTES, LEFT_ROWS, RIGHT_BYTES, SPLIT_BLOCK_BYTES, SQUARE, STAGE_BYTES, Gemm, Job, plan_job,
 )
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.allocator cimport allocate, release
@@ -129,6 +129,14 @@ cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t e
     cdef const Job* job = block.job
     cdef Matrix c = row_range(block.c, row, end - row), a = row_range(block.a, row, block.a.rows)
     cdef bint fill = block.use != READ_COPY, cold
+    cdef Update update
+    if job.amx != NULL:
+        update = update_from(block.update, c.dtype, row, 0)
+        job.amx.multiply(
+            &c, &a, &block.b, block.right.data, &update, <char*>block.right.data + SPLIT_BLOCK_BYTES,
+            &block.upcoming.right if block.upcoming != NULL else NULL,
+        )
+        return
     if job.a_in_place:
         cold = a.column_stride == 1 or fill  # down its columns, prefetching is not free
         multiply_ahead(&c, &a, &block.right, &block.update, block.upcoming, block.upcoming != NULL and cold)
@@ -147,7 +155,15 @@ cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t e
 
 
 cdef inline int64_t rows_in_item(const Job* job) noexcept nogil:
-    return 2 * STRIP_ROWS if job.a_in_place else LEFT_ROWS
+    return SQUARE if job.amx != NULL else 2 * STRIP_ROWS if job.a_in_place else LEFT_ROWS
+
+
+cdef inline void prepare_block(BlockProduct* block, char* scratch) noexcept nogil:
+    if block.job.amx == NULL:
+        prepare_right(&block.right, block.job.table, &block.b, block.job.access, scratch)
+    else:
+        block.job.amx.split_right(scratch, &block.b)
+        block.right.data = scratch
 
 
 cdef bint equip_helper(BlockProduct* block, Role role) noexcept nogil:
@@ -157,7 +173,7 @@ cdef bint equip_helper(BlockProduct* block, Role role) noexcept nogil:
     if scratch == NULL:
         return False
     if role == NEW_HELPER:
-        prepare_right(&block.right, block.job.table, &block.b, PACKED, scratch)
+        prepare_block(block, scratch)
     block.right.data, block.upcoming = scratch, NULL
     if block.use == PASSING_COPY:
         block.copy = scratch + RIGHT_BYTES
@@ -195,7 +211,7 @@ cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexce
             block.b = block_of_b(job, span, k, column)
             block.c = column_range(span.c, column, job.block_columns)
             block.update = update_from(update, span.c.dtype, 0, column)
-            prepare_right(&block.right, job.table, &block.b, job.access, scratch)
+            prepare_block(&block, scratch)
             column += job.block_columns
             upcoming.left.runs, upcoming.right = 0, runs_of(block_of_b(job, span, k, column))
             size = block.b.rows * block.b.columns
@@ -235,8 +251,8 @@ cdef void multiply_piece(const Job* job, const Gemm* piece, char* scratch) noexc
     if job.row_kernel != NULL:
         multiply_one_row(job, piece, scratch)
         return
-    cdef int64_t panel = job.table.of[<int>job.wide].panel_columns, column = 0, columns, row
-    cdef int64_t rows = even_step(piece.c.rows, job.span_rows, STRIP_ROWS)
+    cdef int64_t panel = job.panel_columns, column = 0, columns, row
+    cdef int64_t rows = even_step(piece.c.rows, job.span_rows, job.strip_rows)
     cdef Gemm span
     while column < piece.c.columns:
         columns = min(job.span_columns, piece.c.columns - column)

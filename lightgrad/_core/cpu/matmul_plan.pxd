@@ -1,8 +1,22 @@
 from libc.stdint cimport int64_t
 
-from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Update
+from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Runs, Update
 from lightgrad._core.kernels.array cimport MAX_DIMS, Array
 from lightgrad._core.kernels.codes cimport DType
+
+
+cdef extern from "simd/matmul.h" nogil:
+    enum:
+        SQUARE "LG_SQUARE"
+
+    ctypedef struct AmxKernels "lg_amx_kernels":
+        void (*split_right)(char* panels, const Matrix* b) noexcept nogil
+        void (*multiply)(const Matrix* c, const Matrix* a, const Matrix* b, const char* panels,
+                         const Update* update, char* room, Runs* upcoming) noexcept nogil
+
+    const AmxKernels* amx_kernels "lg_amx_for"(int isa)
+    int terms_of "lg_terms_of"(DType dtype)
+    int64_t split_bytes "lg_split_bytes"(DType dtype, int64_t depth)
 
 
 cdef enum:
@@ -12,6 +26,7 @@ cdef enum:
     RIGHT_BYTES = 512 << 10
     LEFT_BYTES = 1056 << 10
     STAGE_BYTES = 480 << 10
+    SPLIT_BLOCK_BYTES = 1 << 20  # on AMX, b takes this much of the first two: half of the second-level cache
 
 
 cdef struct BatchAxis:
@@ -31,6 +46,8 @@ cdef struct Job:
     int64_t batch_size
 
     const BlocksTable* table
+    const AmxKernels* amx  # NULL if the product runs on vectors
+    int64_t strip_rows, panel_columns
     DType wide
     Access access
     bint a_in_place

@@ -9,10 +9,11 @@ from lightgrad._core.cpu.blocks cimport (
     even_step, last_two_axes, round_up, threads_for, transposed,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
+from lightgrad._core.cpu.extensions cimport has_amx
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.array cimport compute_dtype, item_size
-from lightgrad._core.kernels.codes cimport INT64
+from lightgrad._core.kernels.codes cimport FLOAT32, INT64
 
 
 cdef enum:
@@ -58,6 +59,15 @@ cdef enum:
     READ_B_WORK = 8
     PACK_WORK = 24  # on top of that; each span of rows packs its columns of b anew, and perhaps copies a
     CALL_WORK = 2048
+
+    # On AMX. A product of two terms is one of up to six that a multiply-add takes.
+    TERM_PRODUCTS_PER_WORK = 14
+    PAIR_WORK = 6  # for each bfloat16 element of an operand
+    SPLIT_WORK = 16  # and for each of another type
+    UPDATE_WORK = 16  # for each element of c
+    WAKING_WORK = 1 << 20  # for each product of terms: an idle unit takes some 30 microseconds to start
+    LEAST_SPLIT_DEPTH = 384
+    MOST_SPLIT_DEPTH = 2048
 
 # A way to cut each c into pieces of one size.
 cdef struct Grid:
@@ -115,13 +125,36 @@ cdef inline bint is_slow_to_read_in_strips(const Job* job) noexcept nogil:
     return min(a.rows, a.columns) >= TALL and size >= LARGE_OPERAND_BYTES
 
 
+cdef inline int splitting_work(const Matrix* m) noexcept nogil:
+    return PAIR_WORK if terms_of(m.dtype) == 1 else SPLIT_WORK
+
+
+cdef bint suits_amx(const Job* job) noexcept nogil:
+    """Whether AMX would save a third of the time. Less would be lost when another thread shares the core."""
+    cdef const Matrix* a = &job.first.a
+    cdef const Matrix* b = &job.first.b
+    cdef double rows = a.rows, depth = a.columns, columns = b.columns, work = rows * depth * columns
+    if work * job.batch_size < WAKING_WORK or job.wide != FLOAT32:
+        return False
+    cdef int products = min(terms_of(a.dtype) * terms_of(b.dtype), 6)
+    # The terms of a and of b take different turns, so x @ x.T would be symmetric only up to rounding.
+    if work * job.batch_size < WAKING_WORK * products or products > 1 and a.data == b.data and (
+        a.row_stride == b.column_stride and a.column_stride == b.row_stride
+    ):
+        return False
+    cdef double cost = <double>round_up(a.rows, SQUARE) * round_up(b.columns, SQUARE) * products
+    cost *= <double>round_up(a.columns, SQUARE) / TERM_PRODUCTS_PER_WORK
+    cost += depth * (rows * splitting_work(a) + columns * splitting_work(b)) + UPDATE_WORK * rows * columns
+    return 3 * cost <= 2 * work
+
+
 cdef void orient(Job* job) noexcept nogil:
     """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
     cdef Gemm* first = &job.first
     cdef bint flip
     if min(first.c.rows, first.c.columns) <= THIN:
         flip = first.c.columns < first.c.rows
-    elif is_tall_and_narrow(job) or is_slow_to_read_in_strips(job):
+    elif job.amx == NULL and (is_tall_and_narrow(job) or is_slow_to_read_in_strips(job)):
         flip = True
     else:
         flip = first.c.column_stride != 1 and first.c.row_stride == 1
@@ -182,7 +215,7 @@ cdef inline RowKernel choose_row_kernel(const Job* job) noexcept nogil:
 
 cdef void plan_blocks(Job* job) noexcept nogil:
     cdef const Gemm* first = &job.first
-    cdef int64_t size = item_size(job.wide), panel = job.table.of[<int>job.wide].panel_columns
+    cdef int64_t size = item_size(job.wide), panel = job.panel_columns
     job.access = choose_access(&first.b, first.c.rows)
     job.staged = job.slices == 1 and (
         first.c.dtype != job.wide
@@ -220,7 +253,6 @@ cdef Grid best_grid(const Job* job, int64_t threads, int64_t wanted) noexcept no
     """Of the grids with about `wanted` pieces, the one whose busiest thread has the least to do."""
     cdef int64_t rows = job.first.c.rows, columns = job.first.c.columns
     cdef int64_t products = job.batch_size * job.slices, across
-    cdef int64_t panel = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
     cdef int64_t pieces = 1 if products >= PIECES_PER_THREAD * threads else wanted
     cdef double packing = 0, copying = 0
     if job.access == PACKED:
@@ -228,12 +260,15 @@ cdef Grid best_grid(const Job* job, int64_t threads, int64_t wanted) noexcept no
         copying = 0 if job.wide == INT64 or job.a_in_place else packing
     cdef Grid grid, best = Grid(rows, columns, products, -1)
     for across in range(1, pieces + 1):
-        grid.rows, grid.columns = rows, min(columns, round_up(ceil_div(columns, across), panel))
+        grid.rows, grid.columns = rows, min(columns, round_up(ceil_div(columns, across), job.panel_columns))
         if job.access == PACKED or rows > DOT_ROWS:
             grid.rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, grid.columns) * products))
+            if job.amx != NULL:  # how a square is summed depends on all its elements, so none may be cut
+                grid.rows = round_up(grid.rows, SQUARE)
             grid.rows = min(rows, max(grid.rows, STRIP_ROWS))
         grid.tasks = products * ceil_div(rows, grid.rows) * ceil_div(columns, grid.columns)
-        grid.cost = work_of(job, grid.rows, grid.columns) + copying * grid.rows
+        grid.cost = work_of(job, grid.rows, grid.columns)
+        grid.cost += copying * grid.rows * (ceil_div(grid.columns, job.block_columns) if job.amx else 1)
         grid.cost += packing * grid.columns * (ceil_div(grid.rows, job.span_rows) if copying else 1)
         grid.cost *= ceil_div(grid.tasks, threads)
         if best.cost < 0 or grid.cost < best.cost or (
@@ -265,16 +300,43 @@ cdef void plan_pieces(Job* job) noexcept nogil:
     job.chunks = min(job.tasks, threads * PIECES_PER_THREAD)
 
 
+cdef void plan_on_amx(Job* job) noexcept nogil:
+    """Each block of b is split once, and each strip of a once for every block."""
+    cdef const Gemm* first = &job.first
+    cdef int64_t depth = MOST_SPLIT_DEPTH // (terms_of(first.a.dtype) * terms_of(first.b.dtype)) & -SQUARE
+    job.strip_rows, job.panel_columns, job.row_kernel, job.a_in_place = SQUARE, SQUARE, NULL, False
+    job.block_depth = even_step(job.slice_depth, max(depth, LEAST_SPLIT_DEPTH), SQUARE)
+    job.staged = job.slices == 1 and job.slice_depth > job.block_depth and (
+        first.c.dtype != FLOAT32 or first.c.column_stride != 1
+    )
+    job.span_rows = STAGED_ROWS if job.staged else round_up(first.c.rows, SQUARE)
+    depth = min(job.block_depth, job.slice_depth)
+    cdef int64_t limit = SPLIT_BLOCK_BYTES // split_bytes(first.b.dtype, depth)  # in panels
+    if job.staged:
+        limit = min(limit, STAGE_BYTES // (item_size(FLOAT32) * min(first.c.rows, STAGED_ROWS) * SQUARE))
+    job.block_columns = limit * SQUARE
+    plan_pieces(job)
+    job.block_columns = even_step(job.piece_columns, job.block_columns, SQUARE)
+    job.span_columns = job.block_columns * (1 if job.staged else SPAN_BLOCKS)
+
+
 cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Update update) noexcept nogil:
     cdef Gemm* first = &job.first
     first.c, first.a, first.b, first.update = last_two_axes(c), last_two_axes(a), last_two_axes(b), update
     collect_batch(job, c, a, b)
     if job.batch_size == 0 or first.c.rows == 0 or first.c.columns == 0:
         return False
-    job.table, job.wide = blocks_table(current_isa()), compute_dtype(c.dtype)
+    cdef int isa = current_isa()
+    job.table, job.wide = blocks_table(isa), compute_dtype(c.dtype)
+    job.amx = amx_kernels(isa) if suits_amx(job) and has_amx(isa) else NULL
     job.access, job.single_block, job.out_of_memory = PACKED, False, False
     orient(job)
     plan_slices(job)
+    if job.amx != NULL:
+        plan_on_amx(job)
+        return True
+    job.strip_rows = STRIP_ROWS
+    job.panel_columns = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns
     job.row_kernel = NULL if job.wide == INT64 else choose_row_kernel(job)
     if job.row_kernel != NULL:
         job.access = BY_ROWS

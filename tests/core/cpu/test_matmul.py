@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 
 import lightgrad
 from lightgrad.nn.functional import linear
-from tests.core.harness import at_any_thread_count, fenced, threads
+from tests.core.harness import at_any_thread_count, fenced, threads, without_amx
 
 every_float = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16])
 every_type = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16, np.int64])
@@ -45,6 +45,13 @@ SHAPES = {
     "dot product": (1, 30001, 1),
     "slices of depth": (7, 12400, 18),
 }
+
+
+@pytest.fixture(autouse=True)
+def on_vectors():
+    """test_matmul_on_amx.py has the other half."""
+    with without_amx():
+        yield
 
 
 def integers(rng, shape, dtype):

@@ -21,7 +21,7 @@ def use_every_kernel(dtype):
         x.T + x.T, x.T.exp(), x.abs() ** x.T, x * indices,
         lightgrad.where(x > 0, x.T, row), functional.gelu(x),
         tall[:, ::2].sum(0), tall.T[::2].amax(1), tall.sum(),
-        x @ x, x.T @ x.T, x[:16] @ x.T, tall.T @ tall,
+        x @ x, x.T @ x.T, leaf(250, 250) @ leaf(250, 250), x[:16] @ x.T, tall.T @ tall,
         x.softmax(0), x.softmax(1), x.log_softmax(0), x.log_softmax(1),
         functional.rms_norm(x, (128,), row), functional.swiglu(x, x), functional.embedding(indices, x),
         functional.conv2d(leaf(4, 16, 8, 8), leaf(16, 16, 3, 3), padding=1),

@@ -13,8 +13,8 @@
 
 #include <stdint.h>
 
-/* AMX has eight tile registers. Each thread sets their shapes before it uses them, and releases them after,
- * so that the system need not save them, and other libraries find them free. Here all are 16 rows of 64 bytes. */
+/* AMX has eight tile registers, here all of 16 rows of 64 bytes. A thread sets those shapes before it uses
+ * them, and releases them after, so that the system need not save them. */
 static inline void lg_tiles_begin(void) {
     static const struct {
         uint8_t palette, reserved[15];
@@ -26,8 +26,8 @@ static inline void lg_tiles_begin(void) {
 
 static inline void lg_tiles_end(void) { __asm__ volatile("tilerelease"); }
 
-/* Tiles are named by literal digits, and strides are in bytes. GCC's own intrinsic for a load does not say that
- * it reads memory, so the stores before it could be dropped. */
+/* Tiles are named by literal digits, and strides are in bytes. GCC's own intrinsic for a load does not say
+ * that it reads memory, so the stores before it could be dropped. */
 #define LG_TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
 #define LG_TILE_READ(instruction, tile, from, stride) \
     __asm__ volatile(instruction " (%0,%1), %%tmm" #tile : : "r"(from), "r"((int64_t)(stride)) : "memory")
