@@ -1,14 +1,17 @@
 """Reading and writing safetensors files."""
 
+import json
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels import dtypes
 from lightgrad._files import PathLike
 from lightgrad._files.atomic import replacing
 from lightgrad.errors import ArgumentError, DTypeError, FileFormatError
@@ -19,13 +22,27 @@ _LARGEST_HEADER_MIB = 16
 _LENGTH_BYTES = 8  # a file begins with its header's length
 
 
-def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+class Pieces(NamedTuple):
+    """A float32 tensor that is never held whole: `rows` gives consecutive parts of it, on the CPU."""
+
+    shape: Sequence[int]
+    rows: Iterator[Tensor]
+    dtype: dtypes.dtype = dtypes.float32
+
+
+def write_tensors(path: PathLike, tensors: Mapping[str, Tensor | Pieces], metadata: dict[str, str]) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    # safetensors reads each array's memory in order, whatever its strides.
+    # safetensors reads each array's memory in order, whatever its strides. It wants them all at once, so
+    # pieces are written over zeros, which take no memory.
+    pieces = {name: x for name, x in tensors.items() if isinstance(x, Pieces)}
+    zeros = np.zeros(max((math.prod(x.shape) for x in pieces.values()), default=0), np.float32)
     arrays = {
-        name: np.asarray(tensor.detach().to("cpu").numpy(), order="C") for name, tensor in tensors.items()
+        name: zeros[: math.prod(x.shape)].reshape(x.shape)
+        if isinstance(x, Pieces)
+        else np.asarray(x.detach().to("cpu").numpy(), order="C")
+        for name, x in tensors.items()
     }
     with replacing(path) as temporary:
         try:
@@ -36,6 +53,17 @@ def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[
             raise ArgumentError(
                 f"cannot save {os.fspath(path)}: {fault}; keep long lists of numbers in tensors"
             )
+        if pieces:
+            _fill_in(temporary, pieces)
+
+
+def _fill_in(path: Path, pieces: Mapping[str, Pieces]) -> None:
+    with path.open("r+b") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
+        start = file.tell()
+        for name, tensor in pieces.items():
+            file.seek(start + header[name]["data_offsets"][0])
+            file.writelines(rows.numpy().tobytes() for rows in tensor.rows)
 
 
 class TensorReader:

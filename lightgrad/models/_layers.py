@@ -12,6 +12,7 @@ from lightgrad import nn
 from lightgrad._core.factories import empty, zeros
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops.matmul import widening_linear
+from lightgrad.models._quantized import QuantizedWeight
 from lightgrad.nn.functional import dropout, linear, rms_norm
 from lightgrad.ops.basics import widened
 from lightgrad.tensor import Tensor
@@ -55,7 +56,13 @@ class Projection(nn.Linear):
         return (widened(self.lora_B) @ widened(self.lora_A)).mul_(self.lora_scale or 0.0)
 
     def forward(self, input: Tensor) -> Tensor:
-        output = _linear(input, self.weight, self.bias)
+        weight: Tensor | QuantizedWeight = self.weight
+        if isinstance(weight, QuantizedWeight):
+            output = weight.multiply(input)
+            if (bias := self.bias) is not None:
+                output = output + bias.to(input.dtype)
+        else:
+            output = _linear(input, weight, self.bias)
         if self.lora_scale is None:
             return output
         if self.lora_dropout and self.training:
@@ -80,6 +87,12 @@ class TokenEmbedding(nn.Embedding):
         super().__init__(num_embeddings, 0, padding_idx)
         self.embedding_dim = embedding_dim
         self.weight = _unfilled(num_embeddings, embedding_dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight: Tensor | QuantizedWeight = self.weight
+        if isinstance(weight, QuantizedWeight):
+            return weight.dequantize(input).to(weight.dtype)
+        return super().forward(input)
 
 
 class Norm(nn.RMSNorm):

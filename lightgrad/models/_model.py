@@ -16,6 +16,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.slicing import cat
 from lightgrad._files import PathLike
+from lightgrad._files.tensors import Pieces
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, UnsupportedError
 from lightgrad.interop.data import tensor
@@ -24,9 +25,10 @@ from lightgrad.models._attention import Cache
 from lightgrad.models._config import LlamaConfig, ModelConfig, as_list
 from lightgrad.models._decoder import Decoder
 from lightgrad.models._layers import Projection, operand_for
+from lightgrad.models._quantized import BITS, QuantizedWeight, check_usable
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._tokenizer import TOKENIZER_FILE, Tokenizer, read_tokenizer
-from lightgrad.models._weights import open_weights
+from lightgrad.models._weights import StoredWeights, open_weights
 from lightgrad.nn.functional._loss_linear import wide_linear_cross_entropy
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
@@ -144,9 +146,10 @@ class CausalLM(nn.Module):
         targets = labels[:, 1:].flatten()
         if targets.is_cpu and len(counted := (targets != _IGNORED).nonzero()[:, 0]) < len(targets):
             hidden, targets = hidden[counted], targets[counted]  # a GPU would have to wait for their number
+        head: Tensor | QuantizedWeight = self.lm_head.weight
         loss = wide_linear_cross_entropy(
             hidden,
-            operand_for(hidden, self.lm_head.weight),
+            operand_for(hidden, head) if isinstance(head, Tensor) else head,
             targets,
             self.lm_head.bias,
             reduction="mean" if num_items_in_batch is None else "sum",
@@ -326,15 +329,21 @@ class CausalLM(nn.Module):
         """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in.
 
         Other files that would be loaded as part of this model are refused. With `set_aside` they are moved to
-        a new subfolder, which is returned.
+        a new subfolder, which is returned. Quantised weights are written as their exact values, in float32.
         """
         # A tied head is left out, as transformers leaves it out.
-        weights: dict[str, Tensor] = {
-            name: parameter for name, parameter in self.named_parameters() if ".lora_" not in name
+        weights: dict[str, Tensor | Pieces] = {
+            name: x for name, x in self.named_parameters() if ".lora_" not in name and x.is_floating_point()
         }
         with no_grad():
             for name, projection in self._projections().items():
-                weights[f"{name}.weight"] = projection.merged_weight().cpu()
+                if isinstance(projection.weight, Tensor):
+                    weights[f"{name}.weight"] = projection.merged_weight().cpu()
+            for name, module in self.named_modules():
+                if isinstance(module, QuantizedWeight):
+                    layer = self.get_submodule(name.removesuffix(".weight"))
+                    update = layer.update if layer in self._with_lora() else None
+                    weights[name] = Pieces(module.shape, module.pieces(update))
         aside = pretrained.write_folder(
             Path(folder), self.config, weights, self.generation_settings, self.tokenizer, set_aside
         )
@@ -362,6 +371,7 @@ class CausalLM(nn.Module):
         device: Device | str = "cpu",
         revision: str | None = None,
         base: PathLike | None = None,
+        quantize: str | None = None,
         _load_weights: bool = True,
     ) -> Self:
         """Loads a folder in Hugging Face's layout, or a hub id "owner/name", in evaluation mode.
@@ -369,10 +379,17 @@ class CausalLM(nn.Module):
         The dtype "auto" is the narrowest that holds the stored weights exactly, apart from float16, which
         trains badly and so must be asked for. `revision` is a branch, a tag or a commit on the hub. No code
         is run from the folder. A peft adapter is loaded onto `base`, by default the model that it names.
+
+        `quantize` is "q8_0" or "q4_0". It freezes the model, and holds its matrices in that format.
         """
         if dtype != "auto" and not getattr(dtype, "is_floating_point", False):
             raise DTypeError(f"from_pretrained: needs a floating-point dtype or 'auto', got {dtype!r}")
         device = empty(0, device=device).device  # a missing GPU is reported before any download
+        if quantize is not None:
+            if quantize not in (*BITS,):
+                raise ArgumentError(f"from_pretrained: quantize must be q8_0 or q4_0, got {quantize!r}")
+            dtype = dtypes.float32 if dtype == "auto" else dtype
+            check_usable(dtype, device)
         source = folder_or_hub_id
         folder = adapter_folder = hub.locate(source, revision)
         adapter_file = folder / pretrained.ADAPTER_FILE
@@ -388,7 +405,11 @@ class CausalLM(nn.Module):
         with open_weights(folder) as weights:
             model = cls(config, _draw_weights=False)
             if _load_weights:
-                weights.load_into(model, weights.exact_dtype() if dtype == "auto" else dtype, device)
+                dtype = weights.exact_dtype() if dtype == "auto" else dtype
+                if quantize:
+                    model._load_quantized(weights, quantize, dtype)
+                else:
+                    weights.load_into(model, dtype, device)
         is_remote = hub.is_hub_id(source)
         model.name_or_path = str(source) if is_remote else os.path.abspath(source)
         model.revision = folder.name if is_remote else None
@@ -399,6 +420,20 @@ class CausalLM(nn.Module):
         if adapter is not None:
             _adapters.load(model._adapted(adapter, adapter_file), adapter_folder, device)
         return model.eval()
+
+    def _load_quantized(self, weights: StoredWeights, format: str, dtype: dtypes.dtype) -> None:
+        """The head and the embedding keep 8 bits, since the logits feel their error most."""
+        self.requires_grad_(False)
+        ends = self.model.embed_tokens, self.lm_head
+        for name, weight, _, read in sorted(weights.readers_for(self), key=lambda entry: -entry[1].numel()):
+            if weight.ndim != 2:
+                weight.data = read().to(dtype, copy=True)
+                continue
+            layers: list[nn.Module] = [end for end in ends if end.weight is weight]
+            quantized = QuantizedWeight(read(), "q8_0" if layers else format, dtype)
+            for layer in layers or [self.get_submodule(name.removesuffix(".weight"))]:
+                del layer.weight
+                layer.add_module("weight", quantized)
 
 
 class Llama(CausalLM):

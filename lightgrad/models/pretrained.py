@@ -13,7 +13,7 @@ from typing import Any
 from lightgrad._core.kernels.dtypes import promote_types
 from lightgrad._files.atomic import replacing
 from lightgrad._files.settings import read_json_object
-from lightgrad._files.tensors import write_tensors
+from lightgrad._files.tensors import Pieces, write_tensors
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models._config import ModelConfig
 from lightgrad.models._sampling import SETTING_NAMES
@@ -66,7 +66,7 @@ def read_generation_settings(folder: Path) -> dict[str, Any]:
 def write_folder(
     folder: Path,
     config: ModelConfig,
-    weights: Mapping[str, Tensor],
+    weights: Mapping[str, Tensor | Pieces],
     generation_settings: Mapping[str, Any],
     tokenizer: Tokenizer | None,
     set_aside: bool,
@@ -114,7 +114,7 @@ def refuse_foreign(caller: str, folder: Path, combined: Iterable[str], files: Ma
 
 
 def write_together(
-    folder: Path, files: Mapping[str, bytes], name: str, weights: Mapping[str, Tensor]
+    folder: Path, files: Mapping[str, bytes], name: str, weights: Mapping[str, Tensor | Pieces]
 ) -> None:
     """Writes the files, and the weights under `name`. No file is replaced until all are written."""
     folder.mkdir(parents=True, exist_ok=True)

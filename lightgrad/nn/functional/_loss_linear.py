@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from lightgrad._core.ops.elementwise import where
 from lightgrad._core.ops.matmul import add_product_, widening_linear
@@ -25,10 +25,28 @@ _OP = "linear_cross_entropy"
 _SMALL = 1 << 21
 
 
-def _row_chunks(x: Tensor, weight: Tensor) -> Iterator[slice]:
+class Frozen(Protocol):
+    """A matrix that is no tensor and gets no gradient, with about a byte for each element."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    def multiply(self, input: Tensor, backward: bool = False) -> Tensor: ...
+
+
+def _logits(x: Tensor, weight: Tensor | Frozen, bias: Tensor | None) -> Tensor:
+    if isinstance(weight, Tensor):
+        return widening_linear(x, weight, bias)
+    return weight.multiply(x) if bias is None else weight.multiply(x) + bias
+
+
+def _input_gradient(slopes: Tensor, weight: Tensor | Frozen) -> Tensor:
+    return widening_linear(slopes, weight.mT) if isinstance(weight, Tensor) else weight.multiply(slopes, True)
+
+
+def _row_chunks(x: Tensor, weight: Tensor | Frozen) -> Iterator[slice]:
     """Each chunk reads the whole weight, so its logits and their gradient may be as large as the weight."""
     outputs, features = weight.shape
-    longest = max(features // 2, _SMALL // max(outputs, 1), 1)
+    longest = max(features // (2 if isinstance(weight, Tensor) else 8), _SMALL // max(outputs, 1), 1)
     count = max(math.ceil(len(x) / longest), 1)
     return (slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count))
 
@@ -71,14 +89,14 @@ def _sweep(
     losses, x_grads = [], []
     weight_grad = bias_grad = None
     for rows in _row_chunks(x, weight):
-        logits = widening_linear(x[rows], weight, bias).requires_grad_(any(wanted))
+        logits = _logits(x[rows], weight, bias).requires_grad_(any(wanted))
         with set_grad_enabled(any(wanted)):
             chunk_losses = criterion.losses(logits, target[rows], class_weight)
         losses.append(chunk_losses.detach())
         if any(wanted):
             (logits,) = differentiate(chunk_losses, logits, seeds[rows])  # the gradient takes their place
         if wanted[0]:
-            x_grads.append(widening_linear(logits, weight.mT))
+            x_grads.append(_input_gradient(logits, weight))
         if wanted[1]:
             weight_grad = _plus_product(weight_grad, logits.mT, x[rows])
         if wanted[2]:
@@ -97,9 +115,10 @@ class LinearCrossEntropy(BuiltinOp):
 
     @staticmethod
     def forward(ctx: Any, criterion: _Criterion, summed: bool, recorded: bool, *operands: Any) -> Tensor:
-        x, _, _, target, _ = operands
+        x, weight, _, target, _ = operands
         ctx.criterion, ctx.wanted = criterion, ctx.needs_input_grad[3:6]
-        ctx.save_for_backward(*operands)
+        ctx.frozen = None if isinstance(weight, Tensor) else weight
+        ctx.save_for_backward(x, None if ctx.frozen else weight, *operands[2:])
         ahead = summed and recorded
         seeds = x.new_ones(()).expand(target.shape)
         losses, gradients = _sweep(criterion, operands, ctx.wanted if ahead else [False] * 3, seeds)
@@ -108,7 +127,8 @@ class LinearCrossEntropy(BuiltinOp):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        operands = x, _, _, target, _ = ctx.saved_tensors
+        x, weight, bias, target, class_weight = ctx.saved_tensors
+        operands = x, ctx.frozen or weight, bias, target, class_weight
         seeds = grad.expand(target.shape)
         if is_grad_enabled():
             gradients = _recorded_gradients(ctx.criterion, operands, ctx.wanted, seeds)
@@ -124,11 +144,11 @@ def _recorded_gradients(
 ) -> list[Tensor | None]:
     """The gradients in a form that can be differentiated again, for which all the logits must be kept."""
     x, weight, bias, target, class_weight = operands
-    logits = widening_linear(x, weight, bias)
+    logits = _logits(x, weight, bias)
     losses = criterion.losses(logits, target, class_weight)
     (slopes,) = differentiate(losses, logits, seeds.to(x.dtype), create_graph=True)
     return [
-        widening_linear(slopes, weight.mT) if wanted[0] else None,
+        _input_gradient(slopes, weight) if wanted[0] else None,
         slopes.mT @ x if wanted[1] else None,
         slopes.sum(0) if wanted[2] else None,
     ]
@@ -155,6 +175,7 @@ def linear_cross_entropy(
     """
     if options is not None:
         raise UnsupportedError(f"{_OP}: options is not supported; the chunks follow from the shapes")
+    expect_tensor(_OP, linear_weight)
     loss = wide_linear_cross_entropy(
         input, linear_weight, target, linear_bias, weight, reduction, ignore_index, label_smoothing
     )
@@ -163,7 +184,7 @@ def linear_cross_entropy(
 
 def wide_linear_cross_entropy(
     input: Tensor,
-    linear_weight: Tensor,
+    linear_weight: Tensor | Frozen,
     target: Tensor,
     linear_bias: Tensor | None = None,
     weight: Tensor | None = None,
@@ -174,15 +195,17 @@ def wide_linear_cross_entropy(
 ) -> Tensor:
     """`linear_cross_entropy`, with a float32 result for bfloat16 operands. `softcap` is for class indices."""
     expect_reduction(_OP, reduction)
-    logits_shape = _checked_logits_shape(input, linear_weight, linear_bias)
-    matrix = linear_weight.flatten(0, -2) if linear_weight.ndim > 2 else linear_weight
+    matrix, logits_shape = linear_weight, tuple(linear_weight.shape[:-1])
+    if isinstance(matrix, Tensor):
+        _check_shapes(input, matrix, linear_bias)
+        matrix = matrix.flatten(0, -2) if matrix.ndim > 2 else matrix
     bias = None if linear_bias is None else linear_bias.flatten()
     batch = tuple(input.shape[:-1])
 
     if expect_tensor(_OP, target).shape == (*batch, *logits_shape) and target.is_floating_point():
         if ignore_index is not None:
             raise ArgumentError(f"{_OP}: ignore_index needs class indices, not probabilities")
-        logits = widened(widening_linear(input, matrix, bias)).reshape(target.shape)
+        logits = widened(_logits(input, matrix, bias)).reshape(target.shape)
         return cross_entropy(logits, target, weight, reduction=reduction, label_smoothing=label_smoothing)
 
     expect_shape(_OP, "the target", target, (*batch, *logits_shape[1:]))
@@ -202,7 +225,7 @@ def wide_linear_cross_entropy(
     return where(is_empty, math.nan, loss / where(is_empty, 1, count))
 
 
-def _checked_logits_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
+def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     expect_floating(_OP, x)
     expect_floating(_OP, weight)
     has_axes = (x.ndim == 2 and weight.ndim >= 2) or (x.ndim == 1 and weight.ndim == 2)
@@ -212,4 +235,3 @@ def _checked_logits_shape(x: Tensor, weight: Tensor, bias: Tensor | None) -> tup
             f"and (classes, ..., features)"
         )
     expect_shape(_OP, "linear_bias", bias, weight.shape[:-1])
-    return tuple(weight.shape[:-1])

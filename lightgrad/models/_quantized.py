@@ -1,0 +1,63 @@
+"""Frozen weights in llama.cpp's block formats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from lightgrad import nn
+from lightgrad._core.factories import empty
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
+from lightgrad._core.ops.quantized import quantize, quantized_linear, quantized_rows
+from lightgrad.errors import UnsupportedError
+from lightgrad.ops.creation import arange
+from lightgrad.tensor import Tensor
+
+BITS = {"q8_0": 8, "q4_0": 4}
+_AT_ONCE = 1 << 22  # values in a piece
+
+
+def check_usable(dtype: dtypes.dtype, device: Device) -> None:
+    if device.type != "cpu" or dtype not in (dtypes.float32, *dtypes.NARROW_FLOATS):
+        raise UnsupportedError(
+            f"quantised weights run on the CPU in float32, bfloat16 or float16, not on {device} in {dtype}"
+        )
+
+
+class QuantizedWeight(nn.Module):
+    """Stands in for a layer's weight. `dtype` is that of the model, and has no effect on the values."""
+
+    def __init__(self, values: Tensor, format: str, dtype: dtypes.dtype) -> None:
+        super().__init__()
+        self.shape, self.format, self.dtype, self.device = values.shape, format, dtype, values.device
+        codes, scales = quantize(values.float() if values.dtype is dtypes.float64 else values, BITS[format])
+        self.codes, self.scales = nn.Parameter(codes, False), nn.Parameter(scales, False)
+
+    def multiply(self, input: Tensor, backward: bool = False) -> Tensor:
+        """input @ weight.T, or input @ weight if `backward`."""
+        rows, columns = self.shape
+        return quantized_linear(input, self.codes, self.scales, rows, columns, backward)
+
+    def dequantize(self, rows: Tensor | None = None) -> Tensor:
+        """The exact values in float32, of all rows or of those with these indices."""
+        rows = arange(self.shape[0], device=self.device) if rows is None else rows
+        return quantized_rows(rows, self.codes, self.scales, *self.shape)
+
+    def pieces(self, update: Callable[[], Tensor] | None) -> Iterator[Tensor]:
+        """Those values plus an update, some rows at a time."""
+        ids = arange(self.shape[0], device=self.device).split(_AT_ONCE // self.shape[1] + 1)
+        added = update().detach() if update else None
+        for rows in ids:
+            yield self.dequantize(rows) if added is None else self.dequantize(rows).add_(added[rows])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        like = fn(empty(0, dtype=self.dtype, device=self.device))
+        check_usable(like.dtype, like.device)
+        if fn(self.codes.new_empty(0)).dtype is not self.codes.dtype:
+            raise UnsupportedError("the codes of quantised weights cannot be converted: use `to`, not `type`")
+        self.dtype = like.dtype
+        return self
+
+    def extra_repr(self) -> str:
+        return f"{tuple(self.shape)}, {self.format}"
