@@ -14,6 +14,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         from lightgrad.cli._run import run
 
         return run(arguments[1:])
+    if arguments[:1] == ["--version"]:
+        from importlib.metadata import version
+
+        print("lightgrad", version("lightgrad"))
+        return 0
     from lightgrad.cli import _commands
 
     return _commands.main(arguments)

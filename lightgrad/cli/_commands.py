@@ -7,27 +7,32 @@ import time
 from collections.abc import Sequence
 
 from lightgrad import distributed
-from lightgrad.cli import _export, _generate, _train, _train_options
+from lightgrad.cli import _chat, _eval, _export, _generate, _train, _train_options
 from lightgrad.cli._terminal import show_error
 from lightgrad.errors import LightgradError
 
 _INTERRUPTED = 130  # what shells report for Ctrl-C
+_COMMANDS = {
+    "train": (_train_options.configure, _train.run, "train a small Llama, or fine-tune a pretrained model"),
+    "chat": (_chat.configure, _chat.run, "talk to a model"),
+    "generate": (_generate.configure, _generate.run, "continue a prompt with a model"),
+    "eval": (_eval.configure, _eval.run, "measure a model's loss and perplexity on a file"),
+    "export": (_export.configure, _export.run, "write a model for llama.cpp and Ollama"),
+}
+# The others must leave MPI alone: if a rank starts one, it has the variables of a rank without being one.
+_ON_ALL_RANKS = ("train", "eval")
 
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="lightgrad", description="Run PyTorch programs and train models.")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="{run,train,generate,export}")
-    commands.add_parser("run", help="run a PyTorch program on lightgrad")  # which never comes this far
-    train = commands.add_parser("train", help="train a small Llama on text, or fine-tune a pretrained one")
-    _train_options.configure(train)
-    train.set_defaults(run=_train.run, joins_ranks=True)
-    generate = commands.add_parser("generate", help="continue a prompt with a model")
-    _generate.configure(generate)
-    # It must leave MPI alone: a rank may start it, and it then has the variables of a rank without being one.
-    generate.set_defaults(run=_generate.run, joins_ranks=False)
-    export = commands.add_parser("export", help="write a model for llama.cpp and Ollama")
-    _export.configure(export)
-    export.set_defaults(run=_export.run, joins_ranks=False)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    # These two never come this far.
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands.add_parser("run", help="run a PyTorch program on lightgrad")
+    for name, (configure, run, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        configure(command)
+        command.set_defaults(run=run, joins_ranks=name in _ON_ALL_RANKS)
     options = parser.parse_args(argv)
     fail = _fail_on_all_ranks if options.joins_ranks else _fail
     try:

@@ -1,15 +1,14 @@
 """`lightgrad generate`: continues a prompt, and prints the text as it comes."""
 
 import argparse
+import shlex
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from lightgrad._core.kernels import dtypes
-from lightgrad._core.kernels.devices import device as Device
+from lightgrad.cli._loading import add_model_options, load_model
 from lightgrad.cli._numbers import number, seed
-from lightgrad.cli._terminal import CommandError, show
-from lightgrad.models import ByteTokenizer, Llama, Tokenizer, stream_text
-from lightgrad.training.trainer import DTYPES
+from lightgrad.cli._terminal import show, show_note
+from lightgrad.models import CausalLM, Tokenizer, stream_text
 
 DEFAULT_LENGTH = 400
 DEFAULT_TEMPERATURE = 0.7
@@ -17,54 +16,49 @@ DEFAULT_TEMPERATURE = 0.7
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Continue a prompt with a model that `lightgrad train` saved, or a pretrained one."
+    parser.add_argument("--prompt", default="The ", help="the text to continue (default: %(default)r)")
+    add_sampling_options(parser, DEFAULT_LENGTH, DEFAULT_TEMPERATURE)
+    add_model_options(parser)
+
+
+def add_sampling_options(parser: argparse.ArgumentParser, length: int, temperature: float) -> None:
     add = parser.add_argument
-    add("model", metavar="DIR", help="the model's folder, or its id on the Hugging Face Hub")
-    add("--prompt", default="The ", help="the text to continue (default: %(default)r)")
     add(
         "--max-new-tokens",
         type=number(int, 0),
         metavar="N",
-        help=f"tokens to add, unless the model stops first (default: the model's, or {DEFAULT_LENGTH})",
+        help=f"tokens to add, unless the model stops first (default: the model's, or {length})",
     )
     add(
         "--temperature",
         type=number(float, 0),
         metavar="T",
-        help=f"0 always takes the likeliest token (default: the model's, or {DEFAULT_TEMPERATURE})",
+        help=f"0 always takes the likeliest token (default: the model's, or {temperature})",
     )
     add("--top-k", type=number(int, 0), metavar="K", help="sample from the K likeliest tokens")
     add("--top-p", type=number(float, 0, 1), metavar="P", help="sample from the likeliest that add up to P")
     add("--seed", type=seed, default=0, metavar="S", help="another seed gives another text (default: 0)")
-    add("--dtype", choices=DTYPES, default="float32", help="to compute in (default: %(default)s)")
-    add("--device", default="cpu", help="cpu or cuda (default: %(default)s)")
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p")}
 
 
 def run(options: argparse.Namespace) -> int:
-    dtype = DTYPES[options.dtype]
-    # The CPU widens bfloat16 weights inside its products: the same result from half the memory traffic.
-    as_stored = dtype is dtypes.float32 and Device(options.device).type == "cpu"
-    weight_dtype: dtypes.dtype | Literal["auto"] = "auto" if as_stored else dtype
-    model = Llama.from_pretrained(options.model, weight_dtype, device=options.device)
-    model.compute_dtype = dtype
-    given = {name: getattr(options, name) for name in ("max_new_tokens", "temperature", "top_k", "top_p")}
-    tokenizer = tokenizer_of(model, options.model)
-    show_continuation(model, tokenizer, options.prompt, options.seed, given, model.generation_settings)
+    model, tokenizer = load_model(options)
+    settings = model.generation_settings
+    show_continuation(model, tokenizer, options.prompt, options.seed, given_settings(options), settings)
+    if tokenizer.chat_templates:
+        show_note(f"the prompt was continued as it is; to talk to this model: {chat_command(options.model)}")
     return 0
 
 
-def tokenizer_of(model: Llama, source: str) -> Tokenizer:
-    if model.tokenizer is None:
-        if model.config.vocab_size != ByteTokenizer.vocab_size:
-            raise CommandError(
-                f"{source} has no tokenizer.json, and is not a byte-level model: "
-                f"it has {model.config.vocab_size} tokens, not {ByteTokenizer.vocab_size}"
-            )
-        model.tokenizer = ByteTokenizer()
-    return model.tokenizer
+def chat_command(model: object) -> str:
+    return f"lightgrad chat {shlex.quote(str(model))}"
 
 
 def show_continuation(
-    model: Llama,
+    model: CausalLM,
     tokenizer: Tokenizer,
     prompt: str,
     seed: int,

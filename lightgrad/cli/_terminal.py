@@ -39,6 +39,10 @@ def progress_bar(**options: Any) -> Any:
     return tqdm(mininterval=interval, disable=distributed.get_rank() > 0, **options)
 
 
-def show_error(message: str) -> None:
+def show_note(message: str) -> None:
     line = message.replace("\n", r"\n")
-    print(_escaped(f"lightgrad: error: {line}", sys.stderr.encoding), file=sys.stderr)
+    print(_escaped(f"lightgrad: {line}", sys.stderr.encoding), file=sys.stderr)
+
+
+def show_error(message: str) -> None:
+    show_note(f"error: {message}")

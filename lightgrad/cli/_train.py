@@ -3,24 +3,26 @@
 import argparse
 import contextlib
 import dataclasses
-import hashlib
 import shlex
 import time
 from pathlib import Path
+from typing import Any
 
 from lightgrad import distributed
 from lightgrad._core.kernels import dtypes
-from lightgrad.cli import _train_options
-from lightgrad.cli._generate import DEFAULT_LENGTH, show_continuation, tokenizer_of
+from lightgrad.cli import _loading, _train_options
+from lightgrad.cli._generate import DEFAULT_LENGTH, chat_command, show_continuation
 from lightgrad.cli._interruption import Interruption
 from lightgrad.cli._terminal import CommandError, announce, progress_bar, show
-from lightgrad.interop.data import tensor
-from lightgrad.models import ByteTokenizer, Llama, LlamaConfig, Tokenizer, hub, pretrained
+from lightgrad.models import ByteTokenizer, CausalLM, Llama, LlamaConfig, from_pretrained, hub, pretrained
+from lightgrad.nn import ParameterList
 from lightgrad.ops.random import manual_seed
 from lightgrad.training.checkpoints import Checkpoint, Fingerprints, fingerprints_of
-from lightgrad.training.data import check_encoding, check_files, read_tokens
-from lightgrad.training.run_folder import RunFolder, check_free, locked, read_checkpoint
-from lightgrad.training.trainer import DivergenceError, Trainer
+from lightgrad.training.data import check_encoding, check_files
+from lightgrad.training.examples import Examples
+from lightgrad.training.records import RecordEncoder
+from lightgrad.training.run_folder import ADAPTER_FOLDER, RunFolder, check_free, locked, read_checkpoint
+from lightgrad.training.trainer import DivergenceError, Recipe, Trainer
 
 SAMPLE_PROMPT_LENGTH = 32
 PRETRAINED_SAMPLE_LENGTH = 48
@@ -53,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     if is_writer:
         _check_paths(options)
 
-    trainer, tokenizer, fingerprints = _prepare(options, checkpoint)
+    trainer, encoder, fingerprints = _prepare(options, checkpoint)
     try:
         with contextlib.ExitStack() as cleanup:
             folder = None
@@ -63,44 +65,59 @@ def run(options: argparse.Namespace) -> int:
                 remembered = _train_options.remembered(options)
                 folder = RunFolder(options.out, checkpoint, trainer, fingerprints, remembered)
                 cleanup.enter_context(folder.running())
-            return _train(options, trainer, tokenizer, folder)
+            return _train(options, trainer, encoder, folder)
     except DivergenceError as error:
         raise CommandError(f"{error}; no model was saved; try a lower --lr") from None
 
 
 def _check_paths(options: argparse.Namespace) -> None:
     check_free(options.out, options.overwrite or options.resume)
-    if options.model is not None and Path(options.model).resolve() == options.out.resolve():
-        raise CommandError("--out must not be the folder of --model, which --resume needs as it is")
+    _check_outside(options.model, options.out)
+
+
+def _check_outside(source: Path | str | None, out: Path) -> None:
+    if source is not None and Path(source).resolve() in (out.resolve(), (out / ADAPTER_FOLDER).resolve()):
+        raise CommandError("--out must not be the folder of --model or its base, which must stay as they are")
 
 
 def _prepare(
     options: argparse.Namespace, checkpoint: Checkpoint | None
-) -> tuple[Trainer, Tokenizer, Fingerprints]:
+) -> tuple[Trainer, RecordEncoder, Fingerprints]:
     """A trainer at the step that the run starts from, the same on every rank."""
-    check_files(options.files)  # a mistyped name is reported before the model is downloaded
+    paths = options.files + options.eval_files
+    check_files(paths)  # a mistyped name is reported before the model is downloaded
     if options.encoding and not checkpoint:
-        check_encoding(options.files, options.encoding)
+        check_encoding(paths, options.encoding)
     manual_seed(options.seed)
     if options.model is not None:
         model = _pretrained_model(options, checkpoint)
-        if checkpoint and model.config != checkpoint.config:
-            raise _another_model(options.model, checkpoint, "config")
     else:
         config = dataclasses.replace(SMALL_LLAMA, max_position_embeddings=options.context)
         model = Llama(checkpoint.config if checkpoint else config).to(options.device)
+    if not checkpoint:
+        _train_options.fill_in_lora(options, model)
+    _loading.check_context(options.context, model)
     if options.gradient_checkpointing:
         model.gradient_checkpointing_enable()
 
-    tokenizer = tokenizer_of(model, options.model)
-    with progress_bar(desc="reading", unit=" tokens", unit_scale=True, delay=2, leave=False) as bar:
-        tokens = read_tokens(options.files, options.encoding, tokenizer, model.config.vocab_size, bar.update)
+    tokenizer = _loading.tokenizer_of(model, options.model)
+    encoder = RecordEncoder(model, tokenizer, checkpoint.recipe.day if checkpoint else 0)
+    groups = [options.files, options.eval_files] if options.eval_files else [options.files]
+    corpora = [_loading.read_corpus(paths, options.encoding, encoder) for paths in groups]
+    if encoder.has_chats and not {*encoder.template.stops[:1]} <= {*model.special_tokens("eos")}:
+        model.generation_settings["eos_token_id"] = encoder.template.stops  # it will end its turns so
+
+    context = _train_options.context_for(options, corpora, model.config.max_position_embeddings)
+    examples, *given = (_loading.examples_of(corpus, context, options.skip_long) for corpus in corpora)
     if checkpoint:
         recipe = checkpoint.recipe
     else:
-        recipe = _train_options.recipe_for(options, len(tokens), _unit(tokenizer), model.config)
-    trainer = Trainer(model, tokens, recipe, options.micro_batch_size)
-    fingerprints = fingerprints_of(trainer)
+        recipe = _train_options.recipe_for(
+            options, corpora[0], examples, _loading.unit_of(tokenizer), encoder.day
+        )
+    examples, held_out = (examples, given[0]) if given else _split(examples, recipe)
+    trainer = Trainer(model, examples, held_out, recipe, options.micro_batch_size)
+    fingerprints = fingerprints_of(trainer, corpora)
     if checkpoint:
         if fingerprints.tokens != checkpoint.fingerprints.tokens:
             raise CommandError(
@@ -109,23 +126,38 @@ def _prepare(
         if fingerprints != checkpoint.fingerprints:
             raise _another_model(options.model or "a new model", checkpoint, "frozen weights")
         checkpoint.move_into(trainer)
-    _check_same_as_rank_0(f"{fingerprints} {recipe} {len(trainer.history)}")
-    distributed.broadcast_parameters(model)
-    return trainer, tokenizer, fingerprints
+    _loading.check_same_as_rank_0(f"{fingerprints} {recipe} {len(trainer.history)}")
+    distributed.broadcast_parameters(ParameterList(trainer.trained.values()))  # the rest are fingerprinted
+    return trainer, encoder, fingerprints
 
 
-def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None) -> Llama:
+def _split(examples: Examples, recipe: Recipe) -> tuple[Examples, Examples]:
+    if not (tail := recipe.held_out_tail):
+        return examples.split(recipe.held_out)
+    tokens, context = examples.tokens, recipe.context
+    return Examples.of_text(tokens[:-tail], context), Examples.of_text(tokens[-tail:], context)
+
+
+def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None) -> CausalLM:
     """Also notes the commit of a model from the hub in the options."""
-    folder = Path(options.model)
-    if options.commit or hub.is_hub_id(options.model):
-        folder = hub.download(options.model, options.commit)
-        options.commit = folder.name
-    if checkpoint and checkpoint.recipe.round_frozen:
-        model = Llama.from_pretrained(folder, dtypes.bfloat16, device=options.device)
-    else:
-        model = Llama.from_pretrained(
-            folder, "auto" if options.lora else dtypes.float32, device=options.device
-        )
+    folder = hub.locate(options.model, options.commit or options.revision)
+    is_frozen = options.lora or (folder / pretrained.ADAPTER_FILE).exists()
+    is_rounded = checkpoint and checkpoint.recipe.round_frozen
+    dtype: Any = dtypes.bfloat16 if is_rounded else "auto" if is_frozen else dtypes.float32
+    model = from_pretrained(folder, dtype, device=options.device, quantize=options.quantize or None)
+    options.commit = folder.name if hub.is_hub_id(options.model) else None
+    # The adapter will name its base. It may be shared, so it should say little about this machine.
+    base = Path(str(model.name_or_path))
+    if options.commit and base == folder.absolute():
+        model.name_or_path, model.revision = options.model, options.commit
+    elif model.revision is None:
+        _check_outside(base, options.out)
+        if base.is_relative_to(Path.cwd()):
+            model.name_or_path = f"./{base.relative_to(Path.cwd())}"
+    if checkpoint and model.config != checkpoint.config:
+        raise _another_model(options.model, checkpoint, "config")
+    if checkpoint and bool(model.lora_settings) != checkpoint.recipe.adapter:
+        raise _another_model(options.model, checkpoint, "adapter")
     if model.tokenizer and checkpoint and not checkpoint.recipe.tokenizer_settings:
         model.tokenizer.ignore_settings()
     return model.float() if model.lm_head.weight.dtype is dtypes.float64 else model
@@ -138,31 +170,22 @@ def _another_model(name: str, checkpoint: Checkpoint, difference: str) -> Comman
     )
 
 
-def _check_same_as_rank_0(description: str) -> None:
-    ours = tensor(list(hashlib.sha256(description.encode()).digest()))
-    theirs = ours.clone()
-    distributed.broadcast(theirs)
-    if not ours.equal(theirs):
-        raise CommandError("the text, the model, the options or the checkpoint differ from those of rank 0")
-
-
-def _unit(tokenizer: Tokenizer) -> str:
-    return "byte" if isinstance(tokenizer, ByteTokenizer) else "token"
-
-
 def _train(
-    options: argparse.Namespace, trainer: Trainer, tokenizer: Tokenizer, folder: RunFolder | None
+    options: argparse.Namespace, trainer: Trainer, encoder: RecordEncoder, folder: RunFolder | None
 ) -> int:
     """`folder` is None on the ranks that do not write."""
-    unit, ranks = _unit(tokenizer), distributed.get_world_size()
+    tokenizer, examples, held_out = encoder.tokenizer, trainer.examples, trainer.held_out
+    unit, ranks = _loading.unit_of(tokenizer), distributed.get_world_size()
     size = sum(weight.numel() for weight in trainer.trained.values())
+    passes = round(trainer.recipe.steps / examples.steps_per_pass(trainer.recipe.batch_size), 2)
     announce(
-        f"training {size:,} parameters on {len(trainer.training_tokens):,} {unit}s, with "
-        f"{len(trainer.held_out_tokens):,} more held out" + (f", on {ranks} ranks" if ranks > 1 else "")
+        f"training {size:,} parameters for {passes:g} epochs on {len(examples):,} examples "
+        f"({examples.token_count():,} {unit}s), with {len(held_out):,} more held out"
+        + (f", on {ranks} ranks" if ranks > 1 else "")
     )
     if options.resume:
         announce(f"resuming after step {len(trainer.history)}")
-    elif options.model is not None:
+    elif options.model is not None and held_out:
         announce(f"held-out loss before training: {trainer.evaluate():.4f} nats per {unit}")
 
     if folder and folder.workplace != folder.path:
@@ -175,13 +198,20 @@ def _train(
             folder.draw_curve(unit)
         return status
 
-    loss = trainer.evaluate()
-    if folder:
-        if set_aside := folder.finish(unit, loss):
-            show(f"moved files that would be loaded as part of this model to {set_aside}")
+    loss = trainer.evaluate() if held_out else None
+    if not folder:
+        return 0
+    if set_aside := folder.finish(unit, loss):
+        show(f"moved files that would be loaded as part of this model to {set_aside}")
+    if loss is not None:
         show(f"held-out loss: {loss:.4f} nats per {unit}")
-        show(f"saved the model in {options.out}\nsample:")
-        prompt = tokenizer.decode(trainer.held_out_tokens[:SAMPLE_PROMPT_LENGTH].tolist()).strip("\ufffd")
+    adapter = f", and its adapter in {options.out / ADAPTER_FOLDER}" if trainer.recipe.lora else ""
+    show(f"saved the model in {options.out}{adapter}")
+    if encoder.has_chats:
+        show(f"to talk to it: {chat_command(options.out)}")
+    else:
+        show("sample:")
+        prompt = tokenizer.decode((held_out or examples).opening(SAMPLE_PROMPT_LENGTH)).strip("\ufffd")
         length = DEFAULT_LENGTH if options.model is None else PRETRAINED_SAMPLE_LENGTH
         show_continuation(trainer.model, tokenizer, prompt, options.seed, {"max_new_tokens": length}, {})
     return 0
@@ -192,9 +222,9 @@ def _run_steps(trainer: Trainer, folder: RunFolder | None, save_every: int) -> i
     recipe, done = trainer.recipe, len(trainer.history)
     started = time.perf_counter()
     with Interruption() as interruption, progress_bar(total=recipe.steps, initial=done, unit="step") as bar:
-        for taken in range(1, recipe.steps - done + 1):
+        for _ in range(done, recipe.steps):
             step = trainer.step()
-            speed = taken * recipe.batch_size * recipe.context / (time.perf_counter() - started)
+            speed = trainer.tokens_read / (time.perf_counter() - started)
             bar.set_postfix_str(f"loss {step.loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
             bar.update()
             status = interruption.exit_status()

@@ -1,6 +1,7 @@
 """Architectures, and the files that they are kept in."""
 
 from lightgrad.models._attention import Cache
+from lightgrad.models._chat_template import ChatTemplate
 from lightgrad.models._config import (
     Gemma2Config,
     Gemma3TextConfig,
@@ -20,6 +21,7 @@ __all__ = [
     "ByteTokenizer",
     "Cache",
     "CausalLM",
+    "ChatTemplate",
     "Gemma2Config",
     "Gemma3TextConfig",
     "GemmaConfig",

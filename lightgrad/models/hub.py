@@ -4,7 +4,8 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,23 +47,35 @@ def locate_base(path: Path, adapter: Mapping[str, Any], given: PathLike | None) 
     return source, folder
 
 
+@contextmanager
+def _downloading(hub_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the classes depend on the HTTP library, which changes with the version
+        cause = " ".join(f"{error} {error.__cause__ or ''}".split()) or type(error).__name__
+        raise FileNotFoundError(
+            errno.ENOENT, f"no such model folder, and the download failed: {cause}", hub_id
+        ) from error
+
+
 def download(hub_id: str, revision: str | None) -> Path:
     """The model's folder in the hub's cache, named after its commit. Only what is read is fetched."""
     client = require("huggingface_hub", "hub", f"{hub_id} is not a folder here, and downloading it")
 
-    def fetch(names: Sequence[str], revision: str | None) -> Path:
-        try:
+    def fetch(names: Sequence[str], commit: str) -> Path:
+        with _downloading(hub_id):
             patterns = [glob.escape(name) for name in names]
-            return Path(client.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
-        except Exception as error:  # the classes depend on the HTTP library, which changes with the version
-            cause = " ".join(str(error).split()) or type(error).__name__
-            raise FileNotFoundError(
-                errno.ENOENT, f"no such model folder, and the download failed: {cause}", hub_id
-            ) from error
+            return Path(client.snapshot_download(hub_id, revision=commit, allow_patterns=patterns))
 
+    # The commit is that of a file, as in transformers: a mirror may describe a newer one than it holds.
+    with _downloading(hub_id):
+        try:
+            first = client.hf_hub_download(hub_id, pretrained.CONFIG_FILE, revision=revision)
+        except client.errors.EntryNotFoundError:
+            first = client.hf_hub_download(hub_id, pretrained.ADAPTER_FILE, revision=revision)
+    commit = Path(first).parent.name
     # huggingface_hub lists a commit once, keeps the list, and fetches those of the names that are in it.
-    folder = fetch(pretrained.SETTINGS_FILES, revision)
-    commit = folder.name
+    folder = fetch(pretrained.SETTINGS_FILES, commit)
     if (folder / pretrained.ADAPTER_FILE).exists():
         _adapters.read_settings(folder)
         fetch([*TOKENIZER_FILES, _weights.ADAPTER_WEIGHTS[0]], commit)

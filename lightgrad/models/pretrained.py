@@ -18,7 +18,13 @@ from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models._config import ModelConfig
 from lightgrad.models._sampling import SETTING_NAMES
 from lightgrad.models._tokenizer import COMBINED_FILES, TOKENIZER_FILES, Tokenizer
-from lightgrad.models._weights import PYTORCH_FILES, SAFETENSORS_FILES, WEIGHTS_FILE, remove_shards
+from lightgrad.models._weights import (
+    ADAPTER_WEIGHTS,
+    PYTORCH_FILES,
+    SAFETENSORS_FILES,
+    WEIGHTS_FILE,
+    remove_shards,
+)
 from lightgrad.tensor import Tensor
 
 CONFIG_FILE = "config.json"
@@ -26,6 +32,7 @@ GENERATION_FILE = "generation_config.json"
 ADAPTER_FILE = "adapter_config.json"
 SETTINGS_FILES = (CONFIG_FILE, GENERATION_FILE, ADAPTER_FILE)
 MODEL_FILES = (*SAFETENSORS_FILES, *PYTORCH_FILES, *SETTINGS_FILES, *TOKENIZER_FILES)
+ADAPTER_FILES = (*ADAPTER_WEIGHTS, *TOKENIZER_FILES, ADAPTER_FILE)
 
 
 def has_saved_weights(folder: Path) -> bool:

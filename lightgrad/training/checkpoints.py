@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import hashlib
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,25 +17,36 @@ import numpy as np
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import FileFormatError, UnsupportedError
-from lightgrad.models import ByteTokenizer, Llama, LlamaConfig
-from lightgrad.ops.random import Generator, default_generator
+from lightgrad.models import ByteTokenizer, CausalLM, ModelConfig
 from lightgrad.serialization._native import load, save
 from lightgrad.tensor import Array, Tensor
-from lightgrad.training.trainer import DTYPES, LARGEST_COUNT, LARGEST_SEED, Recipe, Step, Trainer
+from lightgrad.training.examples import Corpus
+from lightgrad.training.trainer import (
+    DTYPES,
+    LARGEST_COUNT,
+    LARGEST_SEED,
+    QUANTIZED_FORMATS,
+    Recipe,
+    Step,
+    Trainer,
+)
 
 FORMAT = "lightgrad-checkpoint"
-VERSION = 2
+VERSION = 3
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _HASHED_AT_ONCE = 1 << 20  # tokens
 _LARGEST_NEW_MODEL = 1 << 24  # parameters; at step 0 there are no weights to vouch for the config
 
 # The lowest and the highest value of a recipe's numbers. The rest are finite and not negative.
 _RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("steps", "batch_size", "context", "held_out"), (1, LARGEST_COUNT)),
-    **dict.fromkeys(("warm_up", "lora"), (0, LARGEST_COUNT)),
+    **dict.fromkeys(("steps", "batch_size", "context"), (1, LARGEST_COUNT)),
+    **dict.fromkeys(("warm_up", "lora", "epochs", "held_out_tail"), (0, LARGEST_COUNT)),
     **dict.fromkeys(("beta1", "beta2"), (0, 1 - 2**-53)),
     "seed": (0, LARGEST_SEED),
+    "held_out": (0, 1),
+    "day": (0, datetime.date.max.toordinal()),
 }
+_CHOICES = {"dtype": (*DTYPES,), "quantize": ("", *QUANTIZED_FORMATS)}
 
 
 class Fingerprints(NamedTuple):
@@ -44,15 +56,19 @@ class Fingerprints(NamedTuple):
     frozen_weights: str
 
 
-def fingerprints_of(trainer: Trainer) -> Fingerprints:
-    tokens = (
+def sha256_of(corpora: Sequence[Corpus]) -> str:
+    return _sha256(
         part[start : start + _HASHED_AT_ONCE].astype("<u4")
-        for part in (trainer.training_tokens, trainer.held_out_tokens)
+        for corpus in corpora
+        for part in (corpus.tokens, corpus.is_prompt, corpus.records)
         for start in range(0, len(part), _HASHED_AT_ONCE)
     )
+
+
+def fingerprints_of(trainer: Trainer, corpora: Sequence[Corpus]) -> Fingerprints:
     weights = dict(trainer.model.named_parameters())
     frozen = (weights[name].cpu().numpy() for name in sorted(weights) if name not in trainer.trained)
-    return Fingerprints(_sha256(tokens), _sha256(frozen))
+    return Fingerprints(sha256_of(corpora), _sha256(frozen))
 
 
 def _sha256(arrays: Iterable[Array]) -> str:
@@ -73,7 +89,7 @@ def write_checkpoint(
     trained = trainer.trained if trainer.history else {}
     states = {} if finished else {name: trainer.optimizer.state[weight] for name, weight in trained.items()}
     if finished:
-        options = options | {"files": [""] * len(options["files"])}
+        options = options | {name: [""] * len(options[name]) for name in ("files", "eval_files")}
         if options["model"] and not options["commit"]:
             options["model"] = ""
     log = np.array([step[1:] for step in trainer.history], np.float64).reshape(-1, 3)
@@ -88,19 +104,28 @@ def write_checkpoint(
         "fingerprints": fingerprints._asdict(),
         "weights": {name: weight.detach() for name, weight in trained.items()},
         "optimizer": {name: {key: state[key] for key in _MOMENTS} for name, state in states.items()},
-        "random": {"batches": trainer.batches.get_state(), "default": default_generator.get_state()},
         "log": from_numpy(log),
     }
     save(checkpoint, path)
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """Such a run goes on as it began: on rounded frozen weights, and with the ids of tokenizer.json alone."""
+    """Such a run keeps its rounded frozen weights, and the ids of tokenizer.json alone."""
     recipe = _field(saved, "recipe", dict)
     return saved | {
         "finished": False,
         "recipe": recipe | {"round_frozen": bool(recipe["lora"]), "tokenizer_settings": False},
         "options": _field(saved, "options", dict) | {"commit": None},
+    }
+
+
+def _from_version_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """Such a run goes on in shuffled passes. It still holds out its text's end, which it has never seen."""
+    recipe = _field(saved, "recipe", dict)
+    added = {"epochs": 0, "skip_long": False, "day": 0, "adapter": False, "quantize": ""}
+    return saved | {
+        "recipe": recipe | added | {"held_out": 0.0, "held_out_tail": recipe["held_out"]},
+        "options": _field(saved, "options", dict) | {"eval_files": []},
     }
 
 
@@ -119,25 +144,22 @@ class Checkpoint:
                 f"version {VERSION}: upgrade lightgrad"
             )
         with self._blaming_the_file():
-            if _field(saved, "version", int) == 1:
-                saved = _from_version_1(saved)
-            elif version != VERSION:
+            if (version := _field(saved, "version", int)) < 1:
                 raise ValueError(f"its version is {version}")
+            for upgrade in (_from_version_1, _from_version_2)[version - 1 :]:
+                saved = upgrade(saved)
             self.finished: bool = _field(saved, "finished", bool)
             self.options: dict[str, Any] = _field(saved, "options", dict)
-            self.config = LlamaConfig.from_dict(_field(saved, "config", dict))
+            self.config = ModelConfig.from_dict(_field(saved, "config", dict))
             self.recipe = _checked_recipe(_field(saved, "recipe", dict), self.config)
             hashes = _field(saved, "fingerprints", dict)
             self.fingerprints = Fingerprints(*(_field(hashes, name, str) for name in Fingerprints._fields))
             self._history = _checked_history(saved, self.recipe)
             if self.finished and len(self._history) < self.recipe.steps:
                 raise ValueError(f"it is finished at step {len(self._history)} of {self.recipe.steps}")
-            self._random: dict[str, Tensor] = _field(saved, "random", dict)
-            for name in ("batches", "default"):
-                _check_generator_state(name, self._random[name])
             self._weights: dict[str, Tensor] = _field(saved, "weights", dict)
             self._moments: dict[str, dict[str, Tensor]] = _field(saved, "optimizer", dict)
-            self._check_weights()
+            self._check_weights_early()
 
     def is_current(self) -> bool:
         """False once the file has been replaced."""
@@ -152,14 +174,18 @@ class Checkpoint:
         except (ValueError, UnsupportedError) as error:
             raise FileFormatError(f"{self.path} is damaged: {error!s:.300}") from error
 
-    def _check_weights(self) -> None:
-        shapes = Llama.trained_shapes(self.config, self.recipe.lora)
+    def _check_weights_early(self) -> None:
+        shapes = CausalLM.trained_shapes(self.config, self.recipe.lora)
         if self.options.get("model") is None:
             size = sum(map(math.prod, shapes.values()))
             if self.recipe.lora or self.config.vocab_size != ByteTokenizer.vocab_size:
                 raise ValueError("it names no model, and is not the training of a new byte-level one")
             if not self._history and size > _LARGEST_NEW_MODEL:
                 raise ValueError(f"its config calls for a new model of {size:,} parameters")
+        if not self.recipe.adapter:  # which decides for itself what it adapts
+            self._check_weights(shapes)
+
+    def _check_weights(self, shapes: dict[str, tuple[int, ...]]) -> None:
         if not self._history:
             shapes = {}
         for name, shape in shapes.items():
@@ -177,11 +203,10 @@ class Checkpoint:
 
         The tensors are handed over, so that none is held twice.
         """
-        recipe = self.recipe
         with self._blaming_the_file():
-            count = len(trainer.training_tokens) + len(trainer.held_out_tokens)
-            if count - recipe.held_out <= recipe.context:
-                raise ValueError(f"it holds out {recipe.held_out} of {count} tokens, which leaves no window")
+            self._check_weights({name: tuple(weight.shape) for name, weight in trainer.trained.items()})
+            if not len(trainer.examples):
+                raise ValueError("what it holds out leaves no example")
         trainer.history = self._history
         for name, weight in trainer.trained.items() if self._history else ():
             weight.data.copy_(self._weights.pop(name))
@@ -189,8 +214,6 @@ class Checkpoint:
                 trainer.optimizer.state[weight] = {"step": len(self._history)} | {
                     key: moments[key].to(weight.device) for key in _MOMENTS
                 }
-        trainer.batches.set_state(self._random["batches"])
-        default_generator.set_state(self._random["default"])
 
 
 def _field(saved: dict[str, Any], name: str, kind: type) -> Any:
@@ -204,22 +227,15 @@ def _check_tensor(name: str, value: object, shape: tuple[int, ...], dtype: dtype
         raise ValueError(f"{name} must be a {dtype} tensor of shape {shape}")
 
 
-def _check_generator_state(name: str, state: Tensor) -> None:
-    try:
-        Generator().set_state(state)
-    except (ValueError, RecursionError):
-        raise ValueError(f"its random state {name!r} is not a generator's") from None
-
-
-def _checked_recipe(saved: dict[str, Any], config: LlamaConfig) -> Recipe:
+def _checked_recipe(saved: dict[str, Any], config: ModelConfig) -> Recipe:
     kinds = {field.name: field.type for field in dataclasses.fields(Recipe)}
     for name in saved:
         if name not in kinds:
             raise ValueError(f"its recipe has the unknown field {name!r}")
     for name, kind in kinds.items():
         value = saved[name]
-        if name == "dtype":
-            is_valid = isinstance(value, str) and value in DTYPES
+        if name in _CHOICES:
+            is_valid = isinstance(value, str) and value in _CHOICES[name]
         elif kind == "bool":
             is_valid = isinstance(value, bool)
         else:
@@ -234,9 +250,11 @@ def _checked_recipe(saved: dict[str, Any], config: LlamaConfig) -> Recipe:
         raise ValueError(
             f"its context is {recipe.context}, and its model takes {config.max_position_embeddings}"
         )
-    if recipe.held_out <= recipe.context:
-        raise ValueError(f"its held_out is {recipe.held_out}, and a window has {recipe.context + 1} tokens")
-    if recipe.lora and not recipe.lora_alpha:
+    if 0 < recipe.held_out_tail <= recipe.context:
+        raise ValueError(
+            f"it holds out {recipe.held_out_tail} tokens, and a window has {recipe.context + 1} tokens"
+        )
+    if recipe.lora and not recipe.lora_alpha and not recipe.adapter:
         raise ValueError(f"its lora is {recipe.lora}, but its lora_alpha is 0")
     return recipe
 

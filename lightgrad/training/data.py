@@ -1,20 +1,18 @@
-"""Training text, from files as people save them to tokens. No file is ever held whole."""
+"""Text from files as people save them. No file is ever held whole."""
 
-import array
 import codecs
 import contextlib
+import gzip
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import puremagic
 from charset_normalizer.utils import identify_sig_or_bom
 
 from lightgrad.errors import LightgradError
-from lightgrad.models import ByteTokenizer, Tokenizer
-from lightgrad.tensor import Array
 
 _BLOCK_LENGTH = 1 << 20  # characters
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")  # "surrogateescape" turns an undecodable byte into a surrogate
@@ -24,27 +22,7 @@ class TextError(LightgradError):
     """A file cannot be trained on. The message says why, and what the user can do."""
 
 
-def read_tokens(
-    paths: Sequence[Path],
-    encoding: str | None,
-    tokenizer: Tokenizer,
-    vocab_size: int,
-    progress: Callable[[int], object] = lambda count: None,
-) -> Array:
-    """The tokens of the files, end to end, or without any of Python's manual, in the narrowest dtype."""
-    texts: list[Iterable[str]] = [read_text(path, encoding) for path in paths] or [[_python_manual()]]
-    dtype = np.min_scalar_type(max(vocab_size, ByteTokenizer.vocab_size) - 1)
-    tokens = array.array(dtype.char)  # grows in place, where joining pieces would need a second copy
-    for text in texts:
-        for piece in tokenizer.encode_long(text):
-            ids = np.asarray(piece)
-            tokenizer.check_known(ids.max(initial=0), vocab_size)
-            tokens.frombytes(ids.astype(dtype).tobytes())
-            progress(len(ids))
-    return np.frombuffer(tokens, dtype)
-
-
-def _python_manual() -> str:
+def python_manual() -> str:
     """The English text behind Python's help()."""
     try:
         from pydoc_data.topics import topics
@@ -74,13 +52,23 @@ def check_encoding(paths: Sequence[Path], encoding: str) -> None:
 
 def _is_unmarked_utf_8(path: Path) -> bool:
     """False for plain ASCII too."""
-    with path.open("rb") as file:
-        if identify_sig_or_bom(file.peek())[0]:
+    with _opened(path) as file:
+        if identify_sig_or_bom(file.peek(4))[0]:
             return False
     try:
         return sum(not block.isascii() for block in read_text(path, None)) > 0
     except TextError:
         return False
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """Unpacked, if it is gzipped."""
+    with path.open("rb") as file:
+        try:
+            yield gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise TextError(f"{path} is a gzip file that is damaged or cut short: {error}") from None
 
 
 def read_text(path: Path, encoding: str | None) -> Iterator[str]:
@@ -89,8 +77,8 @@ def read_text(path: Path, encoding: str | None) -> Iterator[str]:
     A byte-order mark outranks `encoding`, and the default is UTF-8.
     """
     is_blank, last, line = True, "", 1
-    with path.open("rb") as raw:
-        start = raw.peek()
+    with _opened(path) as raw:
+        start = raw.peek(io.DEFAULT_BUFFER_SIZE)
         marked = None if start.startswith(b"+/v") else identify_sig_or_bom(start)[0]  # UTF-7's is plain text
         codec = _codec(marked or encoding or "utf-8")
         file = io.TextIOWrapper(raw, codec, "surrogateescape")

@@ -12,13 +12,15 @@ from typing import Any
 
 from lightgrad._files.atomic import remove_leftovers, replacing
 from lightgrad.errors import LightgradError
-from lightgrad.models.pretrained import MODEL_FILES
+from lightgrad.models.pretrained import ADAPTER_FILE, ADAPTER_FILES, MODEL_FILES
 from lightgrad.training.checkpoints import Checkpoint, Fingerprints, write_checkpoint
 from lightgrad.training.trainer import DivergenceError, Step, Trainer
 
 CHECKPOINT_FILE = "checkpoint.lightgrad"  # some loaders take every *.safetensors for a shard of the model
 LOG_FILE = "log.jsonl"
 CURVE_FILE = "loss.png"
+ADAPTER_FOLDER = "adapter"
+_ADAPTER_FILES = [f"{ADAPTER_FOLDER}/{name}" for name in ADAPTER_FILES]
 _VERSION_1_FILE = "checkpoint.safetensors"
 _LOCK_FILE = ".lightgrad-lock"
 _PENDING = ".lightgrad-run-"  # and a number: where a run works until it can replace the folder's
@@ -29,7 +31,7 @@ class RunFolderError(LightgradError):
 
 
 def _run_files(folder: Path) -> list[str]:
-    names = (CHECKPOINT_FILE, _VERSION_1_FILE, *MODEL_FILES, LOG_FILE, CURVE_FILE)
+    names = (CHECKPOINT_FILE, _VERSION_1_FILE, *MODEL_FILES, *_ADAPTER_FILES, LOG_FILE, CURVE_FILE)
     found = [name for name in names if os.path.lexists(folder / name)]
     return found + [path.name for path in _pending(folder).values()]
 
@@ -145,10 +147,11 @@ class RunFolder:
         write_checkpoint(self.workplace / CHECKPOINT_FILE, self._trainer, self._fingerprints, self._options)
         self._holds_progress = bool(self._trainer.history)
 
-    def finish(self, unit: str, held_out_loss: float) -> Path | None:
+    def finish(self, unit: str, held_out_loss: float | None) -> Path | None:
         """Exports the model, and replaces an earlier run. Returns where files in the way were put, if any."""
         self._trainer.optimizer.state.clear()  # room for the export
         set_aside = self._trainer.model.save_pretrained(self.path, set_aside=True)
+        self._replace_adapter()
         # Until the checkpoint says that the run has finished, --resume does all of this again.
         has_replaced, self.workplace = self.workplace != self.path, self.path
         self._write_log()
@@ -162,6 +165,19 @@ class RunFolder:
         for pending in _pending(self.path).values():
             shutil.rmtree(pending)
         return set_aside
+
+    def _replace_adapter(self) -> None:
+        """An earlier run's would not belong to this model."""
+        folder = self.path / ADAPTER_FOLDER
+        if folder.is_symlink() and (folder / ADAPTER_FILE).exists():
+            folder.unlink()
+        elif (folder / ADAPTER_FILE).exists():
+            for name in _ADAPTER_FILES:
+                (self.path / name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # the user's own files stay
+                folder.rmdir()
+        if self._trainer.recipe.lora:
+            self._trainer.model.save_adapter(folder)
 
     def draw_curve(self, unit: str, held_out_loss: float | None = None) -> None:
         """Does nothing without the plot extra."""

@@ -1,10 +1,10 @@
-"""Training a Llama on one long run of tokens, in one process or several, in steps that can be resumed."""
+"""Training a language model on examples, in one process or several, in steps that can be resumed."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +15,18 @@ from lightgrad._core.kernels import dtypes
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.errors import LightgradError
 from lightgrad.interop.data import tensor
-from lightgrad.models import Llama
+from lightgrad.models import CausalLM
+from lightgrad.models._quantized import BITS
 from lightgrad.nn.utils import clip_grad_norm_
-from lightgrad.ops.random import Generator, manual_seed, numpy_generator
+from lightgrad.ops.random import manual_seed
 from lightgrad.ops.shapes import stack
 from lightgrad.optim import AdamW
-from lightgrad.tensor import Array, Tensor
+from lightgrad.tensor import Tensor
+from lightgrad.training.examples import Examples
 
 # Of the activations. Not float16, whose small gradients vanish unless the loss is scaled.
 DTYPES = {"float32": dtypes.float32, "bfloat16": dtypes.bfloat16}
+QUANTIZED_FORMATS = tuple(BITS)
 LARGEST_COUNT = 2**31 - 1
 LARGEST_SEED = 2**63 - 1
 
@@ -38,13 +41,21 @@ class Recipe:
 
     steps: int
     seed: int
-    batch_size: int  # windows in a step, over all ranks
+    batch_size: int  # the most examples in a step, over all ranks
     context: int  # each of a window's `context` tokens predicts the one after it
-    held_out: int  # tokens at the end of the text
     lr: float
     warm_up: int  # steps
+    epochs: int = 0  # the passes that `steps` was counted from, if it was
+    held_out: float = 0.0  # a share of the examples
+    held_out_tail: int = (
+        0  # tokens at the end of the text, which a run from an older checkpoint has never seen
+    )
+    skip_long: bool = False
+    day: int = 0  # the ordinal of the date, for a chat template that asks for it
     lora: int = 0  # the rank; 0 trains every weight
     lora_alpha: float = 0.0
+    adapter: bool = False  # whether the model came with its LoRA
+    quantize: str = ""  # the format of the frozen weights
     dtype: str = "float32"  # of the activations
     round_frozen: bool = False  # whether LoRA's base is rounded to bfloat16
     tokenizer_settings: bool = True  # whether the files beside tokenizer.json count
@@ -72,21 +83,24 @@ class Step(NamedTuple):
 
 
 class Trainer:
-    """AdamW on random windows of the tokens.
+    """AdamW on shuffled passes over the examples.
 
-    Every rank draws the whole batch and takes its share, `micro_batch_size` windows at a time. So neither the
-    number of ranks nor that size changes anything but rounding.
+    A step's batch follows from its number. Each rank takes its share, `micro_batch_size` examples at a time,
+    and every label counts alike. So neither the number of ranks nor that size changes anything but rounding.
     """
 
     def __init__(
-        self, model: Llama, tokens: Array, recipe: Recipe, micro_batch_size: int | None = None
+        self,
+        model: CausalLM,
+        examples: Examples,
+        held_out: Examples,
+        recipe: Recipe,
+        micro_batch_size: int | None = None,
     ) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.training_tokens, self.held_out_tokens = np.split(tokens, [len(tokens) - recipe.held_out])
+        self.model, self.examples, self.held_out, self.recipe = model, examples, held_out, recipe
         self.micro_batch_size = micro_batch_size or recipe.batch_size
         model.compute_dtype = DTYPES[recipe.dtype]
-        if recipe.lora:
+        if recipe.lora and not recipe.adapter:
             model.add_lora(recipe.lora, recipe.lora_alpha)
         self.trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.optimizer = AdamW(
@@ -96,22 +110,20 @@ class Trainer:
             recipe.eps,
             recipe.weight_decay,
         )
-        self.batches = Generator().manual_seed(recipe.seed)
         self.history: list[Step] = []
+        self.tokens_read = 0  # in this process's steps, over all ranks
 
     def step(self) -> Step:
         """One update. If the loss or a gradient is not finite, it raises and leaves the weights alone."""
         recipe, number = self.recipe, len(self.history) + 1
-        places = len(self.training_tokens) - recipe.context
-        # NumPy's draws, and not randint's, are part of the checkpoint's format.
-        starts = numpy_generator(self.batches).integers(places, size=recipe.batch_size)
-        if self.model.config.attention_dropout:
-            # Ranks need different masks, and a checkpoint holds the generator of only one.
-            entropy = np.random.SeedSequence([recipe.seed, number, distributed.get_rank()])
-            manual_seed(int(entropy.generate_state(1)[0]))
+        batch = self.examples.batch(number - 1, recipe.batch_size, recipe.seed)
+        self.tokens_read += batch.token_count()
+        # So each rank has dropout masks of its own, and a checkpoint needs no generator.
+        entropy = np.random.SeedSequence([recipe.seed, number, distributed.get_rank()])
+        manual_seed(int(entropy.generate_state(1)[0]))
         self.model.train()
         total = zeros((), device=self.model.device)
-        for part in self._loss_parts(self.training_tokens, starts):
+        for part in _loss_parts(self.model, batch, self.micro_batch_size):
             part.backward()
             total += part.detach()
         distributed.all_reduce(total)
@@ -128,26 +140,34 @@ class Trainer:
         return self.history[-1]
 
     def evaluate(self) -> float:
-        """The mean loss over consecutive windows of the held-out tokens."""
-        self.model.eval()
-        context = self.recipe.context
-        starts = np.arange(0, len(self.held_out_tokens) - context, context)
-        total = zeros((), dtype=dtypes.float64, device=self.model.device)
-        with no_grad():
-            for part in self._loss_parts(self.held_out_tokens, starts):
-                total += part
-        distributed.all_reduce(total)
-        return _check_finite("the held-out loss", total.item())
+        return _check_finite("the held-out loss", mean_loss(self.model, self.held_out, self.micro_batch_size))
 
-    def _loss_parts(self, tokens: Array, starts: Array) -> Iterator[Tensor]:
-        """This rank's terms of the mean loss over the windows that begin at `starts`."""
-        context = self.recipe.context
-        share = np.array_split(starts, distributed.get_world_size())[distributed.get_rank()]
-        windows = tokens[share[:, None] + np.arange(context + 1)].astype(np.int64)
-        ids = tensor(windows, device=self.model.device)
-        for first in range(0, len(share), self.micro_batch_size):
-            part = ids[first : first + self.micro_batch_size]
-            yield self.model.loss(part, part, num_items_in_batch=len(starts) * context)
+
+def mean_loss(
+    model: CausalLM,
+    examples: Examples,
+    batch_size: int,
+    progress: Callable[[int], object] = lambda count: None,
+) -> float:
+    """Over all labels, in evaluation mode. Every rank must ask, and hears of its own tokens' `progress`."""
+    total = zeros((), dtype=dtypes.float64, device=model.device)
+    with no_grad():
+        for part in _loss_parts(model.eval(), examples, batch_size, progress):
+            total += part
+    distributed.all_reduce(total)
+    return float(total.item())
+
+
+def _loss_parts(
+    model: CausalLM, examples: Examples, size: int, progress: Callable[[int], object] = lambda count: None
+) -> Iterator[Tensor]:
+    """This rank's terms of the mean loss over the examples' labels."""
+    count, share = examples.label_count(), examples[distributed.get_rank() :: distributed.get_world_size()]
+    for first in range(0, len(share), size):
+        for arrays in share[first : first + size].inputs():
+            ids, labels, *positions = (tensor(array, device=model.device) for array in arrays)
+            yield model.loss(ids, labels, position_ids=next(iter(positions), None), num_items_in_batch=count)
+            progress(ids.numel())
 
 
 def _check_finite(what: str, value: float) -> float:

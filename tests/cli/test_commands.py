@@ -46,8 +46,8 @@ def test_the_seed_decides_the_run_on_the_default_text(run, out):
 
 
 def test_training_never_sees_the_held_out_text(run, text_file, out):
-    def train(ending):
-        text_file.write_text("abcdefghi\n" * 13 + ending * 128 + "\n")
+    def train(middle):
+        text_file.write_text("abcdefg\n" * 16 + "a" + middle * 127 + "abcdefg\n" * 16)  # three windows
         _, output, _ = run("train", text_file, "--steps", 4, "--out", out, "--overwrite")
         return (out / "model.safetensors").read_bytes(), output.splitlines()[1]
 
@@ -179,6 +179,9 @@ def test_the_loss_curve(text_file, out):
     ("options", "message"),
     [
         ("--lora 4", "name one with --model"),
+        ("--revision main", "name one with --model"),
+        ("--model {base} --revision main", "revision is for hub ids"),
+        ("--model {base} --quantize q4_0", "--quantize needs --lora"),
         ("--model {base} --lora-alpha 4", "--lora-alpha needs --lora"),
         ("--model {base} --context 65", "takes 64 tokens at most"),
         ("--model {base} --out {base} --overwrite", "--out must not be the folder of --model"),

@@ -8,8 +8,8 @@ import pytest
 
 import lightgrad
 from lightgrad.cli import _train, main
-from lightgrad.training.trainer import Recipe, Trainer
-from tests.models.helpers import TEXT, contents, tiny
+from lightgrad.training.trainer import Trainer
+from tests.models.helpers import TEXT, contents, tiny, tiny_trainer
 
 LORA, MIXED = {"lora": 2, "lora_alpha": 2.0}, {"dtype": "bfloat16"}
 each_recipe = pytest.mark.parametrize("options", [{}, LORA, MIXED, LORA | MIXED], ids=str)
@@ -20,8 +20,8 @@ def new_trainer(device, options):
         device, lightgrad.bfloat16 if "lora" in options else lightgrad.float32
     )
     model.gradient_checkpointing_enable()
-    recipe = Recipe(steps=2, seed=0, batch_size=2, context=8, held_out=9, lr=1e-3, warm_up=1, **options)
-    return Trainer(model, np.random.default_rng(0).integers(50, size=100), recipe, 1)
+    recipe = {"steps": 2, "batch_size": 2, "context": 8, "lr": 1e-3, "warm_up": 1, **options}
+    return tiny_trainer(model, np.random.default_rng(0).integers(50, size=106), 9, 1, **recipe)
 
 
 @each_recipe

@@ -161,6 +161,30 @@ def test_two_ranks_equal_one_process(launch, run, options, text_file, base, out,
     assert held_out(output) == pytest.approx(held_out(expected), abs=2e-4)
 
 
+# Quantised products round their input to 8 bits, which magnifies a difference in its last bit.
+@pytest.mark.parametrize(("options", "tolerance"), [([], 2e-5), (["--quantize", "q8_0"], 1e-2)])
+def test_records_resume_on_two_ranks_as_in_one_process(
+    launch, run, during_step, options, tolerance, instruct, records_file, out
+):
+    """The ranks' shares have unlike numbers of labels, and one is sometimes empty."""
+    command = ["train", records_file, "--model", instruct, "--lora", 2, "--epochs", 2, "--batch-size", 2]
+    command += ["--lr", 0.01, *options]
+    assert run(*command, "--out", out.with_name("alone"))[0] == 0
+    during_step(2, lambda: signal.raise_signal(signal.SIGINT))
+    assert run(*command, "--out", out)[0] == 130
+    script = """
+from lightgrad.cli import main
+assert main(["train", "--resume", "--out", sys.argv[1]]) == 0
+distributed.barrier()
+assert main(["eval", *sys.argv[1:]]) == 0
+"""
+    status, output, errors = finish(launch("-c", HEADER + script, out, records_file))
+    assert status == 0 and "on 2 ranks" in output and output.count("perplexity") == 1, errors
+    assert losses_in(out) == pytest.approx(losses_in(out.with_name("alone")), abs=tolerance)
+    expected = run("eval", out, records_file)[1]
+    assert float(output.split()[-1]) == pytest.approx(float(expected.split()[-1]), rel=1e-5)
+
+
 def test_ctrl_c_on_mpiexec_saves_first(launch, text_file, base, out):
     command = ["-m", "lightgrad", "train", text_file, "--model", base, "--context", 8, "--steps", 10**6]
     process, deadline = launch(*command, "--out", out), time.monotonic() + TIMEOUT

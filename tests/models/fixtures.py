@@ -7,8 +7,9 @@ import pytest
 
 import lightgrad as lg
 from lightgrad.cli import _train, main
+from lightgrad.models import ByteTokenizer
 from lightgrad.training.trainer import Trainer
-from tests.models.helpers import INDEX, TEXT, tiny
+from tests.models.helpers import INDEX, SPECIAL_TOKENS, TEMPLATE, TEXT, chat, json_lines, tiny
 
 
 @pytest.fixture(scope="session")
@@ -106,3 +107,26 @@ def base(tmp_path):
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
     return folder
+
+
+@pytest.fixture
+def instruct(tmp_path):
+    """The folder of a tiny model with a chat template. Its ids are bytes, and then SPECIAL_TOKENS."""
+    pytest.importorskip("tokenizers"), pytest.importorskip("jinja2")
+    model, folder = tiny(vocab_size=262, max_position_embeddings=128, eos_token_id=257), tmp_path / "instruct"
+    model.tokenizer = ByteTokenizer()
+    model.save_pretrained(folder)
+    added = {256 + n: {"content": text, "special": True} for n, text in enumerate(SPECIAL_TOKENS)}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "added_tokens_decoder": added}
+    settings |= {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.fixture
+def records_file(tmp_path):
+    """Seven conversations of unlike lengths."""
+    path = tmp_path / "qa.jsonl"
+    chats = [chat(f"{n}?", "é" + str(n) * n, *["and?", "no"] * (n % 3)) for n in range(1, 8)]
+    path.write_text(json_lines({"messages": messages} for messages in chats), "utf-8")
+    return path

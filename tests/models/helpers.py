@@ -8,10 +8,17 @@ import numpy as np
 
 import lightgrad as lg
 from lightgrad.models import Llama, LlamaConfig
+from lightgrad.training.examples import Examples
+from lightgrad.training.trainer import Recipe, Trainer
 
 CHECKPOINT = "checkpoint.lightgrad"
 INDEX = "model.safetensors.index.json"
 TEXT = "Déjà vu: the “quick” fox pays 5 €.\nAnd then it sleeps.\n" * 30
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|{{ m.role[0] }}|>{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|a|>{% endif %}"
+)
+SPECIAL_TOKENS = ["<s>", "<|end|>", "<|s|>", "<|u|>", "<|a|>", "</s>"]  # from 256 on
 
 # Weights larger than the default make attention sharp, so that a wrong position or mask shows.
 TINY = {
@@ -31,6 +38,21 @@ IDS = np.random.default_rng(0).integers(50, size=(3, 19))
 def tiny(**settings):
     lg.manual_seed(0)
     return Llama(LlamaConfig(**TINY | settings))
+
+
+def tiny_trainer(model, tokens, held_out, micro_batch_size=None, **recipe):
+    """On a text whose last `held_out` tokens are held out."""
+    parts = (Examples.of_text(part, recipe["context"]) for part in np.split(tokens, [-held_out]))
+    return Trainer(model, *parts, Recipe(seed=0, **recipe), micro_batch_size)
+
+
+def chat(*contents):
+    """Messages of the user and the assistant in turn."""
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
+
+
+def json_lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def their_tiny(torch, transformers, **settings):

@@ -26,6 +26,8 @@ class Repo(http.server.BaseHTTPRequestHandler):
         kind, revision, name = [*path.partition(HUB_ID)[2].split("/")[1:], "", "", ""][:3]
         commit = revision if revision in hub.commits else hub.main
         files = hub.commits[commit]
+        if kind == "resolve" and name not in files:
+            return self.answer(b"", commit, 404, {"X-Error-Code": "EntryNotFound"})
         if kind == "resolve":
             return self.answer(files[name], commit)
         listing = [
@@ -38,9 +40,10 @@ class Repo(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.do_GET()
 
-    def answer(self, data, commit="", status=200):
+    def answer(self, data, commit="", status=200, headers=()):
         self.send_response(status)
-        for name, value in {"Content-Length": len(data), "ETag": sha(data), "X-Repo-Commit": commit}.items():
+        headers = {"Content-Length": len(data), "ETag": sha(data), "X-Repo-Commit": commit, **dict(headers)}
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
@@ -74,8 +77,8 @@ def hub(tmp_path, monkeypatch):
     with Hub() as hub:
         threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
         place = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "cache_dir": tmp_path / "cache"}
-        download = functools.partial(client.snapshot_download, token=False, **place)
-        monkeypatch.setattr(client, "snapshot_download", download)
+        for name in ("snapshot_download", "hf_hub_download"):
+            monkeypatch.setattr(client, name, functools.partial(getattr(client, name), token=False, **place))
         monkeypatch.setattr(client.constants, "HF_HUB_OFFLINE", False)
         yield hub
         hub.shutdown()
@@ -175,3 +178,17 @@ def test_a_run_resumes_on_its_commit(hub, run, during_step, text_file, base, out
     assert contents(out) == contents(tmp_path / "unbroken")
     assert lg.load(out / CHECKPOINT)["options"]["commit"] == commit
     assert_is(Llama.from_pretrained(HUB_ID, revision=commit), tiny(tie_word_embeddings=True))
+
+
+def test_the_commands_take_a_revision(hub, run, text_file, base, out):
+    commit, expected = hub.push(contents(base)), run("eval", base, text_file)[1]
+    tiny(tie_word_embeddings=True, initializer_range=0.1).save_pretrained(base)
+    hub.push(contents(base))
+    assert (
+        run("eval", HUB_ID, text_file, "--revision", commit)[1]
+        == expected
+        != run("eval", HUB_ID, text_file)[1]
+    )
+    options = ["--revision", commit, "--lora", 2, "--lr", 0, "--steps", 1]
+    assert run("train", text_file, "--model", HUB_ID, *options, "--out", out)[0] == 0
+    assert run("eval", out / "adapter", text_file)[1] == expected

@@ -2,7 +2,8 @@
 
 `model` is the end of a run of six steps on `text.txt`, and `full_checkpoint` is that run after three.
 `lora_checkpoint` is three steps into a LoRA run on `model`. The expected logits, and the losses after the
-third step, were computed from these files by transformers and PyTorch's AdamW.
+third step, were computed from these files by transformers and PyTorch's AdamW, on the batches that
+docs/saving.md defines.
 """
 
 import json
@@ -59,8 +60,8 @@ def test_model_folder():
 @pytest.mark.parametrize(
     ("kind", "losses", "exported_loss"),
     [
-        ("full", [5.884048, 5.577287, 5.610561, 5.405899, 5.544473, 5.048470], 4.538921),
-        ("lora", [4.876329, 5.008588, 5.012367, 5.194874, 5.253377, 4.937925], 4.426762),
+        ("full", [5.884048, 5.577287, 5.610561, 5.088698, 4.988024, 5.402484], 4.539020),
+        ("lora", [4.876329, 5.008588, 5.012367, 4.841059, 4.809175, 5.352149], 4.442421),
     ],
 )
 def test_checkpoints_resume(kind, losses, exported_loss, tmp_path, capsys):
@@ -87,7 +88,7 @@ def test_a_migrated_run_resumes_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", lambda trainer: signal.raise_signal(signal.SIGINT) or step(trainer))
         assert main([*resume, str(STORED / "text.txt"), "--model", str(model)]) == 130
-    assert lg.load(out / "checkpoint.lightgrad")["version"] == 2
+    assert lg.load(out / "checkpoint.lightgrad")["version"] == 3
     assert main(resume) == 0
     log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
-    assert [line["loss"] for line in log[3:]] == pytest.approx([5.194874, 5.253377, 4.937925], abs=2e-5)
+    assert [line["loss"] for line in log[3:]] == pytest.approx([4.841059, 4.809175, 5.352149], abs=2e-5)

@@ -2,14 +2,20 @@
 
 import codecs
 import gzip
+import lzma
 import tracemalloc
 import zipfile
 
 import pytest
 
 from lightgrad.models._tokenizer import ByteTokenizer
-from lightgrad.training.data import read_tokens
-from tests.models.helpers import TEXT
+from lightgrad.training.examples import Corpus
+from lightgrad.training.records import RecordEncoder
+from tests.models.helpers import TEXT, tiny
+
+
+def read_tokens(paths, encoding):
+    return Corpus(paths, encoding, RecordEncoder(tiny(vocab_size=256), ByteTokenizer())).tokens
 
 
 @pytest.mark.parametrize(
@@ -26,14 +32,16 @@ from tests.models.helpers import TEXT
         (TEXT.rstrip().encode(), None),
         (TEXT.encode("cp1252"), "cp1252"),
         (TEXT.encode("utf-16-le"), "utf-16-le"),
+        (gzip.compress(TEXT.encode()), None),
+        (gzip.compress(TEXT.encode("utf-16")), "cp1252"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 @pytest.mark.parametrize("block_length", [5, 1 << 20])
 def test_text_as_people_save_it(data, encoding, block_length, text_file, monkeypatch):
     monkeypatch.setattr("lightgrad.training.data._BLOCK_LENGTH", block_length)
     text_file.write_bytes(data)
-    tokens = read_tokens([text_file, text_file], encoding, ByteTokenizer(), 256)
+    tokens = read_tokens([text_file, text_file], encoding)
     assert tokens.tobytes() == 2 * TEXT.encode()
 
 
@@ -41,7 +49,7 @@ def test_a_long_text_is_held_once(text_file):
     text_file.write_bytes(TEXT.replace("\n", "\r\n").encode() * 20_000)
     tracemalloc.start()
     try:
-        tokens = read_tokens([text_file], None, ByteTokenizer(), 256)
+        tokens = read_tokens([text_file], None)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -61,12 +69,13 @@ def test_a_long_text_is_held_once(text_file):
         (b"hello", ["--encoding", "klingon"], "'klingon' is not a known text encoding"),
         (b"hello", ["--encoding", "hex"], "'hex' is not a known text encoding"),
         ("hello".encode("utf-16-le"), ["--encoding", "utf-16"], "without a byte-order mark"),
-        (gzip.compress(TEXT.encode()), [], "text.txt is not plain text, but .gz data (GZIP"),
-        (gzip.compress(TEXT.encode()), ["--encoding", "latin-1"], ".gz data"),
+        (lzma.compress(TEXT.encode()), [], "text.txt is not plain text, but .xz data"),
+        (lzma.compress(TEXT.encode()), ["--encoding", "latin-1"], ".xz data"),
+        (gzip.compress(TEXT.encode())[:-20], [], "text.txt is a gzip file that is damaged or cut short"),
         (b"%PDF-1.7\n%\xe2\xe3\n", [], ".pdf data"),
         (b"BMW caf\xe9\n", [], "line 1 has the byte 0xe9; convert this file"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_unusable_text(fails, data, options, message, text_file, out):
     text_file.write_bytes(data)

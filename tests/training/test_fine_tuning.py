@@ -7,8 +7,7 @@ import lightgrad as lg
 from lightgrad._core.kernels import allocator
 from lightgrad.errors import ArgumentError
 from lightgrad.models import Llama
-from lightgrad.training.trainer import Recipe, Trainer
-from tests.models.helpers import IDS, assert_close, losses_in, tiny
+from tests.models.helpers import IDS, assert_close, losses_in, tiny, tiny_trainer
 
 
 def gradients(model):
@@ -97,10 +96,9 @@ def test_bfloat16_training_keeps_updates_that_bfloat16_would_lose():
     tokens = np.random.default_rng(0).integers(50, size=200)
 
     def trained(dtype):
-        recipe = Recipe(
-            steps=3, seed=0, batch_size=2, context=16, held_out=17, lr=1e-5, warm_up=3, dtype=dtype
+        trainer = tiny_trainer(
+            tiny(), tokens, 17, steps=3, batch_size=2, context=16, lr=1e-5, warm_up=3, dtype=dtype
         )
-        trainer = Trainer(tiny(), tokens, recipe)
         return trainer, [trainer.step().loss for _ in range(3)]
 
     (narrow, losses), (wide, expected) = trained("bfloat16"), trained("float32")
@@ -114,9 +112,9 @@ def test_bfloat16_training_keeps_updates_that_bfloat16_would_lose():
 
 def test_held_out_loss_is_the_mean_over_all_windows():
     tokens = np.random.default_rng(0).integers(50, size=200)
-    recipe = Recipe(steps=1, seed=0, batch_size=4, context=16, held_out=9 * 16 + 1, lr=0, warm_up=1)
+    trainer = tiny_trainer(tiny(), tokens, 9 * 16 + 1, steps=1, batch_size=4, context=16, lr=0, warm_up=1)
     ids = lg.tensor([tokens[-145:][start : start + 17].tolist() for start in range(0, 9 * 16, 16)])
-    assert Trainer(tiny(), tokens, recipe).evaluate() == pytest.approx(tiny().loss(ids, ids).item(), abs=1e-5)
+    assert trainer.evaluate() == pytest.approx(tiny().loss(ids, ids).item(), abs=1e-5)
 
 
 def test_how_a_run_is_computed_changes_only_rounding(run, text_file, base, out):
@@ -147,8 +145,10 @@ def test_lora_that_learns_nothing_exports_the_same_model(torch, run, stored, dty
 
 def test_dropout_is_for_the_steps_and_not_for_the_held_out_loss():
     tokens = np.random.default_rng(0).integers(50, size=200)
-    recipe = Recipe(steps=1, seed=0, batch_size=2, context=16, held_out=17, lr=0, warm_up=1)
-    plain, dropping = (Trainer(tiny(attention_dropout=rate), tokens, recipe) for rate in (0.0, 0.5))
+    recipe = {"steps": 1, "batch_size": 2, "context": 16, "lr": 0, "warm_up": 1}
+    plain, dropping = (
+        tiny_trainer(tiny(attention_dropout=rate), tokens, 17, **recipe) for rate in (0.0, 0.5)
+    )
     assert plain.evaluate() == dropping.evaluate()
     assert abs(plain.step().loss - dropping.step().loss) > 1e-3
 
