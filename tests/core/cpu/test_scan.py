@@ -83,4 +83,6 @@ def test_a_long_float32_product_is_rounded_once(length, detour, isa, rng):
     x[:, [3, 67]] *= np.float32(detour)
     x[:, [131, 195]] /= np.float32(detour or 1)
     exact = x.astype(np.longdouble).prod(1)
-    assert (abs(lightgrad.from_numpy(x).prod(1).numpy() - exact) <= 2.0**-24 * 1.001 * abs(exact)).all()
+    for rows in (4, 5):  # four are multiplied side by side
+        error = tensor(fenced(x[:rows])).prod(1).numpy() - exact[:rows]
+        assert (abs(error) <= 2.0**-24 * 1.001 * abs(exact[:rows])).all()

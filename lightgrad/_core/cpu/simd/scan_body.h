@@ -6,35 +6,58 @@ INLINE total NAME(combined)(total a, element b, int multiply) { return multiply 
 INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
 
 #if defined(REAL_BITS) && REAL_BITS == 32 && defined(HAS_FMA)
-/* Multiplies the strands by `steps` elements each, at half the cost of widening them: in float32, beside the
- * exact errors of the products. It declines if a partial product leaves [2^-63, 2^64]. From a start at 2^64
- * that overflows, which lasts, or clears the top bit of the exponent. */
-INLINE int NAME(multiply_with_errors)(const float *x, int64_t steps, vf64 *strands) {
-    vf32 products[2] = {(vf32){0} + 0x1p64f, (vf32){0} + 0x1p64f}, errors[2] = {{0}, {0}};
-    vu32 common_bits = (vu32)products[0];
-    for (int64_t step = 0; step < steps; step++) {
-        UNROLLED for (int v = 0; v < 2; v++) {
-            const float *at = x + (2 * step + v) * LANES_F32;
-            vf32 factor = vload(at);
-            __builtin_prefetch((const void *)((uintptr_t)at + 1024));
+enum { RUNS = 4, EXACT_STRETCH = 64 * LANES_F32 }; /* further on, the rounding of the errors would show */
+
+INLINE void multiply_with_error(vf32 *product, vf32 *error, vf32 factor) {
 #ifdef X86
-            __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
+    __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
 #endif
-            const vf32 product = products[v] * factor;
-            errors[v] = vfma(errors[v], factor, vfma(products[v], factor, -product));
-            products[v] = product;
+    const vf32 rounded = *product * factor;
+    *error = vfma(*error, factor, vfma(*product, factor, -rounded));
+    *product = rounded;
+}
+
+/* The products of RUNS runs, for less than widening them costs: in float32, beside the exact errors. It
+ * declines if a lane's partial product leaves [2^-63, 2^64]. From a start at 2^64 that overflows, which
+ * lasts, or clears the top bit of the exponent. */
+INLINE int multiply_runs(const float *x, int64_t length, float *out) {
+    vf64 strands[RUNS], largest = {0};
+    UNROLLED for (int run = 0; run < RUNS; run++) strands[run] = largest + 1;
+    for (int64_t i = 0; i < length;) {
+        const int64_t end = length - i > EXACT_STRETCH ? i + EXACT_STRETCH : length;
+        vf32 products[RUNS], errors[RUNS], spread = {0};
+        vu32 common_bits = ~(vu32){0};
+        UNROLLED for (int run = 0; run < RUNS; run++) products[run] = spread + 0x1p64f, errors[run] = spread;
+        for (; i + LANES_F32 <= end; i += LANES_F32) {
+            UNROLLED for (int run = 0; run < RUNS; run++)
+                multiply_with_error(products + run, errors + run, vload(x + run * length + i));
+            UNROLLED for (int run = 0; run < RUNS; run += 2) {
+                common_bits &= (vu32)products[run] & (vu32)products[run + 1];
+#ifdef X86
+                __asm__("" : "+v"(common_bits)); /* keeps it one instruction on AVX-512 */
+#endif
+            }
         }
-#if defined(X86) && VECTOR_BYTES == 64
-        common_bits = (vu32)X86(ternarylogic_epi32)((__m512i)common_bits, (__m512i)products[0],
-                                                    (__m512i)products[1], 0x80);
-#else
-        common_bits &= (vu32)products[0] & (vu32)products[1];
-#endif
+        UNROLLED for (int run = 0; run < RUNS; run++) {
+            if (i < end) {
+                const vf32 last = vload_partial(x + run * length + i, end - i);
+                multiply_with_error(products + run, errors + run, vkeep_first(last, end - i, 1));
+            }
+            common_bits &= (vu32)products[run], spread += vabs(errors[run]);
+            const float *product = (const float *)(products + run), *error = (const float *)(errors + run);
+            const vf64 low = vload_doubles(product) + vload_doubles(error);
+            const vf64 high = vload_doubles(product + LANES_F64) + vload_doubles(error + LANES_F64);
+            strands[run] *= low * high * 0x1p-128;
+        }
+        if (vany(((common_bits & 1 << 30) == 0) | ~(spread < INFINITY))) return 0;
+        i = end;
     }
-    if (vany(((common_bits & 1 << 30) == 0) | ~(vabs(errors[0]) + vabs(errors[1]) < INFINITY))) return 0;
-    UNROLLED for (int v = 0; v < 4; v++) {
-        const int at = v * LANES_F64;
-        strands[v] *= (vload_doubles((float *)products + at) + vload_doubles((float *)errors + at)) * 0x1p-64;
+    UNROLLED for (int run = 0; run < RUNS; run++) largest += vabs(strands[run]);
+    if (vany(~(largest <= 0x1p60))) return 0; /* as in multiply_strands */
+    UNROLLED for (int run = 0; run < RUNS; run++) {
+        vf64 all = strands[run];
+        UNROLLED for (int distance = LANES_F64 / 2; distance > 0; distance /= 2) all *= vswap(all, distance);
+        out[run] = (float)all[0];
     }
     return 1;
 }
@@ -49,14 +72,10 @@ INLINE int64_t NAME(multiply_strands)(const element *x, int64_t length, double *
     vf64 strands[4], largest = {0};
     int64_t i = 0;
     UNROLLED for (int v = 0; v < 4; v++) strands[v] = largest + 1;
-#if REAL_BITS == 32 && defined(HAS_FMA)
-    for (int64_t steps; (steps = (length - i) / STRANDS) >= 8; i += steps * STRANDS) {
-        if (steps > 64) steps = 64; /* the errors are rounded too */
-        if (!NAME(multiply_with_errors)(x + i, steps, strands)) break;
-    }
-#endif
-    for (; i + STRANDS <= length; i += STRANDS)
+    for (; i + STRANDS <= length; i += STRANDS) {
+        __builtin_prefetch((const void *)((uintptr_t)(x + i) + 1024));
         UNROLLED for (int v = 0; v < 4; v++) strands[v] *= vload_doubles(x + i + v * LANES_F64);
+    }
     for (; i + LANES_F64 <= length; i += LANES_F64) strands[0] *= vload_doubles(x + i);
     UNROLLED for (int v = 0; v < 4; v++) largest += vabs(strands[v]);
     if (vany(~(largest <= 0x1p30))) return 0;
@@ -110,6 +129,13 @@ INLINE void NAME(scan_items)(const lg_scan job, int64_t start, int64_t stop, int
         if (job.columns > 1) {
             NAME(scan_band)(&job, x, out, left < LG_SCAN_BAND ? left : LG_SCAN_BAND, multiply);
         } else if (!job.running) {
+#if defined(REAL_BITS) && REAL_BITS == 32 && defined(HAS_FMA)
+            const int opens_runs = multiply && (item - start) % RUNS == 0 && item + RUNS <= stop;
+            if (opens_runs && job.length >= LANES_F32 && multiply_runs(x, job.length, out)) {
+                item += RUNS - 1;
+                continue;
+            }
+#endif
             *out = (element)NAME(total_of_run)(x, job.length, multiply);
         } else if (item + 1 < stop) {
             NAME(scan_runs)(x, out, job.length, 2, multiply);
