@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from lightgrad._core.ops import composed
 from lightgrad.errors import ArgumentError, ShapeError
 
-from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, item_size
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_floating, item_size
 from lightgrad._core.kernels.codes cimport DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport INV_STD, MEAN, SQUARES, STATISTIC_COUNT, ChannelNormProblem
@@ -85,6 +85,25 @@ cdef TensorBase per_column(str role, object value, TensorBase x):
             f"rms_norm: {role} {shape_of(&vector.array)} does not fit input {shape_of(&x.array)}"
         )
     return vector
+
+
+cdef inline bint fits_rows(object value, TensorBase x):
+    if not isinstance(value, TensorBase):
+        return value is None
+    cdef const Array* vector = &(<TensorBase>value).array
+    cdef int64_t columns = x.array.shape[x.array.ndim - 1]
+    return vector.dtype == x.array.dtype and vector.ndim == 1 and vector.shape[0] == columns
+
+
+def is_row_norm(input, normalized_shape, weight, bias):
+    """Whether these ask for a norm along the last axis in one floating type, which needs no other checks."""
+    if not (isinstance(input, TensorBase) and isinstance(normalized_shape, (tuple, list))):
+        return False
+    cdef TensorBase x = <TensorBase>input
+    if len(normalized_shape) != 1 or x.array.ndim == 0 or not is_floating(x.array.dtype):
+        return False
+    columns = normalized_shape[0]
+    return columns == x.array.shape[x.array.ndim - 1] and fits_rows(weight, x) and fits_rows(bias, x)
 
 
 def rms_norm(input, weight, double eps):

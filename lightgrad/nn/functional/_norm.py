@@ -30,9 +30,11 @@ def rms_norm(
 
     `eps` defaults to the machine epsilon of the type that the input is computed in.
     """
-    axes = _trailing_axes("rms_norm", input, normalized_shape)
     if eps is None:
-        eps = 2.0**-52 if input.dtype is dtypes.float64 else 2.0**-23
+        eps = 2.0**-52 if expect_tensor("rms_norm", input).dtype is dtypes.float64 else 2.0**-23
+    if norm.is_row_norm(input, normalized_shape, weight, None):
+        return norm.rms_norm(input, weight, eps)
+    axes = _trailing_axes("rms_norm", input, normalized_shape)
     if weight is not None and expect_tensor("rms_norm", weight).dtype is not input.dtype:
         common = elementwise.result_type(input, weight)
         return rms_norm(input.to(common), normalized_shape, weight.to(common), eps).to(input.dtype)
@@ -60,6 +62,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """(input - mean) / sqrt(var + eps) * weight + bias, over the last axes, which have `normalized_shape`."""
+    if norm.is_row_norm(input, normalized_shape, weight, bias):
+        return norm.layer_norm(input, weight, bias, eps)
     op = "layer_norm"
     axes = _trailing_axes(op, expect_floating(op, input), normalized_shape)
     expect_shape(op, "weight", weight, normalized_shape)
