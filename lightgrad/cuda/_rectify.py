@@ -10,12 +10,12 @@ _rectify_backward = Kernel("rectify.cu", "rectify_backward", [(dtype,) for dtype
 
 
 def rectify(
-    out: View, passed: View | None, x: View, leaky: bool, lowest: float, highest: float, slope: float
+    out: View, passed: View | None, x: View, curve: int, lowest: float, highest: float, slope: float
 ) -> None:
     count = ceil_div(x.size, 8) if passed is None else passed.size
-    _rectify[x.dtype](thread_each(count), out, passed, x, x.size, count, leaky, lowest, highest, slope)
+    _rectify[x.dtype](thread_each(count), out, passed, x, x.size, count, curve, lowest, highest, slope)
 
 
-def rectify_backward(grad_x: View, grad_out: View, passed: View, leaky: bool, slope: float) -> None:
+def rectify_backward(grad_x: View, grad_out: View, passed: View, curve: int, slope: float) -> None:
     size = grad_x.size
-    _rectify_backward[grad_x.dtype](thread_each(size), grad_x, grad_out, passed, size, leaky, slope)
+    _rectify_backward[grad_x.dtype](thread_each(size), grad_x, grad_out, passed, size, curve, slope)

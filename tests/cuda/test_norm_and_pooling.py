@@ -40,6 +40,6 @@ def test_pooling(pool):
     assert_agrees(pool, normal(2, 3, 8, 9).round())
 
 
-@pytest.mark.parametrize("rectifier", [F.relu, F.relu6, F.hardtanh, F.leaky_relu])
+@pytest.mark.parametrize("rectifier", [F.relu, F.relu6, F.hardtanh, F.leaky_relu, F.hardsigmoid, F.hardswish])
 def test_rectifiers(rectifier):
     assert_agrees(lambda x: rectifier(x * 3, inplace=True), normal(3, 37).round())

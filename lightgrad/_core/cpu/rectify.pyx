@@ -20,7 +20,7 @@ cdef extern from "simd/rectify.h" nogil:
         const void* x
         uint16_t* passed
         int64_t size
-        bint leaky
+        int curve
         double lowest, highest, slope
 
     ctypedef struct Table "lg_rectify_table":
@@ -34,7 +34,7 @@ cdef int run(RangeFunction loop, const Array* out, const Array* passed, const Ar
              const Rectifier* r) except -1:
     cdef uint16_t* bits = <uint16_t*>passed.data if passed != NULL else NULL
     cdef Arguments a = Arguments(
-        out.data, x.data, bits, element_count(x), r.leaky, r.lowest, r.highest, r.slope
+        out.data, x.data, bits, element_count(x), r.curve, r.lowest, r.highest, r.slope
     )
     run_reversed(ceil_div(a.size, PIECE), PIECE, loop, &a)
     return 0

@@ -244,12 +244,12 @@ cdef int average_pool_backward(const Array* grad_x, const Array* grad_out, const
 
 
 cdef int rectify(const Array* out, const Array* passed, const Array* x, const Rectifier* r) except -1:
-    backend.rectify(view(out), view(passed), view(x), r.leaky, r.lowest, r.highest, r.slope)
+    backend.rectify(view(out), view(passed), view(x), <int>r.curve, r.lowest, r.highest, r.slope)
 
 
 cdef int rectify_backward(const Array* grad_x, const Array* grad_out, const Array* passed,
                           const Rectifier* r) except -1:
-    backend.rectify_backward(view(grad_x), view(grad_out), view(passed), r.leaky, r.slope)
+    backend.rectify_backward(view(grad_x), view(grad_out), view(passed), <int>r.curve, r.slope)
 
 
 cdef int swiglu(const Array* out, const Array* gate, const Array* up) except -1:

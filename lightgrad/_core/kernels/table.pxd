@@ -77,9 +77,17 @@ cdef struct Pooling:
     int64_t divisor  # of every mean, unless it is 0
 
 
+cdef enum Curve:
+    CLAMPED  # x is clamped, and passes unless it reaches a bound; NaN is no bound
+    LEAKY  # x passes if it is positive, and is else multiplied by `slope`
+    HARDSIGMOID  # x - lowest, for a clamped x, times `slope`; so is the gradient where x passes
+    HARDSWISH  # x times that; this and its derivative have no backward kernel
+    HARDSWISH_SLOPE
+
+
 cdef struct Rectifier:
-    bint leaky  # x passes if it is positive, and is else multiplied by `slope`
-    double lowest, highest  # otherwise it is clamped, and passes unless it reaches a bound; NaN is no bound
+    Curve curve
+    double lowest, highest
     double slope
 
 

@@ -1,6 +1,6 @@
-"""ReLU in place, hardtanh and leaky ReLU.
+"""ReLU in place, hardtanh, leaky ReLU, hardsigmoid and hardswish.
 
-They keep one bit of each element for backward, so both the input and the result may be overwritten.
+All but the last keep one bit of each element for backward, so the input and the result may be overwritten.
 """
 
 cimport cython
@@ -8,11 +8,14 @@ from libc.math cimport NAN
 
 from lightgrad.errors import ArgumentError, AutogradError
 
-from lightgrad._core.kernels.array cimport Array, element_count, is_floating, is_row_major
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, is_floating, is_row_major
 from lightgrad._core.kernels.codes cimport RELU, UINT8
-from lightgrad._core.kernels.table cimport Rectifier
+from lightgrad._core.kernels.table cimport (
+    CLAMPED, HARDSIGMOID, HARDSWISH, HARDSWISH_SLOPE, LEAKY, Curve, Rectifier,
+)
 from lightgrad._core.ops.elementwise_unary cimport unary
-from lightgrad._core.ops.operands cimport expect_floating
+from lightgrad._core.ops.operands cimport expect_floating, propagate_composed
+from lightgrad._core.ops.views cimport cast
 from lightgrad._core.ops.writes cimport is_recorded_write, record_update, write
 from lightgrad._core.tape.actions cimport GradientSlots, Op
 from lightgrad._core.tape.gradients cimport may_overwrite_incoming
@@ -55,6 +58,29 @@ cdef class Rectify(Op):
             save(action, 0, passed)
         op_finished(started, self.name, out, grad, None, None)
         return grads.add(self, 0, out)
+
+
+@cython.final
+cdef class Hardswish(Op):
+    cdef int propagate(self, GradientSlots grads) except -1:
+        if grad_enabled():
+            return propagate_composed(self, grads, composed_hardswish, ())
+        if not grads.wants(self, 0):
+            return 0
+        cdef TensorBase x = load(self, 0)
+        slopes = along_ramp(HARDSWISH_SLOPE, raw_row_major(x, compute_dtype(x.array.dtype)))
+        return grads.add(self, 0, cast(slopes.mul_(grads.incoming(self, 0)), x.array.dtype))
+
+
+cdef inline Rectifier ramp(Curve curve) noexcept:
+    return Rectifier(curve, -3, 3, 1.0 / 6)
+
+
+cdef TensorBase along_ramp(Curve curve, TensorBase dense):
+    cdef TensorBase out = new_like(dense)
+    cdef Rectifier rectifier = ramp(curve)
+    kernels_of(out).rectify(&out.array, NULL, &dense.array, &rectifier)
+    return out
 
 
 cdef Rectify new_action(str name, const Rectifier* rectifier):
@@ -102,7 +128,7 @@ cdef TensorBase rectify_in_place(str op, str name, TensorBase x, const Rectifier
 def relu_(input):
     """`relu`, in place."""
     cdef TensorBase x = expect_tensor("relu_", input)
-    cdef Rectifier rectifier = Rectifier(False, 0, NAN, 0)
+    cdef Rectifier rectifier = Rectifier(CLAMPED, 0, NAN, 0)
     if is_floating(x.array.dtype):
         return rectify_in_place("relu_", "Relu", x, &rectifier)
     write("relu_", x, unary(RELU, x))
@@ -111,7 +137,7 @@ def relu_(input):
 
 def hardtanh(str op not None, input, double min_val, double max_val, bint inplace):
     cdef TensorBase x = expect_floating(op, "the input", input)
-    cdef Rectifier rectifier = Rectifier(False, min_val, max_val, 0)
+    cdef Rectifier rectifier = Rectifier(CLAMPED, min_val, max_val, 0)
     if not min_val <= max_val:
         raise ArgumentError(f"{op}: min_val {min_val} must not exceed max_val {max_val}")
     if inplace:
@@ -121,7 +147,32 @@ def hardtanh(str op not None, input, double min_val, double max_val, bint inplac
 
 def leaky_relu(input, double negative_slope, bint inplace):
     cdef TensorBase x = expect_floating("leaky_relu", "the input", input)
-    cdef Rectifier rectifier = Rectifier(True, 0, NAN, negative_slope)
+    cdef Rectifier rectifier = Rectifier(LEAKY, 0, NAN, negative_slope)
     if inplace:
         return rectify_in_place("leaky_relu", "LeakyRelu", x, &rectifier)
     return rectified("LeakyRelu", x, &rectifier)
+
+
+def hardsigmoid(input, bint inplace):
+    cdef TensorBase x = expect_floating("hardsigmoid", "the input", input)
+    cdef Rectifier rectifier = ramp(HARDSIGMOID)
+    if inplace:
+        return rectify_in_place("hardsigmoid", "Hardsigmoid", x, &rectifier)
+    return rectified("Hardsigmoid", x, &rectifier)
+
+
+def composed_hardswish(TensorBase x):
+    wide = cast(x, compute_dtype(x.array.dtype))
+    return wide * hardsigmoid(wide, False)
+
+
+def hardswish(input):
+    cdef double started = op_started()
+    cdef TensorBase x = expect_floating("hardswish", "the input", input)
+    cdef TensorBase out = along_ramp(HARDSWISH, raw_row_major(x, x.array.dtype))
+    if recording(x, None, None):
+        action = Hardswish.__new__(Hardswish)
+        record(action, out, x, None, None)
+        save(action, 0, x)
+    op_finished(started, "Hardswish", out, x, None, None)
+    return out

@@ -54,18 +54,14 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return _clamped("relu6", input, 0, 6, inplace)
 
 
-def _hardsigmoid(x: Tensor) -> Tensor:
-    return rectify.hardtanh("hardsigmoid", x + 3, 0, 6, True).mul_(1 / 6)
-
-
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(input + 3) / 6."""
-    return _applied("hardsigmoid", _hardsigmoid, input, inplace)
+    return rectify.hardsigmoid(input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)."""
-    return _applied("hardswish", lambda x: x * _hardsigmoid(x), input, inplace)
+    return apply_in_place("hardswish", input, rectify.hardswish) if inplace else rectify.hardswish(input)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
@@ -192,9 +188,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return -elementwise_compiled.softplus(-expect_floating("logsigmoid", input))
 
 
-def _axis_or_default(op: str, input: Tensor, dim: int | None) -> int:
-    if dim is not None:
-        return dim
+def _default_axis(op: str, input: Tensor) -> int:
     return 0 if expect_tensor(op, input).ndim in (0, 1, 3) else 1
 
 
@@ -202,21 +196,21 @@ def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`: by default 0 for an input of 1 or 3 axes, and else 1."""
-    return core.softmax(input, _axis_or_default("softmax", input, dim), dtype)
+    return core.softmax(input, _default_axis("softmax", input) if dim is None else dim, dtype)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """The logarithm of `softmax`."""
-    return core.log_softmax(input, _axis_or_default("log_softmax", input, dim), dtype)
+    return core.log_softmax(input, _default_axis("log_softmax", input) if dim is None else dim, dtype)
 
 
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """`softmax` of -input."""
-    return core.softmax(-input, _axis_or_default("softmin", input, dim), dtype)
+    return core.softmax(-input, _default_axis("softmin", input) if dim is None else dim, dtype)
 
 
 def gumbel_softmax(

@@ -5,7 +5,7 @@ import pytest
 
 import lightgrad
 import lightgrad.nn.functional as F
-from tests.core.harness import FLOATS, at_any_thread_count, tensor, wide
+from tests.core.harness import FLOATS, assert_rounded_once, at_any_thread_count, tensor, wide
 
 # name: (function, values, slopes)
 RECTIFIERS = {
@@ -34,6 +34,20 @@ def test_values_and_slopes(isa, name, dtype, rng):
         y, grad_x = compute()
         np.testing.assert_array_equal(wide(y), values(wide(x)))
         np.testing.assert_array_equal(wide(grad_x), wide(grad) * slopes(wide(x)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("inplace", [False, True])
+def test_hardsigmoid_and_hardswish(isa, dtype, inplace, rng):
+    x = np.append(rng.uniform(-4, 4, 4100), [-3, 0, 3, 100, -100, np.nan]).astype(dtype)
+    grad, at = rng.uniform(0.5, 1, x.shape).astype(dtype), wide(x)
+    ramp, ramp_slope = np.clip(at + 3, 0, 6) / 6, ~(abs(at) >= 3) / 6
+    curves = {F.hardsigmoid: (ramp, ramp_slope), F.hardswish: (at * ramp, ramp + at * ramp_slope)}
+    for function, (values, slopes) in curves.items():
+        leaf = tensor(x, True)
+        y = function(leaf.clone(), inplace)
+        assert_rounded_once(y, values)
+        assert_rounded_once(lightgrad.autograd.grad(y, leaf, tensor(grad))[0], wide(grad) * slopes)
 
 
 def test_each_piece_is_visited_once_at_any_thread_count(rng):

@@ -18,7 +18,7 @@ static __attribute__((noinline)) void NAME(rectify)(const lg_rectify_arguments *
                                                     int backward) {
     const vreal lowest = vconst(a->lowest), highest = vconst(a->highest), slope = vconst(a->slope);
     const vmask lane_bits = ((vmask){0} + 1) << vlane_numbers(slope);
-    const int leaky = a->leaky;
+    const int curve = a->curve, leaky = curve == LG_LEAKY;
     for (int64_t word = 0; word < words; word++) {
         unsigned bits = backward ? passed[word] : 0;
         prefetch_after(x);
@@ -28,13 +28,19 @@ static __attribute__((noinline)) void NAME(rectify)(const lg_rectify_arguments *
             vreal result;
             if (backward) {
                 const vmask passes = (lane_bits & (int32_t)(bits >> first)) != 0;
-                result = vselect(passes, v, leaky ? v * slope : vconst(0));
+                result = vselect(passes, curve == LG_HARDSIGMOID ? v * slope : v, leaky ? v * slope : vconst(0));
             } else if (leaky) {
                 bits |= NAME(bits_of)(v > 0) << first;
                 result = vselect(v > 0, v, v * slope);
             } else {
-                bits |= NAME(bits_of)(~((v <= lowest) | (v >= highest))) << first;
+                const vmask passes = ~((v <= lowest) | (v >= highest));
+                bits |= NAME(bits_of)(passes) << first;
                 result = vmin(highest, vmax(lowest, v));
+                if (curve != LG_CLAMPED) {
+                    result = (result - lowest) * slope;
+                    if (curve == LG_HARDSWISH) result *= v;
+                    if (curve == LG_HARDSWISH_SLOPE) result += vkeep(passes, v * slope);
+                }
             }
             vstore(out, result);
         }
