@@ -44,6 +44,13 @@ def publish(namespace: dict[str, Any]) -> None:
             namespace[name].function = function
 
 
+def batchable(function: Function, name: str | None = None) -> Function:
+    """For the library's own calls of an op: `vmap` sees them, as it does a public one, but no mode does."""
+    entry = Entry(name or function.__name__)
+    entry.function, entry.is_inner = function, True
+    return entry  # type: ignore[return-value]
+
+
 def in_place_twin(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     """A method that writes the result of `function` over its first argument."""
 

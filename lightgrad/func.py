@@ -21,7 +21,9 @@ from lightgrad._core.tape.actions import describe
 from lightgrad._core.tape.recording import running_transforms, tape_position
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.ids import TensorId
+from lightgrad._declaring import batchable
 from lightgrad.autograd import _trees as trees
+from lightgrad.autograd._batched import active_levels, for_each_sample, private_copy
 from lightgrad.autograd._batching import vmap
 from lightgrad.autograd._stateless import functional_call, stack_module_state
 from lightgrad.autograd.functional import jacobian_blocks, pull_back
@@ -55,6 +57,7 @@ __all__ = [
 
 _Function: TypeAlias = Callable[..., Any]
 _Argnums: TypeAlias = int | tuple[int, ...]
+_ones_like = batchable(ones_like)
 
 
 def grad(func: _Function, argnums: _Argnums = 0, has_aux: bool = False) -> _Function:
@@ -148,13 +151,15 @@ def jacrev(
 ) -> _Function:
     """The function that gives the Jacobian, of shape `result.shape + argument.shape`.
 
-    It takes one backward pass for each element of the result. Nested results hold nested arguments.
+    A backward pass gives many rows, `chunk_size` at most. Nested results hold nested arguments.
     """
+    if chunk_size is not None and chunk_size < 1:
+        raise ArgumentError(f"jacrev: chunk_size must be None or positive, got {chunk_size}")
 
     @_named_after(func)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         trace = _Trace("jacrev", func, argnums, has_aux, args, kwargs)
-        blocks = trace.in_kind(trees.mapped(trace.jacobian_of, trace.result))
+        blocks = trace.in_kind(trees.mapped(lambda y: trace.jacobian_of(y, chunk_size), trace.result))
         return (blocks, trace.aux()) if has_aux else blocks
 
     return jacobian
@@ -163,7 +168,7 @@ def jacrev(
 def jacfwd(
     func: _Function, argnums: _Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> _Function:
-    """Like `jacrev`, but with a pass for each element of the arguments if those are fewer."""
+    """Like `jacrev`, but by columns if the arguments have fewer elements than the result."""
     if randomness not in ("error", "same"):
         raise UnsupportedError(f"jacfwd: randomness must be 'error' or 'same', got {randomness!r}")
 
@@ -207,7 +212,8 @@ class _Trace:
         chosen = tuple(args[position] for position in positions)
         enclosing = running_transforms.get()
         # Inside another transform, an array would hide what the answer depends on.
-        self.wants_numpy = not enclosing and not any(isinstance(x, Tensor) for x in trees.leaves(chosen))
+        is_nested = bool(enclosing or active_levels())
+        self.wants_numpy = not is_nested and not any(isinstance(x, Tensor) for x in trees.leaves(chosen))
         recording = is_grad_enabled() and not self.wants_numpy
         private: set[TensorId] = set()  # the leaves that this transform and those inside it make
         token = running_transforms.set((*enclosing, (tape_position(), private)))
@@ -215,7 +221,7 @@ class _Trace:
             with enable_grad():
                 primals = trees.mapped(lambda x: self._source(x, recording), chosen)
                 # The function gets copies, so that its in-place writes reach neither us nor the caller.
-                copies = dict(zip(positions, trees.mapped(Tensor.clone, primals), strict=True))
+                copies = dict(zip(positions, trees.mapped(private_copy, primals), strict=True))
                 arguments = [copies[i] if i in copies else _as_tensors(x) for i, x in enumerate(args)]
                 returned = func(*arguments, **kwargs)
         finally:
@@ -242,7 +248,7 @@ class _Trace:
             raise DTypeError(
                 f"{self.op}: the arguments to differentiate must be floating point, not {x.dtype}"
             )
-        return x.clone() if recording and x.requires_grad else _private_leaf(x)
+        return private_copy(for_each_sample(x)) if recording and x.requires_grad else _private_leaf(x)
 
     def _check_outputs(self) -> None:
         # A float may be math.sin(x), which has lost its gradient, so it is not taken for a constant.
@@ -285,15 +291,16 @@ class _Trace:
                 f"{self.op}: the function must return a scalar, got shape {tuple(output.shape)}; use jacrev"
             )
         record = self.must_record()
-        gradients = pull_back([output], self.sources, [ones_like(output)], record, retain_graph=record)
+        gradients = pull_back([output], self.sources, [_ones_like(output)], record, retain_graph=record)
         return self.in_kind(trees.refilled(self.primals, gradients))
 
-    def jacobian_of(self, output: Tensor) -> Any:
-        return trees.refilled(self.primals, jacobian_blocks(output, self.sources, self.must_record()))
+    def jacobian_of(self, output: Tensor, chunk_size: int | None = None) -> Any:
+        blocks = jacobian_blocks(output, self.sources, self.must_record(), chunk_size=chunk_size)
+        return trees.refilled(self.primals, blocks)
 
     def transposed(self) -> tuple[list[Tensor], list[Tensor]]:
         """Gradients, and the seeds that they are linear in. Their pullback is the forward derivative."""
-        seeds = [_private_leaf(ones_like(output)) for output in self.outputs]
+        seeds = [_private_leaf(_ones_like(output)) for output in self.outputs]
         return pull_back(self.outputs, self.sources, seeds, create_graph=True), seeds
 
     def jacobian_by_columns(self) -> Any:
@@ -320,7 +327,7 @@ def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
 
 
 def _private_leaf(x: Tensor) -> Tensor:
-    leaf = x.detach().requires_grad_()
+    leaf = for_each_sample(x).detach().requires_grad_()
     for _, leaves in running_transforms.get():
         leaves.add(leaf.id)
     return leaf

@@ -1,15 +1,21 @@
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
+
+running_maps: ContextVar[tuple[Any, ...]]
 
 def set_handlers(
     cls: type,
     load: Callable[[str], object],
     intercept: Callable[[Entry, tuple[Any, ...], dict[str, Any]], Any],
 ) -> None: ...
+def set_batcher(cls: type, batch: Callable[[Entry, tuple[Any, ...], dict[str, Any]], Any]) -> None: ...
 def overrides(value: object) -> bool: ...
 
 class Entry:
     __name__: str
+    draws: bool
+    is_inner: bool
     function: Callable[..., Any]
     def __init__(self, name: str, home: str | None = None) -> None: ...
     @property

@@ -1,6 +1,7 @@
 """The one point that every public op is called through.
 
-An ordinary call goes straight on, with no Python frame. Any other is handed to the interceptor: one with
+An ordinary call goes straight on, with no Python frame. One with an operand that `vmap` has batched, or that
+draws random numbers inside `vmap`, is handed to the batcher. Any other goes to the interceptor: one with
 `out=` or another keyword that all ops share, with a complex or foreign operand, or under a mode.
 """
 
@@ -8,6 +9,7 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 
+from contextvars import ContextVar
 from types import MethodType
 
 from lightgrad._core.kernels cimport devices
@@ -36,8 +38,21 @@ cdef extern from "Python.h":
 
 
 cdef frozenset SHARED_KEYWORDS = frozenset(["out", "axis", "keepdims", "layout"])
-cdef object tensor_class, inherited_override, interceptor, loader
+# The ops that may draw random numbers.
+cdef frozenset DRAWING = frozenset("""
+    alpha_dropout bernoulli bernoulli_ binomial cauchy_ dropout dropout1d dropout2d dropout3d exponential_
+    feature_alpha_dropout geometric_ gumbel_softmax host_draws log_normal_ multi_head_attention_forward
+    multinomial normal normal_ pca_lowrank poisson rand rand_like randint randint_like randn randn_like random_
+    randperm rrelu rrelu_ scaled_dot_product_attention svd_lowrank uniform_
+""".split())
+cdef object tensor_class, inherited_override, interceptor, loader, batched_class, batcher
 cdef dict methods = {}
+
+running_maps = ContextVar("running_maps", default=())  # the calls of `vmap` in progress, outermost first
+
+cdef enum:
+    INTERCEPTED = 1
+    BATCHED = 2
 
 
 def set_handlers(type cls not None, load, intercept):
@@ -47,46 +62,56 @@ def set_handlers(type cls not None, load, intercept):
     inherited_override = cls.__dict__["__torch_function__"]
 
 
+def set_batcher(type cls not None, batch):
+    """Gives the class of the tensors inside `vmap`, and `batch(entry, args, kwargs)`."""
+    global batched_class, batcher
+    batched_class, batcher = cls, batch
+
+
 cpdef bint overrides(object value) noexcept:
     """Whether the value's class has a `__torch_function__` of its own."""
     cdef PyObject* found = find_in_type(type(value), "__torch_function__")
     return found != NULL and found != <PyObject*>inherited_override and found != <PyObject*>None
 
 
-cdef bint any_is_special(Arguments values, Py_ssize_t count, bint look_inside) noexcept:
+cdef int special_kinds(Arguments values, Py_ssize_t count, bint look_inside) noexcept:
     cdef Py_ssize_t i
+    cdef int found = 0
     for i in range(count):
         value = <object>values[i]
         kind = type(value)
         if kind is tensor_class:
-            if is_complex((<TensorBase>value).array.dtype):
-                return True
+            found |= is_complex((<TensorBase>value).array.dtype)
         elif kind is int or kind is float or value is None:
             pass
         elif kind is list or kind is tuple:
-            if look_inside and any_is_special(PySequence_Fast_ITEMS(values[i]), Py_SIZE(values[i]), False):
-                return True
+            if look_inside:
+                found |= special_kinds(PySequence_Fast_ITEMS(values[i]), Py_SIZE(values[i]), False)
         elif kind is dtype:
-            if is_complex((<dtype>value).code):
-                return True
+            found |= is_complex((<dtype>value).code)
+        elif kind is batched_class:
+            return BATCHED
         elif isinstance(value, TensorBase) and is_complex((<TensorBase>value).array.dtype):
-            return True
+            found |= INTERCEPTED
         elif isinstance(value, complex) or value is complex or overrides(value):
-            return True
-    return False
+            found |= INTERCEPTED
+    return found
 
 
 cdef object call(Entry entry, Arguments args, size_t flagged_count, PyObject* keywords):
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
     cdef Py_ssize_t named = 0 if keywords == NULL else Py_SIZE(keywords)
     function = entry.bound if entry.bound is not None else entry.function
-    cdef bint special = devices.threads_with_modes or any_is_special(args, count + named, True)
+    cdef int special = special_kinds(args, count + named, True) | (devices.threads_with_modes != 0)
+    if entry.draws and running_maps.get():
+        special = BATCHED
     for i in range(named):
-        special = special or <object>PyTuple_GET_ITEM(<object>keywords, i) in SHARED_KEYWORDS
-    if not special or interceptor is None:
+        special |= <object>PyTuple_GET_ITEM(<object>keywords, i) in SHARED_KEYWORDS
+    if not special or interceptor is None or (entry.is_inner and not special & BATCHED):
         return PyObject_Vectorcall(function, args, flagged_count, keywords)
     kwargs = {(<tuple>keywords)[i]: <object>args[count + i] for i in range(named)}
-    return interceptor(entry, tuple([<object>args[i] for i in range(count)]), kwargs)
+    handler = batcher if special & BATCHED else interceptor
+    return handler(entry, tuple([<object>args[i] for i in range(count)]), kwargs)
 
 
 cdef class Entry:
@@ -94,12 +119,15 @@ cdef class Entry:
     cdef void* vectorcall
     cdef readonly str name
     cdef readonly object home
+    cdef readonly bint draws  # random numbers, so `vmap` must see it even if no operand is batched
+    cdef public bint is_inner  # a part of another op: only `vmap` sees it
     cdef object declared
     cdef object bound  # the same, once all of `home` has run: another thread may still be importing it
     cdef object __weakref__
 
     def __cinit__(self, str name not None, home=None):
         self.name, self.home, self.vectorcall = name, home, <void*>call
+        self.draws = name.rpartition(".")[2] in DRAWING
 
     def __call__(self, *args, **kwargs):
         return PyVectorcall_Call(self, args, kwargs)

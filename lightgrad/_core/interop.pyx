@@ -8,7 +8,7 @@ import numbers
 import numpy as np
 
 from lightgrad._core.kernels.dtypes import NAMES
-from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError
+from lightgrad.errors import ArgumentError, DeviceError, DTypeError, ShapeError, UnsupportedError
 
 from lightgrad._core.kernels cimport dtypes
 from lightgrad._core.kernels.array cimport (
@@ -96,6 +96,8 @@ cdef TensorBase wrap_operand(object value, DType partner):
 
 cdef TensorBase expect_operand(str op, object value, DType partner):
     cdef TensorBase operand = wrap_operand(value, partner)
+    if operand is None and hasattr(value, "_level"):
+        raise UnsupportedError(f"{op}: cannot take a tensor that vmap has batched beside one that it has not")
     if operand is None:
         raise TypeError(f"{op}: expected a Tensor or a real number, got {type(value).__name__}")
     return operand

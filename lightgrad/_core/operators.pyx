@@ -102,6 +102,8 @@ cdef inline object apply(BinaryOp op, object left, object right):
 
 cdef inline object apply_in_place(BinaryOp op, TensorBase x, object other):
     cdef TensorBase y = as_operand(other, x)
+    if y is None and hasattr(other, "_level"):  # `vmap` must refuse this, or Python would try x + other
+        return call_method(f"{binary_name(op).lower()}_", (x, other))
     if not are_real(x, y):
         return intercepted(f"{binary_name(op).lower()}_", x, other)
     update(op, x, y)

@@ -1,7 +1,7 @@
 """Jacobians, Hessians and their products with vectors, for functions of a tensor or a tuple of tensors.
 
 With `create_graph` the results can be differentiated. With `strict`, an input that an output does not depend
-on is an error, and not a block of zeros. `vectorize` and the strategies are hints, and have no effect.
+on is an error, and not a block of zeros. Rows are always batched, whatever `vectorize` and the strategy say.
 """
 
 from __future__ import annotations
@@ -9,17 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lightgrad._declaring import batchable
 from lightgrad.autograd import passes
+from lightgrad.autograd._batched import for_each_sample
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import ArgumentError, AutogradError, ShapeError
 from lightgrad.ops.basics import expect_tensor
-from lightgrad.ops.creation import ones_like, zeros_like
-from lightgrad.ops.shapes import stack
+from lightgrad.ops.creation import ones_like, zeros
+from lightgrad.ops.shapes import cat
 from lightgrad.tensor import Tensor
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
 _Function = Callable[..., Any]
+_MOST_SEED_ELEMENTS = 1 << 22
+_cat, _ones_like = batchable(cat), batchable(ones_like)
 
 
 def pull_back(
@@ -29,29 +33,41 @@ def pull_back(
     create_graph: bool,
     retain_graph: bool = True,
     strict: bool = False,
+    rows: int = 0,
 ) -> list[Tensor]:
-    """The inputs' gradients, which unless `strict` are zeros where no output depends on them."""
+    """The inputs' gradients, which unless `strict` are zeros where no output depends on them.
+
+    Unless `rows` is 0, the seeds and the gradients have a first axis of that size.
+    """
     live = [position for position, output in enumerate(outputs) if output.requires_grad]
     if strict and len(live) < len(outputs):
         raise AutogradError("strict=True: a result, or a derivative of one, does not depend on any input")
     gradients: Sequence[Tensor | None] = [None] * len(inputs)
     if live and inputs:
         roots, seeds = [outputs[i] for i in live], [seeds[i] for i in live]
-        gradients = passes.grad(roots, inputs, seeds, retain_graph, create_graph, allow_unused=not strict)
-    return [zeros_like(x) if found is None else found for x, found in zip(inputs, gradients, strict=True)]
+        gradients = passes.grad(roots, inputs, seeds, retain_graph, create_graph, allow_unused=not strict, is_grads_batched=rows > 0)
+    batch = (rows,) if rows else ()
+    return [x.new_zeros((*batch, *x.shape)) if found is None else found for x, found in zip(inputs, gradients, strict=True)]
 
 
 def jacobian_blocks(
-    output: Tensor, inputs: Sequence[Tensor], create_graph: bool, strict: bool = False
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    create_graph: bool,
+    strict: bool = False,
+    chunk_size: int | None = None,
 ) -> list[Tensor]:
-    """For each input, the derivatives in the shape `output.shape + input.shape`. A pass gives one row."""
-    rows = []
-    for element in range(output.numel()):
-        seed = output.new_zeros(output.numel())
-        seed[element] = 1
-        rows.append(pull_back([output], inputs, [seed.view(output.shape)], create_graph, strict=strict))
-    blocks = [stack([row[k] for row in rows]) if rows else x.new_zeros(0) for k, x in enumerate(inputs)]
-    return [block.reshape((*output.shape, *x.shape)) for block, x in zip(blocks, inputs, strict=True)]
+    """For each input, the derivatives in the shape `output.shape + input.shape`. A seed gives one row."""
+    count, chunks = output.numel(), []
+    step = chunk_size or max(1, _MOST_SEED_ELEMENTS // max(count, 1))
+    for start in range(0, count, step):
+        seeds = zeros(min(step, count - start), count, dtype=output.dtype, device=output.device)
+        seeds.diagonal(start).fill_(1)
+        seeds = seeds.view(len(seeds), *output.shape)
+        chunks.append(pull_back([output], inputs, [seeds], create_graph, strict=strict, rows=len(seeds)))
+    if len(chunks) != 1:
+        chunks = [[_cat([row[k] for row in chunks]) if chunks else x.new_zeros(0) for k, x in enumerate(inputs)]]
+    return [block.reshape((*output.shape, *x.shape)) for block, x in zip(chunks[0], inputs, strict=True)]
 
 
 def _tensors(op: str, value: Any) -> list[Tensor]:
@@ -69,7 +85,7 @@ class _Call:
         self.op, self.create_graph, self.strict = op, create_graph, strict
         self.sources = [
             x.view(x.shape) if create_graph and x.requires_grad else x.detach().requires_grad_()
-            for x in _tensors(op, inputs)
+            for x in map(for_each_sample, _tensors(op, inputs))
         ]
         self.result = func(*self.sources)
         self.outputs = _tensors(op, self.result)
@@ -82,7 +98,7 @@ class _Call:
         shapes = [tuple(x.shape) for x in models]
         if v is None and (len(models) != 1 or models[0].numel() != 1):
             raise ArgumentError(f"{self.op}: v can be left out only for one element, not for {shapes}")
-        vectors = [ones_like(models[0])] if v is None else _tensors(self.op, v)
+        vectors = [_ones_like(models[0])] if v is None else _tensors(self.op, v)
         if (given := [tuple(x.shape) for x in vectors]) != shapes:
             raise ShapeError(f"{self.op}: v must have the shapes {shapes}, got {given}")
         return vectors
@@ -91,7 +107,7 @@ class _Call:
         if isinstance(self.result, tuple) or self.result.numel() != 1:
             shapes = [tuple(x.shape) for x in self.outputs]
             raise ShapeError(f"{self.op}: the function must return one tensor of one element, got {shapes}")
-        return pull_back(self.outputs, self.sources, [ones_like(self.result)], True, strict=self.strict)
+        return pull_back(self.outputs, self.sources, [_ones_like(self.result)], True, strict=self.strict)
 
     def backward(self, outputs: list[Tensor], v: Any) -> list[Tensor]:
         return pull_back(
@@ -100,7 +116,7 @@ class _Call:
 
     def forward(self, outputs: list[Tensor], v: Any) -> list[Tensor]:
         """The pullback is linear in its seeds, so its own pullback is the forward derivative."""
-        seeds = [ones_like(x, requires_grad=True) for x in outputs]
+        seeds = [for_each_sample(_ones_like(x)).detach().requires_grad_() for x in outputs]
         gradients = pull_back(outputs, self.sources, seeds, True, strict=self.strict)
         return pull_back(gradients, seeds, self.vectors(v, gradients), self.create_graph, strict=self.strict)
 

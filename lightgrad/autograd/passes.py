@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lightgrad._core.ops.slicing import stack
+from lightgrad._core.dispatch import running_maps
 from lightgrad._core.tape.actions import describe
 from lightgrad._core.tape.engine import run_backward
-from lightgrad.errors import ArgumentError, AutogradError, ShapeError, UnsupportedError
+from lightgrad.errors import ArgumentError, AutogradError, UnsupportedError
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.tensor import Tensor
 
@@ -49,24 +49,6 @@ def _has_zero_gradient(roots: list[Tensor], target: Tensor) -> bool:
                 seen.add((id(edge[0]), now_flat))
                 pending.append((edge[0], now_flat))
     return False
-
-
-def _batched_gradients(
-    roots: list[Tensor], seeds: list[Any], targets: list[Tensor], retain: bool, create_graph: bool
-) -> list[Tensor | None]:
-    """One pass for each entry along the seeds' first axis."""
-    sizes = {expect_tensor("grad", seed).shape[:1] for seed in seeds}
-    if len(sizes) != 1 or sizes & {(), (0,)}:
-        raise ShapeError(
-            "grad: with is_grads_batched, grad_outputs must share a first axis that is not empty"
-        )
-    rows = [
-        run_backward(
-            roots, [seed[k] for seed in seeds], targets, retain or k + 1 < len(seeds[0]), create_graph, False
-        )
-        for k in range(len(seeds[0]))
-    ]
-    return [None if column[0] is None else stack(column) for column in zip(*rows, strict=True)]
 
 
 def backward(
@@ -111,8 +93,10 @@ def grad(
     roots, targets = _tensors("grad", "outputs", outputs), _tensors("grad", "inputs", inputs)
     retain = create_graph if retain_graph is None else retain_graph
     seeds = _seeds(grad_outputs, len(roots))
-    if is_grads_batched:
-        gradients = _batched_gradients(roots, seeds, targets, retain, create_graph)
+    if is_grads_batched or running_maps.get():
+        from lightgrad.autograd import _batched_passes  # here, to keep importing lightgrad quick
+
+        gradients = _batched_passes.gradients(roots, seeds, targets, retain, create_graph, is_grads_batched)
     else:
         gradients = run_backward(roots, seeds, targets, retain, create_graph, False)
     for position, (gradient, x) in enumerate(zip(gradients, targets, strict=True)):

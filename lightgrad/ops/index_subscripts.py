@@ -43,10 +43,10 @@ def _parsed(item: Any) -> Any:
         raise _not_an_index(item, item.dtype)
     if item.dtype in (dtypes.bool_, dtypes.uint8):
         return item.bool()
-    return item if item.ndim else int(item)
+    return item if item.ndim or hasattr(item, "_level") else int(item)  # `vmap` has a number for each sample
 
 
-def _items(index: Any) -> tuple[Any, ...]:
+def index_items(index: Any) -> tuple[Any, ...]:
     """As in PyTorch, a short list that holds more than numbers has an item for each axis."""
     if isinstance(index, list) and len(index) < _SHORTEST_ARRAY:
         is_tuple = any(item is None or item is ... or isinstance(item, _MORE_THAN_NUMBERS) for item in index)
@@ -58,7 +58,7 @@ def _items(index: Any) -> tuple[Any, ...]:
 @method(name="_take")
 def read(x: Tensor, index: Any) -> Tensor:
     """x[index], for an index that holds arrays."""
-    view, selection = subscripted(x, _items(index))
+    view, selection = subscripted(x, index_items(index))
     return view if selection is None else take(view, selection)
 
 
@@ -83,7 +83,7 @@ def assign(x: Tensor, index: Any, view: Tensor | None, value: Any) -> None:
         return
     selection = None
     if view is None:
-        view, selection = subscripted(x, _items(index))
+        view, selection = subscripted(x, index_items(index))
     if selection is None:
         view.copy_(value if is_number else _as_source(value, x, view.shape))
     elif is_number:
@@ -96,7 +96,7 @@ def assign(x: Tensor, index: Any, view: Tensor | None, value: Any) -> None:
 def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put`, in place."""
     check_alike("index_put", self, values)
-    view, selection = subscripted(self, _items(tuple(expect_tensors("index_put", indices))))
+    view, selection = subscripted(self, index_items(tuple(expect_tensors("index_put", indices))))
     if selection is not None:
         put("index_put", view, selection, _as_source(values, self, selection.shape), accumulate)
     else:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from lightgrad._core import factories
+from lightgrad._core.dispatch import running_maps
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
@@ -132,6 +133,8 @@ def numpy_generator(generator: Generator | None) -> np.random.Generator:
     """What a generator, or the default one, takes its bits from. Drawing from it moves the generator on."""
     if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"generator must be a lightgrad.Generator, got {type(generator).__name__}")
+    for level in running_maps.get():
+        level.check_draw()
     return (generator or default_generator)._stream()
 
 

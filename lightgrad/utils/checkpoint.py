@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from lightgrad._core.dispatch import running_maps
 from lightgrad._core.kernels.devices import current_modes, swap_modes
 from lightgrad._core.modules import call_in_turn
 from lightgrad._core.tape.graph import ComputationGraph
@@ -52,7 +53,7 @@ def checkpoint(
         hidden = checkpoint(block, hidden)
     """
     first, second = (None, None) if context_fn is None else context_fn()
-    if not is_grad_enabled():
+    if not is_grad_enabled() or running_maps.get():  # a batched tensor cannot outlive its `vmap`
         with first or nullcontext():
             return function(*args, **kwargs)
     outer = swap_packer(_drop)

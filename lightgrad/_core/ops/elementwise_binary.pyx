@@ -15,7 +15,7 @@ from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.table cimport BINARY_FAMILY, WHERE_FAMILY
 from lightgrad._core.ops.numbers cimport write_elementwise
 from lightgrad._core.tape.actions cimport Edge, GradientSlots, Op, Output, TapeAction, has_edge
-from lightgrad._core.tape.gradients cimport may_overwrite_incoming
+from lightgrad._core.tape.gradients cimport batch_axes, may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
@@ -109,8 +109,8 @@ cdef class Sub(Op):
             return grad
         cdef Edge* edge = &self.inputs[1]
         cdef Output* subtracted = &(<TapeAction>edge.producer).outputs[edge.output_index]
-        if not has_shape(&grad.array, subtracted.ndim, subtracted.shape):  # a sum is less to negate
-            grad = <TensorBase>tape_ops.fit(grad, subtracted)
+        if not (has_shape(&grad.array, subtracted.ndim, subtracted.shape) or batch_axes(self, grad)):
+            grad = <TensorBase>tape_ops.fit(grad, subtracted)  # a sum is less to negate
         return scaled(grad, -1)
 
 

@@ -22,7 +22,7 @@ from lightgrad._core.ops.elementwise_binary cimport (
 from lightgrad._core.ops.numbers cimport write_elementwise
 from lightgrad._core.ops.views cimport cast, copied
 from lightgrad._core.tape.actions cimport GradientSlots, Op, has_edge
-from lightgrad._core.tape.gradients cimport may_overwrite_incoming
+from lightgrad._core.tape.gradients cimport batch_axes, may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
@@ -127,9 +127,9 @@ cdef class Curvature(Op):
 
 
 cdef TensorBase curvature(TernaryOp kernel, TensorBase a, TensorBase b, TensorBase y):
-    """For three tensors of one shape and one wide type."""
+    """For three tensors of one wide type, which broadcast to the shape of `a`."""
     cdef double started = op_started()
-    cdef TensorBase out = new_like(y)
+    cdef TensorBase out = new_like(a)
     kernels_of(y).ternary(kernel, &out.array, &a.array, &b.array, &y.array)
     cdef Curvature action
     if recording(a, b, y):
@@ -306,7 +306,7 @@ cdef class Pow(Op):
                 return new_filled(&grad.array, grad.array.dtype, grad.buffer.device, 0)
             lowered = base if constant == 2 else power(base, number(constant - 1, base))
             slope = scaled(lowered, constant)
-            if grad_enabled() or slope.array.dtype != grad.array.dtype:
+            if grad_enabled() or slope.array.dtype != grad.array.dtype or batch_axes(self, grad):
                 return times(grad, slope)
             wide = compute_dtype(grad.array.dtype)
             kernels_of(slope).binary(MUL, wide, &slope.array, &grad.array, &slope.array)

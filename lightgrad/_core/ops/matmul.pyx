@@ -18,6 +18,7 @@ from lightgrad._core.ops.views cimport (
     cast, flattened_to_rows, matrix_transposed, reshaped, with_axis, without_axes,
 )
 from lightgrad._core.tape.actions cimport GradientSlots, Op, TapeAction, has_edge, read_operand_shape
+from lightgrad._core.tape.gradients cimport Gradients
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport SavedTensor, load, save
@@ -108,6 +109,10 @@ cdef bint multiply_stacked(TensorBase out, Array c, Array a, Array b, const Arra
 
 
 cdef int multiply_batches(TensorBase out, Array* c, Array* a, Array* b, const Array* bias) except -1:
+    cdef int axis
+    for axis in range(c.ndim - 2):  # an expanded factor is one that the batch shares
+        if a.shape[axis] == b.shape[axis] and (a.strides[axis] == 0 or b.strides[axis] == 0):
+            (b if b.strides[axis] == 0 else a).shape[axis] = 1
     if is_one_matrix(b):
         if multiply_stacked(out, c[0], a[0], b[0], bias):
             return 0
@@ -197,7 +202,7 @@ cdef int add_summed_product(GradientSlots grads, Op action, int operand, TensorB
     """`add_product` for an operand that may have been broadcast. If the products would be larger than their
     factors, the GEMM sums them as it goes."""
     cdef int ndim = max(a.array.ndim, b.array.ndim), summed = 0, axis
-    if ndim == 2:
+    if ndim == 2 or (<Gradients>grads).batch:
         return add_product(grads, action, operand, a, b)
     cdef Array target
     read_operand_shape(action, operand, &target)
@@ -216,11 +221,19 @@ cdef int add_summed_product(GradientSlots grads, Op action, int operand, TensorB
     return grads.add(action, operand, reshaped(product(a, b), &target))
 
 
+cdef inline TensorBase gradient_rows(GradientSlots grads, TensorBase grad):
+    """(..., n) -> (rows, n), for each gradient if there is a batch."""
+    if not (<Gradients>grads).batch:
+        return flattened_to_rows(grad)
+    return grad.flatten(1, -2) if grad.array.ndim > 2 else with_axis(grad, 1)
+
+
 @cython.final
 cdef class MatMulBackward(Op):
     """The tape entry of `lhs @ rhs`."""
 
     cdef int lhs_ndim, rhs_ndim
+    cdef bint by_columns  # rhs is a batch of transposed matrices, so their gradients are wanted transposed
     cdef int64_t lhs_sizes[MAX_DIMS]
     cdef int64_t rhs_sizes[MAX_DIMS]
 
@@ -275,11 +288,14 @@ cdef class MatMulBackward(Op):
             return 0
         lhs = load(self, 0)
         if self.rhs_ndim <= 2:  # one tall product sums over the batch
-            lhs, grad = flattened_to_rows(lhs), flattened_to_rows(grad)
+            lhs, grad = flattened_to_rows(lhs), gradient_rows(grads, grad)
         elif self.lhs_ndim == 1:
             lhs = with_axis(lhs, 0)
         if self.rhs_ndim == 1:
-            return grads.add(self, 1, without_axes(product(matrix_transposed(lhs), grad), 0b10))
+            rhs = product(matrix_transposed(lhs), grad)
+            return grads.add(self, 1, without_axes(rhs, 1 << (rhs.array.ndim - 1)))
+        if self.by_columns:
+            return grads.add(self, 1, matrix_transposed(product(matrix_transposed(grad), lhs)))
         return add_summed_product(grads, self, 1, matrix_transposed(lhs), grad)
 
 
@@ -312,12 +328,17 @@ cdef TensorBase product(TensorBase a, TensorBase b):
     if recording(a, b, None):
         action = MatMulBackward.__new__(MatMulBackward)
         action.lhs_ndim, action.rhs_ndim = a.array.ndim, b.array.ndim
+        action.by_columns = b.array.ndim == out.array.ndim == 3 and is_batch_by_columns(&b.array, &out.array)
         memcpy(action.lhs_sizes, a.array.shape, sizeof(action.lhs_sizes))
         memcpy(action.rhs_sizes, b.array.shape, sizeof(action.rhs_sizes))
         record(action, out, a, b, None)
         save_factors(action, a, b)
     op_finished(started, "MatMul", out, a, b, None)
     return out
+
+
+cdef inline bint is_batch_by_columns(const Array* b, const Array* out) noexcept:
+    return b.shape[0] == out.shape[0] and b.strides[1] == 1 and b.strides[2] == b.shape[1]
 
 
 cdef inline int save_factors(TapeAction action, TensorBase a, TensorBase b) except -1:
@@ -336,7 +357,7 @@ cdef class Linear(Op):
             add_product(grads, self, 0, grad, load(self, 1))
         if grads.wants(self, 1):
             rows = flattened_to_rows(load(self, 0))
-            add_product(grads, self, 1, matrix_transposed(flattened_to_rows(grad)), rows)
+            add_product(grads, self, 1, matrix_transposed(gradient_rows(grads, grad)), rows)
         if grads.wants(self, 2):
             grads.add(self, 2, grad)
         return 0

@@ -16,6 +16,7 @@ from lightgrad._core.ops.elementwise_binary cimport (
 )
 from lightgrad._core.ops.views cimport cast, expanded, moved, reshaped
 from lightgrad._core.tape.actions cimport Op, Output, read_operand_shape, read_output_shape
+from lightgrad._core.tape.gradients cimport batch_axes, put_axis_first
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording, tape_ops
 from lightgrad._core.tape.saving cimport load, save
@@ -51,6 +52,8 @@ cdef class Reduction(Op):
         cdef Array whole, kept
         read_operand_shape(self, 0, &whole)
         reduce_shape(&kept, &whole, self.mask, True)
+        if batch_axes(self, reduced):
+            put_axis_first(&kept, reduced.array.shape[0], 0)
         return reduced if reduced.array.ndim in (0, kept.ndim) else reshaped(reduced, &kept)
 
 
@@ -65,6 +68,8 @@ cdef class Sum(Reduction):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef Array whole
         read_operand_shape(self, 0, &whole)
+        if batch_axes(self, grad):
+            put_axis_first(&whole, grad.array.shape[0], 0)
         if self.is_mean:
             grad = over(grad, number(self.count, grad))
         return expanded(self.with_kept_axes(grad), &whole)

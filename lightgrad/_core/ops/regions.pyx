@@ -14,6 +14,7 @@ from lightgrad._core.kernels.table cimport Kernels
 from lightgrad._core.ops.reduce cimport raw_reduce
 from lightgrad._core.ops.views cimport new_view
 from lightgrad._core.tape.actions cimport GradientSlots, Op
+from lightgrad._core.tape.gradients cimport batch_axes, put_axis_first
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport needs_grad, record, recording, tape_ops
 from lightgrad._core.tensor.base cimport kernels_of, new_strided, raw_fill, tensor_over
@@ -108,6 +109,17 @@ cdef class RegionOp(Op):
         self.region.offset = region.offset
         return record(self, out, x, None, None)
 
+    cdef const Region* region_for(self, TensorBase grad, Region* repeated) noexcept:
+        """The entry's own region, or for a batch of gradients, `repeated`: one after the other."""
+        cdef int64_t first, end
+        if not batch_axes(self, grad):
+            return &self.region
+        repeated[0] = self.region
+        find_extent(&repeated.whole, &first, &end)
+        put_axis_first(&repeated.whole, grad.array.shape[0], (end - first) // item_size(repeated.whole.dtype))
+        put_axis_first(&repeated.part, grad.array.shape[0], (end - first) // item_size(repeated.part.dtype))
+        return repeated
+
 
 @cython.final
 cdef class Slice(RegionOp):
@@ -116,10 +128,12 @@ cdef class Slice(RegionOp):
             return 0
         # Adding into the sum so far keeps a loop over n rows linear in n.
         cdef TensorBase grad = grads.incoming(self, 0), total = grads.lend(self, 0)
-        if total is not None and is_row_major(&self.region.whole):
-            return raw_add_part(total, grad, &self.region)
+        cdef Region repeated
+        cdef const Region* region = self.region_for(grad, &repeated)
+        if total is not None and is_row_major(&region.whole):
+            return raw_add_part(total, grad, region)
         total = None
-        return grads.add(self, 0, padded(grad, &self.region))
+        return grads.add(self, 0, padded(grad, region))
 
 
 cdef int record_view(TensorBase view, TensorBase whole, const Region* region) except -1:
@@ -141,7 +155,8 @@ cdef TensorBase extracted(TensorBase whole, const Region* region):
 @cython.final
 cdef class Pad(RegionOp):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
-        return extracted(grad, &self.region)
+        cdef Region repeated
+        return extracted(grad, self.region_for(grad, &repeated))
 
 
 cdef TensorBase padded(TensorBase part, const Region* region):

@@ -15,6 +15,7 @@ from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.ops.regions cimport Region, record_view
 from lightgrad._core.ops.views cimport expanded, new_view
 from lightgrad._core.tape.actions cimport GradientSlots, Op, read_output_shape
+from lightgrad._core.tape.gradients cimport Gradients, batch_axes, put_axis_first
 from lightgrad._core.tape.observers cimport op_finished, op_started, report
 from lightgrad._core.tape.recording cimport add_input, add_output, begin_record, needs_grad, recording
 from lightgrad._core.tape.threads cimport grad_enabled
@@ -199,12 +200,13 @@ cdef class Cat(Op):
     cdef list bounds  # operand i fills [bounds[i], bounds[i + 1]) of the axis; empty vectors come last
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
+        cdef int lead = batch_axes(self, grad)
         if operand + 1 >= len(self.bounds):
-            return narrow(grad, self.axis, 0, 0).flatten()
+            return narrow(grad, self.axis + lead, 0, 0).flatten(lead)
         cdef int64_t start = self.bounds[operand], stop = self.bounds[operand + 1]
         cdef Cut cut
         start_cut(&cut, grad)
-        keep_axes(&cut, self.axis)
+        keep_axes(&cut, self.axis + lead)
         take_range(&cut, start, stop - start, 1)
         return finish_cut(&cut, grad)
 
@@ -300,7 +302,7 @@ cdef class Stack(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef Cut cut
         start_cut(&cut, grad)
-        keep_axes(&cut, self.axis)
+        keep_axes(&cut, self.axis + batch_axes(self, grad))
         take_element(&cut, operand)
         return finish_cut(&cut, grad)
 
@@ -366,15 +368,18 @@ cdef class Split(Op):
         cdef list parts = [grads.incoming(self, output) for output in range(self.output_count)]
         cdef TensorBase zero = None
         cdef Array shaped
-        cdef int piece
+        cdef int64_t batch = (<Gradients>grads).batch
+        cdef int piece, axis = self.axis + (batch != 0)
         for piece in range(self.output_count):
             if parts[piece] is None:
                 if zero is None:
                     shaped.ndim = 0
                     zero = new_filled(&shaped, self.outputs[0].dtype, <device>self.outputs[0].device, 0)
                 read_output_shape(&self.outputs[piece], &shaped)
+                if batch:
+                    put_axis_first(&shaped, batch, 0)
                 parts[piece] = expanded(zero, &shaped)
-        return grads.add(self, 0, joined(parts, self.axis) if self.keeps_axis else stacked(parts, self.axis))
+        return grads.add(self, 0, joined(parts, axis) if self.keeps_axis else stacked(parts, axis))
 
 
 cdef tuple pieces_of(TensorBase x, int axis, list sizes, bint keeps_axis):

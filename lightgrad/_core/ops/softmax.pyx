@@ -14,7 +14,7 @@ from lightgrad._core.ops.operands cimport as_rows, expect_floating
 from lightgrad._core.ops.reduce cimport summed
 from lightgrad._core.ops.views cimport cast, copied, flattened_to_rows, reshaped, swapped
 from lightgrad._core.tape.actions cimport GradientSlots, Op
-from lightgrad._core.tape.gradients cimport may_overwrite_incoming
+from lightgrad._core.tape.gradients cimport Gradients, batch_axes, may_overwrite_incoming
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
@@ -58,7 +58,7 @@ cdef class Softmax(Op):
         return "LogSoftmax" if self.log else "Softmax"
 
     cdef int propagate(self, GradientSlots grads) except -1:
-        if grad_enabled() or not grads.wants(self, 0):
+        if grad_enabled() or (<Gradients>grads).batch or not grads.wants(self, 0):
             return Op.propagate(self, grads)
         cdef bint reusable = may_overwrite_incoming(grads, self)
         cdef Array result_rows, grad_rows, out_rows
@@ -70,7 +70,7 @@ cdef class Softmax(Op):
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef TensorBase out = load(self, 0)
-        cdef int axes = 1 << self.axis if out.array.ndim else 0
+        cdef int axes = 1 << (self.axis + batch_axes(self, grad)) if out.array.ndim else 0
         if self.log:
             return composed.log_softmax_gradient(grad, out, summed(grad, axes, True, grad.array.dtype))
         return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))

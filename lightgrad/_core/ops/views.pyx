@@ -15,6 +15,7 @@ from lightgrad._core.kernels.codes cimport BOOL, COMPLEX64
 from lightgrad._core.kernels.devices cimport parse_device
 from lightgrad._core.kernels.dtypes cimport dtype as ElementType, dtype_of, parse_dtype
 from lightgrad._core.tape.actions cimport Op, read_operand_shape
+from lightgrad._core.tape.gradients cimport batch_axes, put_axis_first
 from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport forget_entry, needs_grad, record, recording, tape_ops
 from lightgrad._core.tape.threads cimport grad_enabled
@@ -72,6 +73,8 @@ cdef class Reshape(Op):
     cdef TensorBase derivative(self, int operand, TensorBase grad):
         cdef Array shaped
         read_operand_shape(self, 0, &shaped)
+        if batch_axes(self, grad):
+            put_axis_first(&shaped, grad.array.shape[0], 0)
         return reshaped(grad, &shaped)
 
 
@@ -136,7 +139,11 @@ cdef class Permute(Op):
     cdef int inverse[MAX_DIMS]
 
     cdef TensorBase derivative(self, int operand, TensorBase grad):
-        return permuted(grad, self.inverse)
+        cdef int order[MAX_DIMS]
+        cdef int axis, lead = batch_axes(self, grad)
+        for axis in range(grad.array.ndim):
+            order[axis] = 0 if axis < lead else self.inverse[axis - lead] + lead
+        return permuted(grad, order)
 
 
 cdef TensorBase permuted(TensorBase x, const int* order):

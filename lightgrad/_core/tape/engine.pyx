@@ -2,11 +2,11 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 
 from lightgrad.errors import ArgumentError, AutogradError, DTypeError, ShapeError, UnsupportedError
 
-from lightgrad._core.kernels.array cimport Array, element_count, is_complex
+from lightgrad._core.kernels.array cimport MAX_DIMS, Array, element_count, is_complex
 from lightgrad._core.kernels.devices cimport device
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.prefetch cimport prefetch, prefetch_object
@@ -16,6 +16,7 @@ from lightgrad._core.tape.actions cimport (
 from lightgrad._core.tape.gradients cimport Gradients, accumulate_into, new_backward_pass
 from lightgrad._core.tape.observers cimport op_started, report
 from lightgrad._core.tape.recording cimport holder_of, is_leaf_entry, needs_grad, tape_ops
+from lightgrad._core.tape.saving cimport SavedTensor
 from lightgrad._core.tape.threads cimport ThreadState, this_thread
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, is_exclusive, new_filled, refuse_devices
 from lightgrad._core.tensor.ring cimport remove_link
@@ -26,6 +27,13 @@ cdef enum:
     LONG_PASS = 2048  # steps, after which the entries are unlikely to be in cache
 
 
+# The built-in actions whose derivatives take a gradient with one more axis, in front.
+cdef frozenset BATCHING = frozenset("""
+    Accumulate ActivationGradient Add Cat Clamp Copy Curvature Div Elu Expand Extreme Extremum Linear
+    MatMulBackward Mul Norm Pad Permute Pow Reshape Slice Softmax Split Stack Sub Sum Unary ViewAsComplex
+    ViewAsReal Where Write
+""".split())
+cdef object stack_gradients
 cdef dict callbacks = {}  # of each thread's innermost pass, if it has any
 
 
@@ -41,8 +49,42 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
     With `inputs` None, every leaf's `.grad` grows. Otherwise only the inputs' gradients are computed, and
     either added to their `.grad` (`accumulate`) or returned, with None where no gradient arrived.
     """
-    cdef ThreadState state = this_thread()
+    return run_pass(new_backward_pass(), outputs, seeds, inputs, retain_graph, create_graph, accumulate)
+
+
+def run_batched_backward(list outputs not None, list seeds not None, list inputs not None, bint retain_graph,
+                         bint create_graph):
+    """The inputs' gradients for seeds that have one more axis, in front. Ask `widest_gradient` first."""
     cdef Gradients grads = new_backward_pass()
+    grads.batch = len(seeds[0])
+    return run_pass(grads, outputs, seeds, inputs, retain_graph, create_graph, False)
+
+
+def widest_gradient(list outputs not None, list inputs not None):
+    """The most elements of a gradient between these tensors; None if a pass cannot take a batch, because a
+    hook expects one gradient or a saved tensor would be computed anew for each."""
+    cdef Gradients grads = new_backward_pass()
+    cdef TapeAction action
+    cdef Array shaped
+    cdef Py_ssize_t slot
+    cdef int64_t widest = 1
+    prune(grads, [edge_of("an output", x) for x in outputs], [edge_of("an input", x) for x in inputs])
+    for slot in range(grads.slot_count):
+        action = <TapeAction>grads.slots[slot].action
+        read_output_shape(&action.outputs[grads.slots[slot].output_index], &shaped)
+        if shaped.ndim > MAX_DIMS - 2 or (action.extras is not None and any(action.extras.hooks.values())):
+            return None
+        for saved in action.saved_list():
+            if (<SavedTensor>saved).restore is not None:
+                return None
+        if wants_any(grads, action):
+            widest = max(widest, element_count(&shaped))
+    return widest
+
+
+cdef object run_pass(Gradients grads, list outputs, list seeds, list inputs, bint retain_graph,
+                     bint create_graph, bint accumulate):
+    cdef ThreadState state = this_thread()
     cdef bint was_enabled = state.grad_enabled
     cdef TapeAction action
     cdef int index
@@ -59,7 +101,8 @@ cpdef object run_backward(list outputs, list seeds, list inputs, bint retain_gra
         if targets is not None:
             prune(grads, roots, targets)
         for (action, index), seed in zip(roots, seeds):
-            grads.send(action, index, checked_seed(&action.outputs[index], seed), None)
+            seed = seed if grads.batch else checked_seed(&action.outputs[index], seed)
+            grads.send(action, index, expect_tensor("backward", seed), None)
         if targets is None:
             run_queue(grads, None, retain_graph, True)
             return run_callbacks(state)
@@ -269,10 +312,46 @@ cdef inline int stop_borrowing(Gradients grads, Py_ssize_t first, object buffer)
 cdef inline int run_action(Gradients grads, TapeAction action) except -1:
     if action.state != USABLE:
         action.check_usable()
+    if grads.batch:
+        return action.propagate(grads) if takes_a_batch(action) else run_for_each(grads, action)
     cdef double started = op_started()
     if started or action.extras is not None and action.extras.hooks.get("passed"):
         return run_observed(grads, action, started)
     return action.propagate(grads)
+
+
+cdef bint takes_a_batch(TapeAction action) except -1:
+    return isinstance(action, Op) and type(action).__name__ in BATCHING
+
+
+cdef int run_for_each(Gradients grads, TapeAction action) except -1:
+    """Gives the action the batch's gradients one at a time, and stacks what it makes of them."""
+    cdef Py_ssize_t first = grads.open(action), sample
+    cdef bint built_in = isinstance(action, Op) and not (<Op>action).runs_user_code()
+    cdef dict columns = {}
+    cdef list column
+    cdef int output
+    batches = [grads.incoming(action, output) for output in range(action.output_count)]
+    batches = [batch if batch is None else batch.unbind() for batch in batches]
+    for sample in range(grads.batch):
+        for output, batch in enumerate(batches):
+            grads.put(first + output, None if batch is None else batch[sample])
+        grads.produced = []
+        action.propagate(grads)
+        for operand, grad in grads.produced:
+            column = columns.get(operand) or columns.setdefault(operand, [None] * grads.batch)
+            grad = grad if built_in else tape_ops.clone(grad)  # a user's code may fill one tensor each time
+            column[sample] = grad if column[sample] is None else tape_ops.add(column[sample], grad)
+    grads.produced = None
+    for operand, column in columns.items():
+        grads.add(action, operand, expect_tensor("backward", stack_gradients(column)))
+    return 0
+
+
+def set_stacker(function):
+    """Gives what stacks a list of gradients, in which None stands for zeros."""
+    global stack_gradients
+    stack_gradients = function
 
 
 cdef int run_observed(Gradients grads, TapeAction action, double started) except -1:

@@ -22,6 +22,22 @@ from lightgrad._core.tensor.ring cimport is_alive
 from lightgrad._core.tensor.shapes cimport may_overlap, same_strides
 
 
+cdef object batched_class, apply_batched
+
+
+def set_function_batcher(type cls not None, apply):
+    """Gives the class of the tensors inside `vmap`, and `apply(function, arguments)` for a call with one."""
+    global batched_class, apply_batched
+    batched_class, apply_batched = cls, apply
+
+
+cdef inline bint has_batched(tuple values) noexcept:
+    for value in values:
+        if type(value) is batched_class:
+            return True
+    return False
+
+
 cdef list as_gradient_list(TapeAction action, object returned, Py_ssize_t expected):
     cdef list gradients = list(returned) if isinstance(returned, (tuple, list)) else [returned]
     if len(gradients) < expected or any([extra is not None for extra in gradients[expected:]]):
@@ -298,6 +314,8 @@ class Function:
         """Runs `forward`, and records one entry if any tensor argument requires a gradient."""
         if keywords or not cls._built_in and cls.setup_context is not Function.setup_context:
             arguments = by_position(cls, arguments, keywords)
+        if has_batched(arguments):
+            return apply_batched(cls, arguments)
         cdef double started = op_started()
         cdef FunctionCtx ctx = FunctionCtx.__new__(FunctionCtx)
         ctx._function, ctx.built_in = cls, cls._built_in
@@ -311,6 +329,8 @@ class Function:
             dirty = expect_tensor("mark_dirty", changed)
             dirty.buffer.version += 1
         cdef tuple results = tuple(returned) if isinstance(returned, tuple) else (returned,)
+        if recorded and has_batched(results):
+            raise AutogradError(f"vmap: {ctx.op_name()} must take the batched tensors that it uses as arguments")
         if recorded and any([isinstance(result, TensorBase) for result in results]):
             results = tuple(record_call(ctx, arguments, results))
         else:

@@ -1,7 +1,8 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
+from lightgrad._core.kernels.array cimport Array
 from lightgrad._core.tape.actions cimport GradientHolder, GradientSlots, TapeAction
 from lightgrad._core.tensor.base cimport TensorBase, is_exclusive
 
@@ -29,6 +30,7 @@ cdef class Gradients(GradientSlots):
     cdef bint pruned  # only `needed` actions get gradients
     cdef TapeAction running
     cdef list produced  # what the running action has added, if an observer wants to know
+    cdef Py_ssize_t batch  # unless 0, every gradient has a first axis of this size that its tensor lacks
 
     cdef Py_ssize_t find(self, TapeAction action) except -2
     cdef Py_ssize_t open(self, TapeAction action) except -1
@@ -48,6 +50,19 @@ cdef class Gradients(GradientSlots):
 
 cdef Gradients new_backward_pass()
 cdef int accumulate_into(GradientHolder holder, TensorBase grad, bint owned) except -1
+
+
+cdef inline int batch_axes(TapeAction action, TensorBase grad) noexcept:
+    """1 if this is a batch of gradients for the action's result, else 0."""
+    return grad.array.ndim - action.outputs[0].ndim
+
+
+cdef inline void put_axis_first(Array* array, int64_t size, int64_t stride) noexcept:
+    cdef int axis
+    for axis in range(array.ndim, 0, -1):
+        array.shape[axis], array.strides[axis] = array.shape[axis - 1], array.strides[axis - 1]
+    array.shape[0], array.strides[0] = size, stride
+    array.ndim += 1
 
 
 cdef inline bint may_overwrite_incoming(GradientSlots grads, TapeAction action) except -1:

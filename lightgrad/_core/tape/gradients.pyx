@@ -253,7 +253,9 @@ cdef class Gradients(GradientSlots):
             grad.array.dtype != target.dtype or <PyObject*>grad.buffer.device != target.device
             or not has_shape(&grad.array, target.ndim, target.shape)
         ):
-            return self.send(producer, output, fitted(grad, target, sender), sender)
+            if not self.batch:
+                return self.send(producer, output, fitted(grad, target, sender), sender)
+            grad = fitted_batch(grad, target, self.batch)
         cdef Py_ssize_t first = self.open(producer)
         self.store(first + output, grad)
         if self.token:
@@ -319,9 +321,13 @@ cdef class Gradients(GradientSlots):
         return <TensorBase>total if total != NULL and is_exclusive(total) else None
 
     cdef int add(self, TapeAction action, int operand, TensorBase grad) except -1:
+        cdef Edge* edge = &action.inputs[operand]
+        if self.produced is not None and self.batch:  # for one sample: the engine sends them together
+            grad = fitted(grad, &(<TapeAction>edge.producer).outputs[edge.output_index], action)
+            self.produced.append((operand, grad))
+            return 0
         if self.produced is not None:
             self.produced.append((operand, grad))
-        cdef Edge* edge = &action.inputs[operand]
         if not self.token:
             adopt_loose(self, <TapeAction>edge.producer)
         return self.send(<TapeAction>edge.producer, edge.output_index, grad, action)
@@ -358,6 +364,18 @@ cdef TensorBase fitted(TensorBase grad, const Output* target, TapeAction sender)
             f"which has shape {int_tuple(target.ndim, target.shape)}"
         )
     return <TensorBase>tape_ops.fit(grad, target)
+
+
+cdef TensorBase fitted_batch(TensorBase grad, const Output* target, Py_ssize_t size):
+    cdef Output aligned = target[0]
+    cdef int axis, lead = grad.array.ndim - target.ndim
+    aligned.ndim = grad.array.ndim
+    for axis in range(aligned.ndim):
+        aligned.shape[axis] = target.shape[axis - lead] if axis >= lead else 1 if axis else size
+    if lead < 1 or grad.array.shape[0] != size or not broadcasts_to(aligned.ndim, aligned.shape, &grad.array):
+        raise ShapeError(f"backward: shape {shape_of(&grad.array)} is no batch of {size} gradients")
+    grad = <TensorBase>tape_ops.fit(grad, &aligned)
+    return grad if lead == 1 else grad.flatten(0, lead - 1)
 
 
 cdef int adopt_loose(Gradients grads, TapeAction action) except -1:
