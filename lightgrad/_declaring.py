@@ -17,6 +17,7 @@ from typing import Any, TypeVar, overload
 
 from lightgrad import _catalogue
 from lightgrad._core.dispatch import Entry, Method
+from lightgrad._core.ops import elementwise, matmul, slicing, views
 from lightgrad._core.ops.writes import apply_in_place
 from lightgrad.tensor import Tensor
 
@@ -28,27 +29,62 @@ for name, entry in METHODS.items():
     setattr(Tensor, name, entry)
 
 
+def _plain(function: Any) -> Any:
+    """Without the entry that `batchable` put around it."""
+    return function.function if isinstance(function, Entry) and function.is_inner else function
+
+
 def _bind_method(name: str, function: Callable[..., Any]) -> None:
     if name not in METHODS:
         METHODS[name] = Method(name)
         setattr(Tensor, name, METHODS[name])
-    METHODS[name].function = function
+    METHODS[name].function = _plain(function)
 
 
 def publish(namespace: dict[str, Any]) -> None:
     """Has the functions in the `__all__` of a module such as `linalg` called through entries, as ops are."""
     path = namespace["__name__"].removeprefix("lightgrad.")
     for name in namespace["__all__"]:
-        if callable(function := namespace[name]) and not isinstance(function, type | Entry):
+        if callable(function := _plain(namespace[name])) and not isinstance(function, type | Entry):
             namespace[name] = Entry(f"{path}.{name}")
             namespace[name].function = function
 
 
-def batchable(function: Function, name: str | None = None) -> Function:
+def batchable(function: Function, name: str | None = None, kind: type[Entry] = Entry) -> Function:
     """For the library's own calls of an op: `vmap` sees them, as it does a public one, but no mode does."""
-    entry = Entry(name or function.__name__)
+    entry = kind(name or function.__name__)
     entry.function, entry.is_inner = function, True
     return entry  # type: ignore[return-value]
+
+
+# The compiled functions that the library's own code calls most, and the methods that are no ops.
+for module, names in (
+    (slicing, "cat diagonal narrow select split stack"),
+    (views, "expand reshape transpose view"),
+    (elementwise, "add result_type where"),
+    (matmul, "linear matmul"),
+):
+    for name in names.split():
+        setattr(module, name, batchable(getattr(module, name)))
+for name in [
+    "to",
+    "copy_",
+    "fill_",
+    "zero_",
+    "bool",
+    "byte",
+    "char",
+    "short",
+    "int",
+    "long",
+    "bfloat16",
+    "half",
+    "float",
+    "double",
+    "cfloat",
+    "cdouble",
+]:
+    setattr(Tensor, name, batchable(getattr(Tensor, name), name, Method))
 
 
 def in_place_twin(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
@@ -85,7 +121,7 @@ def op(
     if function is None:
         return partial(op, method=method, in_place=in_place, aliases=aliases)
     for name in (function.__name__, *aliases):
-        FUNCTIONS.setdefault(name, Entry(name)).function = function
+        FUNCTIONS.setdefault(name, Entry(name)).function = _plain(function)
         if method:
             _bind_method(name, function)
         if in_place:

@@ -13,7 +13,7 @@ from lightgrad._core.interop import from_numpy, numpy_view, shareable, strided_a
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.operators import TensorOperators
-from lightgrad._core.ops import elementwise, views, writes
+from lightgrad._core.ops import views, writes
 from lightgrad._core.tape.recording import note_conversion
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor import formats
@@ -85,7 +85,7 @@ class Tensor(TensorOperators):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, value: Operand) -> builtins.bool:
-        return bool(elementwise.eq(self, value).any())
+        return bool(self.eq(value).any())
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
         return self.numpy().__array__(dtype, copy=copy)

@@ -13,6 +13,7 @@ from benchmarks.rows import (
     programs,
     rope,
     sweeps,
+    vmap,
 )
 
 _MODULES = (
@@ -22,6 +23,7 @@ _MODULES = (
     matmul,
     rope,
     elementwise,
+    vmap,
     llama,
     minilm,
     large_inputs,

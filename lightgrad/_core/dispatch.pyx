@@ -42,8 +42,8 @@ cdef frozenset SHARED_KEYWORDS = frozenset(["out", "axis", "keepdims", "layout"]
 cdef frozenset DRAWING = frozenset("""
     alpha_dropout bernoulli bernoulli_ binomial cauchy_ dropout dropout1d dropout2d dropout3d exponential_
     feature_alpha_dropout geometric_ gumbel_softmax host_draws log_normal_ multi_head_attention_forward
-    multinomial normal normal_ pca_lowrank poisson rand rand_like randint randint_like randn randn_like random_
-    randperm rrelu rrelu_ scaled_dot_product_attention svd_lowrank uniform_
+    multinomial normal normal_ pca_lowrank poisson rand rand_like randint randint_like randn randn_like
+    random_ randperm rrelu rrelu_ scaled_dot_product_attention svd_lowrank uniform_
 """.split())
 cdef object tensor_class, inherited_override, interceptor, loader, batched_class, batcher
 cdef dict methods = {}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lightgrad._core.dispatch import running_maps
+from lightgrad._core.dispatch import Method, running_maps
 from lightgrad._declaring import METHODS, batchable
 from lightgrad.errors import ArgumentError, ShapeError, UnsupportedError
 from lightgrad.tensor import Tensor
@@ -42,7 +42,9 @@ class Level:
 
     def check_draw(self) -> None:
         if self.randomness == "error":
-            raise ArgumentError("vmap: the function draws random numbers; say randomness='same' or 'different'")
+            raise ArgumentError(
+                "vmap: the function draws random numbers; say randomness='same' or 'different'"
+            )
         if not self.may_draw:
             raise UnsupportedError(f"vmap: this draw cannot be made with randomness={self.randomness!r}")
 
@@ -213,14 +215,8 @@ def _operator(name: str, is_reflected: bool = False) -> Callable[[Any, Any], Any
     return apply
 
 
-def _routed(name: str) -> Callable[..., Any]:
-    """A method of Tensor that is no op, as one that can have a rule."""
-    entry = batchable(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), name)
-    return lambda *args, **kwargs: entry(*args, **kwargs)
-
-
 def _members() -> Iterator[tuple[str, Any]]:
-    yield from METHODS.items()
+    yield from ((name, x) for name, x in vars(Tensor).items() if isinstance(x, Method))
     for name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
         op = name.replace("truediv", "div")
         yield from ((f"__{name}__", _operator(op)), (f"__r{name}__", _operator(op, True)))
@@ -228,17 +224,39 @@ def _members() -> Iterator[tuple[str, Any]]:
             yield f"__i{name}__", _operator(f"{op}_")
     yield from ((f"__{name}__", _operator(name)) for name in ("eq", "ne", "lt", "le", "gt", "ge"))
     yield from (("__neg__", METHODS["neg"]), ("__abs__", METHODS["abs"]), ("__pos__", lambda x: x))
-    yield from ((name, _routed(name)) for name in ("__getitem__", "__setitem__", "copy_", "fill_", "zero_"))
-    for name in "to bool byte char short int long bfloat16 half float double cfloat cdouble".split():
-        yield name, _routed(name)
-    for name in "__int__ __float__ __complex__ __index__ item tolist".split():
+    yield "__getitem__", batchable(operator.getitem, "__getitem__", Method)
+    yield "__setitem__", batchable(operator.setitem, "__setitem__", Method)
+    for name in ["__int__", "__float__", "__complex__", "__index__", "item", "tolist"]:
         yield name, lambda x, name=name: getattr(x._agreed(), name)()
-    for name in "dtype device grad_fn is_leaf id is_floating_point _buffer _version".split():
+    for name in ["dtype", "device", "grad_fn", "is_leaf", "id", "is_floating_point", "_buffer", "_version"]:
         yield name, property(operator.attrgetter(f"_whole.{name}"))
-    for name in """
-        __iter__ __contains__ cpu cuda is_cuda is_cpu is_meta itemsize is_inference is_complex real imag mH H
-        to_dense type_as element_size layout is_sparse is_quantized is_nested is_mkldnn is_mps is_xla is_xpu
-    """.split():
+    for name in [
+        "__iter__",
+        "__contains__",
+        "cpu",
+        "cuda",
+        "is_cuda",
+        "is_cpu",
+        "is_meta",
+        "itemsize",
+        "is_inference",
+        "is_complex",
+        "real",
+        "imag",
+        "mH",
+        "H",
+        "to_dense",
+        "type_as",
+        "element_size",
+        "layout",
+        "is_sparse",
+        "is_quantized",
+        "is_nested",
+        "is_mkldnn",
+        "is_mps",
+        "is_xla",
+        "is_xpu",
+    ]:
         yield name, vars(Tensor)[name]
     yield from ((name, _refusal(name)) for name in ("__array__", "__reduce_ex__"))
     yield "requires_grad", property(operator.attrgetter("_whole.requires_grad"), Batched.requires_grad_)

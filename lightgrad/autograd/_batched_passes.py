@@ -30,7 +30,9 @@ def _stacked(gradients: list[Any]) -> Any:
 set_stacker(_stacked)
 
 
-def _for_many_seeds(roots: list[Any], seeds: list[Any], targets: list[Any], retain: bool, record: bool) -> Any:
+def _for_many_seeds(
+    roots: list[Any], seeds: list[Any], targets: list[Any], retain: bool, record: bool
+) -> Any:
     count = len(seeds[0])
     widest = widest_gradient(roots, targets) if count > 1 else None
     step = 1 if widest is None else max(1, MOST_ELEMENTS // widest)
@@ -68,7 +70,9 @@ def gradients(
     if has_rows:
         sizes = {expect_tensor("grad", seed).shape[:1] for seed in seeds}
         if len(sizes) != 1 or sizes & {(), (0,)}:
-            raise ShapeError("grad: with is_grads_batched, grad_outputs must share a first axis that is not empty")
+            raise ShapeError(
+                "grad: with is_grads_batched, grad_outputs must share a first axis that is not empty"
+            )
     seeds = [_checked_seed(*pair, has_rows) for pair in zip(roots, seeds, strict=True)]
     recorded, levels = levels_of(roots), levels_of(roots + seeds)
     axes = [axis for axis, level in enumerate(levels) if level not in recorded] + [len(levels)] * has_rows

@@ -12,7 +12,7 @@ from lightgrad._core.tape.function import Function, set_function_batcher
 from lightgrad._declaring import FUNCTIONS, op
 from lightgrad.autograd import _trees as trees
 from lightgrad.autograd._batched import Batched, Level, active_levels, is_at, levels_of, paused, whole
-from lightgrad.autograd._batching_rules import RULES, Named, Rule, elementwise, named
+from lightgrad.autograd._batching_rules import RULES, Named, Rule, elementwise, named, signature
 from lightgrad.errors import ArgumentError, LightgradError, ShapeError, UnsupportedError
 from lightgrad.ops.arguments import existing_axis
 from lightgrad.ops.intercepting import intercept
@@ -22,42 +22,46 @@ from lightgrad.tensor import Tensor
 # What a rule or an op's own code raises where it cannot take a batch. The loop then does the work, or raises
 # the op's own error, in the shapes of one sample.
 _CANNOT = LightgradError, TypeError, AttributeError, ValueError, IndexError
-_RESHAPING = frozenset("squeeze_ unsqueeze_ transpose_ swapaxes_ swapdims_ t_".split())
-_REFUSED = frozenset("resize_ resize_as_ set_ as_strided_ share_memory_ as_subclass".split())
+_RESHAPING = frozenset(["squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "swapdims_", "t_"])
+_ASSIGNING = {
+    "_assign",
+    "__setitem__",
+    *(f"__i{x}__" for x in ["and", "or", "xor", "mod", "floordiv", "lshift", "rshift"]),
+}
+_REFUSED = frozenset(["resize_", "resize_as_", "set_", "as_strided_", "share_memory_", "as_subclass"])
 
 
 @functools.cache
 def _rule_of(name: str) -> Rule | None:
     """An in-place op, and one of the same name in another module, share a rule."""
     short = name.rpartition(".")[2]
-    if name == "linalg.norm":
-        return None
     found = RULES.get(name) or RULES.get(short) or RULES.get(short.removesuffix("_"))
-    return found or (elementwise if name.startswith("special.") else None)
+    return None if name == "linalg.norm" else found or (elementwise if name.startswith("special.") else None)
 
 
 def _written(entry: Entry, args: tuple[Any, ...], kwargs: Named) -> list[Any]:
     """The tensors that the op is to write to."""
-    name = entry.__name__
-    if name.endswith("_norm") and name.startswith(("batch", "instance")):
-        given = named(entry, args, kwargs)
-        is_training = given.get("training", given.get("use_input_stats"))
-        return trees.leaves([given["running_mean"], given["running_var"]]) if is_training else []
-    if name[-1] == "_" and (name[-2] != "_" or name in _AUGMENTED) or name == "_assign":
+    name = entry.name
+    if (name[-1] == "_" and name[-2] != "_") or name in _ASSIGNING:
         return trees.leaves(args[0] if args else kwargs["input"])
-    if entry.name.startswith("nn.") and "inplace" in entry.function.__code__.co_varnames:
-        given = named(entry, args, kwargs)
-        return [given["input"]] if given.get("inplace") and given.get("training", True) else []
-    return []
-
-
-_AUGMENTED = {f"__i{name}__" for name in "and or xor mod floordiv lshift rshift".split()} | {"__setitem__"}
+    if not name.startswith("nn.") or signature(entry)[1].keys().isdisjoint(("inplace", "momentum")):
+        return []
+    given = named(entry, args, kwargs)
+    written = [
+        given.get("running_mean"),
+        given.get("running_var"),
+        given["input"] if given.get("inplace") else None,
+    ]
+    return (
+        trees.leaves(written)
+        if given.get("training", given.get("use_input_stats", True)) or "rrelu" in name
+        else []
+    )
 
 
 def _draws(entry: Entry, args: tuple[Any, ...], kwargs: Named) -> bool:
-    if not entry.name.startswith("nn."):
-        return True
-    given = named(entry, args, kwargs)
+    """A layer draws only in training."""
+    given = named(entry, args, kwargs) if entry.name.startswith("nn.") and entry.name[-1] != "_" else {}
     return bool(given.get("training", True) and given.get("dropout_p", given.get("p", True)))
 
 
@@ -81,8 +85,9 @@ def _batch(entry: Entry, args: tuple[Any, ...], kwargs: Named) -> Any:
         if "keepdims" in kwargs:
             kwargs["keepdim"] = kwargs.pop("keepdims") or kwargs.get("keepdim", False)
     level = _innermost((*args, *kwargs.values()) if kwargs else args)
-    if entry.draws and (levels := active_levels()) and _draws(entry, args, kwargs):
-        return _draw(entry, levels[-1], level is levels[-1], args, kwargs)
+    drawing = active_levels()[-1:] if entry.draws else ()
+    if drawing and drawing[0].randomness != "error" and _draws(entry, args, kwargs):
+        return _draw(entry, drawing[0], level is drawing[0], args, kwargs)
     if level is None:
         return entry.function(*args, **kwargs) if entry.is_inner else intercept(entry, args, kwargs)
     return _run(entry, level, args, kwargs, _rule_of(entry.name))
@@ -100,7 +105,9 @@ def _run(entry: Entry, level: Level, args: tuple[Any, ...], kwargs: Named, rule:
     name, written = entry.name, _written(entry, args, kwargs)
     if written:
         if not all(is_at(x, level) for x in written):
-            raise ArgumentError(f"vmap: {entry.__name__} writes each sample to a tensor that all samples share")
+            raise ArgumentError(
+                f"vmap: {entry.__name__} writes each sample to a tensor that all samples share"
+            )
         if name in _REFUSED:
             raise UnsupportedError(f"vmap: {name} is not supported for a batched tensor")
         if name in _RESHAPING:
@@ -123,17 +130,21 @@ def _as_batched(result: Any, level: Level, args: tuple[Any, ...]) -> Any:
         return result
     if not isinstance(result, Tensor):
         return trees.mapped(lambda x: _as_batched(x, level, args) if isinstance(x, Tensor) else x, result)
+    if result.shape[:1] != (level.size,):
+        raise ShapeError("vmap: a result lacks the axis of the samples")
     is_input = args and type(args[0]) is Batched and args[0]._whole is result and args[0]._level is level
     return args[0] if is_input else Batched(result, level)
 
 
+def _no_batching(*_: Any, **__: Any) -> Any:
+    return NotImplemented
+
+
 def _draw(entry: Entry, level: Level, is_batched: bool, args: tuple[Any, ...], kwargs: Named) -> Any:
-    if level.randomness == "error":
-        level.check_draw()
     rule = _rule_of(entry.name)
     if level.randomness == "same":
         if is_batched:
-            return _run(entry, level, args, kwargs, rule and (lambda *_, **__: NotImplemented))
+            return _run(entry, level, args, kwargs, rule and _no_batching)
         with paused(level.depth, lambda _: True):
             return entry(*args, **kwargs)
     # The first tensor gives the draw its shape, so each sample needs its own.
@@ -142,7 +153,7 @@ def _draw(entry: Entry, level: Level, is_batched: bool, args: tuple[Any, ...], k
         own = Batched(whole(first, level), level)
         args, kwargs = trees.mapped(lambda x: own if x is first else x, (args, kwargs))
     if rule is None:
-        return _run(entry, level, args, kwargs, None if first is not None else lambda *_, **__: NotImplemented)
+        return _run(entry, level, args, kwargs, _no_batching if first is None else None)
     with paused(level.depth, lambda _: True):
         return _run(entry, level, args, kwargs, rule)
 
@@ -206,7 +217,9 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
         info = SimpleNamespace(batch_size=level.size, randomness=level.randomness)
         results, places = function.vmap(info, dims, *wholes)
     pairs = zip(trees.leaves(results), _dim_of_each("out_dims", places, results), strict=True)
-    return trees.refilled(results, [x if dim is None else Batched(x.movedim(dim, 0), level) for x, dim in pairs])
+    return trees.refilled(
+        results, [x if dim is None else Batched(x.movedim(dim, 0), level) for x, dim in pairs]
+    )
 
 
 def _wholes(values: Any, level: Level) -> Any:
@@ -326,7 +339,9 @@ def vmap(
         rewind, chunks = _rewinder(randomness if step < size else "", [*leaves, *kwargs.values()]), []
         for start in range(0, size or 1, step):
             level = Level(min(step, size - start) or 1, randomness)
-            own = {k: Batched(x if step >= size else x[start : start + step], level) for k, x in batches.items()}
+            own = {
+                k: Batched(x if step >= size else x[start : start + step], level) for k, x in batches.items()
+            }
             rewind()
             with level.running():
                 result = func(*trees.refilled(args, [own.get(k, x) for k, x in enumerate(leaves)]), **kwargs)

@@ -17,10 +17,11 @@ import numpy as np
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import FUNCTIONS, METHODS
-from lightgrad.autograd._batched import Batched, Level, is_at, whole
+from lightgrad.autograd._batched import Batched, Level, bottom, is_at, levels_of, whole, wrapped
 from lightgrad.ops.creation import arange, empty
 from lightgrad.ops.elementwise_compiled import result_type
 from lightgrad.ops.index_subscripts import index_items
+from lightgrad.ops.sort import Extreme
 from lightgrad.tensor import Tensor
 
 Rule: TypeAlias = Callable[..., Any]
@@ -43,15 +44,16 @@ def rule(names: str, *, by_name: bool = False) -> Callable[[Rule], Rule]:
 
 
 @functools.cache
-def _signature(op: Any) -> tuple[list[str], Named]:
-    parameters = inspect.signature(op.function).parameters.values()
+def signature(op: Any) -> tuple[list[str], Named]:
+    twin = FUNCTIONS.get(op.name.removesuffix("_"), op) if op.name.endswith("_") else op
+    parameters = inspect.signature(twin.function).parameters.values()
     defaults = {x.name: x.default for x in parameters if x.default is not x.empty}
     return [x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD], defaults
 
 
 def named(op: Any, args: tuple[Any, ...], kwargs: Named) -> Named:
     """The arguments by name, the op's first one first."""
-    names, defaults = _signature(op)
+    names, defaults = signature(op)
     given = dict(zip(names, args, strict=False))
     if len(args) > len(names) or not given.keys().isdisjoint(kwargs):
         raise TypeError(f"{op.__name__}: too many arguments")
@@ -86,7 +88,8 @@ def _on_batches(op: Any, level: Level, given: Named, batches: Named) -> Any:
     """Calls the op with `batches` in place of some arguments. No other may be batched."""
     if any(is_at(x, level) for name, x in given.items() if name not in batches):
         return NotImplemented
-    return op(**given | batches)
+    first, *others = (given | batches).items()  # an in-place twin has another name for the first
+    return op(first[1], **dict(others))
 
 
 def _each(function: Callable[[Any], Any], result: Any) -> Any:
@@ -118,7 +121,7 @@ def _with_scalars_promoted(values: list[Any], first: int) -> list[Any]:
     mvlgamma normal_ ones_like poisson polar polygamma rand_like randint_like randn_like random_ real
     resolve_conj resolve_neg sgn sinc uniform_ view_as_real xlogy zero_ zeros_like
     bool byte char short int long bfloat16 half float double cfloat cdouble
-    celu dropout elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu6 rrelu
+    alpha_dropout celu dropout elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu6 rrelu
     selu silu softplus softshrink softsign swiglu tanhshrink threshold
 """)
 def elementwise(op: Any, level: Level, /, *args: Any, **kwargs: Any) -> Any:
@@ -165,7 +168,7 @@ def _fill(op: Any, level: Level, input: Any, value: Any) -> Any:
 @rule("to type full_like view_as_complex")
 def _of_the_first(op: Any, level: Level, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     if op.name == "to" and args and isinstance(args[0], Tensor):
-        return x.to(args[0].device, args[0].dtype, *args[1:], **kwargs) if is_at(x, level) else NotImplemented
+        return whole(x.to(args[0].device, args[0].dtype, *args[1:], **kwargs), level)
     if any(is_at(value, level) for value in (*args, *kwargs.values())):
         return NotImplemented
     return op(x._whole, *args, **kwargs) if x.ndim or op.name != "view_as_complex" else NotImplemented
@@ -182,7 +185,9 @@ def _normal(op: Any, level: Level, given: Named) -> Any:
 
 
 @rule("reshape view")
-def _reshape(op: Any, level: Level, x: Any, *sizes: Any, shape: Any = None, size: Any = None, **to: Any) -> Any:
+def _reshape(
+    op: Any, level: Level, x: Any, *sizes: Any, shape: Any = None, size: Any = None, **to: Any
+) -> Any:
     if to or (sizes and isinstance(sizes[0], dtypes.dtype)):
         return op(x._whole, *sizes, **to) if x.ndim else op(x._whole[:, None], *sizes, **to).view(level.size)
     return op(x._whole, [level.size, *_listed(sizes, shape, size)])
@@ -202,7 +207,11 @@ def _new(op: Any, level: Level, *args: Any, size: Any = None, **options: Any) ->
 
 @rule("new_full")
 def _new_full(op: Any, level: Level, x: Any, size: Any, fill_value: Any, **options: Any) -> Any:
-    return NotImplemented if is_at(fill_value, level) else op(x._whole, [level.size, *size], fill_value, **options)
+    return (
+        NotImplemented
+        if is_at(fill_value, level)
+        else op(x._whole, [level.size, *size], fill_value, **options)
+    )
 
 
 @rule("permute flip")
@@ -229,15 +238,29 @@ def _as_strided(op: Any, level: Level, x: Any, size: Any, stride: Any, storage_o
     return op(x._whole, (level.size, *size), (step, *stride), storage_offset)
 
 
-@rule("storage_offset is_shared is_pinned get_device")
-def _of_the_whole(op: Any, level: Level, x: Any) -> Any:
-    return op(x._whole)
+@rule("get_device is_pinned is_shared result_type storage_offset")
+def _of_any_sample(op: Any, level: Level, *args: Any) -> Any:
+    return op(*(x._whole[0] if is_at(x, level) else x for x in args))
 
 
 # Ops along axes
 
-_AXES = frozenset("dim dims dim0 dim1 dim2 axis0 axis1 start_dim end_dim dimension destination".split())
-_OPERANDS = frozenset("input self A x tensor src source indices".split())
+_AXES = frozenset(
+    [
+        "dim",
+        "dims",
+        "dim0",
+        "dim1",
+        "dim2",
+        "axis0",
+        "axis1",
+        "start_dim",
+        "end_dim",
+        "dimension",
+        "destination",
+    ]
+)
+_OPERANDS = frozenset(["input", "self", "A", "x", "tensor", "src", "source", "indices"])
 
 
 @rule(
@@ -286,11 +309,15 @@ def _join(op: Any, level: Level, tensors: Any, dim: Any = None) -> Any:
 def _reduce(op: Any, level: Level, given: Named) -> Any:
     (name, x), dim = next(iter(given.items())), given["dim"]
     other = dim if isinstance(dim, Tensor) else given.get("other")
-    if op.name in ("max", "min") and (dim is None or other is not None):
-        return getattr(x, f"a{op.name}")() if other is None else getattr(x, f"{op.name}imum")(other)
+    if other is not None:
+        return getattr(x, f"{op.name}imum")(other)
+    if op.name in ("max", "min") and dim is None and not given["keepdim"]:
+        values, levels = bottom(x), levels_of([x])
+        rows = values.reshape(*values.shape[: len(levels)], x.numel())
+        return wrapped(Extreme.apply(rows, lambda y: getattr(y, f"a{op.name}")(-1, True))[..., 0], levels)
     if dim is not None:
         return _on_batches(op, level, given, {name: x._whole, "dim": _shifted(dim, x.ndim)})
-    if op.name.endswith("median"):
+    if op.name in ("max", "min", "median", "nanmedian"):
         return NotImplemented
     rows = x._whole if x.ndim == 1 else x._whole.reshape(level.size, x.numel())
     result = _on_batches(op, level, given, {name: rows, "dim": 1})
@@ -355,8 +382,8 @@ def _read(op: Any, level: Level, x: Any, index: Any) -> Any:
 
 @rule("__setitem__")
 def _write(op: Any, level: Level, x: Any, index: Any, value: Any) -> Any:
-    items = index_items(index)
-    if len(items) == 1 and _is_mask(mask := items[0]) and not np.ndim(value) and mask.shape == x.shape:
+    items, is_number = index_items(index), isinstance(value, int | float) or getattr(value, "ndim", 1) == 0
+    if len(items) == 1 and _is_mask(mask := items[0]) and mask.shape == x.shape and is_number:
         return x.masked_fill_(mask, value)
     if not any(isinstance(item, Tensor) for item in items):
         view, index, source, destination = x[items]._whole, ..., [], []
@@ -449,7 +476,7 @@ def _on_matrices(op: Any, level: Level, given: Named) -> Any:
     if any(x.ndim < 2 and name != "attn_mask" for name, x in tensors.items()):
         return NotImplemented
     ndim = max(x.ndim for x in tensors.values())
-    return op(**given | {name: _spread(x, level, ndim) for name, x in tensors.items()})
+    return _on_batches(op, level, given, {name: _spread(x, level, ndim) for name, x in tensors.items()})
 
 
 @rule("solve solve_triangular cholesky_solve", by_name=True)
@@ -481,11 +508,17 @@ def _side_by_side(x: Any, level: Level) -> Any:
 
 @rule(
     " ".join(f"{kind}_pool{n}d" for kind in ("avg", "max", "adaptive_avg", "adaptive_max") for n in (1, 2, 3))
-    + " grid_sample interpolate upsample nn.functional.unfold",
+    + " dropout2d grid_sample interpolate local_response_norm rope upsample nn.functional.unfold",
     by_name=True,
 )
 def _as_one_batch(op: Any, level: Level, given: Named) -> Any:
-    batches = {name: _merged(given[name], level) for name in ("input", "grid") if name in given}
+    batches = {
+        name: _merged(given[name], level)
+        for name in ("input", "grid", "q", "k")
+        if isinstance(given.get(name), Tensor)
+    }
+    if given.get("inplace"):
+        return NotImplemented
     return _each(lambda y: y.unflatten(0, (level.size, -1)), _on_batches(op, level, given, batches))
 
 
@@ -514,7 +547,10 @@ def _scaled_afterwards(op: Any, given: Named, shape: tuple[int, ...], trailing: 
 
 @rule("batch_norm group_norm instance_norm", by_name=True)
 def _normalise(op: Any, level: Level, given: Named) -> Any:
-    x, statistics = given["input"], [name for name in ("running_mean", "running_var") if given.get(name) is not None]
+    x, statistics = (
+        given["input"],
+        [name for name in ("running_mean", "running_var") if given.get(name) is not None],
+    )
     if x.ndim < 2:
         return NotImplemented
     if is_at(given["weight"], level) or is_at(given["bias"], level):
@@ -535,7 +571,10 @@ def _convolve(op: Any, level: Level, given: Named) -> Any:
     if not (is_at(weight, level) or is_at(bias, level)):
         return _as_one_batch(op, level, given)
     batches = {"input": _side_by_side(x, level), "weight": _merged(weight, level)}
-    batches |= {"groups": given["groups"] * level.size, "bias": bias if bias is None else _merged(bias, level)}
+    batches |= {
+        "groups": given["groups"] * level.size,
+        "bias": bias if bias is None else _merged(bias, level),
+    }
     return op(**given | batches).unflatten(1, (level.size, -1)).transpose(0, 1)
 
 
@@ -558,12 +597,15 @@ def _unreduced(op: Any, level: Level, given: Named, batches: Named) -> Any:
 )
 def _elementwise_loss(op: Any, level: Level, given: Named) -> Any:
     x, target, reduction = given["input"], given["target"], given["reduction"]
-    if x.shape != target.shape or (given.get("weight") is not None and not op.__name__.startswith("binary")):
+    if x.shape != target.shape if op.__name__.startswith("binary") else given.get("weight") is not None:
         return NotImplemented
-    batches = {name: _aligned(given[name], level, x.ndim) for name in ("weight", "pos_weight") if name in given}
-    batches |= {"input": whole(x, level), "target": whole(target, level)}
+    ndim = max(x.ndim, target.ndim)
+    batches = {name: _aligned(given[name], level, ndim) for name in ("weight", "pos_weight") if name in given}
+    batches |= {"input": _spread(x, level, ndim), "target": _spread(target, level, ndim)}
+    if reduction == "batchmean" and op.__name__ == "kl_div":
+        return op(**given | {"reduction": "sum"}) / len(x)
     losses = Batched(_unreduced(op, level, given, batches), level)
-    return losses if reduction == "none" or not x.ndim else getattr(losses, reduction)()
+    return losses if reduction == "none" or not ndim else getattr(losses, reduction)()
 
 
 @rule("cross_entropy nll_loss", by_name=True)

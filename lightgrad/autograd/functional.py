@@ -45,9 +45,20 @@ def pull_back(
     gradients: Sequence[Tensor | None] = [None] * len(inputs)
     if live and inputs:
         roots, seeds = [outputs[i] for i in live], [seeds[i] for i in live]
-        gradients = passes.grad(roots, inputs, seeds, retain_graph, create_graph, allow_unused=not strict, is_grads_batched=rows > 0)
+        gradients = passes.grad(
+            roots,
+            inputs,
+            seeds,
+            retain_graph,
+            create_graph,
+            allow_unused=not strict,
+            is_grads_batched=rows > 0,
+        )
     batch = (rows,) if rows else ()
-    return [x.new_zeros((*batch, *x.shape)) if found is None else found for x, found in zip(inputs, gradients, strict=True)]
+    return [
+        x.new_zeros((*batch, *x.shape)) if found is None else found
+        for x, found in zip(inputs, gradients, strict=True)
+    ]
 
 
 def jacobian_blocks(
@@ -66,7 +77,9 @@ def jacobian_blocks(
         seeds = seeds.view(len(seeds), *output.shape)
         chunks.append(pull_back([output], inputs, [seeds], create_graph, strict=strict, rows=len(seeds)))
     if len(chunks) != 1:
-        chunks = [[_cat([row[k] for row in chunks]) if chunks else x.new_zeros(0) for k, x in enumerate(inputs)]]
+        chunks = [
+            [_cat([row[k] for row in chunks]) if chunks else x.new_zeros(0) for k, x in enumerate(inputs)]
+        ]
     return [block.reshape((*output.shape, *x.shape)) for block, x in zip(chunks[0], inputs, strict=True)]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from lightgrad import special
 from lightgrad._core.ops.elementwise import where
+from lightgrad._declaring import batchable
 from lightgrad.autograd.grad_mode import no_grad
 from lightgrad.distributions import _draws, constraints
 from lightgrad.distributions._base import (
@@ -20,10 +21,11 @@ from lightgrad.distributions.constraints import nonnegative, positive, real, uni
 from lightgrad.distributions.transforms import AbsTransform, AffineTransform, ExpTransform, PowerTransform
 from lightgrad.distributions.utils import broadcast_all, euler_constant
 from lightgrad.interop.data import as_tensor
+from lightgrad.ops import creation
 from lightgrad.ops.basics import floating
-from lightgrad.ops.creation import full_like, ones_like
-from lightgrad.ops.random import rand, randn
 from lightgrad.tensor import Tensor
+
+full_like = batchable(creation.full_like)
 
 HALF_LOG_TAU = math.log(math.tau) / 2
 
@@ -87,7 +89,7 @@ class Normal(_LocationScale, ExponentialFamily):
         super().__init__(self.loc.shape, (), validate_args)
 
     def _standard_draw(self, shape: Shape) -> Tensor:
-        return randn(shape, dtype=self.loc.dtype, device=self.loc.device)
+        return _draws.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
 
     def sample(self, sample_shape: Shape = ()) -> Any:
         with no_grad():
@@ -155,7 +157,7 @@ class StudentT(_LocationScale):
 
     def _standard_draw(self, shape: Shape) -> Tensor:
         precision = _draws.above_zero(_draws.log_gamma(self.df / 2, shape).exp() * 2 / self.df, self.df)
-        return randn(shape, dtype=self.df.dtype, device=self.df.device) * precision.rsqrt()
+        return _draws.randn(shape, dtype=self.df.dtype, device=self.df.device) * precision.rsqrt()
 
 
 def _if_above(x: Tensor, bound: float, moment: Any, otherwise: float = math.inf) -> Tensor:
@@ -186,7 +188,7 @@ class Uniform(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.icdf(
-            rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device)
+            _draws.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device)
         )
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -405,7 +407,7 @@ class InverseGamma(TransformedDistribution):
 
 
 def _unit_exponential(like: Tensor) -> Exponential:
-    return Exponential(ones_like(like), validate_args=False)
+    return Exponential(full_like(like, 1), validate_args=False)
 
 
 class Gumbel(TransformedDistribution):

@@ -10,12 +10,16 @@ import numpy as np
 
 from lightgrad import special
 from lightgrad._core.kernels.dtypes import float64
+from lightgrad._declaring import batchable
 from lightgrad.autograd.function import once_differentiable
+from lightgrad.ops import random
 from lightgrad.ops.basics import BuiltinOp
 from lightgrad.ops.host import host_call
 from lightgrad.ops.limits import finfo
-from lightgrad.ops.random import numpy_generator, rand
 from lightgrad.tensor import Tensor
+
+rand, randn = batchable(random.rand), batchable(random.randn)
+_seen_by_vmap = functools.partial(batchable, name="host_draws")
 
 
 def uniform(shape: Sequence[int], like: Tensor) -> Tensor:
@@ -27,9 +31,10 @@ def exponential(shape: Sequence[int], like: Tensor) -> Tensor:
     return -(-uniform(shape, like)).log1p()
 
 
+@_seen_by_vmap
 def from_numpy(family: str, shape: Sequence[int], *parameters: Tensor) -> Tensor:
     """Draws by a method of NumPy's generator. They are made on the host, so all devices get the same."""
-    method = getattr(numpy_generator(None), family)
+    method = getattr(random.numpy_generator(None), family)
     wide = [x.cpu().double() if x.is_floating_point() else x.cpu() for x in parameters]
     return host_call(lambda _, *arrays: method(*arrays, size=tuple(shape)), *wide).to(parameters[0].device)
 
@@ -95,6 +100,7 @@ class LogGammaDraw(BuiltinOp):
         return grad * slope.view(grad.shape)
 
 
+@_seen_by_vmap
 def log_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
     return LogGammaDraw.apply(concentration.double().expand(shape))
 

@@ -25,7 +25,6 @@ from lightgrad.ops.arguments import broadcast_shape
 from lightgrad.ops.basics import expect_tensor
 from lightgrad.ops.creation import arange, eye
 from lightgrad.ops.limits import finfo
-from lightgrad.ops.random import randn
 from lightgrad.ops.shapes import stack
 from lightgrad.tensor import Tensor
 
@@ -118,7 +117,7 @@ def _identity(like: Tensor) -> Tensor:
 
 
 def _noise(shape: Shape, like: Tensor) -> Tensor:
-    return randn(shape, dtype=like.dtype, device=like.device)
+    return _draws.randn(shape, dtype=like.dtype, device=like.device)
 
 
 def _solved(factor: Tensor, columns: Tensor) -> Tensor:

@@ -12,12 +12,12 @@ from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.kernels.dtypes import dtype as DType
 from lightgrad._core.kernels.dtypes import get_default_dtype
 from lightgrad.autograd.grad_mode import enable_grad
+from lightgrad.distributions import _draws
 from lightgrad.errors import ArgumentError, ShapeError
 from lightgrad.interop.data import tensor
 from lightgrad.ops.arguments import broadcast_shape
 from lightgrad.ops.creation import full
 from lightgrad.ops.limits import finfo
-from lightgrad.ops.random import randn
 from lightgrad.tensor import Tensor
 
 euler_constant = 0.5772156649015329
@@ -53,7 +53,7 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
 
 
 def _standard_normal(shape: Sequence[int], dtype: DType, device: Device) -> Tensor:
-    return randn(shape, dtype=dtype, device=device)
+    return _draws.randn(shape, dtype=dtype, device=device)
 
 
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:

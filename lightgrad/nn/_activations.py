@@ -1,9 +1,12 @@
+from lightgrad._declaring import batchable
 from lightgrad.nn import functional, init
 from lightgrad.nn._factory import Device, DType, new_parameter
 from lightgrad.nn._module import Module
 from lightgrad.nn.functional._windows import as_batch
 from lightgrad.ops import elementwise_compiled as compiled
 from lightgrad.tensor import Tensor
+
+_relu, _relu_ = batchable(compiled.relu), batchable(compiled.relu_)
 
 
 class _MaybeInPlace(Module):
@@ -19,7 +22,7 @@ class ReLU(_MaybeInPlace):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return compiled.relu_(input) if self.inplace else compiled.relu(input)
+        return _relu_(input) if self.inplace else _relu(input)
 
 
 class Hardtanh(_MaybeInPlace):

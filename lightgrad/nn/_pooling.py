@@ -5,22 +5,7 @@ from typing import Any, ClassVar
 
 from lightgrad.nn import functional
 from lightgrad.nn._module import Module
-from lightgrad.nn.functional._pooling import (
-    Bins,
-    Sizes,
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
+from lightgrad.nn.functional._pooling import Bins, Sizes
 from lightgrad.nn.functional._windows import per_axis
 from lightgrad.tensor import Tensor
 
@@ -61,19 +46,19 @@ class _MaxPool(_Pool):
 class MaxPool1d(_MaxPool):
     """The maximum of each window of (batch, channels, length)."""
 
-    _pool = staticmethod(max_pool1d)
+    _pool = staticmethod(functional.max_pool1d)
 
 
 class MaxPool2d(_MaxPool):
     """The maximum of each window of (batch, channels, height, width)."""
 
-    _pool = staticmethod(max_pool2d)
+    _pool = staticmethod(functional.max_pool2d)
 
 
 class MaxPool3d(_MaxPool):
     """The maximum of each window of (batch, channels, depth, height, width)."""
 
-    _pool = staticmethod(max_pool3d)
+    _pool = staticmethod(functional.max_pool3d)
 
 
 class AvgPool1d(_Pool):
@@ -119,13 +104,13 @@ class _AvgPool(_Pool):
 class AvgPool2d(_AvgPool):
     """The mean of each window of (batch, channels, height, width)."""
 
-    _pool = staticmethod(avg_pool2d)
+    _pool = staticmethod(functional.avg_pool2d)
 
 
 class AvgPool3d(_AvgPool):
     """The mean of each window of (batch, channels, depth, height, width)."""
 
-    _pool = staticmethod(avg_pool3d)
+    _pool = staticmethod(functional.avg_pool3d)
 
 
 class _AdaptiveAvgPool(Module):
@@ -143,19 +128,19 @@ class _AdaptiveAvgPool(Module):
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """The means over `output_size` bins of (batch, channels, length)."""
 
-    _pool = staticmethod(adaptive_avg_pool1d)
+    _pool = staticmethod(functional.adaptive_avg_pool1d)
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """The means over `output_size` bins of (batch, channels, height, width)."""
 
-    _pool = staticmethod(adaptive_avg_pool2d)
+    _pool = staticmethod(functional.adaptive_avg_pool2d)
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """The means over `output_size` bins of (batch, channels, depth, height, width)."""
 
-    _pool = staticmethod(adaptive_avg_pool3d)
+    _pool = staticmethod(functional.adaptive_avg_pool3d)
 
 
 class _AdaptiveMaxPool(Module):
@@ -173,19 +158,19 @@ class _AdaptiveMaxPool(Module):
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """The maxima over `output_size` bins of (batch, channels, length)."""
 
-    _pool = staticmethod(adaptive_max_pool1d)
+    _pool = staticmethod(functional.adaptive_max_pool1d)
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """The maxima over `output_size` bins of (batch, channels, height, width)."""
 
-    _pool = staticmethod(adaptive_max_pool2d)
+    _pool = staticmethod(functional.adaptive_max_pool2d)
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """The maxima over `output_size` bins of (batch, channels, depth, height, width)."""
 
-    _pool = staticmethod(adaptive_max_pool3d)
+    _pool = staticmethod(functional.adaptive_max_pool3d)
 
 
 class _LPPool(Module):

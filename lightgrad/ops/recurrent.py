@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from lightgrad._core.dispatch import running_maps
 from lightgrad._core.kernels.devices import current_modes
 from lightgrad._core.kernels.dtypes import NARROW_FLOATS
 from lightgrad._core.ops.matmul import linear
@@ -192,5 +193,6 @@ def recurrent(
     else:
         # A single step does not repay packing the weight.
         is_fused = mode in ("LSTM", "GRU") and weights.weight_hr is None and len(x) != len(state[0])
+        is_fused = is_fused and not running_maps.get()  # `vmap` can batch the parts
         results = (Recurrent.apply if is_fused else _composed)(mode, stretches, reverse, *operands)
     return [result.to(x.dtype) for result in results]

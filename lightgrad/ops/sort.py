@@ -206,7 +206,7 @@ class Extreme(BuiltinOp):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         x, extreme = ctx.saved_tensors
         winners = elementwise.where(extreme == extreme, x == extreme, x != x)
-        return elementwise.where(winners, grad / winners.sum(), 0), None
+        return elementwise.where(winners, grad / winners.sum_to_size(extreme.shape), 0), None
 
 
 def _extreme_of_all(op: str, find: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

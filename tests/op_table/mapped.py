@@ -1,11 +1,14 @@
 """What must hold for every row under `vmap`, and in a backward pass for many seeds. The oracle is a loop."""
 
+from types import WrapperDescriptorType
+
 import numpy as np
 
 import lightgrad
 from lightgrad import func
 from lightgrad.errors import LightgradError
 
+from .records import resolve
 from .running import Lightgrad, Run, assert_same, dtype_name, flattened, sample, weights
 
 SAMPLES = 3
@@ -51,18 +54,22 @@ def _check_one_way(op, samples, dims):
         return found
 
     try:
-        mapped = lightgrad.vmap(function, dims)(*map(LIBRARY.tensor, arrays))
-    except LightgradError:
-        if op.unmappable or any(len({x.shape for x in column}) > 1 for column in columns.values()):
+        mapped = lightgrad.vmap(function, dims, randomness="different")(*map(LIBRARY.tensor, arrays))
+    except LightgradError as error:
+        updates_shared_input = None in dims and "all samples share" in str(error)
+        if updates_shared_input or any(len({x.shape for x in column}) > 1 for column in columns.values()):
             return
         raise
     expected = {label: np.stack(column) for label, column in columns.items()}
     assert_same({label: LIBRARY.array(x) for label, x in mapped.items()}, expected, f"in_dims {dims}")
-    assert aliases == looped[0][1], f"in_dims {dims}: other results are views than in a loop"
+    if not (op.name == "Tensor.__getitem__" and 0 in dims[1:]):  # no strides lead to each sample's own index
+        assert aliases == looped[0][1], f"in_dims {dims}: other results are views than in a loop"
 
 
 def check_under_vmap(op):
     """With all inputs batched, and with each alone."""
+    if op.calls_by_name and isinstance(resolve(lightgrad, op.name), WrapperDescriptorType):
+        return  # Python lets a class's own slot take nothing but its instances
     samples = [sample(op.inputs, op.dtypes[0], seed) for seed in range(SAMPLES)]
     count = len(op.inputs)
     ways = {(0,) * count, *(tuple(0 if k == one else None for k in range(count)) for one in range(count))}
@@ -79,7 +86,9 @@ def check_many_seeds(op):
         outputs = [x for x in outputs if x is not None and x.requires_grad and x.is_floating_point()]
         if not (outputs and inputs):
             return
-        seeds = [LIBRARY.tensor(weights((SAMPLES, *x.shape), dtype_name(x), k)) for k, x in enumerate(outputs)]
+        seeds = [
+            LIBRARY.tensor(weights((SAMPLES, *x.shape), dtype_name(x), k)) for k, x in enumerate(outputs)
+        ]
 
         def gradients(seeds, outputs=outputs, inputs=inputs, **options):
             return lightgrad.autograd.grad(outputs, inputs, seeds, True, materialize_grads=True, **options)

@@ -3,7 +3,7 @@
 import pytest
 
 from lightgrad._core.cpu.isa import available_isas
-from tests.op_table import Bad, Op, checks, rows_by_name
+from tests.op_table import Bad, Op, checks, mapped, rows_by_name
 
 OPS = rows_by_name(Op)
 BAD_CALLS = rows_by_name(Bad)
@@ -18,6 +18,10 @@ def test_against_pytorch(name, torch):
 @pytest.mark.parametrize("name", OPS)
 def test_on_its_own(name):
     checks.run_checks(OPS[name], checks.ON_ITS_OWN)
+
+
+def test_under_vmap():
+    checks.run_checks([op for rows in OPS.values() for op in rows], mapped.CHECKS)
 
 
 @pytest.mark.parametrize("isa", OTHER_ISAS, indirect=True)

@@ -19,7 +19,9 @@ from lightgrad._core.tape.observers cimport op_finished, op_started
 from lightgrad._core.tape.recording cimport record, recording
 from lightgrad._core.tape.saving cimport load, save
 from lightgrad._core.tape.threads cimport grad_enabled
-from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, kernels_of, new_like, raw_row_major
+from lightgrad._core.tensor.base cimport (
+    TensorBase, alias_of, expect_tensor, kernels_of, new_like, raw_row_major,
+)
 from lightgrad._core.tensor.shapes cimport dim_or_axis, parse_axis, parse_int, set_row_major
 
 
@@ -72,6 +74,7 @@ cdef class Softmax(Op):
         cdef TensorBase out = load(self, 0)
         cdef int axes = 1 << (self.axis + batch_axes(self, grad)) if out.array.ndim else 0
         if self.log:
+            out = out if grad_enabled() else alias_of(out)  # a saved tensor has no methods
             return composed.log_softmax_gradient(grad, out, summed(grad, axes, True, grad.array.dtype))
         return times(out, minus(grad, summed(times(grad, out), axes, True, grad.array.dtype)))
 

@@ -330,7 +330,7 @@ class Function:
             dirty.buffer.version += 1
         cdef tuple results = tuple(returned) if isinstance(returned, tuple) else (returned,)
         if recorded and has_batched(results):
-            raise AutogradError(f"vmap: {ctx.op_name()} must take the batched tensors that it uses as arguments")
+            raise AutogradError(f"vmap: {ctx.op_name()} must take its batched tensors as arguments")
         if recorded and any([isinstance(result, TensorBase) for result in results]):
             results = tuple(record_call(ctx, arguments, results))
         else:

@@ -12,6 +12,7 @@ from lightgrad._core.ops.attention import attention
 from lightgrad._core.ops.composed import attention_weights
 from lightgrad._core.ops.matmul import linear
 from lightgrad._core.ops.slicing import cat
+from lightgrad._declaring import batchable
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.nn.functional._checks import broadcast_operand, expect_probability, expect_shape
 from lightgrad.nn.functional._dropout import dropout
@@ -85,6 +86,10 @@ def scaled_dot_product_attention(
     return out.reshape(*leading, q[-2], v[-1])
 
 
+_attend = batchable(scaled_dot_product_attention, "nn.functional.scaled_dot_product_attention")
+_dropout = batchable(dropout, "nn.functional.dropout")
+
+
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,
@@ -142,11 +147,11 @@ def multi_head_attention_forward(
 
     p, weights = dropout_p if training else 0.0, None
     if need_weights:
-        weights = dropout(attention_weights(q, k, mask, q.shape[-1] ** -0.5, False), p).to(v.dtype)
+        weights = _dropout(attention_weights(q, k, mask, q.shape[-1] ** -0.5, False), p).to(v.dtype)
         heads = weights @ v
         weights = weights.mean(1) if average_attn_weights else weights
     else:
-        heads = scaled_dot_product_attention(q, k, v, mask, p, is_causal and mask is None)
+        heads = _attend(q, k, v, mask, p, is_causal and mask is None)
     tokens = heads.transpose(1, 2) if batch_first else heads.permute(2, 0, 1, 3)
     out = linear(tokens.reshape(query.shape), out_proj_weight, out_proj_bias)
     return out, weights if batched or weights is None else weights.squeeze(0)
