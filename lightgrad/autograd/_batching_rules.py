@@ -121,8 +121,8 @@ def _with_scalars_promoted(values: list[Any], first: int) -> list[Any]:
     mvlgamma normal_ ones_like poisson polar polygamma rand_like randint_like randn_like random_ real
     resolve_conj resolve_neg sgn sinc uniform_ view_as_real xlogy zero_ zeros_like
     bool byte char short int long bfloat16 half float double cfloat cdouble
-    alpha_dropout celu dropout elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu6 rrelu
-    selu silu softplus softshrink softsign swiglu tanhshrink threshold
+    alpha_dropout celu dropout elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid
+    mish relu6 rrelu selu silu softplus softshrink softsign swiglu tanhshrink threshold
 """)
 def elementwise(op: Any, level: Level, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs:
@@ -269,7 +269,8 @@ _OPERANDS = frozenset(["input", "self", "A", "x", "tensor", "src", "source", "in
     index_reduce kthvalue log_softmax logcumsumexp mode moveaxis movedim narrow roll scatter scatter_add
     scatter_reduce select softmax softmin sort split split_with_sizes swapaxes swapdims take_along_dim
     tensor_split topk transpose unbind unfold unsafe_chunk unsqueeze
-    fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2 fftn ifftn rfftn irfftn fftshift ifftshift
+    fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2 fftn ifftn rfftn irfftn fftshift
+    ifftshift
     """,
     by_name=True,
 )

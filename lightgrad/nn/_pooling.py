@@ -77,7 +77,7 @@ class AvgPool1d(_Pool):
 
     def forward(self, input: Tensor) -> Tensor:
         geometry = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-        return avg_pool1d(input, *geometry, self.count_include_pad)
+        return functional.avg_pool1d(input, *geometry, self.count_include_pad)
 
 
 class _AvgPool(_Pool):

@@ -33,7 +33,7 @@ def assert_close(actual, expected):
 
 
 def count_ops(function, *arguments):
-    """Of both passes. A tape entry that a pass runs once for each seed shows through the ops that it calls."""
+    """Of both passes. An entry that is run once for each seed shows through the ops that it calls."""
     names = []
     observer = lambda name, *_: names.append(name)  # noqa: E731
     add_observer(observer)
