@@ -51,6 +51,7 @@ _LATE_NAMES = {
         BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor IntTensor
         LongTensor ShortTensor
     """,
+    "nn._compiled": "compile",
     "ops.limits": "finfo iinfo",
     "ops.random": "Generator",
     "serialization": "load save",
@@ -148,6 +149,7 @@ if TYPE_CHECKING:
         LongTensor,
         ShortTensor,
     )
+    from lightgrad.nn._compiled import compile
     from lightgrad.ops.limits import finfo, iinfo
     from lightgrad.ops.random import Generator
     from lightgrad.serialization import load, save

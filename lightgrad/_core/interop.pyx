@@ -18,6 +18,7 @@ from lightgrad._core.kernels.codes cimport BOOL, COMPLEX128, FLOAT32, FLOAT64, I
 from lightgrad._core.kernels.devices cimport CPU, device, parse_device
 from lightgrad._core.kernels.dtypes cimport code_of_numpy, dtype_of, numpy_dtype, parse_dtype
 from lightgrad._core.tape.observers cimport op_finished, op_started
+from lightgrad._core.tensor cimport watching
 from lightgrad._core.tensor.base cimport (
     BARE_NDARRAY, PYTHON_NUMBER, expect_tensor, kernels_of, new_tensor, raw_moved, refuse_devices,
     tensor_over,
@@ -160,10 +161,16 @@ cdef object read_item(str op, TensorBase x):
 cpdef object numpy_view(object tensor):
     """An ndarray on the tensor's memory, whether or not the tensor needs a gradient."""
     cdef TensorBase x = expect_tensor("numpy", tensor)
-    cdef Array* array = &x.array
     if x.buffer.device is not CPU:
         raise DeviceError(f"numpy: the tensor is on {x.buffer.device}; copy it to the host with .cpu() first")
     note_read(x)
+    if watching.is_watched():
+        watching.watcher.exposed(x)
+    return array_on(x)
+
+
+cdef object array_on(TensorBase x):
+    cdef Array* array = &x.array
     if element_count(array) == 0:
         return np.empty(shape_of(array), numpy_dtype(array.dtype))
     strides = [array.strides[axis] * item_size(array.dtype) for axis in range(array.ndim)]
@@ -174,7 +181,7 @@ cpdef object numpy_view(object tensor):
 
 def share_elements(TensorBase a not None, TensorBase b not None):
     """For two tensors whose extents overlap. Exact on the CPU, and assumed elsewhere. No element is read."""
-    return a.buffer.device is not CPU or np.shares_memory(numpy_view(a), numpy_view(b))
+    return a.buffer.device is not CPU or np.shares_memory(array_on(a), array_on(b))
 
 
 cdef bint is_aligned(object ndarray) except -1:

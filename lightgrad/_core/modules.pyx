@@ -133,6 +133,10 @@ def set_module_class(type cls not None, tuple hook_tables not None):
     install_shortcuts(cls)
 
 
+def global_hook_tables():
+    return global_hooks
+
+
 def set_linear_forward(forward, function):
     """Notes that `forward(layer, input)` is `function(input, layer.weight, layer.bias)`."""
     global linear_forward, linear

@@ -63,30 +63,17 @@ TORCH_VERSION = TorchVersion("2.13.0")  # as in _site's metadata
 offer("torch_version", TorchVersion=TorchVersion)
 offer("version", __version__=TORCH_VERSION, debug=False, git_version="", **each("cuda hip rocm xpu", None))
 
-# Compilers. Programs run eagerly, and so as their Python says.
+# Hints for PyTorch's compilers. A compiled call has the effects of its Python, so none needs them.
 
-
-def compile(
-    model: Any = None,
-    *,
-    fullgraph: bool = False,
-    dynamic: bool | None = None,
-    backend: Any = "inductor",
-    mode: str | None = None,
-    options: dict[str, Any] | None = None,
-    disable: bool = False,
-) -> Any:
-    """The function or module itself."""
-    if model is not None and not callable(model):
-        raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
-    return _decorator(model)
-
-
-offer("", compile=compile)
 for _path in ("compiler", "_dynamo"):
     offer(_path, **each("allow_in_graph assume_constant_result disable", _decorator), reset=_nothing)
     offer(_path, **each("is_compiling is_dynamo_compiling is_exporting", _no))
-offer("compiler", compile=compile, cudagraph_mark_step_begin=_nothing, set_stance=_answer(nullcontext()))
+offer(
+    "compiler",
+    compile=Late("nn._compiled.compile"),
+    cudagraph_mark_step_begin=_nothing,
+    set_stance=_answer(nullcontext()),
+)
 offer("_dynamo", **each("graph_break mark_dynamic mark_static mark_static_address", _nothing))
 offer(
     "_dynamo.config",

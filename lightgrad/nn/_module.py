@@ -3,6 +3,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from lightgrad._core.kernels import dtypes
@@ -177,7 +178,11 @@ class Module:
 
     def __getstate__(self) -> Any:
         state = super().__getstate__()
-        return dict(state) if isinstance(state, dict) else state
+        if not isinstance(state, dict):
+            return state
+        return {
+            name: value for name, value in state.items() if name != "_call_impl"
+        }  # a copy is not compiled
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
@@ -338,8 +343,11 @@ class Module:
         """Converts every tensor, the integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Has no effect, like `lightgrad.compile`."""
+    def compile(self, **options: Any) -> None:
+        """Compiles the calls of this module in place, with the options of `lightgrad.compile`."""
+        from lightgrad._replay.function import compiled  # here, to keep importing nn quick
+
+        vars(self)["_call_impl"] = compiled(MethodType(type(self)._call_impl, self), **options)
 
     def share_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.share_memory_())

@@ -22,6 +22,7 @@ from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops import random as core
 from lightgrad._core.ops.elementwise import result_type
 from lightgrad._core.ops.views import view_as_complex, view_as_real
+from lightgrad._core.tensor.watching import draw
 from lightgrad._declaring import method, op
 from lightgrad.errors import ArgumentError, DTypeError, ShapeError
 from lightgrad.interop.data import is_tensor
@@ -140,8 +141,19 @@ def numpy_generator(generator: Generator | None) -> np.random.Generator:
 
 def next_stream(generator: Generator | None) -> Sequence[int]:
     """A key and a counter for one kernel."""
+    return draw(_two_words, generator)
+
+
+def _two_words(generator: Generator | None) -> Sequence[int]:
     stream: list[int] = numpy_generator(generator).bit_generator.random_raw(2).tolist()
     return stream
+
+
+def rewind_stream(generator: Generator | None) -> None:
+    """Undoes a `next_stream`."""
+    bits: Any = numpy_generator(generator).bit_generator
+    before = bits.state  # advancing forgets half a word that NumPy may have kept
+    bits.state = {**before, "state": bits.advance(-2).state["state"]}
 
 
 def _drawn_dtype(op: str, like: Tensor) -> dtypes.dtype:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -152,7 +151,7 @@ def table_at(spectrum: Spectrum, positions: Tensor, dtype: dtypes.dtype) -> Tens
     return host_call(table, angles, dtype=table_dtype(dtype))
 
 
-_tables: OrderedDict[tuple[Spectrum, dtypes.dtype, Device], Tensor] = OrderedDict()
+_tables: dict[tuple[Spectrum, dtypes.dtype, Device], Tensor] = {}
 
 
 def shared_table(spectrum: Spectrum, length: int, dtype: dtypes.dtype, device: Device) -> Tensor | None:

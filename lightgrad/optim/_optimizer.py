@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from lightgrad._core.ops.optimizer import clear_grads
+from lightgrad._core.tensor.watching import call_live
 from lightgrad.autograd.grad_mode import enable_grad
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.optim import _loading
@@ -188,7 +189,7 @@ class Optimizer:
             with enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            self._descend_param_group(group)
+            call_live(self._descend_param_group, group)
         return loss
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:

@@ -55,7 +55,7 @@ def test_other_paths_need_no_install():
 
 def test_compilers_give_back_what_they_got():
     model, jit = nn.Linear(2, 2), lightgrad.jit
-    for wrap in (lightgrad.compile, lightgrad.compile(mode="default"), jit.script, jit.ignore(drop=True)):
+    for wrap in (jit.script, jit.ignore(drop=True)):
         assert wrap(model) is model
     assert jit.trace(model, lightgrad.ones(2)) is model and not isinstance(model, jit.ScriptModule)
     assert not jit.is_tracing() and not lightgrad.compiler.is_compiling()

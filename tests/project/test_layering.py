@@ -29,6 +29,7 @@ LAYERS = [
     "interop.numpy_functions interop.numpy_dispatch interop.numpy_protocols",
     "amp autograd scalar func operations library multiprocessing testing utils _files distributed "
     "cuda.__init__",
+    "_replay",
     "nn optim utils.flop_counter",
     "quasirandom serialization distributions",
     "compat hub",

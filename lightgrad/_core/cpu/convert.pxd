@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from lightgrad._core.kernels.codes cimport DType
 
 
-cdef extern from "simd/plane.h" nogil:
+cdef extern from "cpu/simd/plane.h" nogil:
     ctypedef struct Plane "lg_plane":
         char* data
         int64_t row_stride

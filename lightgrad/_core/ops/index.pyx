@@ -37,7 +37,9 @@ from lightgrad._core.tensor.shapes cimport (
 cdef str OUT_OF_RANGE = ": index {index} is out of range for size {size}"
 cdef str NO_SUCH_ROW = "embedding: index {index} is out of range for a table of {size} rows"
 cdef slice EVERYTHING = slice(None)
-cdef TensorBase NOWHERE = expect_operand("index", -1, INT64)
+
+cdef inline TensorBase nowhere():
+    return expect_operand("index", -1, INT64)
 
 
 @cython.final
@@ -93,7 +95,7 @@ cdef class Selection:
         cdef TensorBase board = new_tensor(&shaped, INT64, place), stayed = new_like(self.offsets)
         place.kernels.put(&board.array, &numbers.array, &picks)
         place.kernels.take(&stayed.array, &board.array, &picks)
-        return self.with_offsets(selected(raw_binary(EQ, stayed, numbers), self.offsets, NOWHERE))
+        return self.with_offsets(selected(raw_binary(EQ, stayed, numbers), self.offsets, nowhere()))
 
 
 cdef inline void as_vector(Array* array, const Array* given) noexcept:
@@ -448,4 +450,4 @@ def embedding(input, weight, padding_idx):
     if padding_idx is None or not recording(table, None, None):
         return taken(table, rows, rows)
     is_padding = raw_binary(EQ, offsets, expect_operand("embedding", (padding + count) % count, INT64))
-    return taken(table, rows, rows.with_offsets(selected(is_padding, NOWHERE, offsets)))
+    return taken(table, rows, rows.with_offsets(selected(is_padding, nowhere(), offsets)))

@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 
 from lightgrad._core.kernels.allocator cimport allocate, release
 from lightgrad._core.kernels.devices cimport CPU
+from lightgrad._core.tensor cimport watching
 from lightgrad._core.tensor.ring cimport start_ring
 from lightgrad._core.tensor.spares cimport Spares, TypeSlots, keep_spare, take_spare
 
@@ -99,6 +100,8 @@ cdef Buffer new_buffer(int64_t nbytes, device place):
     buffer.data = <char*>(allocate(nbytes) if place is CPU else allocate_on_device(buffer, nbytes, place))
     buffer.nbytes = nbytes
     buffer.device = place
+    if watching.watcher is not None:
+        watching.watcher.born(buffer)
     return buffer
 
 
@@ -110,4 +113,6 @@ cdef Buffer foreign_buffer(char* data, int64_t nbytes, device place, object owne
     buffer.nbytes = nbytes
     buffer.readonly = readonly
     buffer.device = place
+    if watching.watcher is not None:
+        watching.watcher.born(buffer)
     return buffer

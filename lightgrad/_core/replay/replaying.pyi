@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from typing import Any
+
+from lightgrad._core.replay.guards import Guard
+
+def inputs_behind(output: Any, tensors: list[Any], position: int) -> list[int] | None: ...
+def is_spent(output: Any, position: int) -> bool: ...
+def gradients_at(inputs: list[Any], output: Any, seed: Any, create_graph: bool) -> list[Any]: ...
+
+class Plan:
+    guard: Guard
+    program: Any
+    replays: int
+    def __init__(self, guard: Guard, program: Any, rebuild: Callable[[list[Any]], Any] | None) -> None: ...
+
+class Replayer:
+    function: Callable[..., Any]
+    plans: list[Plan]
+    learns_after: float
+    calls: int
+    replays: int
+    bails: int
+    misses: int
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

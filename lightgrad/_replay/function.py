@@ -1,0 +1,181 @@
+"""A compiled function: when it tries to make a plan, and what it says of itself."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from types import MethodType
+from typing import Any
+
+from lightgrad._core.kernels.devices import swap_modes
+from lightgrad._core.replay.replaying import Plan, Replayer, gradients_at
+from lightgrad._core.tape.threads import is_grad_enabled, swap_grad_mode
+from lightgrad._core.tensor.base import TensorBase
+from lightgrad._core.tensor.watching import Watcher
+from lightgrad._replay.attempt import Attempt
+from lightgrad._replay.lines import Lines, covers, joined
+from lightgrad._replay.reach import Obstacle
+from lightgrad._replay.results import taken_apart
+from lightgrad.errors import AutogradError, UnsupportedError
+from lightgrad.ops.random import rewind_stream
+
+MOST_PLANS = 16
+# An attempt costs milliseconds. Once the free effort is spent, a pause many times as long follows each.
+_FREE_EFFORT, _EFFORT_OF_A_FAILURE, _REPLAYS_PER_EFFORT = 32, 8, 100
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 50, 1000
+_watching = threading.RLock()  # the kernel tables are the whole process's
+
+
+class _Redrawing(Watcher):
+    """Gives a call the random streams of an earlier one."""
+
+    def __init__(self, streams: list[Sequence[int]]) -> None:
+        self.streams = iter(streams)
+
+    def draw(self, function: Any, generator: Any) -> Sequence[int]:
+        return next(self.streams)
+
+
+class Compiled(Replayer):
+    def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self._fullgraph = function, fullgraph
+        code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+        self._place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(type(function))
+        self._known: Lines = {}
+        self._obstacles: dict[Obstacle, None] = {}
+        self._effort = self._replays_counted = self._bails_counted = 0
+        self._needs_graph = False
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return (
+            self if instance is None or not hasattr(self.function, "__get__") else MethodType(self, instance)
+        )
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (Compiled, (self.function, self._fullgraph))
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.function!r}>"
+
+    rewind = staticmethod(rewind_stream)
+
+    def learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not _watching.acquire(blocking=False):
+            return self.function(*args, **kwargs)
+        try:
+            return self._learn(args, kwargs)
+        finally:
+            _watching.release()
+
+    def _learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        started, known = perf_counter(), self._known
+        attempt = Attempt(self.function, args, kwargs, known, self._place)
+        has_bailed, self._bails_counted = self.bails > self._bails_counted, self.bails
+        try:
+            result = attempt.run()
+        except BaseException:
+            self._spend(1, started)
+            raise
+        # An obstacle may lie on a line that ran only the time before, as when a cache was filled.
+        is_certain = covers(known, attempt.lines) and covers(attempt.lines, known)
+        obstacle = attempt.obstacle if is_certain or attempt.is_recorded else None
+        if attempt.plan is not None and attempt.plan.program.output >= 0 and self._needs_graph:
+            obstacle = Obstacle("its result is differentiated twice; compile the whole step", self._place)
+        elif attempt.plan is not None:
+            self.plans, self.misses = [attempt.plan, *self.plans[: MOST_PLANS - 1]], 0
+        elif not known and self._fullgraph:
+            obstacle = next(
+                (found for found in attempt.reach(attempt.lines).obstacles if found.is_users), None
+            )
+        if has_bailed and self._effort >= _FREE_EFFORT:
+            obstacle = obstacle or attempt.first_read
+        goes_on = attempt.plan is None and attempt.obstacle is None
+        self._known = joined(known, attempt.lines) if goes_on else attempt.lines
+        self._spend(_EFFORT_OF_A_FAILURE if obstacle else 4 if has_bailed else 1, started)
+        if obstacle is not None:
+            self._obstacles = dict.fromkeys([obstacle, *self._obstacles][:8])
+            if self._fullgraph:
+                raise UnsupportedError(
+                    f"compile: fullgraph=True, but the call cannot be replayed: {obstacle}"
+                )
+        return result
+
+    def _spend(self, effort: int, started: float) -> None:
+        repaid = (self.replays - self._replays_counted) // _REPLAYS_PER_EFFORT
+        self._replays_counted += repaid * _REPLAYS_PER_EFFORT
+        self._effort = max(self._effort - repaid, 0) + effort
+        if self._effort > _FREE_EFFORT and not self._fullgraph:
+            pause = min(_SHORTEST_PAUSE * (self._effort - _FREE_EFFORT), _LONGEST_PAUSE)
+            self.learns_after = perf_counter() + pause * (perf_counter() - started)
+
+    def differentiate(
+        self, plan: Plan, call: tuple[Any, ...], tensors: list[Any], streams: list[Any] | None, seed: Any
+    ) -> list[Any]:
+        """The gradients of a replayed call from its real graph, for which Python must run it after all."""
+        args, kwargs, versions = call
+        if create_graph := is_grad_enabled():
+            self._needs_graph = True
+            self.plans = [other for other in self.plans if other.program.output < 0]
+        modes = swap_modes(plan.guard.modes)
+        swap_grad_mode(True)
+        try:
+            now = plan.guard.bind(args, kwargs) or []
+            if [(id(x), x._version) for x in now] != list(zip(map(id, tensors), versions, strict=True)):
+                raise AutogradError(
+                    "backward: a compiled call must run again to give this gradient, but what it uses has "
+                    "changed; compile the whole step instead"
+                )
+            results: list[TensorBase] = []
+            if streams:
+                with _watching, _Redrawing(streams):
+                    result = self.function(*args, **kwargs)
+            else:
+                result = self.function(*args, **kwargs)
+            taken_apart(result, results, (), set())
+        finally:
+            swap_modes(modes)
+            swap_grad_mode(create_graph)
+        inputs = [tensors[slot] for slot in plan.program.inputs]
+        return gradients_at(inputs, results[plan.program.output], seed, create_graph)
+
+    def explain(self) -> str:
+        lines = [f"{self._place}: {self.replays} of {self.calls} calls were replayed"]
+        for plan in self.plans:
+            program = plan.program
+            backward = ", with the backward pass" * (program.output >= 0)
+            size = f"{program.kernels} kernels in {program.steps} steps"
+            lines.append(f"  a plan of {size}{backward}: {plan.replays} replays")
+        lines += [f"  not replayed: {obstacle}" for obstacle in self._obstacles]
+        if self.bails:
+            lines.append(f"  {self.bails} replays were taken back, at a value that differed or an error")
+        if not (self.plans or self._obstacles):
+            lines.append(
+                "  no plan yet: the first calls only watch, and none under a debugger or a transform"
+            )
+        return "\n".join(lines)
+
+
+def compiled(
+    function: Callable[..., Any],
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: Any = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    name: str | None = None,
+    disable: bool = False,
+) -> Any:
+    """The other options are hints for PyTorch's compilers, and cannot change a result."""
+    if not callable(function):
+        raise TypeError(f"compile: expected a function or a module, got {type(function).__name__}")
+    if not isinstance(backend, str | None):
+        raise UnsupportedError("compile: a backend of your own is not supported")
+    return function if disable or isinstance(function, Compiled) else Compiled(function, fullgraph)

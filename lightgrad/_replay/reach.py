@@ -1,0 +1,540 @@
+"""All that some lines of Python can reach from a call's arguments, as the nodes of a guard.
+
+Python that calls only pure functions does the same again if it finds the same. So this follows every global,
+cell and attribute that the lines name, and every container that those lead to. What it cannot see into is an
+obstacle.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from operator import methodcaller
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GenericAlias,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    UnionType,
+)
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from lightgrad._core.dispatch import Entry
+from lightgrad._core.interop import from_numpy
+from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device
+from lightgrad._core.modules import global_hook_tables
+from lightgrad._core.replay.guards import ABSENT, Guard, is_same_value, parts_of
+from lightgrad._core.replay.replaying import Replayer
+from lightgrad._core.tensor.base import TensorBase
+from lightgrad._replay import trust
+from lightgrad._replay.lines import Lines, Ran
+
+MOST_VALUES = 100_000
+ARRAY_BYTES_PER_VALUE = 64  # comparing them takes about as long as one node
+
+_VALUES = {type(None), bool, int, float, complex, bytes, range, type(...), type(NotImplemented), object}
+_VALUES |= {dtypes.dtype, device, np.ufunc, GenericAlias, UnionType}
+_PLAIN_BASES = {object, Generic, int, float, str, SimpleNamespace, tuple, list, dict}
+_LISTED = OrderedDict, set, frozenset, deque
+_PARTS: dict[Any, tuple[str, ...]] = {
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    partial: ("func", "args", "keywords"),
+    MethodType: ("__func__", "__self__"),
+    slice: ("start", "stop", "step"),
+    defaultdict: ("default_factory",),
+    Replayer: ("function",),
+}
+_OPTIMIZER_LOOPS = {"Optimizer.step", "Optimizer.zero_grad"}  # they read a group's settings only live
+
+
+class Obstacle(NamedTuple):
+    why: str
+    place: str  # "file:line"
+    is_users: bool = True  # that file is
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.why}"
+
+
+class Found(NamedTuple):
+    """An object, the register that holds it, and how the code gets there."""
+
+    value: Any
+    register: int
+    path: str
+    place: str
+    is_users: bool
+
+
+class Reach:
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lines: Lines, place: str
+    ):
+        self.nodes: list[tuple[str, int, Any, int]] = []
+        self.found = [Found(args, 0, "args", place, True), Found(kwargs, 1, "kwargs", place, True)]
+        self.temporaries: set[int] = set()  # registers whose objects are made by the check itself
+        self.tensors: list[Found] = []
+        self.obstacles: list[Obstacle] = []
+        self.seen: dict[int, Found] = {}
+        self.names: dict[str, tuple[str, bool] | None] = dict.fromkeys(trust.READ_IN_C)  # with a place of use
+        self.used: set[str] = set()  # as a global, an attribute or a function that ran
+        self.array_values = 0
+        self.catches = self._reflects = self._reads_settings = False
+        self._users_names = {"__getattr__"}
+        self._users_texts: set[str] = set()
+        self._variables: dict[int, set[str]] = {}  # by the id of code that ran
+        self._constants: set[int] = set()  # registers
+        self._reached_code: set[int] = set()
+        self._queue: deque[Callable[[], None]] = deque(partial(self._visit, found) for found in self.found)
+        self._unnamed: dict[str, list[Callable[[], None]]] = defaultdict(list)
+        self._modules: list[tuple[Found, set[str]]] = []  # with the names that have been looked up in each
+        self._gradients: list[Found] = []
+
+        root = self.found[0]._replace(path="")
+        for ran in lines.values():
+            self._read(ran)
+        for value in (function, *global_hook_tables()):
+            self._follow("CONSTANT", root, value, value, getattr(value, "__name__", "self"))
+        self._finish()
+        self.without_gradients = len(self.found)  # how many registers there are
+        self.binds_gradients = not self.used.isdisjoint(trust.USES_GRADIENTS)
+        while self.binds_gradients and self._gradients:
+            self._visit(self._gradients.pop())
+            self._finish()
+        for ran in lines.values():
+            is_trusted = trust.is_library(ran.module) or trust.is_stateless(ran.module)
+            if not (is_trusted or id(ran.code) in self._reached_code):
+                why = (
+                    f"it runs {ran.code.co_qualname}, which cannot be traced to its arguments or surroundings"
+                )
+                self.obstacles.append(
+                    Obstacle(why, f"{ran.code.co_filename}:{ran.code.co_firstlineno}", False)
+                )
+
+    def guard(self) -> Guard:
+        tensors = [found.value for found in self.tensors]
+        return Guard(self.nodes, len(self.found), tensors, not self.used.isdisjoint(trust.USES_OFFSETS))
+
+    def first_change(self, later: Reach) -> Found | None:
+        """Apart from `.grad`, and from the values in tensors."""
+        for before, after in zip(self.found[: self.without_gradients], later.found, strict=False):
+            if before.register not in self.temporaries and not is_same_value(before.value, after.value):
+                return before
+        for node, other in zip(self.nodes, later.nodes, strict=False):
+            if node[0] in ("SEQUENCE", "MAPPING", "SIZE") and node[1] < self.without_gradients:
+                keys = (node[2], other[2]) if node[0] == other[0] == "MAPPING" else ([node[2]], [other[2]])
+                if len(keys[0]) != len(keys[1]) or not all(map(is_same_value, *keys)):
+                    return self.found[node[1]]
+        return None
+
+    # The code
+
+    def _read(self, ran: Ran) -> None:
+        is_library, is_stateless = trust.is_library(ran.module), trust.is_stateless(ran.module)
+        is_foreign, is_users = not (is_library or is_stateless), trust.is_users(ran.module)
+        uses = list(ran.uses())
+        attributes = sorted({name for kind, name, _ in uses if kind == "attribute"})
+        self._variables.setdefault(id(ran.code), set()).update(use[1] for use in uses if use[0] == "variable")
+        self._reached_code.update(id(code) for code in ran.code.co_consts if isinstance(code, CodeType))
+        self._name(ran.code.co_name)
+        self.used.add(ran.code.co_name)
+        for kind, name, place in {use[:2]: use for use in reversed(uses)}.values():
+            origin = Found(None, 0, "", place, is_users)
+            if kind == "text":
+                self._text(name, is_foreign, origin)
+            elif kind == "handler":
+                self.catches |= is_foreign
+            elif kind == "attribute":
+                self._use(name, origin, is_foreign)
+                self._reads_settings |= (
+                    name == "param_groups" and ran.code.co_qualname not in _OPTIMIZER_LOOPS
+                )
+            elif kind == "import" and is_foreign:
+                for module in sorted({name, name.partition(".")[0]}):
+                    self._visit_later(self._item(origin, sys.modules, module))
+            elif kind.endswith("global") and not is_stateless:
+                self.used.add(name)
+                found = self._item(origin, ran.namespace, name)
+                if found.value is ABSENT:
+                    self._check("IS", found, ABSENT)
+                    builtins = ran.namespace.get("__builtins__", {})
+                    found = self._item(origin, getattr(builtins, "__dict__", builtins), name)
+                is_plain = kind == "plain global" and (found.value is getattr or found.value is hasattr)
+                visit = (
+                    self._visit
+                    if is_foreign and not is_plain
+                    else partial(self._visit_ours, attributes=attributes)
+                )
+                self._queue.append(partial(visit, found))
+
+    def _use(self, name: str, origin: Found, is_foreign: bool = True) -> None:
+        self.used.add(name)
+        self._name(name, origin if is_foreign else None)
+        if name in (trust.LEAKS if is_foreign else trust.LIBRARY_LEAKS):
+            action = (
+                "it seeds a generator, or draws through NumPy" if name == "_started" else f"it uses .{name}"
+            )
+            self._refuse(origin, action)
+        self._reflects |= is_foreign and name in trust.REFLECTION
+
+    def _text(self, text: str, is_foreign: bool, origin: Found) -> None:
+        """A string may name attributes, as for `getattr` or `str.format`."""
+        self._users_texts.update([text] * is_foreign)
+        for word in re.findall(r"[^\W\d]\w*", text) if len(text) < 1000 else ():
+            self._name(word, origin if is_foreign else None)
+
+    def _name(self, name: str, origin: Found | None = None) -> None:
+        self.names[name] = self.names.get(name) or (origin and (origin.place, origin.is_users))
+        if origin is not None:
+            self._users_names.add(name)
+        self._queue += self._unnamed.pop(name, ())
+
+    def _when_named(self, name: str, action: Callable[[], None]) -> None:
+        (self._queue if name in self.names else self._unnamed[name]).append(action)
+
+    def _finish(self) -> None:
+        while self._queue:
+            while self._queue and len(self.found) + self.array_values <= MOST_VALUES:
+                self._queue.popleft()()
+            if self._queue:
+                return self._too_much(self.found[-1])
+            for module, looked_up in self._modules:
+                for name in sorted(self._users_names & vars(module.value).keys() - looked_up):
+                    looked_up.add(name)
+                    self._visit_later(self._item(module, vars(module.value), name))
+            while self._reflects and self._unnamed:
+                self._queue += self._unnamed.popitem()[1]
+        looks_up = self._reflects or "getattr" in self.used
+        for name in sorted(trust.LEAKS & self._users_texts) if looks_up else ():
+            self._use(name, self.found[0])
+        for module, _ in self._modules if self._reflects else ():
+            if module.value.__name__.partition(".")[0] not in ("lightgrad", "math"):
+                self._refuse(module, f"it uses the module {module.path}, and attributes by computed names")
+
+    # Nodes
+
+    def _check(self, test: str, found: Found, operand: Any = None, target: int = 0) -> None:
+        if test != "IS" or found.register not in self._constants:
+            self.nodes.append((test, found.register, operand, target))
+        if test == "CONSTANT":
+            self._constants.add(target)
+
+    def _load(self, test: str, source: Found, operand: Any, parts: list[tuple[Any, str]]) -> list[Found]:
+        first = len(self.found)
+        self._check(test, source, operand, first)
+        for register, (value, step) in enumerate(parts, first):
+            place, is_users = (step[:1] == "." and self.names.get(step[1:])) or source[3:]
+            self.found.append(Found(value, register, (source.path + step).lstrip(".")[-80:], place, is_users))
+        return self.found[first:]
+
+    def _follow(self, test: str, source: Found, operand: Any, value: Any, step: str = "") -> None:
+        self._visit_later(*self._load(test, source, operand, [(value, step)]))
+
+    def _apply(
+        self, source: Found, function: Callable[[Any], Any], step: str = "", *, new: bool = False
+    ) -> Found:
+        (found,) = self._load("APPLY", source, function, [(function(source.value), step)])
+        if new:
+            self.temporaries.add(found.register)
+        return found
+
+    def _item(self, source: Found, namespace: dict[str, Any], name: str) -> Found:
+        if id(namespace) ^ 1 not in self.seen:  # a key of its own, since the dict is not visited as a whole
+            (self.seen[id(namespace) ^ 1],) = self._load("CONSTANT", source, namespace, [(namespace, "")])
+        holder = source._replace(register=self.seen[id(namespace) ^ 1].register)
+        step = f".{name}" if source.path else name
+        return self._load("ITEM", holder, name, [(dict.get(namespace, name, ABSENT), step)])[0]
+
+    def _visit_later(self, *founds: Found) -> None:
+        self._queue += [partial(self._visit, found) for found in founds]
+
+    def _refuse(self, found: Found, why: str) -> None:
+        self.obstacles.append(Obstacle(why, found.place, found.is_users))
+
+    def _too_much(self, found: Found) -> None:
+        self._queue.clear()
+        self._refuse(found, f"there is too much to check before each call, as in {found.path}; use tensors")
+
+    # Objects
+
+    def _visit_ours(self, found: Found, attributes: list[str]) -> None:
+        """A global of the library's, whose code reads these attributes."""
+        value = found.value
+        if isinstance(value, ContextVar):
+            self._check("IS", found, value)
+            return self._visit(self._apply(found, methodcaller("get", None)))
+        is_constant = found.path.rpartition(".")[2].isupper()
+        is_state = isinstance(value, dict | list | set | TensorBase) and not is_constant
+        is_code = id(value.__code__) in self._variables if type(value) is FunctionType else False
+        if is_state or is_code or (isinstance(value, type) and not trust.is_native(value)):
+            return self._visit(found)
+        self._check("IS", found, value)
+        if isinstance(value, ModuleType) and value.__name__.startswith("lightgrad"):
+            for name in filter(vars(value).__contains__, attributes):
+                self._visit_ours(self._item(found, vars(value), name), [])
+
+    def _visit(self, found: Found) -> None:
+        value, kind = found.value, type(found.value)
+        if kind is str:
+            self._text(value, True, found)
+        if kind is str or kind in _VALUES or isinstance(value, np.dtype):
+            return self._check("IS", found, value)
+        if issubclass(kind, np.generic) and kind is not np.void:
+            self._check("TYPE", found, kind)
+            return self._visit(self._apply(found, kind.tobytes))
+        if (earlier := self.seen.setdefault(id(value), found)) is not found and not issubclass(kind, tuple):
+            return self._check("SAME", found, None, earlier.register)
+        # What these hold matters, but not which they are.
+        is_structure = issubclass(kind, tuple | TensorBase) or kind in (
+            list,
+            dict,
+            slice,
+            MethodType,
+            np.ndarray,
+        )
+        if not is_structure:
+            self._check("IS", found, value)
+        if kind is np.ndarray:
+            self._array(found)
+        elif kind is FunctionType:
+            self._function(found)
+        elif issubclass(kind, type):
+            self._class(found)
+        elif issubclass(kind, ModuleType):
+            self._module(found)
+        elif kind is weakref.ref:
+            self._visit_later(self._apply(found, weakref.ref.__call__, "()"))
+        elif not self._native_callable(found):
+            self._instance(found)
+
+    def _array(self, found: Found) -> None:
+        self._check("TYPE", found, np.ndarray)
+        self.array_values += found.value.nbytes // ARRAY_BYTES_PER_VALUE
+        if self.array_values > MOST_VALUES:
+            return self._too_much(found)
+        try:  # as a tensor, it has its layout checked, and that no kernel writes to it
+            self._visit(self._apply(found, from_numpy, new=True))
+        except (TypeError, ValueError):
+            return self._refuse(found, f"{found.path} is an array that cannot be checked")
+        self._visit(self._apply(found, np.ndarray.tobytes))
+
+    def _function(self, found: Found) -> None:
+        function, code = found.value, found.value.__code__
+        module = str(function.__globals__.get("__name__"))
+        if module.startswith(("importlib", "_frozen_importlib")):  # its lines are not traced
+            return self._refuse(found, f"it imports by {found.path}")
+        is_ours = trust.is_library(module)
+        if not is_ours:
+            self._attributes(found)
+        if (variables := self._variables.get(id(code))) is None:
+            return
+        self._reached_code.add(id(code))
+        if not is_ours:
+            parts = [(code, ""), (function.__defaults__, ".__defaults__"), (function.__kwdefaults__, "")]
+            loaded_code, *defaults = self._load("FUNCTION", found, None, parts)
+            self._check("IS", loaded_code, code)
+            self._visit_later(*defaults)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name in variables:
+                (holder,) = self._load("CONSTANT", found._replace(path=""), cell, [(cell, "")])
+                holder = (
+                    holder._replace(place=f"{code.co_filename}:{code.co_firstlineno}")
+                    if not is_ours
+                    else holder
+                )
+                try:
+                    self._follow("CELL", holder, None, cell.cell_contents, name)
+                except ValueError:
+                    self._follow("CELL", holder, None, ABSENT, name)
+
+    def _native_callable(self, found: Found) -> bool:
+        value, kind = found.value, type(found.value)
+        owner = value.__self__ if kind in (BuiltinFunctionType, MethodWrapperType) else None
+        if issubclass(kind, Entry):
+            module = "lightgrad._core"
+        elif owner is not None and not isinstance(owner, ModuleType):
+            self._follow("CONSTANT", found, owner, owner)
+            module = "builtins"
+        elif kind.__name__.endswith("_descriptor") and kind.__module__ == "builtins":
+            module = value.__objclass__.__module__
+        elif kind is BuiltinFunctionType or kind.__name__ in (
+            "cython_function_or_method",
+            "_ArrayFunctionDispatcher",
+        ):
+            module = value.__module__
+        else:
+            return kind.__name__ == "_tuplegetter"
+        if not trust.is_pure_native(module, value.__name__):
+            self._refuse(found, f"it uses {found.path}, which may have effects or a state of its own")
+        elif value.__name__ not in ("__dict__", "__setattr__", "__getattribute__") or found.is_users:
+            self._use(value.__name__, found, found.is_users)
+        return True
+
+    def _module(self, found: Found) -> None:
+        if type(found.value) is not ModuleType or found.value.__name__.startswith(("importlib", "_frozen")):
+            return self._refuse(found, f"it uses the module {found.path}")
+        (namespace,) = self._load("CONSTANT", found, vars(found.value), [(vars(found.value), "")])
+        self._check("SIZE", namespace, len(namespace.value))
+        self._modules.append((found, set()))
+
+    def _class(self, found: Found) -> None:
+        cls = found.value
+        if trust.is_native(cls):
+            if not trust.is_pure_native(cls.__module__, cls.__name__):
+                self._refuse(found, f"it uses {cls.__name__}, which may have effects or a state of its own")
+            self._reflects |= cls.__name__ in trust.REFLECTION
+            return
+        self._check("VERSION", found, cls)
+        is_trusted = trust.is_library(cls.__module__) or trust.is_stateless(cls.__module__)
+        for name, member in vars(cls).items():
+            kind = type(member)
+            if kind in (MemberDescriptorType, GetSetDescriptorType) or (
+                is_trusted and self._is_inert(member)
+            ):
+                continue
+            follow = partial(self._follow, "CONSTANT", found, member, member, f".{name}")
+            if name.startswith("__") and (callable(member) or hasattr(kind, "__get__")):
+                self._queue.append(follow)
+            elif name in self.names or not (name.startswith("__") or name == "_abc_impl"):
+                self._when_named(name, follow)
+        for other in (*cls.__bases__, type(cls)):
+            self._visit_class(found, other)
+
+    def _is_inert(self, member: Any) -> bool:
+        """For a member of a trusted class: that it holds nothing which could change."""
+        if type(member) is FunctionType:
+            module = str(member.__globals__.get("__name__"))
+            is_trusted = trust.is_library(module) or trust.is_stateless(module)
+            return id(member.__code__) not in self._variables or (is_trusted and not member.__closure__)
+        if type(member) in (property, staticmethod, classmethod):
+            return all(self._is_inert(getattr(member, part)) for part in _PARTS[type(member)])
+        return (
+            member is None
+            or isinstance(member, Entry)
+            or type(member).__name__ == "cython_function_or_method"
+        )
+
+    def _visit_class(self, source: Found, cls: type) -> None:
+        if id(cls) not in self.seen and not trust.is_native(cls):
+            (self.seen[id(cls)],) = self._load(
+                "CONSTANT", source._replace(path=""), cls, [(cls, cls.__name__)]
+            )
+            self._class(self.seen[id(cls)])
+
+    def _instance(self, found: Found) -> None:
+        value, kind = found.value, type(found.value)
+        self._check("TYPE", found, kind)
+        self._visit_class(found, kind)
+        if issubclass(kind, TensorBase):
+            return self._tensor(found)
+        for base in filter(trust.is_native, kind.__mro__):
+            if base in _PARTS:
+                self._visit_later(*[self._apply(found, vars(base)[part].__get__) for part in _PARTS[base]])
+            elif base in _LISTED:
+                self._listed(found, base)
+            elif base not in _PLAIN_BASES and base.__name__ != "Size":
+                return self._refuse(
+                    found, f"it uses {found.path}, a {kind.__name__}, whose state cannot be checked"
+                )
+        if issubclass(kind, Replayer):
+            return
+        if issubclass(kind, tuple | list):
+            self._visit_later(*self._sequence(found))
+        elif issubclass(kind, dict):
+            keys = list(dict.keys(value))
+            self._visit_later(
+                *self._mapping(found, [f"[{key!r}]" if type(key) in (str, int) else "[...]" for key in keys])
+            )
+            for key in keys:
+                if type(key) is str:
+                    self._name(key)
+                elif type(key) not in _VALUES:
+                    self._follow("CONSTANT", found, key, key)
+        if kind.__dictoffset__ and kind not in _PARTS and not (kind is OrderedDict and not vars(value)):
+            self._attributes(found)
+        for base in [base for base in kind.__mro__ if "__slots__" in vars(base)]:
+            for name, member in vars(base).items():
+                if type(member) is MemberDescriptorType:
+                    self._when_named(name, partial(self._slot, found, member))
+
+    def _slot(self, found: Found, member: Any) -> None:
+        try:
+            self._visit(self._apply(found, member.__get__, f".{member.__name__}"))
+        except AttributeError:
+            self._refuse(found, f"{found.path}.{member.__name__} is not set")
+
+    def _listed(self, found: Found, base: Any) -> None:
+        """For the members of a set, and the order of an OrderedDict."""
+        if base is OrderedDict and len(found.value) < 2:
+            return
+        if base is OrderedDict and not {*map(type, dict.keys(found.value))} <= {str, int}:
+            return self._refuse(found, f"the order of {found.path} cannot be checked")
+        listed = self._apply(self._apply(found, base.__iter__, new=True), list, new=True)
+        self._visit_later(*self._sequence(listed))
+
+    def _sequence(self, found: Found) -> list[Found]:
+        base: Any = list if issubclass(type(found.value), list) else tuple
+        if (size := base.__len__(found.value)) > MOST_VALUES:
+            self._too_much(found)
+            return []
+        parts = [(item, f"[{position}]") for position, item in enumerate(base.__iter__(found.value))]
+        return self._load("SEQUENCE", found, size, parts)
+
+    def _mapping(self, found: Found, steps: list[str]) -> list[Found]:
+        keys = tuple(dict.keys(found.value))
+        return self._load("MAPPING", found, keys, list(zip(dict.values(found.value), steps, strict=True)))
+
+    def _attributes(self, found: Found) -> None:
+        namespace = object.__getattribute__(found.value, "__dict__")
+        self._namespace(self._load("ATTRIBUTES", found, None, [(namespace, "")])[0], type(found.value))
+
+    def _namespace(self, found: Found, owner: type) -> None:
+        names = list(map(str, dict.keys(found.value)))
+        is_optimizer = any(base.__module__ == "lightgrad.optim._optimizer" for base in owner.__mro__)
+        for name, member in zip(names, self._mapping(found, [f".{name}" for name in names]), strict=True):
+            if owner is SimpleNamespace:  # it compares and prints them all
+                self._visit_later(member)
+            else:
+                visit = self._groups if is_optimizer and name == "param_groups" else self._visit
+                self._when_named(name, partial(visit, member))
+
+    def _groups(self, found: Found) -> None:
+        """An optimizer's. A replay calls it live, so a new learning rate needs no new plan."""
+        if type(found.value) is not list or any(type(group) is not dict for group in found.value):
+            return self._refuse(found, f"{found.path} is not a list of dicts")
+        self._check("TYPE", found, list)
+        for group in self._sequence(found):
+            self._check("IS", group, group.value)
+            if self._reads_settings or self._reflects:
+                self._visit_later(group)
+            else:
+                self._follow("ITEM", group, "params", group.value.get("params", ABSENT), "['params']")
+
+    def _tensor(self, found: Found) -> None:
+        has_hooks, gradient, attributes = parts_of(found.value)
+        if has_hooks:
+            self._refuse(found, f"{found.path} has a hook, or retains its gradient")
+        self.tensors.append(found)
+        gradient, attributes = self._load("TENSOR", found, None, [(gradient, ".grad"), (attributes, "")])
+        self.temporaries.add(gradient.register)
+        self._gradients.append(gradient)
+        if attributes.value is None:
+            return self._check("IS", attributes, None)
+        self._check("TYPE", attributes, dict)
+        self._namespace(attributes, TensorBase)

@@ -1,0 +1,62 @@
+"""`lightgrad.compile`, and the module that it wraps others in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lightgrad._replay.function import Compiled, compiled
+from lightgrad.nn._module import Module
+
+
+class CompiledModule(Module):
+    """Stands for `_orig_mod`, whose attributes it shows. As in PyTorch, that name leads its state's keys."""
+
+    def __init__(self, module: Module, forward: Compiled) -> None:
+        super().__init__()
+        self._modules["_orig_mod"] = module
+        vars(self)["forward"] = forward
+        for name in [name for name in vars(self) if name.startswith(("training", "_forward", "_backward"))]:
+            del vars(self)[name]  # the mode and the hooks are the original's
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_modules" not in vars(self) or name.startswith("__"):  # it is being unpickled
+            raise AttributeError(name)
+        module = self._modules["_orig_mod"]
+        return module if name == "_orig_mod" else getattr(module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or name == "_orig_mod":
+            return super().__setattr__(name, value)
+        setattr(self._orig_mod, name, value)
+
+
+class _Compile:
+    """Gives a function, or a module, that does what `model` does, but replays its kernels where it can.
+
+    It takes the options of `torch.compile`. With `fullgraph=True`, a call that cannot be replayed raises.
+    Without `model`, it gives a decorator.
+    """
+
+    __name__ = "compile"
+
+    def __call__(self, model: Callable[..., Any] | None = None, **options: Any) -> Any:
+        if model is None:
+            return partial(self, **options)
+        if isinstance(model, CompiledModule) or (function := compiled(model, **options)) is model:
+            return model
+        return CompiledModule(model, function) if isinstance(model, Module) else function
+
+    @staticmethod
+    def explain(model: Any) -> str:
+        """What has been replayed so far, and what prevented the rest, with file and line."""
+        parts = vars(model) if isinstance(model, Module) else {}
+        for found in (model, getattr(model, "__func__", None), parts.get("_call_impl"), parts.get("forward")):
+            if isinstance(found, Compiled):
+                return found.explain()
+        raise TypeError(f"explain: expected what compile returned, got {type(model).__name__}")
+
+
+compile = _Compile()
