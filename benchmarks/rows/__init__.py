@@ -12,6 +12,7 @@ from benchmarks.rows import (
     overhead,
     programs,
     rope,
+    science,
     sweeps,
     vmap,
 )
@@ -20,6 +21,7 @@ _MODULES = (
     programs,
     overhead,
     mlp,
+    science,
     matmul,
     rope,
     elementwise,

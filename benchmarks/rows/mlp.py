@@ -26,7 +26,7 @@ def problem(sizes: tuple[int, ...], batch: int) -> tuple[list[Any], list[tuple[A
     return params, [(x, row) for row in labels]
 
 
-def modules(library: str, sizes: tuple[int, ...], batch: int) -> Callable[[], Any]:
+def modules(library: str, sizes: tuple[int, ...], batch: int, *, compiled: bool = False) -> Callable[[], Any]:
     torch = import_module(library)
     params, batches = problem(sizes, batch)
     layers = [layer for pair in pairwise(sizes) for layer in (torch.nn.Linear(*pair), torch.nn.ReLU())]
@@ -36,15 +36,15 @@ def modules(library: str, sizes: tuple[int, ...], batch: int) -> Callable[[], An
     stream = cycle([(torch.from_numpy(x), torch.from_numpy(labels)) for x, labels in batches])
     cross_entropy = torch.nn.functional.cross_entropy
 
-    def step() -> Any:
-        x, labels = next(stream)
+    def update(x: Any, labels: Any) -> Any:
         optimizer.zero_grad()
         loss = cross_entropy(model(x), labels)
         loss.backward()
         optimizer.step()
         return loss
 
-    return step
+    step = torch.compile(update, fullgraph=True) if compiled else update
+    return lambda: step(*next(stream))
 
 
 def jitted(sizes: tuple[int, ...], batch: int) -> Callable[[], Any]:
@@ -125,13 +125,19 @@ def row(name: str, title: str, sizes: tuple[int, ...], batch: int, targets: list
     return Row(name, title, [case], contenders, targets, checked_calls=5, rounds=31)
 
 
+SMALL = row(
+    "small-mlp", "Small MLP step", (64, 64, 64, 10), 32, [Target(("PyTorch",), 8), Target(("jax.jit",), 2.5)]
+)
 ROWS = [
-    row(
-        "small-mlp",
-        "Small MLP step",
-        (64, 64, 64, 10),
-        32,
-        [Target(("PyTorch",), 8), Target(("jax.jit",), 2.5)],
+    SMALL,
+    Row(
+        "small-mlp-compiled",
+        "Small MLP step, compiled",
+        SMALL.cases,
+        {OURS: partial(modules, "lightgrad", compiled=True), "jax.jit": jitted},
+        [Target(("jax.jit",), 3.5)],
+        checked_calls=8,
+        rounds=31,
     ),
     row("medium-mlp", "Medium MLP step", (784, 256, 128, 10), 128, [Target(("PyTorch", "jax.jit"), 1.7)]),
 ]

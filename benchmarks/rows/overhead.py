@@ -30,6 +30,13 @@ def tensors(library: str, steps: int = STEPS) -> Callable[[], Any]:
     return run
 
 
+def compiled() -> Callable[[], Any]:
+    import lightgrad
+
+    function: Callable[[], Any] = lightgrad.compile(tensors("lightgrad"), fullgraph=True)
+    return function
+
+
 def by_hand() -> Callable[[], Any]:
     def run() -> Any:
         x = y = START
@@ -83,6 +90,15 @@ ROWS = [
         [Case("per op, 16 floats", items=2 * STEPS)],
         {OURS: partial(tensors, "lightgrad"), "PyTorch": partial(tensors, "torch"), "NumPy": by_hand},
         [Target(("PyTorch",), 20)],
+        rounds=31,
+    ),
+    Row(
+        "overhead-compiled",
+        "Op overhead, compiled",
+        [Case("per op, 16 floats", items=2 * STEPS)],
+        {OURS: compiled, "PyTorch": partial(tensors, "torch")},
+        [Target(("PyTorch",), 150)],
+        checked_calls=5,
         rounds=31,
     ),
     Row(
