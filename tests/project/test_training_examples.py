@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,3 +49,25 @@ def test_the_gaussian_process_is_at_an_optimum_of_scikit_learns_likelihood(run):
     assert fit.success
     assert fit.fun == pytest.approx(-likelihood, rel=1e-8)
     assert abs(slope[abs(fit.x) < 5]).max() < 0.05
+
+
+def test_the_posterior_of_the_ode_agrees_with_scipys_fit_and_its_curvature(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    example = run("ode_posterior.py", tmp_path / "plot.png")
+    observed, times = example["observed"].numpy(), example["times"].numpy()
+
+    def residuals(log_rates):
+        a, b, c, d = np.exp(log_rates)
+
+        def slope(_, y):
+            return [y[0] * (a - b * y[1]), y[1] * (d * y[0] - c)]
+
+        path = solve_ivp(slope, (0, times[-1]), [4, 1], t_eval=times, rtol=1e-9, atol=1e-9).y.T
+        return np.append((np.log(path) - observed) / example["NOISE"], log_rates)
+
+    fit = least_squares(residuals, np.log([1, 0.5, 1.2, 0.4]), diff_step=1e-4)
+    spread = np.sqrt(np.linalg.inv(fit.jac.T @ fit.jac).diagonal())
+    samples = example["samples"].log().numpy()
+    assert (abs(samples.mean(0) - fit.x) < 0.2 * spread).all()
+    np.testing.assert_allclose(samples.std(0), spread, rtol=0.2)
+    assert example["move"].replays > 1990
