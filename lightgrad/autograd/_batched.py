@@ -100,7 +100,7 @@ class Batched:
         return math.prod(self.shape)
 
     def __len__(self) -> Any:
-        return len(self._first())
+        return self._whole.size(1) if self.ndim else len(self._first())
 
     def is_contiguous(self, **options: Any) -> Any:
         return self._first().is_contiguous(**options)

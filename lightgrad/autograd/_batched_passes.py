@@ -45,7 +45,7 @@ def _for_many_seeds(
             part = seeds if step >= count else [x[start : start + step] for x in seeds]
             passes.append(run_batched_backward(roots, part, targets, keep, record))
     if len(passes) == 1:
-        return [x if x is None or step > 1 else x[None] for x in passes[0]]
+        return [x if x is None or step > 1 else x.unsqueeze(0) for x in passes[0]]
     columns = map(list, zip(*passes, strict=True))
     return [_stacked(x) if step == 1 or x[0] is None else cat(x) for x in columns]
 

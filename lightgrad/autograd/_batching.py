@@ -130,7 +130,7 @@ def _as_batched(result: Any, level: Level, args: tuple[Any, ...]) -> Any:
         return result
     if not isinstance(result, Tensor):
         return trees.mapped(lambda x: _as_batched(x, level, args) if isinstance(x, Tensor) else x, result)
-    if result.shape[:1] != (level.size,):
+    if len(result) != level.size:
         raise ShapeError("vmap: a result lacks the axis of the samples")
     is_input = args and type(args[0]) is Batched and args[0]._whole is result and args[0]._level is level
     return args[0] if is_input else Batched(result, level)
@@ -291,7 +291,7 @@ def _dim_of_each(name: str, dims: Any, tree: Any) -> list[int | None]:
 def _samples_first(x: Any, dim: int) -> Any:
     if not isinstance(x, Tensor):
         raise ArgumentError(f"vmap: cannot map over a {type(x).__name__}; give it None in in_dims")
-    return x.movedim(axis, 0) if (axis := existing_axis("vmap", x, dim)) else x[...]
+    return x.movedim(axis, 0) if (axis := existing_axis("vmap", x, dim)) else x.view(x.shape)
 
 
 def _released(x: Any, dim: int | None, level: Level) -> Any:

@@ -315,7 +315,7 @@ def _reduce(op: Any, level: Level, given: Named) -> Any:
     if op.name in ("max", "min") and dim is None and not given["keepdim"]:
         values, levels = bottom(x), levels_of([x])
         rows = values.reshape(*values.shape[: len(levels)], x.numel())
-        return wrapped(Extreme.apply(rows, lambda y: getattr(y, f"a{op.name}")(-1, True))[..., 0], levels)
+        return wrapped(Extreme.apply(rows, lambda y: getattr(y, f"a{op.name}")(-1, True)).squeeze(-1), levels)
     if dim is not None:
         return _on_batches(op, level, given, {name: x._whole, "dim": _shifted(dim, x.ndim)})
     if op.name in ("max", "min", "median", "nanmedian"):
@@ -443,7 +443,7 @@ def _matmul(op: Any, level: Level, input: Any, other: Any) -> Any:
         return op(a._whole, b)
     if not is_at(a, level) and a.ndim <= 2 and b.ndim == 1:
         return op(b._whole, a.t())
-    left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    left, right = a if a.ndim > 1 else a.unsqueeze(0), b if b.ndim > 1 else b.unsqueeze(1)
     ndim = max(left.ndim, right.ndim)
     product = op(_aligned(left, level, ndim), _aligned(right, level, ndim))
     return product.squeeze([-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)) if 1 in (a.ndim, b.ndim) else product
@@ -487,7 +487,7 @@ def _solve(op: Any, level: Level, given: Named) -> Any:
     if not given.get("left", True):
         return _on_matrices(op, level, given) if b.ndim == a.ndim else NotImplemented
     if op.__name__ == "solve" and (b.ndim == 1 or b.shape == a.shape[:-1]):
-        return _each(lambda x: x.squeeze(-1), _solve(op, level, given | {name: b[..., None]}))
+        return _each(lambda x: x.squeeze(-1), _solve(op, level, given | {name: b.unsqueeze(-1)}))
     if is_at(a, level) or (a.ndim, b.ndim) != (2, 2):
         return _on_matrices(op, level, given)
     columns = op(**given | {name: b._whole.transpose(0, 1).flatten(1)})  # so that `a` is factorised once
@@ -568,7 +568,7 @@ def _normalise(op: Any, level: Level, given: Named) -> Any:
 def _convolve(op: Any, level: Level, given: Named) -> Any:
     x, weight, bias = given["input"], given["weight"], given["bias"]
     if x.ndim == weight.ndim - 1:
-        return op(**given | {"input": x[None]})[0]
+        return op(**given | {"input": x.unsqueeze(0)}).squeeze(0)
     if not (is_at(weight, level) or is_at(bias, level)):
         return _as_one_batch(op, level, given)
     batches = {"input": _side_by_side(x, level), "weight": _merged(weight, level)}

@@ -7,17 +7,19 @@ from typing import Any
 
 from lightgrad.errors import ArgumentError
 
+_CONTAINERS = dict, list, tuple
+
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same containers around `function(leaf)`."""
+    if not issubclass(type(tree), _CONTAINERS):
+        return None if tree is None else function(tree)
     if isinstance(tree, dict):
         return {key: mapped(function, branch) for key, branch in tree.items()}
     if isinstance(tree, list):
         return [mapped(function, branch) for branch in tree]
-    if isinstance(tree, tuple):
-        make = getattr(tree, "_make", tuple)  # a named tuple stays one
-        return make([mapped(function, branch) for branch in tree])
-    return None if tree is None else function(tree)
+    make = getattr(tree, "_make", tuple)  # a named tuple stays one
+    return make([mapped(function, branch) for branch in tree])
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from lightgrad._core.interop cimport expect_operand
 from lightgrad._core.kernels.array cimport (
     MAX_DIMS, Array, common_dtype, compute_dtype, element_count, is_floating, is_narrow_float,
 )
-from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, INT64, DType
+from lightgrad._core.kernels.codes cimport BOOL, FLOAT32, INT64, MUL, DType
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.ops.elementwise_binary cimport plus
 from lightgrad._core.ops.views cimport (
@@ -113,6 +113,8 @@ cdef int multiply_batches(TensorBase out, Array* c, Array* a, Array* b, const Ar
     for axis in range(c.ndim - 2):  # an expanded factor is one that the batch shares
         if a.shape[axis] == b.shape[axis] and (a.strides[axis] == 0 or b.strides[axis] == 0):
             (b if b.strides[axis] == 0 else a).shape[axis] = 1
+    if a.shape[a.ndim - 1] == 1 and bias == NULL:  # outer products
+        return kernels_of(out).binary(MUL, compute_dtype(c.dtype), c, a, b)
     if is_one_matrix(b):
         if multiply_stacked(out, c[0], a[0], b[0], bias):
             return 0
