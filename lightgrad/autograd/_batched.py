@@ -164,7 +164,7 @@ def levels_of(values: Iterable[Any]) -> list[Level]:
         while type(x) is Batched:
             found.add(x._level)
             x = x._whole
-    return sorted(found, key=operator.attrgetter("depth"))
+    return sorted(found, key=lambda level: level.depth)
 
 
 def bottom(x: Any) -> Any:
@@ -229,7 +229,7 @@ def _members() -> Iterator[tuple[str, Any]]:
     for name in ["__int__", "__float__", "__complex__", "__index__", "item", "tolist"]:
         yield name, lambda x, name=name: getattr(x._agreed(), name)()
     for name in ["dtype", "device", "grad_fn", "is_leaf", "id", "is_floating_point", "_buffer", "_version"]:
-        yield name, property(operator.attrgetter(f"_whole.{name}"))
+        yield name, property(lambda x, name=name: getattr(x._whole, name))
     for name in [
         "__iter__",
         "__contains__",
@@ -259,7 +259,7 @@ def _members() -> Iterator[tuple[str, Any]]:
     ]:
         yield name, vars(Tensor)[name]
     yield from ((name, _refusal(name)) for name in ("__array__", "__reduce_ex__"))
-    yield "requires_grad", property(operator.attrgetter("_whole.requires_grad"), Batched.requires_grad_)
+    yield "requires_grad", property(lambda x: x._whole.requires_grad, Batched.requires_grad_)
     yield "data", property(lambda x: Batched(x._whole.data, x._level), _refusal("assigning data"))
     yield "grad", property(lambda x: None, _refusal("assigning grad"))
     yield "nbytes", property(lambda x: x.numel() * x.itemsize)
