@@ -43,7 +43,7 @@ globals().update({kind.__name__: kind for kind in _TENSOR_TYPES.values() if kind
 
 
 def is_available() -> bool:
-    """Whether CuPy is installed and finds a GPU."""
+    """Whether CuPy is installed, finds a GPU, and can compile for it."""
     try:
         _backend.require_gpu()
     except _DeviceError:

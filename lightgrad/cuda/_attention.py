@@ -2,29 +2,38 @@
 
 The query heads that share a KV head are stacked into one matrix. Each product is then one batched call, and
 the sums over those heads in the gradients of keys and values happen inside it.
+
+A small problem, such as a step of decoding, would spend longer on those launches than on its arithmetic. It
+gets kernels that do the products themselves, on the operands where they lie.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightgrad.cuda._elementwise import copied, copy, fill
-from lightgrad.cuda._launch import WHOLE_PACKS, Kernel, any_array, block_each, struct
-from lightgrad.cuda._matmul import gemm
-from lightgrad.cuda._memory import empty
-from lightgrad.cuda._random import Stream, drop_weights
-from lightgrad.cuda._views import PACK_BYTES, DType, View, ceil_div, merged_axes, wide
+from lightgrad.cuda._launch import WHOLE_PACKS, Grid, Kernel, any_array, block_each, struct, threads_for
+from lightgrad.cuda._matmul import ROW_ALIGNMENT, gemm, padded
+from lightgrad.cuda._random import drop_weights
+from lightgrad.cuda._steps import empty
+from lightgrad.cuda._views import PACK_BYTES, DType, View, ceil_div, merged_axes, pack_lanes, wide
 
 MAX_SCORES = 1 << 26  # elements in a block's scores, unless one query for each head is more than that
 MAX_CAUSAL_QUERIES = 512  # a block skips the keys that none of its queries sees, so shorter ones skip more
-KEY_ALIGNMENT = 8  # tensor cores want rows that start at multiples of 16 bytes
+MAX_SMALL_WORK = 1 << 26  # multiplications in one product
+SMALL_THREADS = 256  # as in the kernels
 
 _MASKING = struct(
     "mask", "mask_dtype batch_stride head_stride query_stride key_stride heads queries keys first_visible"
 )
 _masked_softmax = Kernel("attention.cu", "masked_softmax", WHOLE_PACKS, Masking=_MASKING)
 _masked_softmax_backward = Kernel("attention.cu", "masked_softmax_backward", WHOLE_PACKS, Masking=_MASKING)
+_attend_small, _query_gradients, _key_gradients = (
+    Kernel("attention.cu", name, WHOLE_PACKS, Masking=_MASKING, Sizes=struct("", "group head_dim value_dim"))
+    for name in ("attend", "query_gradients", "key_gradients")
+)
 
 
 class AttentionProblem(NamedTuple):
@@ -35,7 +44,8 @@ class AttentionProblem(NamedTuple):
     scale: float
     causal: bool
     causal_offset: int
-    stream: Stream
+    stream_key: int
+    stream_counter: int
     dropout_p: float
 
 
@@ -49,7 +59,6 @@ class _Block:
         self.problem, self.start, self.stop, self.scale = problem, start, stop, problem.scale
         self.keys = min(max(first_visible + stop - start - 1, 0), keys)
         self.stacked_shape = (batch, kv_heads, heads // kv_heads * (stop - start))
-        self.query = self.gathered(problem.query)
         self.key, self.value = self.seen(problem.key), self.seen(problem.value)
 
         mask = problem.mask and self.part(problem.mask)
@@ -70,8 +79,7 @@ class _Block:
 
     def new_matrices(self, dtype: DType) -> View:
         """Room for a number for each query and key."""
-        padded = ceil_div(self.keys, KEY_ALIGNMENT) * KEY_ALIGNMENT
-        return empty((*self.stacked_shape, padded), dtype).narrowed(3, 0, self.keys)
+        return padded((*self.stacked_shape, self.keys), dtype)
 
     def dots(self, stacked: View, per_key: View, scale: float = 1.0) -> View:
         result = self.new_matrices(wide(stacked.dtype))
@@ -82,7 +90,8 @@ class _Block:
         problem = self.problem
         if problem.dropout_p:
             shape = problem.query.shape[2], problem.key.shape[2]
-            drop_weights(matrices, range(self.start, self.stop), shape, problem.stream, problem.dropout_p)
+            stream = problem.stream_key, problem.stream_counter
+            drop_weights(matrices, range(self.start, self.stop), shape, stream, problem.dropout_p)
 
     def mix_into(self, per_query: View, weights: View, per_key: View, scale: float = 1.0) -> None:
         target = self.part(per_query)
@@ -102,19 +111,39 @@ def _blocks(problem: AttentionProblem) -> Iterator[_Block]:
     batch, heads, queries, _ = problem.query.shape
     if batch * heads == 0:
         return
-    problem = problem._replace(
-        key=_with_one_batch_axis(problem.key), value=_with_one_batch_axis(problem.value)
-    )
+    if (
+        queries >= problem.key.shape[3]
+    ):  # else the copies would outweigh the scores, and products loop instead
+        key, value = _with_one_batch_axis(problem.key), _with_one_batch_axis(problem.value)
+        problem = problem._replace(key=key, value=value)
     length = MAX_SCORES // (batch * heads * max(problem.key.shape[2], 1))
     if problem.causal:
         length = min(length, MAX_CAUSAL_QUERIES)
-    length = length - length % KEY_ALIGNMENT or max(length, 1)
+    length = length - length % ROW_ALIGNMENT or max(length, 1)
     for start in range(0, queries, length):
         yield _Block(problem, start, min(start + length, queries))
 
 
+def _as_small(problem: AttentionProblem, *others: View) -> tuple[_Block, tuple[int, ...], Grid] | None:
+    """The one block of a problem that suits the small kernels, with their `Sizes` and a grid over queries."""
+    query, key, value = problem[:3]
+    widths = key.shape[3], value.shape[3]
+    work = query.size // max(widths[0], 1) * key.shape[2] * max(widths)
+    if (
+        problem.dropout_p
+        or not 0 < work <= MAX_SMALL_WORK
+        or not 0 < min(widths) <= max(widths) <= SMALL_THREADS
+    ):
+        return None
+    if pack_lanes(query.dtype, math.gcd(*widths), query, key, value, *others) == 1:
+        return None
+    block = _Block(problem, 0, query.shape[2])
+    threads = threads_for(min(max(block.keys // 2, max(widths) // block.variant[1]), SMALL_THREADS))
+    return block, (query.shape[1] // key.shape[1], *widths), Grid(block.rows, threads)
+
+
 def _attend(block: _Block, out: View, log_sum_exp: View) -> None:
-    scores = block.dots(block.query, block.key, block.scale)
+    scores = block.dots(block.gathered(block.problem.query), block.key, block.scale)
     weights = block.new_matrices(out.dtype)
     _masked_softmax[block.variant](
         block.grid, weights, block.part(log_sum_exp), scores, block.masking, block.rows
@@ -123,14 +152,20 @@ def _attend(block: _Block, out: View, log_sum_exp: View) -> None:
     block.mix_into(out, weights, block.value)
 
 
-def attention(out: View, log_sum_exp: View, problem: AttentionProblem) -> None:
+def attention(out: View, log_sum_exp: View, *fields: Any) -> None:
+    problem, log_sum_exp = AttentionProblem(*fields), log_sum_exp.reshaped(*log_sum_exp.shape)
+    if small := _as_small(problem, out):
+        block, sizes, grid = small
+        arrays = out, log_sum_exp, block.new_matrices(wide(out.dtype)), *problem[:3]
+        _attend_small[block.variant](grid, *arrays, block.masking, sizes, problem.scale, block.rows)
+        return
     for block in _blocks(problem):
-        _attend(block, out, log_sum_exp.reshaped(*log_sum_exp.shape))
+        _attend(block, out, log_sum_exp)
 
 
 def _differentiate(block: _Block, grad_query: View, key_sums: View, value_sums: View, grad_out: View) -> None:
-    grad = block.gathered(grad_out)
-    scores, grad_weights = block.dots(block.query, block.key, block.scale), block.dots(grad, block.value)
+    query, grad = block.gathered(block.problem.query), block.gathered(grad_out)
+    scores, grad_weights = block.dots(query, block.key, block.scale), block.dots(grad, block.value)
     weights, grad_scores = block.new_matrices(grad.dtype), block.new_matrices(grad.dtype)
     block.drop(grad_weights)
     _masked_softmax_backward[block.variant](
@@ -138,13 +173,24 @@ def _differentiate(block: _Block, grad_query: View, key_sums: View, value_sums: 
     )
     block.drop(weights)
     gemm(block.seen(value_sums), weights.transposed(), grad, 1.0, 1.0)
-    gemm(block.seen(key_sums), grad_scores.transposed(), block.query, block.scale, 1.0)
+    gemm(block.seen(key_sums), grad_scores.transposed(), query, block.scale, 1.0)
     block.mix_into(grad_query, grad_scores, block.key, block.scale)
 
 
 def attention_backward(
-    grad_query: View, grad_key: View, grad_value: View, grad_out: View, problem: AttentionProblem
+    grad_query: View, grad_key: View, grad_value: View, grad_out: View, *fields: Any
 ) -> None:
+    problem = AttentionProblem(*fields)
+    if small := _as_small(problem, grad_query, grad_key, grad_value, grad_out):
+        block, sizes, grid = small
+        weights, grad_scores = (block.new_matrices(wide(grad_out.dtype)) for _ in range(2))
+        shared = weights, grad_scores, grad_out, problem.query, block.masking, sizes, problem.scale
+        _query_gradients[block.variant](grid, grad_query, problem.key, problem.value, *shared, block.rows)
+        rows = math.prod(grad_key.shape[:3])
+        _key_gradients[block.variant](
+            grid._replace(blocks=rows), grad_key, grad_value, *shared, grad_key.shape[2], rows
+        )
+        return
     key_sums, value_sums = (empty(x.shape, wide(x.dtype)) for x in (grad_key, grad_value))
     fill(key_sums, 0)
     fill(value_sums, 0)

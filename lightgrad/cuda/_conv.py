@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import copied, copy, fill
 from lightgrad.cuda._launch import Kernel, Variant, struct, thread_each
 from lightgrad.cuda._matmul import gemm
-from lightgrad.cuda._memory import empty
 from lightgrad.cuda._reduce import SUM, reduce
+from lightgrad.cuda._steps import empty
 from lightgrad.cuda._views import Sizes, View, wide
 
 MOST_COLUMN_ELEMENTS = 1 << 26
@@ -23,8 +23,12 @@ _place_pixels = Kernel("conv.cu", "place_pixels", _WIDE)
 
 
 class ConvSettings(NamedTuple):
-    slides: Sequence[tuple[int, int, int]]  # the stride, dilation and padding of each spatial axis
+    slides: Sequence[Sequence[int]]  # the stride, dilation and padding of each spatial axis
     groups: int
+
+
+def _settings(*fields: Any) -> ConvSettings:
+    return ConvSettings([*zip(*fields[:3], strict=True)], fields[3])
 
 
 def _pixel_ranges(target: View, rows: int) -> Iterator[range]:
@@ -66,19 +70,18 @@ def _correlate(
         )
 
 
-def conv(out: View, x: View, weight: View, bias: View | None, settings: ConvSettings) -> None:
-    _correlate(out, x, weight, bias, settings, False)
+def conv(out: View, x: View, weight: View, bias: View | None, *fields: Any) -> None:
+    _correlate(out, x, weight, bias, _settings(*fields), False)
 
 
-def conv_input_gradient(
-    grad_x: View, grad_out: View, weight: View, bias: View | None, settings: ConvSettings
-) -> None:
-    _correlate(grad_x, grad_out, weight, bias, settings, True)
+def conv_input_gradient(grad_x: View, grad_out: View, weight: View, bias: View | None, *fields: Any) -> None:
+    _correlate(grad_x, grad_out, weight, bias, _settings(*fields), True)
 
 
 def conv_weight_gradient(
-    grad_weight: View, grad_out: View, x: View, grad_bias: View | None, settings: ConvSettings
+    grad_weight: View, grad_out: View, x: View, grad_bias: View | None, *fields: Any
 ) -> None:
+    settings = _settings(*fields)
     if x.size == 0 or grad_out.size == 0:
         fill(grad_weight, 0)
         return

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._launch import C_TYPES, WHOLE_PACKS, Kernel, Variant, listed_in, thread_each
-from lightgrad.cuda._memory import empty
-from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, merged_axes, wide
+from typing import Any
+
+from lightgrad._core.kernels.dtypes import NARROW_FLOATS, float32, float64, int64
+from lightgrad.cuda._launch import Kernel, listed_in, thread_each
+from lightgrad.cuda._steps import empty
+from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, merged_axes, number, wide
 
 # The kernel numbers the binary ops after the unary ones, starting with ADD.
 _OPS = [*listed_in("LG_UNARY_OPS"), *listed_in("LG_BINARY_OPS"), "copy"]
 ADD, MUL, COPY = map(_OPS.index, ("add", "mul", "copy"))
+WHERE = len(listed_in("LG_TERNARY_OPS"))
 
-_ONE_BY_ONE: list[Variant] = [(dtype, 1) for dtype in (dtypes.int64, dtypes.float32, dtypes.float64)]
-_map = Kernel("elementwise.cu", "map", WHOLE_PACKS + _ONE_BY_ONE)
-_fill = Kernel("elementwise.cu", "fill", [(dtypes.int64,), (dtypes.float64,)])
-_ternary = Kernel("elementwise.cu", "ternary", [(dtypes.float32,), (dtypes.float64,)])
-_where = Kernel("elementwise.cu", "where", [(dtype,) for dtype in C_TYPES])
+_LANES = {float32: (8, 4, 1), float64: (2, 1), int64: (2, 1)}
+_map = Kernel("elementwise.cu", "map", [(dtype, lanes) for dtype in _LANES for lanes in _LANES[dtype]])
+_ternary = Kernel("elementwise.cu", "ternary", [(dtype,) for dtype in _LANES])
 
 
 def common_axes(out: View, *inputs: View) -> tuple[Axis, ...]:
@@ -23,45 +24,50 @@ def common_axes(out: View, *inputs: View) -> tuple[Axis, ...]:
     return merged_axes(out.shape, out.strides, *[x.broadcast_strides(ndim) for x in inputs])
 
 
-def _in_packs(axes: tuple[Axis, ...], views: tuple[View, ...], lanes: int) -> tuple[Axis, ...] | None:
-    """The axes with the innermost counted in packs, if each array has whole packs there or one element."""
+def _has_packs(axes: tuple[Axis, ...], views: tuple[View, ...], lanes: int) -> bool:
+    """Whether each array has whole packs on the innermost axis, or one element."""
     inner, *outer = axes
     if inner.size % lanes or inner.strides[0] != 1:
-        return None
+        return False
     for position, view in enumerate(views):
         if inner.strides[position] == 0:
             continue
-        if inner.strides[position] != 1 or view.dtype is not views[0].dtype or view.address % PACK_BYTES:
-            return None
+        if inner.strides[position] != 1 or view.address % PACK_BYTES:
+            return False
         if any(axis.strides[position] % lanes for axis in outer):
-            return None
-    return Axis(inner.size // lanes, tuple(stride * lanes for stride in inner.strides)), *outer
+            return False
+    return lanes != 8 or any(view.dtype in NARROW_FLOATS for view in views)
 
 
 def apply(op: int, compute: DType, out: View, a: View, b: View | None = None) -> None:
-    views = (out, a, b or a)
-    axes = common_axes(*views)
-    lanes = PACK_BYTES // out.dtype.itemsize
-    if compute.is_floating_point and compute is wide(out.dtype) and (packs := _in_packs(axes, views, lanes)):
-        _map[out.dtype, lanes](thread_each(out.size // lanes), op, packs, out, a, b)
-    else:
-        _map[compute, 1](thread_each(out.size), op, axes, out, a, b)
-
-
-def unary(op: int, compute: DType, out: View, x: View) -> None:
-    apply(op, compute, out, x)
+    views = (out, a, b or number(0))
+    inner, *outer = axes = common_axes(*views)
+    lanes = next(lanes for lanes in _LANES[compute] if lanes == 1 or _has_packs(axes, views, lanes))
+    packs = Axis(inner.size // lanes, tuple(stride * lanes for stride in inner.strides)), *outer
+    _map[compute, lanes](thread_each(out.size // lanes), op, packs, *views)
 
 
 def binary(op: int, compute: DType, out: View, a: View, b: View) -> None:
     apply(ADD + op, compute, out, a, b)
 
 
-def ternary(op: int, out: View, a: View, b: View, c: View) -> None:
-    _ternary[out.dtype](thread_each(out.size), op, common_axes(out, a, b, c), out, a, b, c)
+def ternary(op: int, out: View, *inputs: View) -> None:
+    _ternary[wide(out.dtype)](thread_each(out.size), op, common_axes(out, *inputs), out, *inputs)
+
+
+def where(*views: View) -> None:
+    ternary(WHERE, *views)
+
+
+def with_numbers(family: int, op: int, compute: DType, *views: Any) -> None:
+    if family == 0:
+        binary(op, compute, *views[:3])
+    else:
+        ternary(op if family == 1 else WHERE, *views)
 
 
 def copy(out: View, x: View) -> None:
-    apply(COPY, wide(x.dtype), out, x)
+    apply(COPY, wide(out.dtype if out.dtype.is_floating_point else x.dtype), out, x)
 
 
 def copied(x: View, dtype: DType | None = None) -> View:
@@ -71,11 +77,5 @@ def copied(x: View, dtype: DType | None = None) -> View:
     return result
 
 
-def fill(out: View, number: float) -> None:
-    """The number travels as a kernel argument, so nothing waits for a transfer."""
-    exact = dtypes.float64 if isinstance(number, float) else dtypes.int64
-    _fill[exact](thread_each(out.size), common_axes(out), out, number)
-
-
-def where(out: View, condition: View, a: View, b: View) -> None:
-    _where[out.dtype](thread_each(out.size), common_axes(out, condition, a, b), out, condition, a, b)
+def fill(out: View, value: float) -> None:
+    copy(out, number(value))

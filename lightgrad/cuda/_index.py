@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import cupy
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import WHOLE_PACKS, Kernel, Variant, thread_each
-from lightgrad.cuda._memory import as_cupy, index_guard
+from lightgrad.cuda._memory import index_guard
+from lightgrad.cuda._steps import call_on_arrays, empty
 from lightgrad.cuda._views import Axis, DType, Sizes, View, merged_axes, pack_lanes, row_major_strides, wide
+
+# Sorting by counting takes one launch, and comparisons by the square of the length.
+MOST_COUNTED, MOST_COMPARISONS = 4096, 1 << 26
 
 _VARIANTS: list[Variant] = [*WHOLE_PACKS, (dtypes.int64, 1), (dtypes.float32, 1), (dtypes.float64, 1)]
 _locate = Kernel("index.cu", "locate", [()])
 _take = Kernel("index.cu", "take", _VARIANTS)
+_sort_by_counting = Kernel("index.cu", "sort_by_counting", [()])
 _put = Kernel("index.cu", "put", _VARIANTS)
 
 
@@ -62,11 +70,23 @@ def take(picked: View, table: View, offsets: View, axis: int, span: int) -> None
     )
 
 
+def _stable_order(offsets: View, axis: int) -> View:
+    def sort(positions: Any, keys: Any) -> None:
+        positions[...] = cupy.argsort(keys, axis=axis, kind="stable")
+
+    order, length = empty(offsets.shape, dtypes.int64), offsets.shape[axis]
+    if length <= MOST_COUNTED and order.size * length <= MOST_COMPARISONS:
+        stride = math.prod(offsets.shape[axis + 1 :])
+        _sort_by_counting[()](thread_each(order.size), order, offsets, order.size, length, stride)
+    else:
+        call_on_arrays(sort, order, offsets)
+    return order
+
+
 def put(table: View, picked: View, offsets: View, axis: int, span: int, adding: bool) -> None:
     if picked.size == 0:
         return
-    sorter = cupy.ascontiguousarray(cupy.argsort(as_cupy(offsets), axis=axis, kind="stable"))
-    order = offsets._replace(address=sorter.data.ptr, owner=sorter)
+    order = _stable_order(offsets, axis)
     dtype, lanes = _variant(table, picked, offsets, axis)
     layouts = _layouts(table, picked, offsets, axis, span, lanes)
     along = picked.shape[axis], offsets.strides[axis], picked.strides[axis]

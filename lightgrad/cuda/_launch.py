@@ -1,23 +1,24 @@
 """The one way to a kernel.
 
-CuPy checks neither the number nor the types of a kernel's arguments. So a `Kernel` reads its parameters from
+Nothing checks the number or the types of a kernel's arguments. So a `Kernel` reads its parameters from
 the .cu file, and converts each argument to exactly that type or refuses it.
 """
 
 from __future__ import annotations
 
-import operator
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 from typing import Any, NamedTuple, TypeAlias
 
 import cupy
-import numpy as np
 
 from lightgrad._core.kernels import dtypes
-from lightgrad.cuda._views import PACK_BYTES, Axis, DType, View, ceil_div, wide
+from lightgrad._core.kernels.launches import Launch
+from lightgrad.cuda._steps import add_step
+from lightgrad.cuda._views import PACK_BYTES, Axis, DType, Number, View, ceil_div, wide
 
 # These three follow kernels/common.cu.
 WARP = 32
@@ -41,23 +42,16 @@ DTYPE_CODES = {dtype: code for code, dtype in enumerate(C_TYPES)}
 
 # A kernel's template arguments: nothing, an element type, or that and the lanes of a pack.
 Variant: TypeAlias = "tuple[()] | tuple[DType] | tuple[DType, int]"
-Converter: TypeAlias = Callable[[Any], Any]
+Converter: TypeAlias = Callable[[Any], Sequence[Any]]  # from an argument to its fields
 
 FLOATS = (*dtypes.NARROW_FLOATS, dtypes.float32, dtypes.float64)
 WHOLE_PACKS: list[Variant] = [(dtype, PACK_BYTES // dtype.itemsize) for dtype in FLOATS]
 PACKS_OR_ELEMENTS: list[Variant] = [*WHOLE_PACKS, *((dtype, 1) for dtype in FLOATS)]
 
 
-def struct(pointers: str = "", integers: str = "", reals: str = "") -> np.dtype[np.void]:
-    """A C struct of pointers, then int64, then double. Each argument lists the names of such fields."""
-    kinds = ((pointers, np.uint64), (integers, np.int64), (reals, np.float64))
-    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()])
-
-
-ROWS = struct("data", "stride")
-HEADS = struct("data", "batch_stride seq_stride head_stride")
-ANY_ARRAY = struct("data", "dtype")
-INDEX_GUARD = struct("fault", "complaint lowest size")
+def struct(pointers: str = "", integers: str = "", reals: str = "") -> str:
+    """A letter for each field of a C struct of pointers, then int64, then double, given their names."""
+    return "P" * len(pointers.split()) + "q" * len(integers.split()) + "d" * len(reals.split())
 
 
 class Grid(NamedTuple):
@@ -100,59 +94,55 @@ def any_array(view: View | None) -> tuple[int, int]:
     return (0, 0) if view is None else (view.address, DTYPE_CODES[view.dtype])
 
 
+def _operand(view: View) -> tuple[int, int, int]:
+    return (0, DTYPE_CODES[view.dtype], view.address) if isinstance(view, Number) else (*any_array(view), 0)
+
+
 @lru_cache(maxsize=4096)
-def _layout(axes: tuple[Axis, ...], arrays: int) -> Any:
-    fields = np.zeros(2 + (1 + arrays) * MAX_DIMS, np.int64)
-    fields[:2] = np.prod([axis.size for axis in axes]), len(axes)
-    fields[2:].reshape(1 + arrays, MAX_DIMS).T[: len(axes)] = [(size, *strides) for size, strides in axes]
-    return fields.view(f"V{fields.nbytes}")
+def _layout(axes: tuple[Axis, ...]) -> list[int]:
+    columns = [*zip(*[(size, *strides) for size, strides in axes], strict=True)]
+    padding = (0,) * (MAX_DIMS - len(axes))
+    return [math.prod(columns[0]), len(axes), *(n for column in columns for n in column + padding)]
 
 
-def _converter(parameter: str, element: DType | None, structs: dict[str, np.dtype[Any]]) -> Converter:
-    """How an argument becomes what CuPy passes on unchanged: a NumPy scalar, or an array of one struct."""
+def _parameter(parameter: str, element: DType | None, structs: dict[str, str]) -> tuple[str, Converter]:
+    """The letters of a parameter's fields, and how an argument becomes those fields."""
     named = {name: dtype for dtype, name in C_TYPES.items()} | {
         "float": dtypes.float32,
         "double": dtypes.float64,
     }
     if element is not None:
         named |= {"T": element, "Wide<T>": wide(element)}
-        parameter = C_TYPES[element] if parameter == "T" else parameter
     template, _, inner = parameter.removesuffix(">").partition("<")
 
     if parameter.endswith("*"):
         target = named[parameter[:-1]]
-        return lambda view: np.uint64(address_of(view, target))
+        return "P", lambda view: (address_of(view, target),)
     if template == "Rows":
         target = named[inner]
-        return lambda view: np.array((address_of(view, target), view.strides[-2] if view else 0), ROWS)
+        return "Pq", lambda view: (address_of(view, target), view.strides[-2] if view else 0)
     if template == "Heads":
-        return lambda view: np.array((address_of(view, element), *view.strides[:3]), HEADS)
+        return "Pqqq", lambda view: (address_of(view, element), *view.strides[:3])
     if template == "Layout":
-        return lambda axes: _layout(axes, int(inner))
-    if template == "AnyArray":
-        return lambda view: np.array(any_array(view), ANY_ARRAY)
+        return "q" * (2 + (1 + int(inner)) * MAX_DIMS), _layout
+    if template in ("AnyArray", "Operand"):
+        return ("Pq", any_array) if template == "AnyArray" else ("Pqq", _operand)
     if template in structs:
-        return lambda fields: np.array(fields, structs[template])
-    scalars: dict[str, Converter] = {
-        "int64": lambda number: np.int64(operator.index(number)),
-        "double": np.float64,
-        "float64": np.float64,
-        "bool": np.bool_,
-    }
-    return scalars[parameter]
+        return structs[template], tuple
+    return {"int64": "q", "double": "d", "bool": "?"}[parameter], lambda value: (value,)
 
 
 class Kernel:
-    """A kernel in kernels/`file`. `kernel[dtype, lanes](grid, *arguments)` launches it, compiled on demand.
+    """A kernel in kernels/`file`. `kernel[dtype, lanes](grid, *arguments)` adds a step that launches it.
 
-    Pointers, `Rows`, `Heads` and `AnyArray` take a View, or None for null; `Layout` takes merged axes; and
-    the file's own `structs` take a tuple of their fields.
+    Pointers, `Rows`, `Heads`, `AnyArray` and `Operand` take a View, or None for null; `Layout` takes merged
+    axes; and the file's own `structs` take their fields. A variant is compiled on demand.
     """
 
-    def __init__(self, file: str, name: str, variants: Iterable[Variant], **structs: np.dtype[Any]) -> None:
+    def __init__(self, file: str, name: str, variants: Iterable[Variant], **structs: str) -> None:
         self.file, self.name = file, name
         self.expressions = {variant: self._expression(variant) for variant in variants}
-        self._structs = {"IndexGuard": INDEX_GUARD, **structs}
+        self._structs = {"IndexGuard": struct("fault", "complaint lowest size"), **structs}
         self._launchers: dict[Variant, Callable[..., None]] = {}
         KERNELS.append(self)
 
@@ -160,21 +150,21 @@ class Kernel:
         arguments = [C_TYPES[part] if isinstance(part, dtypes.dtype) else str(part) for part in variant]
         return f"{self.name}<{', '.join(arguments)}>" if arguments else self.name
 
-    def _parameter_types(self) -> list[str]:
+    def parameters(self, variant: Variant) -> list[tuple[str, Converter]]:
         (parameters,) = re.findall(rf"KERNEL {self.name}\(([^)]*)\)", source_of(self.file))
-        return [text.replace("const ", "").split()[0] for text in parameters.split(",")]
+        types = [text.replace("const ", "").split()[0] for text in parameters.split(",")]
+        return [_parameter(name, variant[0] if variant else None, self._structs) for name in types]
 
     def _compile(self, variant: Variant) -> Callable[..., None]:
         expression = self.expressions[variant]
         module = cupy.RawModule(code=source_of(self.file), options=OPTIONS, name_expressions=[expression])
-        function = module.get_function(expression)
-        element = variant[0] if variant else None
-        converters = [_converter(parameter, element, self._structs) for parameter in self._parameter_types()]
+        function = module.get_function(expression).kernel
+        letters, converters = zip(*self.parameters(variant), strict=True)
 
         def launch(grid: Grid, *arguments: Any) -> None:
-            if grid.blocks:  # CuPy would launch one block for none
-                typed = tuple([convert(value) for convert, value in zip(converters, arguments, strict=True)])
-                function((min(grid.blocks, MAX_BLOCKS),), (grid.threads,), typed)
+            if grid.blocks:
+                fields = [convert(value) for convert, value in zip(converters, arguments, strict=True)]
+                add_step(Launch(function.ptr, min(grid.blocks, MAX_BLOCKS), grid.threads, letters, fields))
 
         return launch
 

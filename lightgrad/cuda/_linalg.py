@@ -6,7 +6,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import copy, fill
 from lightgrad.cuda._launch import Grid, Kernel, struct, thread_each, threads_for
 from lightgrad.cuda._matmul import gemm
-from lightgrad.cuda._memory import empty
+from lightgrad.cuda._steps import empty
 from lightgrad.cuda._views import View
 
 BLOCK = 32

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.launches import Call
 from lightgrad.cuda._elementwise import binary, copy, fill
 from lightgrad.cuda._launch import (
     FLOATS,
@@ -18,8 +19,9 @@ from lightgrad.cuda._launch import (
     struct,
     thread_each,
 )
-from lightgrad.cuda._memory import download, empty, index_guard
+from lightgrad.cuda._memory import download, index_guard
 from lightgrad.cuda._reduce import reduce
+from lightgrad.cuda._steps import add_step, empty
 from lightgrad.cuda._views import View, pack_lanes, wide
 from lightgrad.errors import ArgumentError
 
@@ -54,7 +56,8 @@ class CrossEntropyProblem(NamedTuple):
         return self.target.address, self.ignore_index
 
 
-def cross_entropy(loss: View, problem: CrossEntropyProblem) -> None:
+def cross_entropy(loss: View, *fields: Any) -> None:
+    problem = CrossEntropyProblem(*fields)
     logits, targets = problem.logits, problem.targets
     (rows, classes), dtype = logits.shape, logits.dtype
     lanes = pack_lanes(dtype, classes, logits)
@@ -69,7 +72,8 @@ def cross_entropy(loss: View, problem: CrossEntropyProblem) -> None:
         copy(loss, losses)
 
 
-def cross_entropy_backward(grad_logits: View, grad_loss: View, problem: CrossEntropyProblem) -> None:
+def cross_entropy_backward(grad_logits: View, grad_loss: View, *fields: Any) -> None:
+    problem = CrossEntropyProblem(*fields)
     logits = problem.logits
     (rows, classes), dtype = logits.shape, logits.dtype
     lanes = pack_lanes(dtype, classes, logits, grad_logits)
@@ -94,7 +98,8 @@ class NllProblem(NamedTuple):
         return picks, index_guard(f"{self.op}: index {{index}} is out of range for size {{size}}", x.shape[1])
 
 
-def nll_loss(loss: View, x: View, problem: NllProblem) -> None:
+def nll_loss(loss: View, x: View, *fields: Any) -> None:
+    problem = NllProblem(*fields)
     count = problem.target.size
     losses = loss if problem.reduction == REDUCE_NONE else empty((count,), x.dtype)
     weights = empty((count,), x.dtype)
@@ -106,7 +111,8 @@ def nll_loss(loss: View, x: View, problem: NllProblem) -> None:
         binary(DIV, dtypes.float64, loss, loss, problem.total)
 
 
-def nll_loss_backward(grad_x: View, grad_loss: View, problem: NllProblem) -> None:
+def nll_loss_backward(grad_x: View, grad_loss: View, *fields: Any) -> None:
+    problem = NllProblem(*fields)
     fill(grad_x, 0)
     reduced, total = (
         problem.reduction != REDUCE_NONE,
@@ -148,25 +154,26 @@ class LossProblem(NamedTuple):
         )
 
 
-def _check_probabilities(stray: View) -> None:
+def _check_probabilities(address: int, nbytes: int) -> None:
     """Waits for the device."""
-    value = np.empty((), f"f{stray.nbytes}")
-    download(value.ctypes.data, stray)
+    value = np.empty((), f"f{nbytes}")
+    download(value.ctypes.data, address, nbytes)
     if value != 0:
         raise ArgumentError(f"binary_cross_entropy: input and target must be between 0 and 1, got {value}")
 
 
-def elementwise_loss(loss: View, problem: LossProblem) -> None:
+def elementwise_loss(loss: View, *fields: Any) -> None:
+    problem = LossProblem(*fields)
     losses = loss if problem.reduction == REDUCE_NONE else empty((problem.input.size,), loss.dtype)
     if problem.op == BINARY_CROSS_ENTROPY:
         fill(stray := empty((), loss.dtype), 0)
         problem.launch(losses, stray, None)
-        _check_probabilities(stray)
+        add_step(Call(_check_probabilities, (stray.address, stray.nbytes)))
     else:
         problem.launch(losses, None, None)
     if problem.reduction != REDUCE_NONE:
         reduce(SUM, loss.reshaped(1), losses, problem.divisor)
 
 
-def elementwise_loss_backward(grad_input: View, grad_loss: View, problem: LossProblem) -> None:
-    problem.launch(grad_input, None, grad_loss)
+def elementwise_loss_backward(grad_input: View, grad_loss: View, *fields: Any) -> None:
+    LossProblem(*fields).launch(grad_input, None, grad_loss)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import weakref
 from functools import cache
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.launches import Call
 from lightgrad.cuda._elementwise import ADD, MUL, apply, common_axes, copied, copy, fill
-from lightgrad.cuda._launch import Kernel, thread_each
-from lightgrad.cuda._memory import empty
+from lightgrad.cuda._launch import Kernel, Variant, block_each, thread_each
 from lightgrad.cuda._settings import matmul_settings
-from lightgrad.cuda._views import View, merged_axes, wide
+from lightgrad.cuda._steps import add_step, empty
+from lightgrad.cuda._views import View, ceil_div, merged_axes, number, row_major_strides, wide
 from lightgrad.errors import DeviceError, UnsupportedError
 
 # Constants of cublas_api.h and library_types.h.
@@ -25,7 +27,13 @@ DEFAULT_ALGORITHM = -1
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 INT_MAX = 2**31 - 1
 
+PARTS = 3  # as in the kernels
+MOST_PART_ELEMENTS = 1 << 26
+ROW_ALIGNMENT = 8  # tensor cores want rows that start at multiples of 16 bytes
+
 _integer_product = Kernel("matmul.cu", "integer_product", [()])
+_NARROW: list[Variant] = [(dtype,) for dtype in dtypes.NARROW_FLOATS]
+_split_rows, _join_rows = Kernel("matmul.cu", "split_rows", _NARROW), Kernel("matmul.cu", "join_rows", [()])
 _per_thread = threading.local()
 
 
@@ -48,10 +56,19 @@ class _Handle:
         _cublas().setMathMode(self.pointer, DISALLOW_REDUCED_PRECISION_REDUCTION)
 
 
-def _handle() -> Any:
+def _multiply(compute: int, factors: Any, *arguments: int) -> None:
+    """The step. `factors` only keeps alpha and beta alive."""
     if not hasattr(_per_thread, "handle"):
         _per_thread.handle = _Handle()
-    return _per_thread.handle.pointer
+    if compute == COMPUTE_32F_FAST_TF32 and not matmul_settings.allow_tf32:
+        compute = COMPUTE_32F
+    _cublas().gemmStridedBatchedEx(_per_thread.handle.pointer, *arguments, compute, DEFAULT_ALGORITHM)
+
+
+def padded(shape: tuple[int, ...], dtype: dtypes.dtype) -> View:
+    """Scratch whose rows are aligned."""
+    width = ceil_div(shape[-1], ROW_ALIGNMENT) * ROW_ALIGNMENT
+    return empty((*shape[:-1], width), dtype).narrowed(len(shape) - 1, 0, shape[-1])
 
 
 def _row_pitch(x: View) -> int | None:
@@ -76,11 +93,7 @@ def _call_cublas(c: View, a: View, b: View, alpha: float, beta: float) -> None:
     """For a row-major c. cuBLAS is column-major, so it is asked for c.T = b.T @ a.T."""
     (rows, columns), depth = c.shape[-2:], a.shape[-1]
     (a, a_transposed, a_pitch), (b, b_transposed, b_pitch) = _operand(a), _operand(b)
-    if a.dtype is dtypes.float64:
-        compute = COMPUTE_64F
-    else:
-        tf32 = matmul_settings.allow_tf32 and a.dtype is dtypes.float32
-        compute = COMPUTE_32F_FAST_TF32 if tf32 else COMPUTE_32F
+    compute = {dtypes.float64: COMPUTE_64F, dtypes.float32: COMPUTE_32F_FAST_TF32}.get(a.dtype, COMPUTE_32F)
     factors = np.array([alpha, beta], np.float64 if compute == COMPUTE_64F else np.float32)
     alpha_address = factors.ctypes.data
     beta_address = alpha_address + factors.itemsize
@@ -97,22 +110,46 @@ def _call_cublas(c: View, a: View, b: View, alpha: float, beta: float) -> None:
             + x.dtype.itemsize * sum(i * axis.strides[k] for i, axis in zip(index, looped, strict=True))
             for k, x in enumerate(views)
         )
-        _cublas().gemmStridedBatchedEx(
-            _handle(), int(b_transposed), int(a_transposed), columns, rows, depth,
+        arguments = (
+            compute, factors, int(b_transposed), int(a_transposed), columns, rows, depth,
             alpha_address,
             b_address, DATA_TYPES[b.dtype], b_pitch, b_stride,
             a_address, DATA_TYPES[a.dtype], a_pitch, a_stride,
             beta_address,
             c_address, DATA_TYPES[c.dtype], _row_pitch(c), c_stride,
-            count, compute, DEFAULT_ALGORITHM,
+            count,
         )  # fmt: skip
+        add_step(Call(_multiply, arguments))
+
+
+def _multiply_mixed(c: View, a: View, b: View, alpha: float, beta: float) -> None:
+    """For a 16-bit `b`, which cuBLAS reads where it is: each row of `a` becomes three rows of b's type."""
+    *batch, rows, columns = c.shape
+    depth = a.shape[-1]
+    a = a._replace(shape=(*batch, rows, depth), strides=a.broadcast_strides(len(c.shape)))
+    length = max(MOST_PART_ELEMENTS // (PARTS * math.prod(batch) * max(depth, columns)), 1)
+    for start in range(0, rows, length):
+        source, target = (x.narrowed(len(batch), start, min(start + length, rows)) for x in (a, c))
+        *_, count = each_row = target.shape[:-1]
+        parts, shifts = padded((*batch, PARTS * count, depth), b.dtype), empty(each_row, dtypes.int64)
+        sums = padded((*batch, PARTS * count, columns), dtypes.float32)
+        layout = merged_axes(each_row, row_major_strides(each_row), source.strides[:-1], target.strides[:-1])
+        _split_rows[b.dtype](
+            block_each(shifts.size, depth), layout, parts, shifts, source, a.strides[-1], depth
+        )
+        _call_cublas(sums, parts, b, 1, 0)
+        _join_rows[()](
+            thread_each(target.size), layout, target, c.strides[-1], columns, sums, shifts, alpha, beta
+        )
 
 
 def _multiply_floats(c: View, a: View, b: View, alpha: float, beta: float) -> None:
-    if a.dtype is not b.dtype:
-        a, b = (copied(x, dtypes.float32) if x.dtype in dtypes.NARROW_FLOATS else x for x in (a, b))
     types_fit = c.dtype in (a.dtype, wide(a.dtype))
-    if types_fit and _row_pitch(c):
+    if a.dtype is not b.dtype:
+        swapped = b.dtype is dtypes.float32
+        c, a, b = (c.transposed(), b.transposed(), a.transposed()) if swapped else (c, a, b)
+        _multiply_mixed(c, a, b, alpha, beta)
+    elif types_fit and _row_pitch(c):
         _call_cublas(c, a, b, alpha, beta)
     elif types_fit and _row_pitch(c.transposed()):
         _call_cublas(c.transposed(), b.transposed(), a.transposed(), alpha, beta)
@@ -133,9 +170,7 @@ def _scale(c: View, beta: float) -> None:
     if beta == 0:
         fill(c, 0)
     elif beta != 1:
-        factor = empty((), wide(c.dtype))
-        fill(factor, beta)
-        apply(MUL, factor.dtype, c, c, factor)
+        apply(MUL, wide(c.dtype), c, c, number(beta))
 
 
 def gemm(c: View, a: View, b: View, alpha: float = 1.0, beta: float = 0.0, bias: View | None = None) -> None:

@@ -6,7 +6,6 @@ All work goes to CuPy's current stream, so that it is ordered with CuPy's own an
 from __future__ import annotations
 
 import ctypes
-import math
 import threading
 from functools import cache
 from typing import Any
@@ -14,7 +13,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from lightgrad.cuda._views import DType, Sizes, View, row_major_strides
 from lightgrad.errors import DeviceError, OutOfRangeError
 
 runtime = cupy.cuda.runtime
@@ -33,33 +31,21 @@ def allocate(nbytes: int) -> tuple[object, int]:
     return memory, memory.ptr
 
 
-def empty(shape: Sizes, dtype: DType) -> View:
-    """Row-major scratch. The stream's order makes it safe to drop while kernels still use it."""
-    owner, address = allocate(math.prod(shape) * dtype.itemsize)
-    return View(address, dtype, shape, row_major_strides(shape), owner)
-
-
-def as_cupy(x: View) -> Any:
-    """A CuPy array on a row-major view that is not empty."""
-    memory = cupy.cuda.UnownedMemory(x.address, x.nbytes, x.owner, 0)
-    return cupy.ndarray(x.shape, str(x.dtype).partition(".")[2], cupy.cuda.MemoryPointer(memory, 0))
-
-
-def upload(out: View, host_address: int) -> None:
+def upload(address: int, host_address: int, nbytes: int) -> None:
     """Does not wait for the device. The host may change its memory as soon as this returns."""
     stream = cupy.cuda.get_current_stream()
-    for start in range(0, out.nbytes, UPLOAD_PIECE):
-        piece = ctypes.string_at(host_address + start, min(UPLOAD_PIECE, out.nbytes - start))
+    for start in range(0, nbytes, UPLOAD_PIECE):
+        piece = ctypes.string_at(host_address + start, min(UPLOAD_PIECE, nbytes - start))
         staged = cupy.asarray(np.frombuffer(piece, np.uint8))  # by way of pinned memory
         runtime.memcpyAsync(
-            out.address + start, staged.data.ptr, len(piece), runtime.memcpyDeviceToDevice, stream.ptr
+            address + start, staged.data.ptr, len(piece), runtime.memcpyDeviceToDevice, stream.ptr
         )
 
 
-def download(host_address: int, x: View) -> None:
-    if x.nbytes:
+def download(host_address: int, address: int, nbytes: int) -> None:
+    if nbytes:
         stream = cupy.cuda.get_current_stream()
-        runtime.memcpyAsync(host_address, x.address, x.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        runtime.memcpyAsync(host_address, address, nbytes, runtime.memcpyDeviceToHost, stream.ptr)
     raise_if_faulted()
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lightgrad.cuda._launch import FLOATS, PACKS_OR_ELEMENTS, Kernel, block_each
-from lightgrad.cuda._memory import empty
 from lightgrad.cuda._reduce import SUM, reduce
+from lightgrad.cuda._steps import empty
 from lightgrad.cuda._views import View, pack_lanes, wide
 
 # How many blocks share the rows when each keeps a sum for the weight's gradient: enough to fill a GPU, and
@@ -18,12 +18,19 @@ _channel_norm_backward = Kernel("norm.cu", "channel_norm_backward", [(dtype,) fo
 
 
 def rms_norm(
-    out: View, inv_rms: View, means: View | None, x: View, weight: View | None, bias: View | None, eps: float
+    out: View,
+    x_copy: View | None,
+    inv_rms: View,
+    means: View | None,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    eps: float,
 ) -> None:
     rows, columns = x.shape
-    lanes = pack_lanes(x.dtype, columns, out, x, weight, bias)
+    lanes = pack_lanes(x.dtype, columns, out, x_copy, x, weight, bias)
     grid = block_each(rows, columns // lanes)
-    _rms_norm[x.dtype, lanes](grid, out, inv_rms, means, x, weight, bias, rows, columns, eps)
+    _rms_norm[x.dtype, lanes](grid, out, x_copy, inv_rms, means, x, weight, bias, rows, columns, eps)
 
 
 def rms_norm_backward(

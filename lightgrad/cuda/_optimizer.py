@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import PACKS_OR_ELEMENTS, Grid, Kernel, any_array, block_each, struct, threads_for
-from lightgrad.cuda._memory import empty
-from lightgrad.cuda._views import PACK_BYTES, DType, View, ceil_div
+from lightgrad.cuda._steps import empty
+from lightgrad.cuda._views import PACK_BYTES, View, ceil_div
 
 TENSORS_PER_LAUNCH, RUNS_PER_LAUNCH = 48, 120  # as in the kernels
 CHUNK_SIZE = 8192  # elements for one block
@@ -22,68 +19,41 @@ _adam = Kernel(
     "optimizer.cu",
     "adam",
     PACKS_OR_ELEMENTS,
-    AdamTensors=np.dtype([("at", _TENSOR, TENSORS_PER_LAUNCH)]),
+    AdamTensors=_TENSOR * TENSORS_PER_LAUNCH,
     AdamSettings=struct(reals="grad_sign grad_decay param_scale beta1 beta2 eps"),
 )
-_RUN = struct("data", "dtype size first_chunk")
-_sum_squares, _clip = (
-    Kernel("optimizer.cu", name, [()], Runs=np.dtype([("at", _RUN, RUNS_PER_LAUNCH)]))
-    for name in ("sum_squares", "clip")
-)
+_RUNS = struct("data", "dtype size first_chunk") * RUNS_PER_LAUNCH
+_sum_squares, _clip = (Kernel("optimizer.cu", name, [()], Runs=_RUNS) for name in ("sum_squares", "clip"))
 _root_of_sum = Kernel("optimizer.cu", "root_of_sum", [()])
 
-
-class AdamTensor(NamedTuple):
-    addresses: tuple[int, int, int, int]  # of the parameter, its gradient, exp_avg and exp_avg_sq
-    size: int
-    dtype: DType
-    step: float
+Entry = tuple[Any, int, Any]  # a tensor's size, between its fields that stand before and after it
 
 
-class AdamSettings(NamedTuple):
-    lr: float
-    beta1: float
-    beta2: float
-    eps: float
-    weight_decay: float
-    decoupled: bool
-    maximize: bool
-
-
-def _update(tensors: list[AdamTensor], settings: AdamSettings, dtype: DType, lanes: int) -> None:
-    table = np.zeros(TENSORS_PER_LAUNCH, _TENSOR)
+def _launch_on_tables(launch: Any, entries: list[Entry], capacity: int, *arguments: Any) -> None:
     chunks = 0
-    for position, tensor in enumerate(tensors):
-        step_size = settings.lr / (1 - settings.beta1**tensor.step)
-        rms_correction = 1 / math.sqrt(1 - settings.beta2**tensor.step)
-        table[position] = (*tensor.addresses, tensor.size, chunks, step_size, rms_correction)
-        chunks += ceil_div(tensor.size, CHUNK_SIZE)
-    grad_sign = -1 if settings.maximize else 1
-    grad_decay = 0 if settings.decoupled else settings.weight_decay
-    param_scale = 1 - settings.lr * settings.weight_decay if settings.decoupled else 1
-    factors = (grad_sign, grad_decay, param_scale, settings.beta1, settings.beta2, settings.eps)
-    _adam[dtype, lanes](Grid(chunks, THREADS), (table,), len(tensors), chunks, CHUNK_SIZE, factors)
+    for start in range(0, len(entries), capacity):
+        group, first, fields = entries[start : start + capacity], chunks, []
+        for before, size, after in group:
+            fields += [*before, size, chunks, *after]
+            chunks += ceil_div(size, CHUNK_SIZE)
+        fields += [0] * (len(fields) // len(group) * (capacity - len(group)))
+        grid = Grid(chunks - first, threads_for(min(max(size for _, size, _ in group) // 4, THREADS)))
+        launch(grid, fields, len(group), chunks - first, CHUNK_SIZE, *arguments)
 
 
-def adam(tensors: list[AdamTensor], settings: AdamSettings) -> None:
-    alike = defaultdict(list)
-    for tensor in tensors:
-        aligned = not any(address % PACK_BYTES for address in tensor.addresses)
-        alike[tensor.dtype, PACK_BYTES // tensor.dtype.itemsize if aligned else 1].append(tensor)
-    for (dtype, lanes), group in alike.items():
-        for start in range(0, len(group), TENSORS_PER_LAUNCH):
-            _update(group[start : start + TENSORS_PER_LAUNCH], settings, dtype, lanes)
+def adam(arrays: list[View], rates: list[float], *settings: float) -> None:
+    alike: dict[Any, list[Entry]] = defaultdict(list)
+    for position, param in enumerate(arrays[::4]):
+        addresses = [x.address for x in arrays[4 * position : 4 * position + 4]]
+        aligned = not any(address % PACK_BYTES for address in addresses)
+        variant = param.dtype, PACK_BYTES // param.dtype.itemsize if aligned else 1
+        alike[variant].append((addresses, param.size, rates[2 * position : 2 * position + 2]))
+    for variant, entries in alike.items():
+        _launch_on_tables(_adam[variant], entries, TENSORS_PER_LAUNCH, settings)
 
 
-def _launch_on_runs(kernel: Kernel, arrays: list[View], *arguments: object) -> None:
-    chunks = 0
-    for start in range(0, len(arrays), RUNS_PER_LAUNCH):
-        first, table = chunks, np.zeros(RUNS_PER_LAUNCH, _RUN)
-        for position, x in enumerate(group := arrays[start : start + RUNS_PER_LAUNCH]):
-            table[position] = (*any_array(x), x.size, chunks)
-            chunks += ceil_div(x.size, CHUNK_SIZE)
-        grid = Grid(chunks - first, threads_for(ceil_div(max(x.size for x in group), 16), THREADS))
-        kernel[()](grid, (table,), len(group), chunks - first, CHUNK_SIZE, *arguments)
+def _launch_on_runs(kernel: Kernel, arrays: list[View], *arguments: Any) -> None:
+    _launch_on_tables(kernel[()], [(any_array(x), x.size, ()) for x in arrays], RUNS_PER_LAUNCH, *arguments)
 
 
 def joint_norm(norm: View, arrays: list[View]) -> None:

@@ -26,29 +26,21 @@ _dropout = Kernel(
 )
 
 
-def _draw_blocks(out: View, stream: Stream, shift: float, scale: float, is_normal: bool) -> None:
+def draw(out: View, key: int, counter: int, shift: float, scale: float, is_normal: bool) -> None:
     blocks = ceil_div(out.size * wide(out.dtype).itemsize, 16)
-    _draw[wide(out.dtype)](thread_each(blocks), out, out.size, stream, shift, scale, is_normal)
+    _draw[wide(out.dtype)](thread_each(blocks), out, out.size, (key, counter), shift, scale, is_normal)
 
 
-def uniform(out: View, stream: Stream, shift: float, scale: float) -> None:
-    _draw_blocks(out, stream, shift, scale, False)
+def integers(out: View, key: int, counter: int, lowest: int, highest: int) -> None:
+    _integers[()](thread_each(out.size), out, out.size, (key, counter), lowest, highest)
 
 
-def normal(out: View, stream: Stream, shift: float, scale: float) -> None:
-    _draw_blocks(out, stream, shift, scale, True)
+def bernoulli(out: View, key: int, counter: int, p: float) -> None:
+    _bernoulli[()](thread_each(out.size), out, out.size, (key, counter), p)
 
 
-def integers(out: View, stream: Stream, lowest: int, highest: int) -> None:
-    _integers[()](thread_each(out.size), out, out.size, stream, lowest, highest)
-
-
-def bernoulli(out: View, stream: Stream, p: float) -> None:
-    _bernoulli[()](thread_each(out.size), out, out.size, stream, p)
-
-
-def dropout(out: View, x: View, stream: Stream, p: float) -> None:
-    _dropout[wide(x.dtype)](thread_each(x.size), out, x, x.size, (0, x.size, 0, 1, 1, 0), stream, p)
+def dropout(out: View, x: View, key: int, counter: int, p: float) -> None:
+    _dropout[wide(x.dtype)](thread_each(x.size), out, x, x.size, (0, x.size, 0, 1, 1, 0), (key, counter), p)
 
 
 def drop_weights(weights: View, queries: range, shape: tuple[int, int], stream: Stream, p: float) -> None:

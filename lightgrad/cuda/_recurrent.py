@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import Kernel, thread_each
 from lightgrad.cuda._matmul import gemm
-from lightgrad.cuda._memory import empty
+from lightgrad.cuda._steps import empty
 from lightgrad.cuda._views import View
 
 _cell = Kernel("recurrent.cu", "cell", [(dtypes.float32,), (dtypes.float64,)])
 _cell_backward = Kernel("recurrent.cu", "cell_backward", [(dtypes.float32,), (dtypes.float64,)])
-
-
-class Recurrence(NamedTuple):
-    is_lstm: bool
-    weight: View
-    bias: View | None
-    gates: View
-    hidden: View
-    memory: View
 
 
 def _at(sequence: View, step: int) -> View:
@@ -28,8 +17,9 @@ def _at(sequence: View, step: int) -> View:
     return one._replace(shape=one.shape[1:], strides=one.strides[1:])
 
 
-def recurrent(problem: Recurrence) -> None:
-    is_lstm, weight, bias, gates, hidden, memory = problem
+def recurrent(
+    is_lstm: bool, weight: View, bias: View | None, gates: View, hidden: View, memory: View
+) -> None:
     _, batch, units = hidden.shape
     scores = empty(gates.shape[1:], gates.dtype)
     for step in range(gates.shape[0]):
@@ -41,9 +31,15 @@ def recurrent(problem: Recurrence) -> None:
 
 
 def recurrent_backward(
-    grad_out: View, grad_gates: View, grad_scores: View, grad_hidden: View, carried: View, problem: Recurrence
+    grad_out: View,
+    grad_gates: View,
+    grad_scores: View,
+    grad_hidden: View,
+    carried: View,
+    is_lstm: bool,
+    *problem: View,
 ) -> None:
-    is_lstm, weight, _, gates, hidden, memory = problem
+    weight, gates, hidden, memory = problem
     _, batch, units = hidden.shape
     for step in reversed(range(gates.shape[0])):
         _cell_backward[gates.dtype](

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._launch import WARP, Grid, Kernel, Variant, listed_in, thread_each, threads_for
-from lightgrad.cuda._memory import empty
+from lightgrad.cuda._steps import empty
 from lightgrad.cuda._views import Axis, DType, View, ceil_div, merged_axes
 
 SUM, SUM_SQUARES, MAX, MIN = map(listed_in("LG_REDUCE_OPS").index, ("sum", "sum_squares", "max", "min"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lightgrad._core.kernels import dtypes
 from lightgrad.cuda._elementwise import copied, copy
 from lightgrad.cuda._launch import Kernel, thread_each
-from lightgrad.cuda._memory import as_cupy
+from lightgrad.cuda._steps import call_on_arrays
 from lightgrad.cuda._views import View
 
 _product_backward = Kernel("scan.cu", "product_backward", [(dtypes.float32,), (dtypes.float64,)])
@@ -13,8 +13,8 @@ _product_backward = Kernel("scan.cu", "product_backward", [(dtypes.float32,), (d
 
 def scan(out: View, x: View, multiply: bool) -> None:
     wide = copied(x.transposed(), dtypes.float64 if x.dtype.is_floating_point else dtypes.int64)
-    values, length = as_cupy(wide), x.shape[1]
-    (values.cumprod if multiply else values.cumsum)(axis=-1, out=values)
+    call_on_arrays(lambda values: (values.cumprod if multiply else values.cumsum)(axis=-1, out=values), wide)
+    length = x.shape[1]
     copy(out, wide.transposed().narrowed(1, length - out.shape[1], length))
 
 

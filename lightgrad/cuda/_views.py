@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -30,7 +31,7 @@ class View(NamedTuple):
     dtype: DType
     shape: Sizes
     strides: Sizes  # in elements
-    owner: object = None  # keeps scratch memory alive; the core's own arrays outlive each call
+    owner: object = None  # holds a slot of scratch memory; the core's own arrays outlive each call
 
     @property
     def size(self) -> int:
@@ -60,6 +61,15 @@ class View(NamedTuple):
             return self.strides
         own = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
         return (0,) * (ndim - len(self.shape)) + tuple(own)
+
+
+class Number(View):
+    """An operand of an elementwise kernel that travels among its arguments. The address holds its bits."""
+
+
+def number(value: float) -> Number:
+    (bits,) = struct.unpack("q", struct.pack("d", value))
+    return Number(bits, dtypes.float64, (), ())
 
 
 class Axis(NamedTuple):

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.writes import apply_in_place
@@ -185,12 +187,19 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     return rounded_once(Remainder.apply(*_dividend_and_divisor("remainder", input, other)), input, other)
 
 
+def _truncated_remainder(xp: Any, a: Any, b: Any) -> Any:
+    if xp is np or a.dtype.kind == "f":
+        return xp.fmod(a, b)
+    rest = xp.remainder(a, b)  # CuPy's fmod rounds integers to float64
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
 class Fmod(BuiltinOp):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         if ctx.needs_input_grad[1]:
             ctx.quotient = trunc(widened(a) / b)
-        return evaluate("fmod", a.dtype, a, b)
+        return host_call(_truncated_remainder, a, b, dtype=a.dtype)
 
     backward = Remainder.backward
 
@@ -213,7 +222,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     a, b = _dividend_and_divisor("div", input, other)
     if a.is_floating_point():
         return rounded_once(trunc(widened(a) / b), input, other)
-    whole = a - evaluate("fmod", a.dtype, a, b)
+    whole = a - host_call(_truncated_remainder, a, b, dtype=a.dtype)
     return rounded_once(evaluate("floor_divide", a.dtype, whole, b), input, other)
 
 

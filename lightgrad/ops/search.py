@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import elementwise
 from lightgrad._declaring import op
@@ -26,9 +28,12 @@ def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
     """Where an element is among the `test_elements`, or with `invert` is not."""
-    return host_call(
-        lambda xp, a, b: xp.isin(a, b, invert=invert), *_comparable("isin", elements, test_elements)
-    )
+
+    def among(xp: Any, a: Any, b: Any) -> Any:
+        # CuPy sorts `b` by its bits, and its search would stumble over a negative NaN in front.
+        return xp.isin(a, xp.where(b == b, b, xp.nan) if b.dtype.kind == "f" else b, invert=invert)
+
+    return host_call(among, *_comparable("isin", elements, test_elements))
 
 
 def _bisected(rows: Tensor, values: Tensor, right: bool) -> Tensor:

@@ -1,8 +1,13 @@
 """Runs a function on both devices. The CPU, which the other tests hold against PyTorch, is the oracle."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 import lightgrad
+from lightgrad._core.kernels import launches
+from lightgrad.cuda import _table
+from lightgrad.cuda._views import View
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 from tests.op_table.running import assert_close, flattened, weights
@@ -37,3 +42,14 @@ def assert_agrees(function, *arrays, layout=layouts.contiguous, **tolerances):
     for position, (actual, expected) in enumerate(zip(on_gpu, on_cpu, strict=True)):
         assert actual.dtype == expected.dtype
         assert_close(actual, expected, f"result {position}", **tolerances)
+
+
+def run_in_backend(function, *arguments):
+    """Runs one of the backend's functions on views of the tensors, in the place of a fill."""
+    views = [
+        View(x.data_ptr(), x.dtype, tuple(x.shape), x.stride()) if lightgrad.is_tensor(x) else x
+        for x in arguments
+    ]
+    with patch.object(_table, "copy", lambda *_: function(*views)), patch.dict(launches.prepared):
+        launches.prepared.clear()
+        lightgrad.empty((), device="cuda").zero_()

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from lightgrad._core.kernels import launches
+
 TARGET = os.environ.get("LIGHTGRAD_TEST_CUDA")
 collect_ignore_glob = {
     None: ["*"],
@@ -16,6 +18,17 @@ if TARGET == "emulator":
     from . import emulator
 
     emulator.install()
+
+
+@pytest.fixture(autouse=True)
+def launches_follow_patches(request):
+    """A prepared launch would keep the limits that a test has patched, or pass them by."""
+    patches = "monkeypatch" in request.fixturenames
+    if patches:
+        launches.prepared.clear()
+    yield
+    if patches:
+        launches.prepared.clear()
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Elementwise kernels, reductions and matrix products, on the paths that small tensors do not take."""
 
 import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,12 +11,11 @@ import lightgrad
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.ops import matmul as products
 from lightgrad.cuda import _matmul
-from lightgrad.cuda._views import View
 from lightgrad.nn import functional as F
 from tests.op_table import layouts
 from tests.op_table.inputs import numpy_dtype
 
-from .comparing import FLOATS, assert_agrees, host, normal
+from .comparing import FLOATS, assert_agrees, host, normal, run_in_backend
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
 
@@ -113,8 +114,7 @@ def test_gemm_contract(depth, types, layout, rng):
         tensors.append(lightgrad.tensor(bias, dtype=tensors[0].dtype, device="cuda"))
         if beta == 0:
             tensors[0].fill_(float("nan"))
-        views = [View(x.data_ptr(), x.dtype, tuple(x.shape), x.stride()) for x in tensors]
-        _matmul.gemm(*views[:3], 0.5, beta, views[3])
+        run_in_backend(_matmul.gemm, *tensors[:3], 0.5, beta, tensors[3])
         assert tensors[0].tolist() == (0.5 * a @ b + beta * c + bias).tolist()
 
 
@@ -124,6 +124,50 @@ def test_float32_times_bfloat16():
         normal(5, 16),
         normal(8, 16, dtype="bfloat16"),
     )
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_mixed_product_keeps_all_of_float32(dtype, rng, monkeypatch):
+    monkeypatch.setattr(_matmul, "MOST_PART_ELEMENTS", 3 * 2 * 21)  # two rows at a time
+    spread = 2.0 ** rng.integers(-30, 1, (5, 21)) * np.array([1e-25, 1e-3, 1, 1e6, 1e37])[:, None]
+    x, order = (normal(5, 21) * spread).astype(np.float32), rng.permutation(21)
+    weight = lightgrad.tensor(np.eye(21)[order].astype(numpy_dtype(dtype)), device="cuda")
+    assert (
+        products.widening_linear(lightgrad.tensor(x, device="cuda"), weight).tolist() == x[:, order].tolist()
+    )
+    x[:, 0] = [np.inf, -np.inf, np.nan, 3.4e38, 0]
+    x[4] = 0
+    sums = products.widening_linear(lightgrad.tensor(x, device="cuda"), lightgrad.ones_like(weight))
+    np.testing.assert_allclose(host(sums)[:, 0], x.sum(1, dtype=float), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.bfloat16, lightgrad.float16])
+def test_a_mixed_product_does_not_copy_the_weight(dtype, activity):
+    x, weight = lightgrad.ones(2, 64, device="cuda"), lightgrad.ones(96, 64, dtype=dtype, device="cuda")
+    activity.largest_allocation = 0
+    assert products.widening_linear(x.requires_grad_(), weight).sum().item() == 2 * 64 * 96
+    products.widening_linear(x, weight).sum().backward()
+    assert x.grad.tolist() == [[96] * 64] * 2
+    assert activity.largest_allocation <= weight.nbytes / 4
+
+
+def test_integer_division_is_exact_beyond_float64():
+    values = [-(2**53 + 1), 2**53 + 1, 2**63 - 1, -(2**63), -7, 6]
+    x = lightgrad.tensor(values, device="cuda")
+    for divisor in (2, -3, 2**53 + 3):
+        quotients = [math.trunc(Fraction(value, divisor)) for value in values]
+        assert x.div(divisor, rounding_mode="trunc").tolist() == quotients
+        assert x.fmod(divisor).tolist() == [a - q * divisor for a, q in zip(values, quotients, strict=True)]
+
+
+@pytest.mark.parametrize("dtype", [lightgrad.bfloat16, lightgrad.float32, lightgrad.float64])
+def test_nans_of_either_sign_are_the_largest_and_the_first_one_wins(dtype):
+    x = lightgrad.tensor([1, -math.nan, math.nan, 0], dtype=dtype, device="cuda")
+    assert x.argsort().tolist() == [3, 0, 1, 2] and x.topk(3).indices.tolist() == [1, 2, 0]
+    assert x.unique()[:2].tolist() == [0, 1]
+    assert lightgrad.isin(x, x[:2]).tolist() == [True, False, False, False]
+    assert x.argmax().item() == x.argmin().item() == x.max(0).indices.item() == 1
+    assert x[:, None].expand(4, 3).min(0).indices.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("dtype", [lightgrad.float32, lightgrad.bfloat16])

@@ -2,29 +2,35 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import cupy
 import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad.cuda import _launch, _memory, _norm, _softmax
+from lightgrad.cuda import _launch, _norm, _softmax
 from lightgrad.nn import functional as F
 
-from .comparing import assert_agrees, normal
+from .comparing import assert_agrees, normal, run_in_backend
 from .emulator import kernels
 from .emulator.kernels import KernelError
 
 SCALE = """
-KERNEL scale(float* x, float factor, int64 count) { FOR_THREADS(i, count) x[i] *= factor; }
-KERNEL scale_pack(float* x, float factor, int64) { store(x, Pack<float, 4>{{factor}}); }
+struct Span { int64 first, count; };
+KERNEL scale(float* x, double factor, Span span) { FOR_THREADS(i, span.count) x[span.first + i] *= factor; }
+KERNEL scale_pack(float* x, double factor, Span span) { store(x + span.first, Pack<float, 4>{}); }
 """
 
 
-def scale_kernel(name="scale"):
-    code = _launch.source_of("matmul.cu") + SCALE
-    return cupy.RawModule(code=code, options=(), name_expressions=["scale", "scale_pack"]).get_function(name)
+def scale(x, factor, span, name="scale", fields="qq"):
+    """Launches one of the kernels above, which is declared to take a struct with these fields."""
+    code = _launch.source_of("scan.cu") + SCALE
+    with patch.object(_launch, "KERNELS", []), patch.object(_launch, "source_of", lambda file: code):
+        kernels = {name: _launch.Kernel("", name, [()], Span=fields) for name in ("scale", "scale_pack")}
+        run_in_backend(kernels[name][()], _launch.Grid(1, 32), x, factor, span)
 
 
 def rms_norm_with(planted, instead_of, monkeypatch):
@@ -54,26 +60,26 @@ def test_a_divergent_barrier_is_reported(monkeypatch):
 
 
 def test_wrong_argument_types_are_reported():
-    x, scale = lightgrad.ones(4, device="cuda"), scale_kernel()
-    address = np.uint64(x.data_ptr())
-    scale((1,), (32,), (address, np.float32(3), 4))
-    assert x.tolist() == [3] * 4
-    for arguments in ((address, 3.0, 4), (address, np.float32(3), np.int32(4)), (address, np.float32(3))):
-        with pytest.raises(KernelError, match="takes arguments of the types"):
-            scale((1,), (32,), arguments)
+    x = lightgrad.ones(4, device="cuda")
+    scale(x, 3, (1, 3))
+    assert x.tolist() == [1, 3, 3, 3]
+    with pytest.raises(KernelError, match="takes arguments of the types"):
+        scale(x, 3, (1, 3, 0), fields="qqq")
     with pytest.raises(ValueError, match="not a device address"):
-        scale((1,), (32,), (np.uint64(lightgrad.ones(4).data_ptr()), np.float32(3), 4))
+        scale(lightgrad.ones(4), 3, (1, 3))
 
 
 def test_the_launcher_refuses_wrong_arguments():
-    rows, doubles = _memory.empty((1, 4), lightgrad.float32), _memory.empty((1, 4), lightgrad.float64)
-    launch, grid = _softmax._softmax[lightgrad.float32, 4], _launch.Grid(1, 32)
+    rows = lightgrad.ones(1, 4, device="cuda")
+    launch = partial(run_in_backend, _softmax._softmax[lightgrad.float32, 4], _launch.Grid(1, 32))
     with pytest.raises(TypeError, match="float64"):
-        launch(grid, rows, doubles, 1, 4, False)
+        launch(rows, rows.double(), 1, 4, False)
     with pytest.raises(TypeError, match="integer"):
-        launch(grid, rows, rows, 1, 4.0, False)
+        launch(rows, rows, 1, 4.0, False)
     with pytest.raises(ValueError, match="shorter"):
-        launch(grid, rows, rows, 1, 4)
+        launch(rows, rows, 1, 4)
+    with pytest.raises(ValueError, match="shorter"):
+        scale(rows, 3, (1,))
 
 
 @pytest.mark.parametrize(
@@ -83,9 +89,8 @@ def test_the_launcher_refuses_wrong_arguments():
 def test_the_sanitizers_are_on(kernel, first, count, report):
     program = f"""
 import tests.cuda.conftest
-from tests.cuda.test_emulator import lightgrad, np, scale_kernel
-x = lightgrad.ones(8, device="cuda")[{first}:]
-scale_kernel("{kernel}")((1,), (32,), (np.uint64(x.data_ptr()), np.float32(2), {count}))
+from tests.cuda.test_emulator import lightgrad, scale
+scale(lightgrad.ones(8, device="cuda"), 2, ({first}, {count}), "{kernel}")
 """
     root = Path(__file__).parents[2]
     result = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
@@ -117,3 +122,10 @@ def test_arrays_behave_as_cupy_does(activity):
     x[x > 0], x.nonzero(), bool(total)
     assert activity.synchronizations == 3
     assert wrapped.tolist() == [1, 2]
+
+
+def test_results_differ_from_numpys_where_cupys_do():
+    x = cupy.asarray([1, -np.nan, np.nan, 0])
+    assert cupy.argsort(x).tolist() == [1, 3, 0, 2] and cupy.argsort(x[None]).tolist() == [[3, 0, 1, 2]]
+    assert x.argmax().item() == 2 and not cupy.isin(x[:1], x[:2]).item()
+    assert cupy.fmod(cupy.asarray(2**53 + 1), 2).item() == 0

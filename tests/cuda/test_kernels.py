@@ -156,17 +156,17 @@ def test_rope_is_one_launch(activity):
 
 def test_packs_are_used_just_where_rows_are_aligned(activity):
     x = lightgrad.ones(4, 80, dtype=lightgrad.bfloat16, device="cuda")
-    for rows, lanes in (
-        (x, 8),
-        (x[:, 8:72], 8),
-        (x[:, 1:65], 1),
-        (x[:, :12], 1),
-        (x.view(16, 20)[:, :16], 1),
+    for rows, lanes, lanes_of_map in (
+        (x, 8, 8),
+        (x[:, 8:72], 8, 8),
+        (x[:, 1:65], 1, 1),
+        (x[:, :12], 1, 4),
+        (x.view(16, 20)[:, :16], 1, 4),
     ):
         activity.launches.clear()
         F.softmax(rows, -1)
         rows * rows
-        elementwise = "map<bfloat16, 8>" if lanes == 8 else "map<float32, 1>"
+        elementwise = f"map<float32, {lanes_of_map}>"
         assert activity.launches == {f"softmax<bfloat16, {lanes}>": 1, elementwise: 1}
 
 
@@ -176,6 +176,13 @@ def attention_inputs(dtype, queries, keys, kv_heads=2):
     return [normal(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
 
 
+def attend_in_blocks(max_scores, monkeypatch):
+    """None leaves these small problems to their own kernels."""
+    if max_scores:
+        monkeypatch.setattr(_attention, "MAX_SCORES", max_scores)
+        monkeypatch.setattr(_attention, "MAX_SMALL_WORK", 0)
+
+
 def attend(q, k, v, mask=None, **options):
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True, **options)
@@ -183,18 +190,19 @@ def attend(q, k, v, mask=None, **options):
 
 @each_float
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("max_scores", [1, 8 * 16 * 37, 1 << 26])
+@pytest.mark.parametrize("max_scores", [1, 8 * 16 * 37, 1 << 26, None])
 @pytest.mark.parametrize(("queries", "keys", "kv_heads"), [(37, 37, 2), (3, 300, 4), (21, 5, 1)])
 def test_attention_in_blocks(queries, keys, kv_heads, max_scores, causal, dtype, monkeypatch):
-    monkeypatch.setattr(_attention, "MAX_SCORES", max_scores)
+    attend_in_blocks(max_scores, monkeypatch)
     inputs = attention_inputs(dtype, queries, keys, kv_heads)
     assert_agrees(lambda q, k, v: attend(q, k, v, is_causal=causal), *inputs)
 
 
 @each_float
 @pytest.mark.parametrize("shape", [(19, 21), (2, 1, 1, 21), (2, 4, 19, 21)])
-def test_attention_masks(shape, dtype, rng, monkeypatch):
-    monkeypatch.setattr(_attention, "MAX_SCORES", 8 * 8 * 21)
+@pytest.mark.parametrize("max_scores", [8 * 8 * 21, None])
+def test_attention_masks(shape, dtype, max_scores, rng, monkeypatch):
+    attend_in_blocks(max_scores, monkeypatch)
     inputs, keep = attention_inputs(dtype, 19, 21), rng.random(shape) < 0.6
     keep[(0,) * (len(shape) - 1)] = False  # a query that sees no key
     assert_agrees(attend, *inputs, keep)
@@ -202,8 +210,30 @@ def test_attention_masks(shape, dtype, rng, monkeypatch):
     assert_agrees(lambda q, k, v: attend(q, k, v, lightgrad.tensor(added, device=q.device)), *inputs)
 
 
+@each_float
+@pytest.mark.parametrize(("head_dim", "value_dim", "keys"), [(24, 40, 600), (256, 8, 3), (8, 256, 70)])
+def test_small_attention_is_three_launches(head_dim, value_dim, keys, dtype, activity):
+    shapes = ((1, 2, 3, head_dim), (1, keys, 1, head_dim), (1, keys, 1, value_dim))
+    assert_agrees(attend, *(normal(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)))
+    names = sorted(name.partition("<")[0] for name in activity.launches.elements() if "map" not in name)
+    assert names == ["attend", "key_gradients", "query_gradients"] and not activity.products
+
+
+@pytest.mark.parametrize("max_scores", [1 << 26, None])
+def test_batched_decoding_does_not_copy_the_cache(max_scores, activity, monkeypatch):
+    attend_in_blocks(max_scores, monkeypatch)
+    q, cache = normal(3, 1, 4, 32), normal(3, 100, 2, 32)
+    on_gpu = [lightgrad.tensor(x, device="cuda") for x in (q, cache)]
+    activity.largest_allocation = 0
+    actual, expected = (
+        attend(q, k[:, :70], k[:, :70]) for q, k in (on_gpu, map(lightgrad.tensor, (q, cache)))
+    )
+    assert_close(host(actual), host(expected), "the result")
+    assert activity.largest_allocation < cache.nbytes / 10
+
+
 def test_attention_memory_is_bounded(activity, monkeypatch):
-    monkeypatch.setattr(_attention, "MAX_SCORES", 8192)
+    attend_in_blocks(8192, monkeypatch)
     q = lightgrad.ones(1, 2, 256, 4, device="cuda", requires_grad=True)
     F.scaled_dot_product_attention(q, q, q).sum().backward()
     assert activity.largest_allocation == 8192 * 4

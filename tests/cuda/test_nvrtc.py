@@ -13,7 +13,7 @@ from lightgrad.cuda._launch import KERNELS, OPTIONS, source_of
 
 FILES = sorted({kernel.file for kernel in KERNELS})
 UNPACKED = (
-    "conv.cu", "elementwise.cu", "linalg.cu", "matmul.cu", "pooling.cu", "random.cu", "rectify.cu",
+    "conv.cu", "linalg.cu", "matmul.cu", "pooling.cu", "random.cu", "rectify.cu",
     "recurrent.cu", "reduce.cu", "scan.cu",
 )  # fmt: skip
 FUSED = [file for file in FILES if file not in UNPACKED]

@@ -57,3 +57,35 @@ lightgrad.cuda.manual_seed_all(2)
 print(generator.initial_seed())
 """
     assert output_of(program) == "1\n"
+
+
+# The real CuPy, told of a GPU.
+WITH_GPU = """
+import cupy
+cupy.cuda.runtime.getDeviceCount = lambda: 1
+cupy.cuda.runtime.getDeviceProperties = lambda index: {{"name": b"Tesla", "major": 7, "minor": {minor}}}
+"""
+NO_HEADERS = "import cuda.pathfinder; cuda.pathfinder.find_nvidia_header_directory = lambda name: None"
+
+
+@pytest.mark.parametrize(
+    ("preparation", "says"),
+    [
+        (WITH_GPU.format(minor=5), "True"),
+        (WITH_GPU.format(minor=0), "False cuda: CUDA 13 cannot compile for the Tesla"),
+        (WITH_GPU.format(minor=5) + NO_HEADERS, "False cuda: CuPy finds no CUDA Toolkit"),
+        ("import cupy, numpy; numpy.__version__ = '2.1.1'", "False cuda: NumPy 2.1.1 is too old"),
+    ],
+    ids=["usable", "old GPU", "no headers", "old NumPy"],
+)
+def test_a_gpu_is_available_only_if_cupy_can_compile_for_it(preparation, says):
+    program = f"""
+{preparation}
+import lightgrad
+print(lightgrad.cuda.is_available(), end=" ")
+try:
+    lightgrad.cuda.current_device()
+except lightgrad.errors.DeviceError as error:
+    print(error)
+"""
+    assert output_of(program).startswith(says)

@@ -124,6 +124,16 @@ template <class T> struct Rows {
     DEVICE T* operator[](int64 row) const { return data + row * stride; }
 };
 
+// (batch, seq, heads, head_dim) or (batch, heads, seq, head_dim), with consecutive elements on the last axis.
+template <class T> struct Heads {
+    T* data;
+    int64 strides[3];
+
+    DEVICE T* at(int64 i, int64 j, int64 k) const {
+        return data + i * strides[0] + j * strides[1] + k * strides[2];
+    }
+};
+
 // Dividing work
 
 // Items shared among the blocks, and among all threads of the grid.
@@ -236,11 +246,16 @@ template <class T> constexpr bool is_floating = T(0.5) != T(0);
 template <> constexpr bool is_floating<bfloat16> = true;
 template <> constexpr bool is_floating<float16> = true;
 
-template <class T, class Compute> DEVICE T stored_as(Compute value) {
+// These two need the type's code, which alone tells a boolean from a uint8.
+template <class Compute, class T> DEVICE Compute loaded_as(T stored, int code) {
+    return code == LG_BOOL ? Compute(Wide<T>(stored) != 0) : Compute(Wide<T>(stored));
+}
+
+template <class T, class Compute> DEVICE T stored_as(Compute value, int code) {
     if constexpr (is_floating<T>)
         return T(Wide<T>(value));
     else
-        return T(int64(value));
+        return code == LG_BOOL ? value != 0 : T(int64(value));
 }
 
 // An array whose element type is known only at run time.
@@ -249,18 +264,16 @@ struct AnyArray {
     int64 dtype;
 
     template <class Compute> DEVICE Compute read(int64 offset) const {
-        if (dtype == LG_BOOL) return Compute(static_cast<const boolean*>(data)[offset] != 0);
 #define READ(code, T, ...) \
-    case LG_##code: return Compute(Wide<T>(static_cast<const T*>(data)[offset]));
+    case LG_##code: return loaded_as<Compute>(static_cast<const T*>(data)[offset], LG_##code);
         switch (dtype) { LG_DTYPES(READ) }
 #undef READ
         return 0;
     }
 
     template <class Compute> DEVICE void write(int64 offset, Compute value) const {
-        if (dtype == LG_BOOL) value = value != 0;
 #define WRITE(code, T, ...) \
-    case LG_##code: static_cast<T*>(data)[offset] = stored_as<T>(value); break;
+    case LG_##code: static_cast<T*>(data)[offset] = stored_as<T>(value, LG_##code); break;
         switch (dtype) { LG_DTYPES(WRITE) }
 #undef WRITE
     }

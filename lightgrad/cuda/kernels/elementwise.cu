@@ -138,48 +138,71 @@ template <class C, int N> DEVICE Pack<C, N> apply(int64 op, Pack<C, N> left, con
 
 }  // namespace ops
 
-// An input is consecutive elements of type T, or else one element of any type that stands for a whole pack.
-template <class T, int N> DEVICE Pack<Wide<T>, N> read_pack(AnyArray x, int64 offset, bool consecutive) {
-    if (N > 1 && consecutive) return load<N>(static_cast<const T*>(x.data) + offset);
-    const Wide<T> value = x.read<Wide<T>>(offset);
-    Pack<Wide<T>, N> repeated;
-    FOR_LANES(lane) repeated[lane] = value;
-    return repeated;
+// An array, or else a number of that array's type, which has come among the kernel's arguments.
+struct Operand {
+    AnyArray array;
+    int64 bits;
+
+    template <class C> DEVICE C read(int64 offset) const {
+        if (array.data) return array.read<C>(offset);
+#define READ(code, T, ...)                      \
+    case LG_##code: {                           \
+        T number;                               \
+        memcpy(&number, &bits, sizeof number);  \
+        return loaded_as<C>(number, LG_##code); \
+    }
+        switch (array.dtype) { LG_DTYPES(READ) }
+#undef READ
+        return 0;
+    }
+};
+
+// An input is consecutive elements, or else one element that stands for a whole pack.
+template <class C, int N> DEVICE Pack<C, N> read_pack(Operand x, int64 offset, bool consecutive) {
+    Pack<C, N> values = {};
+    if (N == 1 || !consecutive) {
+        const C value = x.read<C>(offset);
+        FOR_LANES(lane) values[lane] = value;
+        return values;
+    }
+#define READ(code, T, ...)                                                            \
+    case LG_##code: {                                                                 \
+        const auto stored = pack_at<N>(static_cast<const T*>(x.array.data) + offset); \
+        FOR_LANES(lane) values[lane] = loaded_as<C>(stored[lane], LG_##code);         \
+    } break;
+    switch (x.array.dtype) { LG_DTYPES(READ) }
+    return values;
 }
 
-// out = op(a, b), computed in Wide<T>; `b` is null for a unary op. The layout counts packs.
-// With N = 1 the arrays have any types and strides.
-template <class T, int N> KERNEL map(int64 op, Layout<3> layout, AnyArray out, AnyArray a, AnyArray b) {
+template <class C, int N> DEVICE void write_pack(AnyArray out, int64 offset, const Pack<C, N>& values) {
+#define WRITE(code, T, ...)                                                   \
+    case LG_##code: {                                                         \
+        Pack<T, N> stored;                                                    \
+        FOR_LANES(lane) stored[lane] = stored_as<T>(values[lane], LG_##code); \
+        pack_at<N>(static_cast<T*>(out.data) + offset) = stored;              \
+    } break;
+    switch (out.dtype) { LG_DTYPES(WRITE) }
+}
+
+// out = op(a, b), computed in C, for arrays of any types. The layout counts packs.
+template <class C, int N> KERNEL map(int64 op, Layout<3> layout, AnyArray out, Operand a, Operand b) {
     FOR_THREADS(item, layout.count) {
         const auto offsets = layout.offsets(item);
-        const auto left = read_pack<T, N>(a, offsets[1], layout.strides[1][0] != 0);
-        const auto right = b.data ? read_pack<T, N>(b, offsets[2], layout.strides[2][0] != 0) : left;
-        const auto result = ops::apply(op, left, right);
-        if constexpr (N > 1)
-            store(static_cast<T*>(out.data) + offsets[0], result);
-        else
-            out.write(offsets[0], result[0]);
+        const auto left = read_pack<C, N>(a, offsets[1], layout.strides[1][0] != 0);
+        const auto right = read_pack<C, N>(b, offsets[2], layout.strides[2][0] != 0);
+        write_pack(out, offsets[0], ops::apply(op, left, right));
     }
 }
 
-template <class T> KERNEL ternary(int64 op, Layout<4> layout, T* out, AnyArray a, AnyArray b, AnyArray c) {
+// The code after the ternary ones is that of `where`.
+template <class C> KERNEL ternary(int64 op, Layout<4> layout, AnyArray out, Operand a, Operand b, Operand c) {
     FOR_THREADS(item, layout.count) {
         const auto offsets = layout.offsets(item);
-        const T x = a.read<T>(offsets[1]), y = b.read<T>(offsets[2]), z = c.read<T>(offsets[3]);
+        const C x = a.read<C>(offsets[1]), y = b.read<C>(offsets[2]), z = c.read<C>(offsets[3]);
+        C result = x != 0 ? y : z;
 #define TERNARY_CASE(code, name) \
-    case LG_##code: out[offsets[0]] = ops::name(x, y, z); break;
-        switch (op) { LG_TERNARY_OPS(TERNARY_CASE) }
-    }
-}
-
-template <class T> KERNEL fill(Layout<1> layout, AnyArray out, T value) {
-    FOR_THREADS(item, layout.count) out.write(layout.offsets(item)[0], value);
-}
-
-template <class T>
-KERNEL where(Layout<4> layout, T* out, const boolean* condition, const T* a, const T* b) {
-    FOR_THREADS(item, layout.count) {
-        const auto offsets = layout.offsets(item);
-        out[offsets[0]] = condition[offsets[1]] ? a[offsets[2]] : b[offsets[3]];
+    case LG_##code: result = ops::name(x, y, z); break;
+        if constexpr (!is_integer<C>) switch (op) { LG_TERNARY_OPS(TERNARY_CASE) }
+        out.write(offsets[0], result);
     }
 }

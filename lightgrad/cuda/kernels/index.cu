@@ -45,6 +45,17 @@ KERNEL take(Layout<5> items, Layout<2> places, AnyArray picked, AnyArray table, 
     }
 }
 
+// Sorts lines of `length` offsets, which lie `stride` apart: a pick's rank is how many come before it.
+KERNEL sort_by_counting(int64* order, const int64* offsets, int64 count, int64 length, int64 stride) {
+    FOR_THREADS(item, count) {
+        const int64 pick = item / stride % length, line = item - pick * stride, own = offsets[item];
+        int64 rank = 0;
+        for (int64 other = 0; other < length; other++)
+            rank += offsets[line + other * stride] < own + (other < pick);
+        order[line + rank * stride] = pick;
+    }
+}
+
 template <class T> struct Summing { using type = double; };
 template <> struct Summing<int64> { using type = uint64; };  // so that it wraps
 

@@ -17,10 +17,10 @@ template <int N, class T> DEVICE Pack<Wide<T>, N> centred(const T* x, const Wide
     return values;
 }
 
-// `means`, `weight` and `bias` may be null.
+// `x_copy`, `means`, `weight` and `bias` may be null.
 template <class T, int N>
-KERNEL rms_norm(Rows<T> out, Wide<T>* inv_rms, Rows<Wide<T>> means, Rows<const T> x, const T* weight,
-                const T* bias, int64 rows, int64 columns, double eps) {
+KERNEL rms_norm(Rows<T> out, Rows<T> x_copy, Wide<T>* inv_rms, Rows<Wide<T>> means, Rows<const T> x,
+                const T* weight, const T* bias, int64 rows, int64 columns, double eps) {
     using Real = Wide<T>;
     FOR_BLOCKS(row, rows) {
         Real mean[2] = {};
@@ -41,6 +41,7 @@ KERNEL rms_norm(Rows<T> out, Wide<T>* inv_rms, Rows<Wide<T>> means, Rows<const T
         const Real scale = 1 / sqrt(block_reduce(squares, Sum()) / Real(columns) + Real(eps));
         if (threadIdx.x == 0) inv_rms[row] = scale;
         FOR_PACKS(column, columns) {
+            if (x_copy.data) pack_at<N>(x_copy[row] + column) = pack_at<N>(x[row] + column);
             auto values = centred<N>(x[row] + column, mean);
             FOR_LANES(lane) values[lane] *= scale;
             values = weighted(values, weight, column);

@@ -50,7 +50,8 @@ DEVICE void update(const AdamTensor<T>& tensor, int64 at, const AdamSettings& se
 // A block takes a chunk of one tensor. `chunk_size` is a multiple of N; a tensor's size need not be.
 template <class T, int N>
 KERNEL adam(AdamTensors<T> tensors, int64 count, int64 chunks, int64 chunk_size, AdamSettings settings) {
-    FOR_BLOCKS(chunk, chunks) {
+    FOR_BLOCKS(turn, chunks) {
+        const int64 chunk = tensors.at[0].first_chunk + turn;
         int owner = 0;
         while (owner + 1 < count && tensors.at[owner + 1].first_chunk <= chunk) owner++;
         const AdamTensor<T> tensor = tensors.at[owner];
@@ -87,9 +88,10 @@ DEVICE void visit_chunk(const Runs& runs, int64 count, int64 chunk, int64 chunk_
     const Run run = runs.at[owner];
     const int64 start = (chunk - run.first_chunk) * chunk_size;
     const int64 length = Minimum()(chunk_size, run.size - start);
-#define VISIT(code, T, ...)       \
-    if constexpr (is_floating<T>) \
-        if (run.array.dtype == LG_##code) visit_elements(static_cast<T*>(run.array.data) + start, length, visit);
+#define VISIT(code, T, ...)               \
+    if constexpr (is_floating<T>)         \
+        if (run.array.dtype == LG_##code) \
+            visit_elements(static_cast<T*>(run.array.data) + start, length, visit);
     LG_DTYPES(VISIT)
 }
 

@@ -58,3 +58,13 @@ KERNEL reduce_by_threads(int64 op, Layout<1> kept, Layout<1> reduced, int64 slic
         out.write(result * slices + slice, divided(total, divisor));
     }
 }
+
+// Lowers each of `positions` to the first place, on the middle axis of x, that holds its extreme or a NaN.
+template <class T>
+KERNEL find(int64* positions, const T* x, const T* extremes, int64 count, int64 length, int64 columns) {
+    FOR_THREADS(item, count) {
+        const int64 row = item / columns, result = row / length * columns + item % columns;
+        if ((x[item] == extremes[result] || x[item] != x[item]) && row % length < positions[result])
+            atomicMin(positions + result, row % length);
+    }
+}

@@ -1,15 +1,5 @@
 // Rotary position embedding of Q and K in one launch. A block takes a token, whose heads share its angles.
 
-// (batch, seq, heads, head_dim), with consecutive elements on the last axis.
-template <class T> struct Heads {
-    T* data;
-    int64 batch_stride, seq_stride, head_stride;
-
-    DEVICE T* at(int64 batch, int64 position, int64 head) const {
-        return data + batch * batch_stride + position * seq_stride + head * head_stride;
-    }
-};
-
 struct RopeShape {
     int64 batch, seq, q_heads, k_heads, head_dim, pairs;
 };

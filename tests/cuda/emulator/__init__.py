@@ -10,6 +10,7 @@ It cannot show races between blocks or streams, tensor cores, speed, or a fault 
 """
 
 import sys
+from operator import attrgetter
 from types import SimpleNamespace
 
 
@@ -24,13 +25,16 @@ def install():
     stand_in.__version__, stand_in.RawModule = real.__version__, kernels.RawModule
     stand_in.cuda = SimpleNamespace(
         alloc=device.alloc,
+        driver=SimpleNamespace(launchKernel=kernels.launchKernel),
         get_current_stream=device.get_current_stream,
         MemoryPointer=device.MemoryPointer,
+        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         Stream=device.Stream,
         UnownedMemory=device.UnownedMemory,
         runtime=device.runtime,
     )
-    for ours, theirs in ((stand_in.cuda, real.cuda), (device.runtime, real.cuda.runtime)):
+    for path in ("cuda", "cuda.driver", "cuda.nvrtc", "cuda.runtime"):
+        ours, theirs = map(attrgetter(path), (stand_in, real))
         assert set(vars(ours)) <= set(dir(theirs))
     libs.cublas = cublas
     sys.modules["cupyx.scipy.special"] = arrays.special_functions()

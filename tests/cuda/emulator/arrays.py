@@ -3,6 +3,7 @@
 Only what the installed CuPy has is there, with only its keywords. Where CuPy behaves differently from NumPy,
 so does this: host arrays are no operands, nothing becomes a host array by itself, reductions give 0-d arrays,
 indices wrap around, no particular write to a repeated index wins, and failed factorisations go unnoticed.
+DIFFERENT has the functions whose very results differ.
 """
 
 import inspect
@@ -41,6 +42,56 @@ UFUNC_METHODS = {
 UFUNC_KEYWORDS = {"casting", "dtype", "out"}
 AT_DTYPES = {"float32", "float64", "int32", "int64"}
 LEGACY_STREAM, CUDA_DEVICE = 1, (2, 0)
+
+
+def _argsort(x, axis=-1, kind=None):
+    """A vector of floats is sorted by its bits, with both zeros alike. So a negative NaN comes first."""
+    if x.dtype.kind == "f" and (x.ndim == 1 or axis is None):
+        bits = np.where(x == 0, 0, x).ravel().view(f"i{x.itemsize}")
+        x = np.where(bits < 0, ~(bits & np.iinfo(bits.dtype).max), bits)
+    return np.argsort(x, axis, "stable")
+
+
+def _sort(x, axis=-1, kind=None):
+    return np.take_along_axis(x, _argsort(x, axis), axis)
+
+
+def _isin(element, test_elements, assume_unique=False, invert=False):
+    """A binary search, which counts on NaN coming last."""
+    ordered = _sort(test_elements.ravel())
+    places = np.array([np.searchsorted(ordered, x) for x in element.ravel()], int).reshape(element.shape)
+    if not ordered.size:
+        return np.full(element.shape, invert)
+    return (ordered[np.minimum(places, ordered.size - 1)] == element) != invert
+
+
+def _fmod(a, b, **keywords):
+    """Integers go through float64."""
+    dtype = np.result_type(a, b)
+    if dtype.kind == "f":
+        return np.fmod(a, b, **keywords)
+    return np.where(np.equal(b, 0), 0, np.fmod(a, b, dtype=np.float64)).astype(dtype)
+
+
+def _position(find, x, axis=None, keepdims=False):
+    """Of several NaNs, any may win. Here it is the last."""
+    is_nan = x != x
+    last = (
+        (x.size if axis is None else x.shape[axis])
+        - 1
+        - np.flip(is_nan, axis).argmax(axis, keepdims=keepdims)
+    )
+    return np.where(is_nan.any(axis, keepdims=keepdims), last, find(x, axis, keepdims=keepdims))
+
+
+DIFFERENT = {
+    "argmax": partial(_position, np.argmax),
+    "argmin": partial(_position, np.argmin),
+    "argsort": _argsort,
+    "fmod": _fmod,
+    "isin": _isin,
+    "sort": _sort,
+}
 
 
 def _unwrapped(value, allow_host=False):
@@ -85,7 +136,7 @@ def _call(name, function, allowed, /, *arguments, **keywords):
             arguments = (_from_interface(source), *arguments[1:])
         else:
             arguments = (_wrapped(np.array(_unwrapped(source, allow_host=True))), *arguments[1:])
-    given = arguments
+    given, function = arguments, DIFFERENT.get(name, function)
     arguments, keywords = _unwrapped(arguments), {key: _unwrapped(value) for key, value in keywords.items()}
     if name in NOT_FOR_BFLOAT16 and arguments[0].dtype.name == "bfloat16":
         raise TypeError(f"CuPy's {name} does not support bfloat16")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include <type_traits>
 #include <utility>
@@ -26,7 +27,9 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
     return static_cast<unsigned __int128>(a) * b >> 64;
 }
 
-// Fibers switch only where they wait, so this is atomic.
+// Fibers switch only where they wait, so these are atomic.
+inline void atomicMin(long long* place, long long value) { *place = value < *place ? value : *place; }
+
 inline unsigned long long atomicCAS(unsigned long long* place, unsigned long long expected,
                                     unsigned long long value) {
     const unsigned long long old = *place;

@@ -116,11 +116,24 @@ def _copy(target, source, size, kind, stream):
         _downloads.append((target, host_bytes(source, size).tobytes()))
 
 
+def _memory_info():
+    """Like most calls of the runtime, it gives the thread a context."""
+    Stream._local.has_context = True
+    return 1 << 33, 1 << 34
+
+
+def has_context():
+    return hasattr(Stream._local, "has_context")
+
+
 runtime = SimpleNamespace(
     deviceSynchronize=synchronize,
     getDeviceCount=lambda: 1,
+    getDeviceProperties=lambda index: {"name": b"emulator", "major": 9, "minor": 0},
+    memGetInfo=_memory_info,
     memcpyAsync=_copy,
     memcpyDeviceToDevice=3,
     memcpyDeviceToHost=2,
+    runtimeGetVersion=lambda: 13000,
     streamLegacy=1,
 )

@@ -1,4 +1,4 @@
-"""cupy.RawModule on the CPU. Unlike CuPy's, its kernels check their arguments against the C++ signature."""
+"""cupy.RawModule and the driver's launch on the CPU. Unlike those, they check a kernel's signature."""
 
 import ctypes
 import fcntl
@@ -9,8 +9,7 @@ import re
 import subprocess
 from functools import cache
 from pathlib import Path
-
-import numpy as np
+from types import SimpleNamespace
 
 from . import device
 
@@ -64,52 +63,52 @@ def _load(code, expressions):
     return ctypes.PyDLL(_built(source, "-Og", "-g1", *SANITIZERS, scheduler))
 
 
-def _as_record(argument):
-    """What CuPy would hand to the driver, as an array of one element."""
-    if isinstance(argument, np.ndarray) and argument.size != 1:
-        raise TypeError(f"a NumPy array of shape {argument.shape} cannot be a kernel argument")
-    if not isinstance(argument, np.ndarray | np.generic | int | float):
-        raise TypeError(f"the emulator takes no {type(argument).__name__} as a kernel argument")
-    return np.array(argument)
+_functions = {}  # by their handles
+_SCALARS = {"P": ("u", 8), "q": ("i", 8), "d": ("f", 8), "?": ("b", 1)}
 
 
-def _translate_pointers(record):
-    """Turns each device address, which is whatever is unsigned, into the host address behind it."""
-    if record.dtype.names:
-        for name in record.dtype.names:
-            if record.dtype[name].kind in "uV":
-                _translate_pointers(record[name])
-    elif record.dtype == np.uint64:
-        for index in np.ndindex(record.shape) if record.ndim else [()]:
-            record[index] = device.host_address(int(record[index]))
+class Function:
+    """`letters` are those that the launcher has for the fields of each parameter."""
 
-
-class RawKernel:
-    def __init__(self, library, number, name):
-        self.name = name
-        self._launch = library[f"launch_{number}"]
-        self._launch.restype = ctypes.c_char_p
+    def __init__(self, library, number, name, letters):
+        self.name, self.ptr = name, id(self)
+        self.launch = library[f"launch_{number}"]
+        self.launch.restype = ctypes.c_char_p
         describe = library[f"parameters_{number}"]
         describe.restype = ctypes.POINTER(ctypes.c_int * 2)
-        described = itertools.takewhile(lambda parameter: parameter[0], describe())
-        self._parameters = [(chr(kind), size) for kind, size in described]
-        if sum(size for _, size in self._parameters) > MAX_ARGUMENT_BYTES:
+        taken = [(chr(kind), size) for kind, size in itertools.takewhile(lambda pair: pair[0], describe())]
+        given = [_SCALARS.get(fields, ("V", 8 * len(fields))) for fields in letters]
+        if given != taken:
+            raise KernelError(f"{name} takes arguments of the types {taken}, but gets {given}")
+        if sum(size for _, size in taken) > MAX_ARGUMENT_BYTES:
             raise KernelError(f"{name} has more than {MAX_ARGUMENT_BYTES} bytes of parameters")
+        self.parameters = [
+            (ctypes.c_uint64 * len(fields), [at for at, letter in enumerate(fields) if letter == "P"])
+            for fields in letters
+        ]
+        _functions[self.ptr] = self
 
-    def __call__(self, grid, block, arguments):
-        (blocks,), (threads,) = grid, block
-        if not (0 < blocks < 2**31 and threads <= MAX_THREADS):
-            raise KernelError(f"{self.name} cannot run {blocks} blocks of {threads} threads")
-        records = [_as_record(argument) for argument in arguments]
-        given = [(record.dtype.kind, record.itemsize) for record in records]
-        if given != self._parameters:
-            raise KernelError(f"{self.name} takes arguments of the types {self._parameters}, but got {given}")
-        for record in records:
-            _translate_pointers(record)
-        pointers = (ctypes.c_void_p * len(records))(*[record.ctypes.data for record in records])
-        device.activity.launches[self.name] += 1
-        if fault := self._launch(pointers, blocks, threads):
-            raise KernelError(f"{self.name}: {fault.decode()}")
+
+def launchKernel(
+    handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared, stream, parameters, extra
+):
+    function = _functions[handle]
+    assert (grid_y, grid_z, block_y, block_z, shared, extra) == (1, 1, 1, 1, 0, 0)
+    assert stream == device.get_current_stream().ptr, "a kernel is not ordered with CuPy's work"
+    if not device.has_context():
+        raise KernelError("CUDA_ERROR_INVALID_CONTEXT: the thread has not called the runtime yet")
+    if not (0 < blocks < 2**31 and threads <= MAX_THREADS):
+        raise KernelError(f"{function.name} cannot run {blocks} blocks of {threads} threads")
+    pointers, copies = ctypes.c_void_p * len(function.parameters), []
+    for address, (words, addresses) in zip(
+        pointers.from_address(parameters), function.parameters, strict=True
+    ):
+        copies.append(copy := words.from_buffer_copy(words.from_address(address)))
+        for at in addresses:
+            copy[at] = device.host_address(copy[at])
+    device.activity.launches[function.name] += 1
+    if fault := function.launch(pointers(*map(ctypes.addressof, copies)), blocks, threads):
+        raise KernelError(f"{function.name}: {fault.decode()}")
 
 
 class RawModule:
@@ -122,5 +121,10 @@ class RawModule:
         self._expressions = tuple(sorted({*siblings, *name_expressions}))
 
     def get_function(self, name):
+        from lightgrad.cuda._launch import KERNELS
+
         assert name in self._asked, "NVRTC instantiates only the name expressions that it is given"
-        return RawKernel(_load(self._code, self._expressions), self._expressions.index(name), name)
+        kernel, variant = next((k, v) for k in KERNELS for v, text in k.expressions.items() if text == name)
+        letters = [fields for fields, _ in kernel.parameters(variant)]
+        library = _load(self._code, self._expressions)
+        return SimpleNamespace(kernel=Function(library, self._expressions.index(name), name, letters))

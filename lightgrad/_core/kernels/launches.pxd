@@ -1,0 +1,3 @@
+cdef object backend
+
+cdef int launch(const char* call, ...) except -1
