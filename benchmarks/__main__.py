@@ -16,6 +16,7 @@ from benchmarks import machine, manual, report
 from benchmarks.growth import measure_growth
 from benchmarks.measure import measure
 from benchmarks.rows import ROWS, SWEEPS
+from benchmarks.rows.cuda_host import launches_in_a_step
 from benchmarks.rows.footprint import installed_bytes
 from lightgrad._core.cpu.isa import get_isa
 
@@ -60,6 +61,8 @@ def main() -> None:
             results[name] = measure(ROWS[name], options.cases)
             if name == "footprint":
                 results[name]["installed_bytes"] = installed_bytes()
+            if name == "cuda-host":
+                results[name]["launches"] = launches_in_a_step()
             print(f"\n{report.row_text(ROWS[name], results[name], described)}", flush=True)
         (options.out / "results.json").write_text(json.dumps(record, indent=1))
     if not options.cases:

@@ -48,6 +48,7 @@ class Target:
     at_least: float
     over: Literal["worst", "mean"] = "worst"
     measure: Literal["time", "memory"] = "time"
+    cases: str = ""  # if given, only those whose names contain it count
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from benchmarks.figures import Samples, duration, megabytes
 from benchmarks.records import OURS, Row, Target
 
 LARGEST_INSTALL = 13e6  # bytes
+MOST_LAUNCHES = 200
 
 
 def machine_text(machine: dict[str, Any]) -> str:
@@ -34,10 +35,13 @@ def _case_line(case: Samples, machine: dict[str, Any], width: int) -> str:
 
 def _target_line(target: Target, cases: list[Samples]) -> str:
     label = ("the memory of " if target.measure == "memory" else "") + " and ".join(target.peers)
+    if target.cases:
+        label += f", {target.cases}"
+        cases = [case for case in cases if target.cases in case["name"]]
     if len(cases) > 1:
         label += ", worst case" if target.over == "worst" else ", geometric mean"
     outcome = "no peer"
-    if all(peer in case["seconds"] for case in cases for peer in target.peers):
+    if cases and all(peer in case["seconds"] for case in cases for peer in target.peers):
         ratio_of = figures.memory_ratio if target.measure == "memory" else figures.time_ratio
         ratios = [ratio_of(case, target.peers) for case in cases]
         ratio = min(ratios) if target.over == "worst" else statistics.geometric_mean(ratios)
@@ -61,6 +65,10 @@ def row_text(row: Row, result: dict[str, Any], machine: dict[str, Any]) -> str:
     if size := result.get("installed_bytes"):
         outcome = f"{size / 1e6:.1f} MB, {_verdict(size <= LARGEST_INSTALL)}"
         lines.append(f"  target at most {megabytes(int(LARGEST_INSTALL))} installed: {outcome}")
+    if count := result.get("launches"):
+        lines.append(
+            f"  target at most {MOST_LAUNCHES} launches a step: {count}, {_verdict(count <= MOST_LAUNCHES)}"
+        )
     return "\n".join(lines)
 
 

@@ -2,6 +2,7 @@
 
 from benchmarks.rows import (
     busy,
+    cuda_host,
     elementwise,
     footprint,
     large_inputs,
@@ -30,6 +31,7 @@ _MODULES = (
     minilm,
     large_inputs,
     busy,
+    cuda_host,
     footprint,
     sweeps,
 )

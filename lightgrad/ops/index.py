@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightgrad._core.kernels import dtypes
+from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops import elementwise
 from lightgrad._core.ops.index import Selection, elements, slices
 from lightgrad._core.ops.index import put as put_selected
@@ -181,8 +182,8 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     return index_copy_(_copy("index_copy", input), dim, index, source)
 
 
-def _filler(op: str, x: Tensor, value: Operand) -> Tensor:
-    filler = operand_on(op, value, expect_tensor(op, x).dtype, x.device)
+def _filler(op: str, x: Tensor, value: Operand, device: Device | None = None) -> Tensor:
+    filler = operand_on(op, value, expect_tensor(op, x).dtype, device or x.device)
     if filler.ndim != 0:
         raise ShapeError(f"{op}: value must be one number, got shape {tuple(filler.shape)}")
     return filler
@@ -244,7 +245,7 @@ def _expect_mask(op: str, mask: Tensor) -> Tensor:
 @op(in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """The input with `value` wherever the bool tensor `mask` is true."""
-    filler = _filler("masked_fill", input, value)
+    filler = _filler("masked_fill", input, value, Device("cpu") if type(value) in (int, float) else None)
     broadcast_shape("masked_fill", input.shape, _expect_mask("masked_fill", mask).shape)
     return elementwise.where(mask, filler, input)
 

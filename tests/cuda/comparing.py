@@ -52,4 +52,4 @@ def run_in_backend(function, *arguments):
     ]
     with patch.object(_table, "copy", lambda *_: function(*views)), patch.dict(launches.prepared):
         launches.prepared.clear()
-        lightgrad.empty((), device="cuda").zero_()
+        lightgrad.zeros((), device="cuda")

@@ -68,6 +68,7 @@ def test_a_number_costs_no_launch(activity):
         lambda: x**3,
         lambda: x > two,
         lambda: x.mul_(0.5),
+        lambda: x.fill_(4),
         lambda: x.add_(x, alpha=0.1),
         lambda: x.clamp(0, 1),
         lambda: lightgrad.where(keep, x, 0.0),

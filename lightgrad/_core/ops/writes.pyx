@@ -16,6 +16,7 @@ from lightgrad._core.kernels.array cimport (
     compute_dtype, element_count, is_complex, is_inexact, is_row_major, kind_of,
 )
 from lightgrad._core.kernels.codes cimport ADD, ADD_PRODUCT, BINARY_COUNT, DIV, SUB, DType
+from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.kernels.dtypes cimport dtype_of
 from lightgrad._core.kernels.pool cimport wait_for_kernels
 from lightgrad._core.kernels.table cimport BINARY_FAMILY, TERNARY_FAMILY
@@ -139,8 +140,10 @@ cdef inline TensorBase apart_from(TensorBase target, TensorBase source):
 
 
 cdef int raw_write(TensorBase target, TensorBase values) except -1:
-    """`values` are on the target's device, and apart from it."""
+    """`values` are a number on the host, or else on the target's device and apart from it."""
     target.buffer.version += 1
+    if values.buffer.device is not target.buffer.device:
+        return kernels_of(target).fill(&target.array, &values.array)
     return kernels_of(target).copy(&target.array, &values.array)
 
 
@@ -181,7 +184,10 @@ cdef int write(str op, TensorBase target, TensorBase source) except -1:
             action = WritePart.__new__(WritePart)
             region_in_base(op, target, &(<WritePart>action).region)
     # Whatever can fail comes first, so that the values and the tape change together or not at all.
-    cdef TensorBase values = apart_from(target, raw_moved(source, target.buffer.device))
+    cdef TensorBase values = source
+    if source.array.ndim != 0 or source.buffer.device is not CPU:
+        values = raw_moved(source, target.buffer.device)
+    values = apart_from(target, values)
     if action is not None:
         record(action, root, root, source, None)
         root.recorded_writes += 1

@@ -166,9 +166,9 @@ KERNEL attend(Heads<T> out, Rows<Wide<T>> log_sum_exp, Rows<Wide<T>> scores, Hea
 
 // It leaves the weights and the scores' gradients for the next kernel.
 template <class T, int N>
-KERNEL query_gradients(Heads<T> grad_q, Heads<const T> k, Heads<const T> v, Rows<Wide<T>> weights,
-                       Rows<Wide<T>> grads, Heads<const T> grad_out, Heads<const T> q, Masking masking,
-                       Sizes sizes, double scale, int64 rows) {
+ROOMY_KERNEL query_gradients(Heads<T> grad_q, Heads<const T> k, Heads<const T> v, Rows<Wide<T>> weights,
+                             Rows<Wide<T>> grads, Heads<const T> grad_out, Heads<const T> q, Masking masking,
+                             Sizes sizes, double scale, int64 rows) {
     FOR_BLOCKS(row, rows) {
         const auto own = [&](auto x) { return row_of(x, row, masking.heads, masking.queries); };
         const MaskedRow<Wide<T>, N> masked(weights[row], masking, row);

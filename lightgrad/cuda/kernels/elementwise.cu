@@ -184,12 +184,12 @@ template <class C, int N> DEVICE void write_pack(AnyArray out, int64 offset, con
     switch (out.dtype) { LG_DTYPES(WRITE) }
 }
 
-// out = op(a, b), computed in C, for arrays of any types. The layout counts packs.
-template <class C, int N> KERNEL map(int64 op, Layout<3> layout, AnyArray out, Operand a, Operand b) {
+// out = op(a, b), computed in T, for arrays of any types. The layout counts packs.
+template <class T, int N> ROOMY_KERNEL map(int64 op, Layout<3> layout, AnyArray out, Operand a, Operand b) {
     FOR_THREADS(item, layout.count) {
         const auto offsets = layout.offsets(item);
-        const auto left = read_pack<C, N>(a, offsets[1], layout.strides[1][0] != 0);
-        const auto right = read_pack<C, N>(b, offsets[2], layout.strides[2][0] != 0);
+        const auto left = read_pack<T, N>(a, offsets[1], layout.strides[1][0] != 0);
+        const auto right = read_pack<T, N>(b, offsets[2], layout.strides[2][0] != 0);
         write_pack(out, offsets[0], ops::apply(op, left, right));
     }
 }

@@ -12,7 +12,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __syncthreads() emulator::barrier(__LINE__)
 #define __shfl_xor_sync(mask, value, distance) \
     emulator::exchange(mask, value, threadIdx.x ^ (distance), __LINE__)
