@@ -1,27 +1,43 @@
-"""Times the fused CUDA kernels beside PyTorch, eager and compiled, at the sizes of Llama 8B.
+"""Times lightgrad on a GPU beside PyTorch, eager and compiled: kernels at the sizes of Llama 8B, and models.
 
-Times are the GPU's, between CUDA events. Each ratio is the median of paired rounds, after a check that the
-answers agree. The targets are 85% of the bandwidth of a copy, and no slower than torch.compile.
+Times are the clock's, from the first call to the end of the GPU's work, so they include the host's. Each
+ratio is the median of paired rounds, after a check that the answers agree. The targets are 85% of the
+bandwidth of a copy for the fused kernels, and for all cases to be no slower than either peer.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
+import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 import lightgrad
+from benchmarks.rows.llama import SMALL
+from lightgrad.models import Llama, LlamaConfig
 
 OURS, EAGER, COMPILED = "lightgrad", "eager", "compiled"
-ROUNDS, CALLS = 7, 10
+ROUNDS, ROUND_SECONDS = 7, 0.02
+COMPILE_SECONDS = 100  # with less time left than this, torch.compile is left out
 BANDWIDTH_TARGET = 0.85
 TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2**-5}  # of the largest element
 ROPE_BASE = 500000.0
+SMOLLM2 = SMALL | {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+}
 
 Call = Callable[[], Any]
 
@@ -39,8 +55,9 @@ class Sizes:
 
 class Case(NamedTuple):
     name: str
-    nbytes: int  # that must be read and written
+    nbytes: int  # that must be read and written, or 0 if memory is not the limit
     calls: dict[str, Call]  # each gives a list of tensors
+    items: int = 1  # times are per item
 
 
 @dataclass(frozen=True)
@@ -52,9 +69,9 @@ class Cases:
     peers: Callable[[], list[str]]
     device: str = "cuda"
 
-    def __iter__(self) -> Iterator[Case]:
-        for family in (self.rope, self.rms_norm, self.swiglu, self.cross_entropy, self.adamw):
-            yield from family()
+    @property
+    def fused(self) -> list[Callable[[], Iterator[Case]]]:
+        return [self.rope, self.rms_norm, self.swiglu, self.cross_entropy, self.adamw]
 
     def normal(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=self.dtype, device=self.device)
@@ -123,6 +140,40 @@ class Cases:
             (logits.nbytes, 2 * logits.nbytes),
         )
 
+    def attention(self) -> Iterator[Case]:
+        s = self.sizes
+        inputs = [self.normal(1, s.seq, heads, s.head_dim) for heads in (s.heads, s.kv_heads, s.kv_heads)]
+
+        def attend(library: Any, *inputs: Any) -> tuple[Any]:
+            function = library.nn.functional.scaled_dot_product_attention
+            return (function(*(x.transpose(1, 2) for x in inputs), is_causal=True, enable_gqa=True),)
+
+        ours, theirs = lambda *x: attend(lightgrad, *x), lambda *x: attend(torch, *x)
+        yield from self.both_directions("attention", ours, theirs, inputs, (0, 0))
+
+    def models(self, settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Each contender's model, with the same random weights."""
+        import transformers
+
+        config = transformers.LlamaConfig(**settings, attn_implementation="sdpa")
+        ours = Llama(LlamaConfig(**settings)).to("cuda", getattr(lightgrad, str(self.dtype).partition(".")[2]))
+        weights = {name: torch.from_dlpack(x.cpu()) for name, x in ours.state_dict().items()}
+        yield OURS, ours
+        for peer in self.peers():
+            model = transformers.LlamaForCausalLM(config)
+            model.load_state_dict(weights)
+            yield peer, model.to(self.device, self.dtype)
+
+    def step(self, name: str, settings: dict[str, Any], batch: int, seq: int) -> Iterator[Case]:
+        ids = torch.randint(settings["vocab_size"], (batch, seq + 1), device=self.device)
+        calls = {who: training_step(who, model, copy_for(who, ids)) for who, model in self.models(settings)}
+        yield Case(f"step, {name} {batch}x{seq}", 0, calls)
+
+    def decoding(self, name: str, settings: dict[str, Any], batch: int, tokens: int) -> Iterator[Case]:
+        ids = torch.randint(settings["vocab_size"], (batch, 16), device=self.device)
+        calls = {who: decode(who, model, copy_for(who, ids), tokens) for who, model in self.models(settings)}
+        yield Case(f"token, {name} batch {batch}", 0, calls, tokens)
+
     def adamw(self) -> Iterator[Case]:
         """The parameters of one decoder layer."""
         s = self.sizes
@@ -166,63 +217,95 @@ def adamw_step(contender: str, pairs: list[tuple[torch.Tensor, torch.Tensor]]) -
     return call
 
 
+def training_step(contender: str, model: Any, ids: Any) -> Call:
+    library: Any = lightgrad if contender == OURS else torch
+    parameters = list(model.train().parameters())
+    optimizer = library.optim.AdamW(parameters, lr=1e-4, fused=True)
+
+    def their_loss() -> Any:
+        logits = model(ids[:, :-1], use_cache=False).logits.float()
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+
+    loss_of = {OURS: lambda: model.loss(ids, ids), EAGER: their_loss}.get(contender) or torch.compile(their_loss)
+
+    def step() -> list[Any]:
+        loss = loss_of()
+        loss.backward()
+        norm = library.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()  # as a loop that logs does
+        return [loss.to(norm.dtype), norm]
+
+    return step
+
+
+def decode(contender: str, model: Any, ids: Any, tokens: int) -> Call:
+    options: dict[str, Any] = {"max_new_tokens": tokens, "do_sample": False}
+    options |= {"eos_token_id": []} if contender == OURS else {"min_new_tokens": tokens, "pad_token_id": 0}
+    if contender == COMPILED:
+        options["cache_implementation"] = "static"  # with which transformers compiles the step
+    model.eval()
+    return lambda: [model.generate(ids, **options)]
+
+
 def check_agreement(case: Case) -> None:
+    """Of tokens only the number is compared: with random weights, the runs part ways at a near tie."""
     answers = {contender: call() for contender, call in case.calls.items()}
     ours = answers.pop(OURS)
     for peer, tensors in answers.items():
         for actual, expected in zip(ours, tensors, strict=True):
             shared = torch.from_dlpack(actual.detach().to(expected.device.type))
+            if shared.shape != expected.shape:
+                raise AssertionError(f"{case.name}: {OURS} gives {shared.shape}, {peer} {expected.shape}")
+            if not expected.is_floating_point():
+                continue
             error = (shared - expected).abs().max().item()
             if not error <= TOLERANCES[expected.dtype] * expected.abs().max().item():
                 raise AssertionError(f"{case.name}: {OURS} and {peer} differ by {error}")
 
 
-def gpu_seconds(call: Call) -> float:
-    """Both libraries use the default stream. It is kept busy at first, so that the host gets ahead of it."""
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(10_000_000)  # cycles
-    start.record()
-    for _ in range(CALLS):
+def clock_seconds(call: Call, calls: int) -> float:
+    """Both libraries use the default stream."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(calls):
         call()
-    stop.record()
-    stop.synchronize()
-    return float(start.elapsed_time(stop)) / 1e3 / CALLS
+    torch.cuda.synchronize()
+    return (time.perf_counter() - started) / calls
 
 
 def copy_bandwidth() -> float:
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)
-    return (
-        2
-        * source.nbytes
-        / statistics.median(gpu_seconds(lambda: target.copy_(source)) for _ in range(ROUNDS))
-    )
+    rounds = [clock_seconds(lambda: target.copy_(source), 20) for _ in range(ROUNDS)]
+    return 2 * source.nbytes / statistics.median(rounds)
 
 
-def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call], float] = gpu_seconds) -> str:
+def table_line(*cells: str) -> str:
+    return "| {:32} | {:>8} | {:>7} | {:>7} | {:>8} | {:6} |".format(*cells)
+
+
+def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call, int], float] = clock_seconds) -> str:
     """One line of the report."""
     check_agreement(case)
-    rounds = [{name: seconds_of(call) for name, call in case.calls.items()} for _ in range(ROUNDS)]
+    counts = {name: math.ceil(ROUND_SECONDS / seconds_of(call, 1)) for name, call in case.calls.items()}
+    rounds = [{name: seconds_of(case.calls[name], counts[name]) for name in counts} for _ in range(ROUNDS)]
     ours = statistics.median(seconds[OURS] for seconds in rounds)
     share = case.nbytes / ours / bandwidth
-    ratios = {
-        peer: statistics.median(seconds[peer] / seconds[OURS] for seconds in rounds) for peer in case.calls
-    }
-    columns = "".join(
-        f"{ratios[peer]:9.2f}x" if peer in ratios else f"{'-':>10}" for peer in (EAGER, COMPILED)
-    )
-    if share < BANDWIDTH_TARGET or ratios.get(COMPILED, 1) < 1:
+    ratios = {peer: statistics.median(seconds[peer] / seconds[OURS] for seconds in rounds) for peer in counts}
+    if 0 < share < BANDWIDTH_TARGET or min(ratios.values()) < 1:
         verdict = "missed"
     else:
         verdict = "met" if COMPILED in ratios else "open"
-    return f"{case.name:24}{ours * 1e6:10.0f}{share:9.0%}{columns}  {verdict}"
+    columns = [f"{ratios[peer]:.2f}x" if peer in ratios else "-" for peer in (EAGER, COMPILED)]
+    microseconds = f"{ours * 1e6 / case.items:.0f}"
+    return table_line(case.name, microseconds, f"{share:.0%}" if share else "-", *columns, verdict)
 
 
-def main() -> None:
+def main() -> bool:
     parser = argparse.ArgumentParser("python -m benchmarks.cuda", description=__doc__)
-    parser.add_argument(
-        "--seconds", type=float, default=3600, help="after this long, leave torch.compile out"
-    )
+    parser.add_argument("--seconds", type=float, default=3600, help="torch.compile is left out to end by then")
     deadline = time.monotonic() + parser.parse_args().seconds
     if not (lightgrad.cuda.is_available() and torch.cuda.is_available()):
         parser.error("this needs a GPU that both CuPy and PyTorch can use")
@@ -231,16 +314,35 @@ def main() -> None:
     config.donated_buffer = False  # or a compiled graph cannot be differentiated twice
 
     def peers() -> list[str]:
-        return [EAGER, COMPILED] if time.monotonic() < deadline else [EAGER]
+        return [EAGER, COMPILED] if time.monotonic() < deadline - COMPILE_SECONDS else [EAGER]
 
-    bandwidth = copy_bandwidth()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    print(f"a copy moves {bandwidth / 1e12:.2f} TB/s")
-    for dtype in (torch.bfloat16, torch.float32):
-        print(f"\n{dtype!s:24}{'us':>10}{'of copy':>9}{EAGER:>10}{COMPILED:>10}  target")
-        for case in Cases(Sizes(), dtype, peers):
-            print(measured(case, bandwidth), flush=True)
+    bandwidth, failed = copy_bandwidth(), False
+    print(f"| {torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e12:.2f} TB/s")
+    narrow, wide = (Cases(Sizes(), dtype, peers) for dtype in (torch.bfloat16, torch.float32))
+    # What is slowest to compile comes last, so that the most cases have both peers.
+    for title, families in {
+        "bfloat16": [*narrow.fused, narrow.attention],
+        "float32": [*wide.fused, partial(wide.step, "default Llama", SMALL, 8, 128)],
+        "bfloat16 models": [
+            partial(narrow.decoding, "135M", SMOLLM2, 1, 32),
+            partial(narrow.step, "135M", SMOLLM2, 8, 1024),
+            partial(narrow.decoding, "135M", SMOLLM2, 16, 32),
+        ],
+    }.items():
+        print(table_line(title, "us", "of copy", EAGER, COMPILED, "target"))
+        for family in families:
+            try:
+                for case in family():
+                    print(measured(case, bandwidth), flush=True)
+            except Exception as error:  # the other cases are still worth the GPU's time
+                traceback.print_exc()
+                print(f"FAILED {traceback.format_exception_only(error)[0]}", end="")
+                failed = True
+            torch.compiler.reset()
+            torch.cuda.empty_cache()
+            lightgrad.cuda.empty_cache()
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -11,6 +11,7 @@ SUM, SUM_SQUARES, MAX, MIN = map(listed_in("LG_REDUCE_OPS").index, ("sum", "sum_
 
 BUSY_THREADS = 1 << 18  # about as many as the largest GPUs hold at once
 THREAD_SHARE = 16  # a reduction is not cut so finely that a thread gets fewer elements than this
+SHORT, FEW = 4096, 1 << 17  # within this length and this many elements, a second launch costs the most
 
 _TOTALS: list[Variant] = [(dtypes.int64,), (dtypes.float64,)]
 _by_blocks = Kernel("reduce.cu", "reduce_by_blocks", _TOTALS)
@@ -34,9 +35,11 @@ def reduce(op: int, out: View, x: View, divisor: float = 1.0) -> None:
 
     # Neighbouring threads should read neighbouring elements.
     side_by_side = abs(reduced[0].strides[0]) < abs(kept[0].strides[0])
-    by_blocks = length >= WARP and (side_by_side or results < WARP)
+    small = length <= SHORT and x.size <= FEW
+    by_blocks = length >= WARP and (side_by_side or results < WARP or small)
     sharers = threads_for(ceil_div(length, 4), 256) if by_blocks else 1
     slices = max(min(BUSY_THREADS // (results * sharers), length // (THREAD_SHARE * sharers)), 1)
+    slices = 1 if small else slices
     total = _total_type(out.dtype, x.dtype)
     launch = (_by_blocks if by_blocks else _by_threads)[total]
     grid = Grid(results * slices, sharers) if by_blocks else thread_each(results * slices)

@@ -20,10 +20,6 @@ $(CUDA_PACKAGES)/installed: tests/cuda/cuda.mk | $(VENV)/created
 		nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96
 	touch $@
 
-# Installs nothing: BASE_PYTHON must have Cython, CuPy, PyTorch and pytest. Eight processes share the tests,
-# without pytest-xdist; status 5 means that a share is empty. The benchmark runs even if a test fails.
+# Installs nothing, and needs a GPU. Without make, run the script itself.
 test-gpu:
-	$(BASE_PYTHON) setup.py --quiet build_ext --inplace
-	seq 0 7 | $(ONE_THREAD) LIGHTGRAD_TEST_CUDA=gpu xargs -P 8 -I % env LIGHTGRAD_TEST_SHARE=%/8 \
-		sh -c '"$$@" || [ $$? = 5 ]' sh timeout -s INT -k 5 200 $(BASE_PYTHON) -m pytest -q $(CUDA_TESTS); \
-	tests=$$?; timeout 170 $(BASE_PYTHON) -m benchmarks.cuda --seconds 140 && exit $$tests
+	$(BASE_PYTHON) tests/cuda/on_gpu.py $(CUDA_TESTS)
