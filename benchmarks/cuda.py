@@ -156,7 +156,9 @@ class Cases:
         import transformers
 
         config = transformers.LlamaConfig(**settings, attn_implementation="sdpa")
-        ours = Llama(LlamaConfig(**settings)).to("cuda", getattr(lightgrad, str(self.dtype).partition(".")[2]))
+        ours = Llama(LlamaConfig(**settings)).to(
+            "cuda", getattr(lightgrad, str(self.dtype).partition(".")[2])
+        )
         weights = {name: torch.from_dlpack(x.cpu()) for name, x in ours.state_dict().items()}
         yield OURS, ours
         for peer in self.peers():
@@ -226,7 +228,9 @@ def training_step(contender: str, model: Any, ids: Any) -> Call:
         logits = model(ids[:, :-1], use_cache=False).logits.float()
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
 
-    loss_of = {OURS: lambda: model.loss(ids, ids), EAGER: their_loss}.get(contender) or torch.compile(their_loss)
+    loss_of = {OURS: lambda: model.loss(ids, ids), EAGER: their_loss}.get(contender) or torch.compile(
+        their_loss
+    )
 
     def step() -> list[Any]:
         loss = loss_of()
@@ -305,7 +309,9 @@ def measured(case: Case, bandwidth: float, seconds_of: Callable[[Call, int], flo
 
 def main() -> bool:
     parser = argparse.ArgumentParser("python -m benchmarks.cuda", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3600, help="torch.compile is left out to end by then")
+    parser.add_argument(
+        "--seconds", type=float, default=3600, help="torch.compile is left out to end by then"
+    )
     deadline = time.monotonic() + parser.parse_args().seconds
     if not (lightgrad.cuda.is_available() and torch.cuda.is_available()):
         parser.error("this needs a GPU that both CuPy and PyTorch can use")

@@ -40,3 +40,13 @@ def activity(monkeypatch):
 
     monkeypatch.setattr(device, "activity", device.Activity())
     return device.activity
+
+
+@pytest.fixture
+def preparations(monkeypatch):
+    """The names of the backend's functions, as they run."""
+    from lightgrad.cuda import _table
+
+    names, prepare = [], _table.prepare
+    monkeypatch.setattr(_table, "prepare", lambda *call: names.append(call[0].__name__) or prepare(*call))
+    return names

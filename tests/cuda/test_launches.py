@@ -18,14 +18,6 @@ from .test_training import new_model, step
 DTYPES = ("bool", "uint8", "int16", "int64", "bfloat16", "float16", "float32", "float64")
 
 
-@pytest.fixture
-def preparations(monkeypatch):
-    """The names of the backend's functions, as they run."""
-    names, prepare = [], _table.prepare
-    monkeypatch.setattr(_table, "prepare", lambda *call: names.append(call[0].__name__) or prepare(*call))
-    return names
-
-
 def test_later_steps_prepare_nothing(preparations):
     model = new_model("cuda").train()
     optimizer = lightgrad.optim.AdamW(model.parameters())

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import lightgrad
+from lightgrad._core.ops.quantized import quantize
 from lightgrad.cli import _train, main
+from lightgrad.errors import UnsupportedError
 from lightgrad.models import Llama, LlamaConfig
 from lightgrad.nn.utils import clip_grad_norm_
 from tests.op_table.running import assert_close
@@ -119,3 +121,14 @@ def test_the_train_command_waits_once_a_step(train, activity):
     for_one_step = activity.synchronizations
     train("--steps", "3", "--device", "cuda")
     assert activity.synchronizations - for_one_step == for_one_step + 2
+
+
+@pytest.mark.parametrize("format", ["q8_0", "q4_0"])
+def test_quantised_weights_are_refused_by_name(format, tmp_path):
+    new_model("cpu").save_pretrained(tmp_path)
+    model = Llama.from_pretrained(tmp_path, quantize=format)
+    with pytest.raises(UnsupportedError, match=r"quantised weights .* not on cuda"):
+        model.cuda()
+    assert model.generate(lightgrad.from_numpy(IDS[:, :2]), max_new_tokens=1).shape == (2, 3)
+    with pytest.raises(UnsupportedError, match="quantised weights"):
+        quantize(lightgrad.ones(16, 32, device="cuda"), 8)
