@@ -80,9 +80,10 @@ INLINE void NAME(map_three)(const lg_plane *planes, int64_t rows, int64_t column
 #define BINARY(name, first, second, expression) DEFINE_MAP(name, 2, QUICK, first, second, expression)
 #define SLOW_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, SLOW, first, second, expression)
 #define RARE_BINARY(name, first, second, expression) DEFINE_MAP(name, 2, RARE, first, second, expression)
-#define ARITHMETIC(name, expression)                                                                     \
+#define ARITHMETIC(name, expression, brief)                                                              \
     DEFINE_MAP(name, 2, ONE_INSTRUCTION, a, b, expression)                                               \
     static void NAME(name##_run)(void *out, const void *a, const void *b, int64_t count, int b_varies) { \
+        if (count <= SHORT_RUN) return NAME(map_row)(out, a, 1, b, b_varies, count, QUICK, NAME(brief)); \
         NAME(map_row)(out, a, 1, b, b_varies, count, QUICK, NAME(name##_of));                            \
     }
 
@@ -125,6 +126,23 @@ INLINE vreal NAME(rounded_product)(vreal a, vreal b) {
 #endif
 }
 
+/* The same bits. Intel's processors take 60 ns over a product with a denormal, but not by way of doubles,
+ * and on a short run the detour costs next to nothing. Along a chain of small ops, gradients fade that far. */
+INLINE vreal NAME(steady_product)(vreal a, vreal b) {
+#if REAL_BITS == 32 && defined(X86) && VECTOR_BYTES > 16
+    typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2)));
+    union { vreal whole; vhalf halves[2]; } x = {a}, y = {b};
+    UNROLLED for (int h = 0; h < 2; h++) {
+        vf64 exact = X86(cvtps_pd)(x.halves[h]) * X86(cvtps_pd)(y.halves[h]);
+        __asm__("" : "+v"(exact)); /* or the compiler would take the short way */
+        x.halves[h] = X86(cvtpd_ps)(exact);
+    }
+    return x.whole;
+#else
+    return NAME(rounded_product)(a, b);
+#endif
+}
+
 UNARY(neg, -x)
 UNARY(abs, vabs(x))
 UNARY(sign, vkeep(x > 0, vconst(1)) - vkeep(x < 0, vconst(1)))
@@ -158,10 +176,10 @@ RARE_UNARY(cosh, vcosh(x))
 RARE_UNARY(log2, vlog2(x))
 RARE_UNARY(log10, vlog10(x))
 
-ARITHMETIC(add, a + b)
-ARITHMETIC(sub, a - b)
-ARITHMETIC(mul, a * b)
-ARITHMETIC(div, a / b)
+ARITHMETIC(add, a + b, add_of)
+ARITHMETIC(sub, a - b, sub_of)
+ARITHMETIC(mul, a * b, steady_product)
+ARITHMETIC(div, a / b, div_of)
 BINARY(maximum, a, b, vmaximum(a, b))
 BINARY(minimum, a, b, vminimum(a, b))
 BINARY(relu_backward, grad, y, vkeep(~(y <= 0), grad))
@@ -178,9 +196,14 @@ RARE_BINARY(remainder, a, b, NAME(vremainder)(a, b))
 RARE_BINARY(floor_divide, a, b, NAME(vfloor_divide)(a, b))
 
 TERNARY(clamp, x, lowest, highest, vmin(highest, vmax(lowest, x)))
-TERNARY(add_product, a, b, c, a + NAME(rounded_product)(b, c))
+TERNARY(add_long_product, a, b, c, a + NAME(rounded_product)(b, c))
+TERNARY(add_short_product, a, b, c, a + NAME(steady_product)(b, c))
 TERNARY(tanh_curvature, a, b, y, a * b * (-2 * y))
 TERNARY(sigmoid_curvature, a, b, y, a * b * (1 - 2 * y))
+
+static void NAME(add_product)(const lg_plane *planes, int64_t rows, int64_t columns) {
+    (rows * columns <= SHORT_RUN ? NAME(add_short_product) : NAME(add_long_product))(planes, rows, columns);
+}
 
 UNARY(identity, x)
 UNARY(square, x * x)
