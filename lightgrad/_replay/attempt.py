@@ -13,13 +13,14 @@ from lightgrad._core.kernels.devices import NO_MODES, current_modes, swap_modes
 from lightgrad._core.kernels.dtypes import get_default_dtype
 from lightgrad._core.replay.guards import identity_of
 from lightgrad._core.replay.recorder import Recorder
-from lightgrad._core.replay.replaying import Plan, gradients_at, inputs_behind, is_spent
+from lightgrad._core.replay.replaying import Plan, gradients_at, inputs_behind, spent_among
 from lightgrad._core.tape.recording import tape_position
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.watching import Watcher
 from lightgrad._replay import trust
 from lightgrad._replay.lines import Lines, covers, is_returning_item, traced
-from lightgrad._replay.reach import Obstacle, Reach
+from lightgrad._replay.nodes import Obstacle
+from lightgrad._replay.reach import Reach
 from lightgrad._replay.results import Rebuild, Unbuildable, taken_apart
 
 # A guard may look at this many values, and a few more for each line and kernel that it spares.
@@ -131,6 +132,8 @@ class Attempt:
                 self.obstacle = Obstacle(
                     "checking what it uses would take longer than running it", self.place
                 )
+            elif program.is_costly_to_undo:
+                self.obstacle = Obstacle("it indexes into a large tensor to write, and may fail later", self.place)
             else:
                 self.plan = Plan(guard, program, rebuild)
         return result
@@ -139,15 +142,16 @@ class Attempt:
         self, recorder: _Recorder, before: Reach, tensors: list[Any], result: Any, position: int
     ) -> Rebuild | None:
         """Has the recorder note the results and, for one that has a graph, its backward pass."""
-        results: list[Any] = []
+        places: dict[Any, int] = {}
         try:
-            rebuild = taken_apart(result, results, before.seen, set())
+            rebuild = taken_apart(result, places, before.seen, set())
         except (Unbuildable, RecursionError) as error:
             recorder.refuse(str(error))
             return None
-        older = set(map(id, tensors))
-        spent = [x for x in results if is_spent(x, position)]
-        outputs = [x for x in results if x.requires_grad and id(x) not in {*older, *map(id, spent)}]
+        results = list(places)
+        spent = spent_among(results, position)
+        settled = set(map(id, tensors + spent))
+        outputs = [x for x in results if x.requires_grad and id(x) not in settled]
         if len(outputs) > 1:
             recorder.refuse("it returns several tensors that need gradients; compile the whole step")
         recorder.end_forward(results, spent, outputs[0] if outputs else None)

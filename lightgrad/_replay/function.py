@@ -18,7 +18,7 @@ from lightgrad._core.tensor.base import TensorBase
 from lightgrad._core.tensor.watching import Watcher
 from lightgrad._replay.attempt import Attempt
 from lightgrad._replay.lines import Lines, covers, joined
-from lightgrad._replay.reach import Obstacle
+from lightgrad._replay.nodes import Obstacle
 from lightgrad._replay.results import taken_apart
 from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.ops.random import rewind_stream
@@ -41,9 +41,12 @@ class _Redrawing(Watcher):
 
 
 class Compiled(Replayer):
+    # In slots, since a guard looks at the attributes that a program gives its function.
+    __slots__ = ("__dict__", "__weakref__", "_bails_counted", "_effort", "_fullgraph", "_known", "_needs_graph", "_obstacles", "_place", "_replays_counted")
+
     def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self._fullgraph = function, fullgraph
+        self._function, self._fullgraph = function, fullgraph
         code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
         self._place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(type(function))
         self._known: Lines = {}
@@ -53,31 +56,31 @@ class Compiled(Replayer):
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return (
-            self if instance is None or not hasattr(self.function, "__get__") else MethodType(self, instance)
+            self if instance is None or not hasattr(self._function, "__get__") else MethodType(self, instance)
         )
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_global else (Compiled, (self.function, self._fullgraph))
+        return name if is_global else (Compiled, (self._function, self._fullgraph))
 
     def __repr__(self) -> str:
-        return f"<compiled {self.function!r}>"
+        return f"<compiled {self._function!r}>"
 
-    rewind = staticmethod(rewind_stream)
+    _rewind = staticmethod(rewind_stream)
 
-    def learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _watching.acquire(blocking=False):
-            return self.function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         try:
-            return self._learn(args, kwargs)
+            return self._attempt(args, kwargs)
         finally:
             _watching.release()
 
-    def _learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         started, known = perf_counter(), self._known
-        attempt = Attempt(self.function, args, kwargs, known, self._place)
-        has_bailed, self._bails_counted = self.bails > self._bails_counted, self.bails
+        attempt = Attempt(self._function, args, kwargs, known, self._place)
+        has_bailed, self._bails_counted = self._bails > self._bails_counted, self._bails
         try:
             result = attempt.run()
         except BaseException:
@@ -89,7 +92,7 @@ class Compiled(Replayer):
         if attempt.plan is not None and attempt.plan.program.output >= 0 and self._needs_graph:
             obstacle = Obstacle("its result is differentiated twice; compile the whole step", self._place)
         elif attempt.plan is not None:
-            self.plans, self.misses = [attempt.plan, *self.plans[: MOST_PLANS - 1]], 0
+            self._plans, self._misses = [attempt.plan, *self._plans[: MOST_PLANS - 1]], 0
         elif not known and self._fullgraph:
             obstacle = next(
                 (found for found in attempt.reach(attempt.lines).obstacles if found.is_users), None
@@ -108,21 +111,21 @@ class Compiled(Replayer):
         return result
 
     def _spend(self, effort: int, started: float) -> None:
-        repaid = (self.replays - self._replays_counted) // _REPLAYS_PER_EFFORT
+        repaid = (self._replays - self._replays_counted) // _REPLAYS_PER_EFFORT
         self._replays_counted += repaid * _REPLAYS_PER_EFFORT
         self._effort = max(self._effort - repaid, 0) + effort
         if self._effort > _FREE_EFFORT and not self._fullgraph:
             pause = min(_SHORTEST_PAUSE * (self._effort - _FREE_EFFORT), _LONGEST_PAUSE)
-            self.learns_after = perf_counter() + pause * (perf_counter() - started)
+            self._learns_after = perf_counter() + pause * (perf_counter() - started)
 
-    def differentiate(
+    def _differentiate(
         self, plan: Plan, call: tuple[Any, ...], tensors: list[Any], streams: list[Any] | None, seed: Any
     ) -> list[Any]:
         """The gradients of a replayed call from its real graph, for which Python must run it after all."""
         args, kwargs, versions = call
         if create_graph := is_grad_enabled():
             self._needs_graph = True
-            self.plans = [other for other in self.plans if other.program.output < 0]
+            self._plans = [other for other in self._plans if other.program.output < 0]
         modes = swap_modes(plan.guard.modes)
         swap_grad_mode(True)
         try:
@@ -132,30 +135,30 @@ class Compiled(Replayer):
                     "backward: a compiled call must run again to give this gradient, but what it uses has "
                     "changed; compile the whole step instead"
                 )
-            results: list[TensorBase] = []
+            results: dict[TensorBase, int] = {}
             if streams:
                 with _watching, _Redrawing(streams):
-                    result = self.function(*args, **kwargs)
+                    result = self._function(*args, **kwargs)
             else:
-                result = self.function(*args, **kwargs)
+                result = self._function(*args, **kwargs)
             taken_apart(result, results, (), set())
         finally:
             swap_modes(modes)
             swap_grad_mode(create_graph)
         inputs = [tensors[slot] for slot in plan.program.inputs]
-        return gradients_at(inputs, results[plan.program.output], seed, create_graph)
+        return gradients_at(inputs, list(results)[plan.program.output], seed, create_graph)
 
-    def explain(self) -> str:
-        lines = [f"{self._place}: {self.replays} of {self.calls} calls were replayed"]
-        for plan in self.plans:
+    def _explain(self) -> str:
+        lines = [f"{self._place}: {self._replays} of {self._calls} calls were replayed"]
+        for plan in self._plans:
             program = plan.program
             backward = ", with the backward pass" * (program.output >= 0)
             size = f"{program.kernels} kernels in {program.steps} steps"
             lines.append(f"  a plan of {size}{backward}: {plan.replays} replays")
         lines += [f"  not replayed: {obstacle}" for obstacle in self._obstacles]
-        if self.bails:
-            lines.append(f"  {self.bails} replays were taken back, at a value that differed or an error")
-        if not (self.plans or self._obstacles):
+        if self._bails:
+            lines.append(f"  {self._bails} replays were taken back, at a value that differed or an error")
+        if not (self._plans or self._obstacles):
             lines.append(
                 "  no plan yet: the first calls only watch, and none under a debugger or a transform"
             )

@@ -53,6 +53,8 @@ def _uses(code: CodeType) -> list[tuple[int | None, str, str]]:
             kind = "text"
         elif step.opcode in dis.hasfree or step.opcode in dis.haslocal:
             kind = "variable"
+        elif step.opname == "IS_OP" and steps[position - 1].opname != "LOAD_CONST":
+            kind, names = "identity", "is"
         elif step.opname == "PUSH_EXC_INFO" and steps[position + 1].opname != "WITH_EXCEPT_START":
             line, kind, names = None, "handler", "try"
         else:

@@ -14,7 +14,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from operator import methodcaller
+from operator import attrgetter, itemgetter, methodcaller
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -42,6 +42,7 @@ from lightgrad._core.replay.replaying import Replayer
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._replay import trust
 from lightgrad._replay.lines import Lines, Ran
+from lightgrad._replay.nodes import Found, Nodes, Obstacle
 
 MOST_VALUES = 100_000
 ARRAY_BYTES_PER_VALUE = 64  # comparing them takes about as long as one node
@@ -58,48 +59,25 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     slice: ("start", "stop", "step"),
     defaultdict: ("default_factory",),
-    Replayer: ("function",),
+    Replayer: ("_function",),
 }
 _OPTIMIZER_LOOPS = {"Optimizer.step", "Optimizer.zero_grad"}  # they read a group's settings only live
 
 
-class Obstacle(NamedTuple):
-    why: str
-    place: str  # "file:line"
-    is_users: bool = True  # that file is
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.why}"
-
-
-class Found(NamedTuple):
-    """An object, the register that holds it, and how the code gets there."""
-
-    value: Any
-    register: int
-    path: str
-    place: str
-    is_users: bool
-
-
-class Reach:
+class Reach(Nodes):
     def __init__(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lines: Lines, place: str
     ):
-        self.nodes: list[tuple[str, int, Any, int]] = []
-        self.found = [Found(args, 0, "args", place, True), Found(kwargs, 1, "kwargs", place, True)]
-        self.temporaries: set[int] = set()  # registers whose objects are made by the check itself
+        super().__init__(args, kwargs, place)
+        self.names = dict.fromkeys(trust.READ_IN_C)
         self.tensors: list[Found] = []
-        self.obstacles: list[Obstacle] = []
         self.seen: dict[int, Found] = {}
-        self.names: dict[str, tuple[str, bool] | None] = dict.fromkeys(trust.READ_IN_C)  # with a place of use
         self.used: set[str] = set()  # as a global, an attribute or a function that ran
         self.array_values = 0
-        self.catches = self._reflects = self._reads_settings = False
+        self.catches = self._reflects = self._reads_settings = self._compares_identity = False
         self._users_names = {"__getattr__"}
         self._users_texts: set[str] = set()
         self._variables: dict[int, set[str]] = {}  # by the id of code that ran
-        self._constants: set[int] = set()  # registers
         self._reached_code: set[int] = set()
         self._queue: deque[Callable[[], None]] = deque(partial(self._visit, found) for found in self.found)
         self._unnamed: dict[str, list[Callable[[], None]]] = defaultdict(list)
@@ -112,11 +90,12 @@ class Reach:
         for value in (function, *global_hook_tables()):
             self._follow("CONSTANT", root, value, value, getattr(value, "__name__", "self"))
         self._finish()
-        self.without_gradients = len(self.found)  # how many registers there are
-        self.binds_gradients = not self.used.isdisjoint(trust.USES_GRADIENTS)
+        self.without_gradients = len(self.found)
+        self.binds_gradients = self._reflects or bool((self.used | self._users_texts) & trust.USES_GRADIENTS)
         while self.binds_gradients and self._gradients:
             self._visit(self._gradients.pop())
             self._finish()
+        self._unnamed.clear()  # a cycle would keep the tensors alive
         for ran in lines.values():
             is_trusted = trust.is_library(ran.module) or trust.is_stateless(ran.module)
             if not (is_trusted or id(ran.code) in self._reached_code):
@@ -130,18 +109,6 @@ class Reach:
     def guard(self) -> Guard:
         tensors = [found.value for found in self.tensors]
         return Guard(self.nodes, len(self.found), tensors, not self.used.isdisjoint(trust.USES_OFFSETS))
-
-    def first_change(self, later: Reach) -> Found | None:
-        """Apart from `.grad`, and from the values in tensors."""
-        for before, after in zip(self.found[: self.without_gradients], later.found, strict=False):
-            if before.register not in self.temporaries and not is_same_value(before.value, after.value):
-                return before
-        for node, other in zip(self.nodes, later.nodes, strict=False):
-            if node[0] in ("SEQUENCE", "MAPPING", "SIZE") and node[1] < self.without_gradients:
-                keys = (node[2], other[2]) if node[0] == other[0] == "MAPPING" else ([node[2]], [other[2]])
-                if len(keys[0]) != len(keys[1]) or not all(map(is_same_value, *keys)):
-                    return self.found[node[1]]
-        return None
 
     # The code
 
@@ -158,6 +125,8 @@ class Reach:
             origin = Found(None, 0, "", place, is_users)
             if kind == "text":
                 self._text(name, is_foreign, origin)
+            elif kind == "identity":
+                self._compares_identity |= is_foreign
             elif kind == "handler":
                 self.catches |= is_foreign
             elif kind == "attribute":
@@ -227,45 +196,11 @@ class Reach:
             if module.value.__name__.partition(".")[0] not in ("lightgrad", "math"):
                 self._refuse(module, f"it uses the module {module.path}, and attributes by computed names")
 
-    # Nodes
-
-    def _check(self, test: str, found: Found, operand: Any = None, target: int = 0) -> None:
-        if test != "IS" or found.register not in self._constants:
-            self.nodes.append((test, found.register, operand, target))
-        if test == "CONSTANT":
-            self._constants.add(target)
-
-    def _load(self, test: str, source: Found, operand: Any, parts: list[tuple[Any, str]]) -> list[Found]:
-        first = len(self.found)
-        self._check(test, source, operand, first)
-        for register, (value, step) in enumerate(parts, first):
-            place, is_users = (step[:1] == "." and self.names.get(step[1:])) or source[3:]
-            self.found.append(Found(value, register, (source.path + step).lstrip(".")[-80:], place, is_users))
-        return self.found[first:]
-
     def _follow(self, test: str, source: Found, operand: Any, value: Any, step: str = "") -> None:
         self._visit_later(*self._load(test, source, operand, [(value, step)]))
 
-    def _apply(
-        self, source: Found, function: Callable[[Any], Any], step: str = "", *, new: bool = False
-    ) -> Found:
-        (found,) = self._load("APPLY", source, function, [(function(source.value), step)])
-        if new:
-            self.temporaries.add(found.register)
-        return found
-
-    def _item(self, source: Found, namespace: dict[str, Any], name: str) -> Found:
-        if id(namespace) ^ 1 not in self.seen:  # a key of its own, since the dict is not visited as a whole
-            (self.seen[id(namespace) ^ 1],) = self._load("CONSTANT", source, namespace, [(namespace, "")])
-        holder = source._replace(register=self.seen[id(namespace) ^ 1].register)
-        step = f".{name}" if source.path else name
-        return self._load("ITEM", holder, name, [(dict.get(namespace, name, ABSENT), step)])[0]
-
     def _visit_later(self, *founds: Found) -> None:
         self._queue += [partial(self._visit, found) for found in founds]
-
-    def _refuse(self, found: Found, why: str) -> None:
-        self.obstacles.append(Obstacle(why, found.place, found.is_users))
 
     def _too_much(self, found: Found) -> None:
         self._queue.clear()
@@ -282,9 +217,14 @@ class Reach:
         is_constant = found.path.rpartition(".")[2].isupper()
         is_state = isinstance(value, dict | list | set | TensorBase) and not is_constant
         is_code = id(value.__code__) in self._variables if type(value) is FunctionType else False
-        if is_state or is_code or (isinstance(value, type) and not trust.is_native(value)):
+        cls = value if isinstance(value, type) else type(value)
+        is_ours = cls.__module__.startswith("lightgrad") and not trust.is_native(cls)
+        if is_state or is_code or is_ours:
             return self._visit(found)
         self._check("IS", found, value)
+        if type(value) is dict and len(value) < 100:  # a table, to which a program may add
+            for entry in self._mapping(found, [""] * len(value)):
+                self._check("IS", entry, entry.value)
         if isinstance(value, ModuleType) and value.__name__.startswith("lightgrad"):
             for name in filter(vars(value).__contains__, attributes):
                 self._visit_ours(self._item(found, vars(value), name), [])
@@ -308,7 +248,7 @@ class Reach:
             MethodType,
             np.ndarray,
         )
-        if not is_structure:
+        if not is_structure or (self._compares_identity and kind in (list, dict, np.ndarray) and found.register > 1):
             self._check("IS", found, value)
         if kind is np.ndarray:
             self._array(found)
@@ -318,6 +258,8 @@ class Reach:
             self._class(found)
         elif issubclass(kind, ModuleType):
             self._module(found)
+        elif kind in (attrgetter, itemgetter):
+            self._follow("CONSTANT", found, keys := value.__reduce__()[1], keys)
         elif kind is weakref.ref:
             self._visit_later(self._apply(found, weakref.ref.__call__, "()"))
         elif not self._native_callable(found):
@@ -452,8 +394,6 @@ class Reach:
                 return self._refuse(
                     found, f"it uses {found.path}, a {kind.__name__}, whose state cannot be checked"
                 )
-        if issubclass(kind, Replayer):
-            return
         if issubclass(kind, tuple | list):
             self._visit_later(*self._sequence(found))
         elif issubclass(kind, dict):
@@ -468,7 +408,7 @@ class Reach:
                     self._follow("CONSTANT", found, key, key)
         if kind.__dictoffset__ and kind not in _PARTS and not (kind is OrderedDict and not vars(value)):
             self._attributes(found)
-        for base in [base for base in kind.__mro__ if "__slots__" in vars(base)]:
+        for base in [base for base in kind.__mro__ if "__slots__" in vars(base) and not issubclass(base, Replayer)]:
             for name, member in vars(base).items():
                 if type(member) is MemberDescriptorType:
                     self._when_named(name, partial(self._slot, found, member))
@@ -521,7 +461,7 @@ class Reach:
         self._check("TYPE", found, list)
         for group in self._sequence(found):
             self._check("IS", group, group.value)
-            if self._reads_settings or self._reflects:
+            if self._reads_settings or self._reflects or "param_groups" in self._users_texts:
                 self._visit_later(group)
             else:
                 self._follow("ITEM", group, "params", group.value.get("params", ABSENT), "['params']")

@@ -23,13 +23,11 @@ class Unbuildable(Exception):
     pass
 
 
-def taken_apart(value: Any, tensors: list[Any], older: Container[int], lists: set[int]) -> Rebuild:
+def taken_apart(value: Any, tensors: dict[Any, int], older: Container[int], lists: set[int]) -> Rebuild:
     """Adds to `tensors`. `older` has the ids of the objects that were there before the call."""
     kind: Any = type(value)
     if isinstance(value, TensorBase):
-        place = next((i for i, x in enumerate(tensors) if x is value), len(tensors))
-        tensors[place : place + 1] = [value]
-        return itemgetter(place)
+        return itemgetter(tensors.setdefault(value, len(tensors)))
     if kind in _CONSTANTS or isinstance(value, np.number | np.bool_ | Enum):
         return lambda _: value
     is_tuple = kind is tuple or (

@@ -42,7 +42,7 @@ _IMPURE_NATIVE = _within(
     "lightgrad._core.", "cpu kernels.allocator kernels.pool tape.graph tape.observers tensor.storage"
 )
 _IMPURE_NAMES = """
-    __import__ breakpoint compile eval exec fromfile globals hash id input open print seterr
+    __import__ breakpoint compile datetime64 eval exec fromfile globals hash id input open print seterr
 """.split()  # noqa: SIM905
 
 # Attributes that lead to what no guard sees: addresses, frames, files, or the bits of a generator.
@@ -51,7 +51,7 @@ LIBRARY_LEAKS = frozenset(_LEAKS.split())
 LEAKS = LIBRARY_LEAKS.union(
     """__builtins__ __closure__ __globals__ __subclasses__ __traceback__ __array_interface__ gi_frame
     __cuda_array_interface__ _base _buffer _version data_ptr grad_fn id numpy storage untyped_storage
-    retains_grad""".split()  # noqa: SIM905
+    retains_grad _producer""".split()  # noqa: SIM905
 )
 # These reach attributes by names that are computed.
 REFLECTION = frozenset(
@@ -61,7 +61,7 @@ REFLECTION = frozenset(
 # The compiled core looks these up, so no line of Python need name them.
 READ_IN_C = """
     _parameters _buffers _modules _forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks
-    _call_impl forward backward setup_context vjp __match_args__
+    _call_impl weight bias forward backward setup_context vjp __match_args__
 """.split()  # noqa: SIM905
 USES_GRADIENTS = frozenset(["backward", "call_live", "clear_grads", "grad"])
 USES_OFFSETS = frozenset(["data_ptr", "strided_alias"])

@@ -55,7 +55,7 @@ class _Compile:
         parts = vars(model) if isinstance(model, Module) else {}
         for found in (model, getattr(model, "__func__", None), parts.get("_call_impl"), parts.get("forward")):
             if isinstance(found, Compiled):
-                return found.explain()
+                return found._explain()
         raise TypeError(f"explain: expected what compile returned, got {type(model).__name__}")
 
 

@@ -58,7 +58,8 @@ NOT_OPS = {
         from_dlpack Tensor.is_cuda Tensor.__dlpack__ Tensor.__dlpack_device__ Tensor.__cuda_array_interface__
     """,
     "tests/cuda/test_device.py": "Tensor.cuda",
-    "tests/autograd/test_inspection.py": "profile compile",
+    "tests/autograd/test_inspection.py": "profile",
+    "tests/replay/test_replaying.py": "compile",
     "tests/ops/test_promotion.py": "result_type promote_types",
     "tests/serialization/test_serialization.py": "load save",
     "tests/ops/test_random.py": """

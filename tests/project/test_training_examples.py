@@ -9,6 +9,8 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
+from tests.replay.twins import replays
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -70,4 +72,4 @@ def test_the_posterior_of_the_ode_agrees_with_scipys_fit_and_its_curvature(run, 
     samples = example["samples"].log().numpy()
     assert (abs(samples.mean(0) - fit.x) < 0.2 * spread).all()
     np.testing.assert_allclose(samples.std(0), spread, rtol=0.2)
-    assert example["move"].replays > 1990
+    assert replays(example["move"]) > 1990

@@ -196,7 +196,7 @@ def test_a_backward_pass_inside_reaches_the_graph_outside():
 def test_transforms_work_inside_and_outside():
     def program(compile):
         inner = compile(lambda x: (x * x.sin()).sum())
-        outer = compile(lambda x: (func.grad(inner)(x), func.hessian(inner)(x[0])))
+        outer = compile(lambda x: (func.vmap(func.grad(inner))(x), func.hessian(inner)(x[0])))
         for _ in range(CALLS):
             x = lightgrad.randn(3, 2)
             yield inner(x[0]), func.grad(inner)(x[0]), func.vmap(inner)(x), outer(x)
@@ -331,7 +331,7 @@ def test_plans_are_bounded_and_hold_no_tensor():
     for size in range(1, 30):
         x = lightgrad.ones(size)
         results = [function(x) for _ in range(3)]
-    assert function.explain().count("a plan of") == 16
+    assert lightgrad.compile.explain(function).count("a plan of") == 16
     references = [weakref.ref(x), weakref.ref(results[-1])]
     del x, results
     gc.collect()

@@ -358,6 +358,32 @@ def environment():
 
 
 @case
+def gradient_by_name():
+    weight = lightgrad.ones(4, requires_grad=True)
+    return lambda x: x + (getattr(weight, "grad", None) is None), lambda: weight.sum().backward()
+
+
+@case
+def identity_of_list():
+    box = [[1], [1]]
+    first = box[0]
+    return lambda x: x + (box[1] is first), lambda: box.__setitem__(1, first)
+
+
+@case
+def plain_attribute_of_linear():
+    model = nn.Linear(4, 4)
+    del model.bias
+    model.bias = None
+    return model, lambda: setattr(model, "bias", lightgrad.ones(4))
+
+
+@case
+def initial_seed():
+    return lambda x: x * lightgrad.initial_seed(), lambda: lightgrad.manual_seed(5)
+
+
+@case
 def seed():
     generator = lightgrad.Generator().manual_seed(1)
     return lambda x: x + lightgrad.randn(4, generator=generator), lambda: generator.manual_seed(2)
@@ -531,6 +557,17 @@ def test_what_a_replay_would_miss_runs_in_python(name):
     assert "not replayed: " in lightgrad.compile.explain(function)
 
 
+def test_a_compiled_function_may_count_in_its_own_attribute():
+    @lightgrad.compile
+    def function():
+        function.calls += 1
+
+    function.calls = 0
+    for _ in range(CALLS):
+        function()
+    assert function.calls == CALLS
+
+
 def test_every_call_prints_and_explain_has_the_line(capsys):
     @lightgrad.compile
     def function(x, verbose):
@@ -544,5 +581,5 @@ def test_every_call_prints_and_explain_has_the_line(capsys):
     assert capsys.readouterr().out == "hello\n" * CALLS
     assert replays(function) > 0
     assert (
-        f"{__file__}:{function.__wrapped__.__code__.co_firstlineno + 3}: it uses print" in function.explain()
+        f"{__file__}:{function.__wrapped__.__code__.co_firstlineno + 3}: it uses print" in lightgrad.compile.explain(function)
     )

@@ -286,6 +286,7 @@ cdef Call form_of(Parsed call, int entry, const int64_t* words, const double* re
     form.reals[0], form.reals[1] = reals[0], reals[1]
     form.reserve(call.arrays.size // 8)
     copy_words(form, &at, form.words, words)
+    form.scatters = entry % ENTRIES in (entry_of(&real[0].put), entry_of(&real[0].put_add))
     if entry < ENTRIES:
         resolve_loop(form, entry)
     return form

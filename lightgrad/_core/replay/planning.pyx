@@ -164,6 +164,7 @@ cdef int plan(Program program, Vector words, Region* regions, int64_t region_cou
         for i in range(form.count if position < undoable else 0):
             number = number_of(steps[position + 1 + i])
             if form.operands[i].written and regions[number].state == GIVEN:
+                program.is_costly_to_undo |= form.scatters and form.operands[i].end > LARGE
                 add_step(program, keeping(form, i))
                 program.words.push(lives[number].place + offset_of(steps[position + 1 + i]))
         program.words.push(steps[position])

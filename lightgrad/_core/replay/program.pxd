@@ -43,7 +43,7 @@ cdef class Program:
     cdef readonly list inputs  # the slots that it gives gradients for
     cdef readonly int output  # the result that has a gradient, or -1
     cdef readonly int64_t kernels, steps
-    cdef readonly bint is_running
+    cdef readonly bint is_running, is_costly_to_undo
 
     cdef Frame forward(self, list tensors, object replayer)
     cdef list backward(self, Frame before, TensorBase seed)

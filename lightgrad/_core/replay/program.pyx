@@ -125,7 +125,7 @@ cdef class Program:
         for x, copy in reversed(frame.kept):
             kernels_of(x).copy(&x.array, &copy.array)
         for _, generator in self.draws:
-            replayer.rewind(generator)
+            replayer._rewind(generator)
         return None
 
     cdef list backward(self, Frame before, TensorBase seed):

@@ -92,6 +92,7 @@ cdef class Recorder(Watcher):
     cdef Grid grid
     cdef Parsed call
     cdef dict forms, constant_places
+    cdef dict views  # the id of a base -> a given tensor that is a view of it
     cdef set spent  # ids of results whose graphs a backward pass has freed
     cdef Program program
     cdef Form last_forward
@@ -105,6 +106,7 @@ cdef class Recorder(Watcher):
         self.spent = set()
         self.tensors = [expect_tensor("compile", x) for x in tensors]
         self.gradients = [grad_of(x) for x in tensors]
+        self.views = {id((<TensorBase>x).base): x for x in tensors}
         self.versions = [(<TensorBase>x).buffer.version for x in tensors]
         self.regions.grow(sizeof(Region))
         self.region(CONSTANTS).state = KNOWN
@@ -302,7 +304,6 @@ cdef class Recorder(Watcher):
         if type(known) is int:
             return known
         cdef Item item = Item(OPERAND, len(operands), -1, x.cut_off, x.origin, id(x) in self.spent)
-        cdef TensorBase other
         if known is not None:
             item.source, item.number = known
         else:
@@ -314,7 +315,7 @@ cdef class Recorder(Watcher):
                 self.refuse(f"it leaves a new {type(x).__name__}")
             operands.append(x)
             if x.base is not None:
-                base = next(iter([other for other in self.tensors if other.base is x.base]), x.base)
+                base = self.views.get(id(x.base), x.base)
                 if x is not output and not item.is_spent:
                     item.base = self.item_for(step, base, items, operands, None)
                 elif id(base) in items:

@@ -4,7 +4,7 @@ from typing import Any
 from lightgrad._core.replay.guards import Guard
 
 def inputs_behind(output: Any, tensors: list[Any], position: int) -> list[int] | None: ...
-def is_spent(output: Any, position: int) -> bool: ...
+def spent_among(results: list[Any], position: int) -> list[Any]: ...
 def gradients_at(inputs: list[Any], output: Any, seed: Any, create_graph: bool) -> list[Any]: ...
 
 class Plan:
@@ -14,11 +14,11 @@ class Plan:
     def __init__(self, guard: Guard, program: Any, rebuild: Callable[[list[Any]], Any] | None) -> None: ...
 
 class Replayer:
-    function: Callable[..., Any]
-    plans: list[Plan]
-    learns_after: float
-    calls: int
-    replays: int
-    bails: int
-    misses: int
+    _function: Callable[..., Any]
+    _plans: list[Plan]
+    _learns_after: float
+    _calls: int
+    _replays: int
+    _bails: int
+    _misses: int
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from time import perf_counter
 
+from lightgrad._core.dispatch import running_maps
 from lightgrad._core.tape.recording import running_transforms
 from lightgrad.errors import AutogradError
 
@@ -34,7 +35,7 @@ cdef enum:
     PATIENCE = 8  # calls in a row that no plan fits, before some are not even checked
     MAX_SKIPS = 256
 
-cdef tuple transforms = (running_transforms,)
+cdef tuple transforms = (running_transforms, running_maps)
 
 
 cdef inline bint must_see_ops() except -1:
@@ -64,47 +65,47 @@ cdef class Plan:
 
 
 cdef class Replayer:
-    """A subclass has `learn(args, kwargs)`, `rewind(generator)` and `differentiate(...)`."""
+    """A subclass has `_learn`, `_rewind` and `_differentiate`. Other names are left to the function's author."""
 
-    cdef public object function
-    cdef public list plans  # the latest to fit comes first
-    cdef public double learns_after  # by perf_counter
-    cdef public int64_t calls, replays, bails, misses
+    cdef public object _function
+    cdef public list _plans  # the latest to fit comes first
+    cdef public double _learns_after  # by perf_counter
+    cdef public int64_t _calls, _replays, _bails, _misses
     cdef int64_t skips
 
     def __cinit__(self):
-        self.plans = []
+        self._plans = []
 
     def __call__(self, /, *args, **kwargs):
-        self.calls += 1
+        self._calls += 1
         if self.skips:
             self.skips -= 1
-            return self.function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         if must_see_ops():
-            return self.function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         cdef Plan plan
         cdef Frame frame
-        cdef list plans = self.plans
+        cdef list plans = self._plans
         for plan in plans or ():
             tensors = None if plan.program.is_running else plan.guard.check(args, kwargs)
             if tensors is None:
                 continue
             frame = plan.program.forward(tensors, self)
             if frame is None:
-                self.bails += 1
+                self._bails += 1
                 continue
-            if plan is not plans[0] and plans is self.plans:
-                self.plans = [plan] + [other for other in plans if other is not plan]
-            self.replays, plan.replays, self.misses = self.replays + 1, plan.replays + 1, 0
+            if plan is not plans[0] and plans is self._plans:
+                self._plans = [plan] + [other for other in plans if other is not plan]
+            self._replays, plan.replays, self._misses = self._replays + 1, plan.replays + 1, 0
             results = frame.results
             if plan.program.output >= 0:
                 put_on_tape(self, plan, frame, args, kwargs)
             return results[0] if plan.rebuild is None else plan.rebuild(results)
-        self.misses += 1
-        if <double>perf_counter() >= self.learns_after:
-            return self.learn(args, kwargs)
-        self.skips = min(max(self.misses - PATIENCE, 0), MAX_SKIPS)
-        return self.function(*args, **kwargs)
+        self._misses += 1
+        if <double>perf_counter() >= self._learns_after:
+            return self._learn(args, kwargs)
+        self.skips = min(max(self._misses - PATIENCE, 0), MAX_SKIPS)
+        return self._function(*args, **kwargs)
 
 
 @cython.final
@@ -148,7 +149,7 @@ cdef class Replayed(Op):
         if not (this_thread().grad_enabled or program.is_running):
             gradients = program.backward(frame, seed)
         if gradients is None:
-            gradients = self.replayer.differentiate(self.plan, self.call, frame.tensors, frame.streams, seed)
+            gradients = self.replayer._differentiate(self.plan, self.call, frame.tensors, frame.streams, seed)
         for operand in range(self.input_count):
             if gradients[operand] is not None and grads.wants(self, operand):
                 grads.add(self, operand, expect_tensor("backward", gradients[operand]))
@@ -198,21 +199,24 @@ def inputs_behind(TensorBase output not None, list tensors not None, uint64_t po
     return sorted(found)
 
 
-def is_spent(TensorBase output not None, uint64_t position):
-    """Whether its graph has an entry, recorded after `position`, that a backward pass has freed."""
+def spent_among(list results not None, uint64_t position):
+    """Those whose graph has an entry, recorded after `position`, that a backward pass has freed."""
     cdef TapeAction action
     cdef int operand
-    seen, waiting = set(), [output.entry] * needs_grad(output)
+    cdef dict producers = {}, spent = {}
+    tracked = [x for x in results if needs_grad(expect_tensor("compile", x))]
+    waiting = [(<TensorBase>x).entry for x in tracked]
     while waiting:
         action = waiting.pop()
-        if action.sequence > position and id(action) not in seen:
-            if action.state == FREED:
-                return True
-            seen.add(id(action))
-            for operand in range(action.input_count):
+        if action.sequence > position and action.sequence not in producers:
+            producers[action.sequence], spent[action.sequence] = [], action.state == FREED
+            for operand in range(0 if action.state == FREED else action.input_count):
                 if action.inputs[operand].producer != NULL:
                     waiting.append(<object>action.inputs[operand].producer)
-    return False
+                    producers[action.sequence].append((<TapeAction>action.inputs[operand].producer).sequence)
+    for sequence in sorted(producers):
+        spent[sequence] |= any(map(spent.get, producers[sequence]))
+    return [x for x in tracked if spent.get((<TapeAction>(<TensorBase>x).entry).sequence)]
 
 
 def gradients_at(list inputs not None, output, seed, bint create_graph):

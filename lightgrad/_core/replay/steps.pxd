@@ -63,6 +63,7 @@ cdef class Form:
     cdef Arithmetic arithmetic  # if not NULL, the whole step is this on `length` elements
     cdef int64_t length
     cdef bint b_varies
+    cdef bint scatters  # it may touch little of what it writes to
     cdef bint may_fail  # depending on the values
     cdef bint is_barrier  # it is never dropped, and nothing moves past it
 
