@@ -133,7 +133,9 @@ class Attempt:
                     "checking what it uses would take longer than running it", self.place
                 )
             elif program.is_costly_to_undo:
-                self.obstacle = Obstacle("it indexes into a large tensor to write, and may fail later", self.place)
+                self.obstacle = Obstacle(
+                    "it indexes into a large tensor to write, and may fail later", self.place
+                )
             else:
                 self.plan = Plan(guard, program, rebuild)
         return result

@@ -42,7 +42,18 @@ class _Redrawing(Watcher):
 
 class Compiled(Replayer):
     # In slots, since a guard looks at the attributes that a program gives its function.
-    __slots__ = ("__dict__", "__weakref__", "_bails_counted", "_effort", "_fullgraph", "_known", "_needs_graph", "_obstacles", "_place", "_replays_counted")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_bails_counted",
+        "_effort",
+        "_fullgraph",
+        "_known",
+        "_needs_graph",
+        "_obstacles",
+        "_place",
+        "_replays_counted",
+    )
 
     def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())

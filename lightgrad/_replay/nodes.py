@@ -82,4 +82,3 @@ class Nodes:
 
     def _refuse(self, found: Found, why: str) -> None:
         self.obstacles.append(Obstacle(why, found.place, found.is_users))
-

@@ -28,7 +28,7 @@ from types import (
     SimpleNamespace,
     UnionType,
 )
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device
 from lightgrad._core.modules import global_hook_tables
-from lightgrad._core.replay.guards import ABSENT, Guard, is_same_value, parts_of
+from lightgrad._core.replay.guards import ABSENT, Guard, parts_of
 from lightgrad._core.replay.replaying import Replayer
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._replay import trust
@@ -241,14 +241,11 @@ class Reach(Nodes):
         if (earlier := self.seen.setdefault(id(value), found)) is not found and not issubclass(kind, tuple):
             return self._check("SAME", found, None, earlier.register)
         # What these hold matters, but not which they are.
-        is_structure = issubclass(kind, tuple | TensorBase) or kind in (
-            list,
-            dict,
-            slice,
-            MethodType,
-            np.ndarray,
+        is_structure = issubclass(kind, tuple | TensorBase) or kind in (slice, MethodType)
+        is_structure |= kind in (list, dict, np.ndarray) and (
+            found.register < 2 or not self._compares_identity
         )
-        if not is_structure or (self._compares_identity and kind in (list, dict, np.ndarray) and found.register > 1):
+        if not is_structure:
             self._check("IS", found, value)
         if kind is np.ndarray:
             self._array(found)
@@ -408,7 +405,9 @@ class Reach(Nodes):
                     self._follow("CONSTANT", found, key, key)
         if kind.__dictoffset__ and kind not in _PARTS and not (kind is OrderedDict and not vars(value)):
             self._attributes(found)
-        for base in [base for base in kind.__mro__ if "__slots__" in vars(base) and not issubclass(base, Replayer)]:
+        for base in [
+            base for base in kind.__mro__ if "__slots__" in vars(base) and not issubclass(base, Replayer)
+        ]:
             for name, member in vars(base).items():
                 if type(member) is MemberDescriptorType:
                     self._when_named(name, partial(self._slot, found, member))

@@ -581,5 +581,6 @@ def test_every_call_prints_and_explain_has_the_line(capsys):
     assert capsys.readouterr().out == "hello\n" * CALLS
     assert replays(function) > 0
     assert (
-        f"{__file__}:{function.__wrapped__.__code__.co_firstlineno + 3}: it uses print" in lightgrad.compile.explain(function)
+        f"{__file__}:{function.__wrapped__.__code__.co_firstlineno + 3}: it uses print"
+        in lightgrad.compile.explain(function)
     )

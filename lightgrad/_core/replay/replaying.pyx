@@ -65,7 +65,7 @@ cdef class Plan:
 
 
 cdef class Replayer:
-    """A subclass has `_learn`, `_rewind` and `_differentiate`. Other names are left to the function's author."""
+    """A subclass has `_learn`, `_rewind` and `_differentiate`."""
 
     cdef public object _function
     cdef public list _plans  # the latest to fit comes first
