@@ -32,7 +32,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from lightgrad._core.dispatch import Entry
+from lightgrad._core.dispatch import Entry, Method
 from lightgrad._core.interop import from_numpy
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device
@@ -78,6 +78,7 @@ class Reach(Nodes):
         self._users_names = {"__getattr__"}
         self._users_texts: set[str] = set()
         self._variables: dict[int, set[str]] = {}  # by the id of code that ran
+        self._guarded: set[tuple[str, ...]] = set()
         self._reached_code: set[int] = set()
         self._queue: deque[Callable[[], None]] = deque(partial(self._visit, found) for found in self.found)
         self._unnamed: dict[str, list[Callable[[], None]]] = defaultdict(list)
@@ -122,6 +123,10 @@ class Reach(Nodes):
         self._name(ran.code.co_name)
         self.used.add(ran.code.co_name)
         for kind, name, place in {use[:2]: use for use in reversed(uses)}.values():
+            if kind == "variable" or (
+                kind == "global" and is_library and not self._is_new(ran, name, attributes)
+            ):
+                continue
             origin = Found(None, 0, "", place, is_users)
             if kind == "text":
                 self._text(name, is_foreign, origin)
@@ -151,6 +156,14 @@ class Reach(Nodes):
                     else partial(self._visit_ours, attributes=attributes)
                 )
                 self._queue.append(partial(visit, found))
+
+    def _is_new(self, ran: Ran, name: str, attributes: list[str]) -> bool:
+        """Whether a global of the library's has yet to be guarded. Its builtins are taken as they are."""
+        self.used.add(name)
+        key = ran.module, name, *(attributes if isinstance(ran.namespace.get(name), ModuleType) else ())
+        is_new = name in ran.namespace and key not in self._guarded
+        self._guarded.add(key)
+        return is_new
 
     def _use(self, name: str, origin: Found, is_foreign: bool = True) -> None:
         self.used.add(name)
@@ -341,7 +354,7 @@ class Reach(Nodes):
             return
         self._check("VERSION", found, cls)
         is_trusted = trust.is_library(cls.__module__) or trust.is_stateless(cls.__module__)
-        for name, member in vars(cls).items():
+        for name, member in [item for item in vars(cls).items() if type(item[1]) is not Method]:
             kind = type(member)
             if kind in (MemberDescriptorType, GetSetDescriptorType) or (
                 is_trusted and self._is_inert(member)

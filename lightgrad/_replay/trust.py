@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from types import BuiltinFunctionType, ClassMethodDescriptorType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any
 
 _HEAP_TYPE = 1 << 9
 _NATIVE_METHODS = BuiltinFunctionType, ClassMethodDescriptorType, MethodDescriptorType, WrapperDescriptorType
@@ -77,7 +77,8 @@ def is_stateless(module: str) -> bool:
 
 def is_users(module: str) -> bool:
     """Whether its author can be expected to be reading our messages."""
-    return module.partition(".")[0] not in {"lightgrad", "numpy", *sys.stdlib_module_names} - {"__main__"}
+    package = module.partition(".")[0]
+    return package not in ("lightgrad", "numpy") and package not in sys.stdlib_module_names
 
 
 def is_pure_native(module: str | None, name: str) -> bool:
@@ -85,11 +86,9 @@ def is_pure_native(module: str | None, name: str) -> bool:
     return is_pure and not f"{module}.".startswith(_IMPURE_NATIVE) and name not in _IMPURE_NAMES
 
 
+@lru_cache(256)
 def is_native(cls: type) -> bool:
     """Whether C defines the class, so that its instances may hold more than their attributes."""
-
-    def is_own(member: Any) -> bool:
-        return getattr(member, "__objclass__", getattr(member, "__self__", None)) is cls
-
-    members = [member for member in vars(cls).values() if type(member) in _NATIVE_METHODS]
-    return not cls.__flags__ & _HEAP_TYPE or any(map(is_own, members))
+    members = (member for member in vars(cls).values() if type(member) in _NATIVE_METHODS)
+    owners = (getattr(member, "__objclass__", getattr(member, "__self__", None)) for member in members)
+    return not cls.__flags__ & _HEAP_TYPE or any(owner is cls for owner in owners)
