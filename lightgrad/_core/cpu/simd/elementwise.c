@@ -8,7 +8,7 @@
  * that is rare gives up a few percent to be half the size: its last vector has no code of its own. */
 typedef enum { ONE_INSTRUCTION, QUICK, SLOW, RARE } Cost;
 
-enum { SHORT_RUN = 32 };
+enum { SHORT_RUN = 64 };
 
 #define LG_TEMPLATE "rounding_body.h"
 #include "template.h"

@@ -126,10 +126,13 @@ INLINE vreal NAME(rounded_product)(vreal a, vreal b) {
 #endif
 }
 
-/* The same bits. Intel's processors take 60 ns over a product with a denormal, but not by way of doubles,
- * and on a short run the detour costs next to nothing. Along a chain of small ops, gradients fade that far. */
+/* The same bits. Intel's processors take 60 ns over a product that meets a denormal, and 2 by way of
+ * doubles. Gradients fade that far along a chain of small ops, whose runs are too short to feel the test. */
 INLINE vreal NAME(steady_product)(vreal a, vreal b) {
 #if REAL_BITS == 32 && defined(X86) && VECTOR_BYTES > 16
+    const uint32_t tiny = (127 - 63) << 24; /* 2^-63, shifted past the sign */
+    vmask is_tiny = (((vbits)a << 1) - 1 < tiny) | (((vbits)b << 1) - 1 < tiny); /* and not zero */
+    if (LIKELY(!vany(is_tiny))) return NAME(rounded_product)(a, b);
     typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2)));
     union { vreal whole; vhalf halves[2]; } x = {a}, y = {b};
     UNROLLED for (int h = 0; h < 2; h++) {
