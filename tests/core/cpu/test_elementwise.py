@@ -241,3 +241,11 @@ def test_activations_far_from_zero(isa):
 def test_thread_count_does_not_matter(isa, rng):
     a, b = (tensor(x) for x in rng.normal(size=(2, 401, 401)).astype(np.float32))
     at_any_thread_count(lambda: [a * b.T, a.exp(), a.double() + b[0], a**b])
+
+
+@pytest.mark.parametrize("length", [1, 16, 37, 64, 65])
+def test_products_near_the_denormals_have_numpys_bits(isa, length, rng):
+    for _ in range(50):
+        a, b = (np.ldexp(rng.standard_normal(length), rng.integers(-150, 20, length)) for _ in range(2))
+        a, b = a.astype(np.float32), b.astype(np.float32)
+        assert (tensor(a) * tensor(b)).numpy().tobytes() == (a * b).tobytes()
