@@ -36,7 +36,7 @@ cdef int run(RangeFunction loop, const Array* out, const Array* x, bint multiply
     cdef Scan job = Scan(x.data, out.data, length, columns, bands, multiply, out.shape[1] > 1, grad_x)
     cdef int64_t cost = length * (STEP_COST + 2 * min(columns, <int64_t>BAND))
     if columns == 1:  # runs overlap each other's waits, so a range should have several
-        cost = ceil_div(cost, 4 if job.running else 32)
+        cost = ceil_div(cost, 4 if job.running else 32 if grad_x != NULL else 64)
     run_ranges(x.shape[0] * bands, cost, loop, &job)
     return 0
 

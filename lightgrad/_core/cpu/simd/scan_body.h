@@ -8,13 +8,26 @@ INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
 #if defined(REAL_BITS) && REAL_BITS == 32 && defined(HAS_FMA)
 enum { RUNS = 4, EXACT_STRETCH = 64 * LANES_F32 }; /* further on, the rounding of the errors would show */
 
-INLINE void multiply_with_error(vf32 *product, vf32 *error, vf32 factor) {
+/* Takes the next `count` elements of each run, up to a vector. */
+INLINE void multiply_step(vf32 *products, vf32 *errors, vu32 *common_bits, const float *x, int64_t length,
+                          int64_t count) {
+    UNROLLED for (int run = 0; run < RUNS; run++) {
+        vf32 factor = vkeep_first(vload_partial(x + run * length, count), count, 1);
 #ifdef X86
-    __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
+        __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
 #endif
-    const vf32 rounded = *product * factor;
-    *error = vfma(*error, factor, vfma(*product, factor, -rounded));
-    *product = rounded;
+        const vf32 product = products[run] * factor;
+        errors[run] = vfma(errors[run], factor, vfma(products[run], factor, -product));
+        products[run] = product;
+    }
+    UNROLLED for (int run = 0; run < RUNS; run += 2) {
+#if defined(X86) && VECTOR_BYTES == 64
+        *common_bits = (vu32)X86(ternarylogic_epi32)((__m512i)*common_bits, (__m512i)products[run],
+                                                     (__m512i)products[run + 1], 0x80);
+#else
+        *common_bits &= (vu32)products[run] & (vu32)products[run + 1];
+#endif
+    }
 }
 
 /* The products of RUNS runs, for less than widening them costs: in float32, beside the exact errors. It
@@ -28,29 +41,19 @@ INLINE int multiply_runs(const float *x, int64_t length, float *out) {
         vf32 products[RUNS], errors[RUNS], spread = {0};
         vu32 common_bits = ~(vu32){0};
         UNROLLED for (int run = 0; run < RUNS; run++) products[run] = spread + 0x1p64f, errors[run] = spread;
-        for (; i + LANES_F32 <= end; i += LANES_F32) {
-            UNROLLED for (int run = 0; run < RUNS; run++)
-                multiply_with_error(products + run, errors + run, vload(x + run * length + i));
-            UNROLLED for (int run = 0; run < RUNS; run += 2) {
-                common_bits &= (vu32)products[run] & (vu32)products[run + 1];
-#ifdef X86
-                __asm__("" : "+v"(common_bits)); /* keeps it one instruction on AVX-512 */
-#endif
-            }
+        for (; i + 2 * LANES_F32 <= end; i += 2 * LANES_F32) { /* two steps need no copies of registers */
+            multiply_step(products, errors, &common_bits, x + i, length, LANES_F32);
+            multiply_step(products, errors, &common_bits, x + i + LANES_F32, length, LANES_F32);
         }
+        for (; i < end; i += LANES_F32) multiply_step(products, errors, &common_bits, x + i, length, end - i);
         UNROLLED for (int run = 0; run < RUNS; run++) {
-            if (i < end) {
-                const vf32 last = vload_partial(x + run * length + i, end - i);
-                multiply_with_error(products + run, errors + run, vkeep_first(last, end - i, 1));
-            }
-            common_bits &= (vu32)products[run], spread += vabs(errors[run]);
+            spread += vabs(errors[run]);
             const float *product = (const float *)(products + run), *error = (const float *)(errors + run);
             const vf64 low = vload_doubles(product) + vload_doubles(error);
             const vf64 high = vload_doubles(product + LANES_F64) + vload_doubles(error + LANES_F64);
             strands[run] *= low * high * 0x1p-128;
         }
         if (vany(((common_bits & 1 << 30) == 0) | ~(spread < INFINITY))) return 0;
-        i = end;
     }
     UNROLLED for (int run = 0; run < RUNS; run++) largest += vabs(strands[run]);
     if (vany(~(largest <= 0x1p60))) return 0; /* as in multiply_strands */
