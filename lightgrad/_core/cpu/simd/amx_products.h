@@ -21,10 +21,31 @@ INLINE lg_update update_from(lg_update update, const lg_matrix *c, int64_t row, 
     return update;
 }
 
-INLINE void update_rows(chores *todo, int64_t rows) {
+/* The usual update of bfloat16, by the processor's own rounding. Declines if that would flush a denormal. */
+INLINE bool round_rows(const lg_matrix *c, const float *sums, const lg_update *update) {
+    enum { DENORMAL = 0x20 };
+    const bfloat16 *bias = (const bfloat16 *)update->bias;
+    if (c->dtype != LG_BFLOAT16 || c->columns != SQUARE || c->column_stride != 1) return false;
+    if (update->alpha != 1 || update->beta != 0 || update->bias_row_stride != 0) return false;
+    const vf32 zero = -(vf32){0}; /* negative, so that adding it keeps every sign */
+    const vf32 low_bias = bias ? vload(bias) : zero, high_bias = bias ? vload(bias + HALF) : zero;
+    bfloat16 *to = (bfloat16 *)c->data;
+    for (const float *end = sums + c->rows * SQUARE; sums < end; sums += SQUARE, to += c->row_stride) {
+        const vf32 low = vload(sums) + low_bias, high = vload(sums + HALF) + high_bias;
+        const __mmask16 is_denormal = _mm512_fpclass_ps_mask(low, DENORMAL);
+        if (!_mm512_kortestz(is_denormal, _mm512_fpclass_ps_mask(high, DENORMAL))) return false;
+        __m512i rounded;
+        __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
+        _mm512_storeu_si512(to, rounded);
+    }
+    return true;
+}
+
+static void update_rows(chores *todo, int64_t rows) {
     if (todo->c.rows == 0) return;
     const lg_matrix c = part_of(&todo->c, 0, rows, 0, SQUARE);
-    LG_TABLE(lg_blocks).of[c.dtype]->update(&c, (const char *)todo->sums, SQUARE, &todo->update);
+    if (!round_rows(&c, todo->sums, &todo->update))
+        LG_TABLE(lg_blocks).of[c.dtype]->update(&c, (const char *)todo->sums, SQUARE, &todo->update);
     todo->c = part_of(&todo->c, c.rows, SQUARE, 0, SQUARE);
     todo->sums += c.rows * SQUARE;
     todo->update = update_from(todo->update, &c, c.rows, 0);
