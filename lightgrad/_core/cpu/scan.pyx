@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.isa cimport current_isa
-from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
+from lightgrad._core.cpu.ranges cimport RANGE_COST, RangeFunction, ceil_div, run_ranges
 from lightgrad._core.kernels.array cimport Array
 from lightgrad._core.kernels.codes cimport DTYPE_COUNT
 from lightgrad._core.kernels.devices cimport CPU
@@ -12,6 +12,7 @@ from lightgrad._core.kernels.devices cimport CPU
 cdef extern from "simd/scan.h" nogil:
     enum:
         BAND "LG_SCAN_BAND"
+        RUNS "LG_SCAN_RUNS"
 
     ctypedef struct Scan "lg_scan":
         const void* x
@@ -36,7 +37,9 @@ cdef int run(RangeFunction loop, const Array* out, const Array* x, bint multiply
     cdef Scan job = Scan(x.data, out.data, length, columns, bands, multiply, out.shape[1] > 1, grad_x)
     cdef int64_t cost = length * (STEP_COST + 2 * min(columns, <int64_t>BAND))
     if columns == 1:  # runs overlap each other's waits, so a range should have several
-        cost = ceil_div(cost, 4 if job.running else 32 if grad_x != NULL else 64)
+        cost = ceil_div(cost, 4 if job.running else 32)
+        if not job.running and cost < RANGE_COST // RUNS:  # and whole sets of them
+            cost = ceil_div(RANGE_COST, RUNS * ceil_div(RANGE_COST, RUNS * cost))
     run_ranges(x.shape[0] * bands, cost, loop, &job)
     return 0
 

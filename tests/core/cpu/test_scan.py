@@ -86,3 +86,12 @@ def test_a_long_float32_product_is_rounded_once(length, detour, isa, rng):
     for rows in (4, 5):  # four are multiplied side by side
         error = tensor(fenced(x[:rows])).prod(1).numpy() - exact[:rows]
         assert (abs(error) <= 2.0**-24 * 1.001 * abs(exact[:rows])).all()
+
+
+@pytest.mark.parametrize("first", [0, 16, 64])
+@pytest.mark.parametrize("dip", [(2.0**-125, 2.0**125), (2.0**-125, 2.0**-110, 2.0**125, 2.0**110)])
+def test_a_product_keeps_its_digits_through_a_short_dip(first, dip, isa, rng):
+    x = rng.uniform(0.9, 1.1, (4, 120)).astype("f")
+    x[:, first::16][:, : len(dip)] *= np.float32(dip)
+    exact = x.astype(np.longdouble).prod(1)
+    assert (abs(tensor(x).prod(1).numpy() - exact) <= 2.0**-24 * 1.001 * exact).all()

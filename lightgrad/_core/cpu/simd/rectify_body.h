@@ -28,7 +28,8 @@ static __attribute__((noinline)) void NAME(rectify)(const lg_rectify_arguments *
             vreal result;
             if (backward) {
                 const vmask passes = (lane_bits & (int32_t)(bits >> first)) != 0;
-                result = vselect(passes, curve == LG_HARDSIGMOID ? v * slope : v, leaky ? v * slope : vconst(0));
+                const vreal inside = curve == LG_HARDSIGMOID ? v * slope : v;
+                result = vselect(passes, inside, leaky ? v * slope : vconst(0));
             } else if (leaky) {
                 bits |= NAME(bits_of)(v > 0) << first;
                 result = vselect(v > 0, v, v * slope);

@@ -5,6 +5,8 @@
 enum { LG_SCAN_BAND = 256 }; /* columns that are accumulated side by side */
 
 /* x is row-major (matrices, length, columns). An item is one band of one matrix. */
+enum { LG_SCAN_RUNS = 4 }; /* that a float32 product takes side by side */
+
 typedef struct {
     const void *x;
     void *out;

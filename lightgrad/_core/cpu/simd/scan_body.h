@@ -6,13 +6,14 @@ INLINE total NAME(combined)(total a, element b, int multiply) { return multiply 
 INLINE total NAME(identity)(int multiply) { return multiply ? 1 : (total)-0.0; }
 
 #if defined(REAL_BITS) && REAL_BITS == 32 && defined(HAS_FMA)
-enum { RUNS = 4, EXACT_STRETCH = 64 * LANES_F32 }; /* further on, the rounding of the errors would show */
+enum { RUNS = LG_SCAN_RUNS, EXACT_STRETCH = 64 * LANES_F32 }; /* further on, the errors' own errors show */
 
 /* Takes the next `count` elements of each run, up to a vector. */
-INLINE void multiply_step(vf32 *products, vf32 *errors, vu32 *common_bits, const float *x, int64_t length,
-                          int64_t count) {
+INLINE void multiply_step(vf32 *products, vf32 *errors, const float *x, int64_t length, int64_t count) {
+    const int64_t ahead = length <= EXACT_STRETCH ? RUNS * length : 256; /* to the next runs, if short */
     UNROLLED for (int run = 0; run < RUNS; run++) {
         vf32 factor = vkeep_first(vload_partial(x + run * length, count), count, 1);
+        __builtin_prefetch((const void *)((uintptr_t)(x + run * length) + ahead * sizeof(float)));
 #ifdef X86
         __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
 #endif
@@ -20,6 +21,9 @@ INLINE void multiply_step(vf32 *products, vf32 *errors, vu32 *common_bits, const
         errors[run] = vfma(errors[run], factor, vfma(products[run], factor, -product));
         products[run] = product;
     }
+}
+
+INLINE void keep_common_bits(vu32 *common_bits, const vf32 *products) {
     UNROLLED for (int run = 0; run < RUNS; run += 2) {
 #if defined(X86) && VECTOR_BYTES == 64
         *common_bits = (vu32)X86(ternarylogic_epi32)((__m512i)*common_bits, (__m512i)products[run],
@@ -31,8 +35,9 @@ INLINE void multiply_step(vf32 *products, vf32 *errors, vu32 *common_bits, const
 }
 
 /* The products of RUNS runs, for less than widening them costs: in float32, beside the exact errors. It
- * declines if a lane's partial product leaves [2^-63, 2^64]. From a start at 2^64 that overflows, which
- * lasts, or clears the top bit of the exponent. */
+ * declines if a lane's partial product leaves [2^-31, 2^32]. From a start at 2^96 that overflows, which
+ * lasts, or clears one of the exponent's top two bits. No one factor can make up for an underflow, so every
+ * second step is looked at. */
 INLINE int multiply_runs(const float *x, int64_t length, float *out) {
     vf64 strands[RUNS], largest = {0};
     UNROLLED for (int run = 0; run < RUNS; run++) strands[run] = largest + 1;
@@ -40,20 +45,22 @@ INLINE int multiply_runs(const float *x, int64_t length, float *out) {
         const int64_t end = length - i > EXACT_STRETCH ? i + EXACT_STRETCH : length;
         vf32 products[RUNS], errors[RUNS], spread = {0};
         vu32 common_bits = ~(vu32){0};
-        UNROLLED for (int run = 0; run < RUNS; run++) products[run] = spread + 0x1p64f, errors[run] = spread;
-        for (; i + 2 * LANES_F32 <= end; i += 2 * LANES_F32) { /* two steps need no copies of registers */
-            multiply_step(products, errors, &common_bits, x + i, length, LANES_F32);
-            multiply_step(products, errors, &common_bits, x + i + LANES_F32, length, LANES_F32);
+        UNROLLED for (int run = 0; run < RUNS; run++) products[run] = spread + 0x1p96f, errors[run] = spread;
+        for (; i + 2 * LANES_F32 <= end; i += 2 * LANES_F32) {
+            multiply_step(products, errors, x + i, length, LANES_F32);
+            multiply_step(products, errors, x + i + LANES_F32, length, LANES_F32);
+            keep_common_bits(&common_bits, products);
         }
-        for (; i < end; i += LANES_F32) multiply_step(products, errors, &common_bits, x + i, length, end - i);
+        for (; i < end; i += LANES_F32) multiply_step(products, errors, x + i, length, end - i);
+        keep_common_bits(&common_bits, products);
         UNROLLED for (int run = 0; run < RUNS; run++) {
             spread += vabs(errors[run]);
             const float *product = (const float *)(products + run), *error = (const float *)(errors + run);
             const vf64 low = vload_doubles(product) + vload_doubles(error);
             const vf64 high = vload_doubles(product + LANES_F64) + vload_doubles(error + LANES_F64);
-            strands[run] *= low * high * 0x1p-128;
+            strands[run] *= low * high * 0x1p-192;
         }
-        if (vany(((common_bits & 1 << 30) == 0) | ~(spread < INFINITY))) return 0;
+        if (vany(((~common_bits & 3 << 29) != 0) | ~(spread < INFINITY))) return 0;
     }
     UNROLLED for (int run = 0; run < RUNS; run++) largest += vabs(strands[run]);
     if (vany(~(largest <= 0x1p60))) return 0; /* as in multiply_strands */
