@@ -31,7 +31,7 @@ lint: $(VENV)/extra-lint
 	PATH=$(abspath $(VENV))/bin:$$PATH cython-lint $$(find lightgrad -name '*.pyx' -o -name '*.pxd')
 	$(VENV)/bin/mypy
 
-bench: build oracles $(VENV)/extra-bench
+bench: build oracles $(VENV)/extra-bench $(if $(filter llama-cpp,$(ROWS)),$(VENV)/extra-llama-cpp)
 	$(PYTHON) -m benchmarks $(ROWS)
 
 clean:

@@ -37,6 +37,10 @@ def memory_ratio(case: Samples, peers: Sequence[str]) -> float:
     return min(memory[peer] for peer in peers) / memory[OURS]
 
 
+def perplexity_ratio(case: Samples, peers: Sequence[str]) -> float:
+    return float(min(case["perplexity"][peer] for peer in peers) / case["perplexity"][OURS])
+
+
 def share_text(case: Samples, machine: dict[str, Any]) -> str:
     """How much of the machine's ceiling lightgrad reaches, if that is known."""
     for kind, ceiling in (("flops", "peak"), ("bytes", "read bandwidth")):

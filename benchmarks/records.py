@@ -47,7 +47,7 @@ class Target:
     peers: tuple[str, ...]
     at_least: float
     over: Literal["worst", "mean"] = "worst"
-    measure: Literal["time", "memory"] = "time"
+    measure: Literal["time", "memory", "perplexity"] = "time"  # the last is the answer of that name
     cases: str = ""  # if given, only those whose names contain it count
 
 
@@ -63,6 +63,7 @@ class Row:
     rounds: int = 15
     # The resident memory to compare: the process's peak, or how far the calls raise it above their inputs.
     memory: Literal["peak", "growth"] | None = None
+    memory_limit: float | None = None  # a target for ours, in bytes
 
 
 def random_array(*shape: int, seed: int = 0, dtype: str = "float32") -> np.ndarray[Any, Any]:

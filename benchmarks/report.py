@@ -30,11 +30,13 @@ def _case_line(case: Samples, machine: dict[str, Any], width: int) -> str:
         parts.append(f"{peer} {time:>8} {middle:5.2f}x ({low:.2f}-{high:.2f})")
     parts.append(figures.share_text(case, machine))
     parts.append(", ".join(f"{name} {megabytes(size)}" for name, size in case["memory"].items()))
+    if perplexities := case["perplexity"]:
+        parts.append("perplexity " + ", ".join(f"{name} {x:.3f}" for name, x in perplexities.items()))
     return " | ".join(filter(None, parts))
 
 
 def _target_line(target: Target, cases: list[Samples]) -> str:
-    label = ("the memory of " if target.measure == "memory" else "") + " and ".join(target.peers)
+    label = ("" if target.measure == "time" else f"the {target.measure} of ") + " and ".join(target.peers)
     if target.cases:
         label += f", {target.cases}"
         cases = [case for case in cases if target.cases in case["name"]]
@@ -42,7 +44,7 @@ def _target_line(target: Target, cases: list[Samples]) -> str:
         label += ", worst case" if target.over == "worst" else ", geometric mean"
     outcome = "no peer"
     if cases and all(peer in case["seconds"] for case in cases for peer in target.peers):
-        ratio_of = figures.memory_ratio if target.measure == "memory" else figures.time_ratio
+        ratio_of = getattr(figures, f"{target.measure}_ratio")
         ratios = [ratio_of(case, target.peers) for case in cases]
         ratio = min(ratios) if target.over == "worst" else statistics.geometric_mean(ratios)
         outcome = f"{ratio:.2f}x, {_verdict(ratio >= target.at_least)}"
@@ -62,6 +64,10 @@ def row_text(row: Row, result: dict[str, Any], machine: dict[str, Any]) -> str:
     missing = [name for name in row.contenders if name not in (OURS, *figures.peers_of(cases[-1]))]
     lines += [f"  {name}: missing (not installed)" for name in missing]
     lines += [_target_line(target, cases) for target in row.targets]
+    if row.memory_limit:
+        used = max(case["memory"][OURS] for case in cases)
+        outcome = f"{megabytes(used)}, {_verdict(used < row.memory_limit)}"
+        lines.append(f"  target under {megabytes(int(row.memory_limit))} resident: {outcome}")
     if size := result.get("installed_bytes"):
         outcome = f"{size / 1e6:.1f} MB, {_verdict(size <= LARGEST_INSTALL)}"
         lines.append(f"  target at most {megabytes(int(LARGEST_INSTALL))} installed: {outcome}")
