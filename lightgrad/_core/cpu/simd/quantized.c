@@ -211,8 +211,8 @@ INLINE void multiply_panel(const Job *job, int64_t column, int64_t rows, int bit
         for (int64_t row = 0; row < rows; row++) totals[i][row] = vsplat(0.f);
     for (; x < end; x += rows, words += bits * LG_PANEL, scales += LG_PANEL) {
         UNROLLED for (int word = 0; word < bits; word++)
-            __builtin_prefetch((const void *)((uintptr_t)(words + word * LG_PANEL) + AHEAD), 0, 2);
-        __builtin_prefetch((const void *)((uintptr_t)scales + AHEAD / 4), 0, 2);
+            __builtin_prefetch((const void *)((uintptr_t)(words + word * LG_PANEL) + AHEAD));
+        __builtin_prefetch((const void *)((uintptr_t)scales + AHEAD / 4));
 #pragma GCC unroll 1
         for (int i = 0; i < VECTORS; i++)
             multiply_block(totals[i], x, rows, words + i * LANES, vload(scales + i * LANES), bits, with_vnni);
