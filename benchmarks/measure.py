@@ -60,7 +60,9 @@ def _measure_case(row: Row, index: int, workers: dict[str, Worker]) -> dict[str,
         "cell": case.cell,
         "seconds": seconds,
         "memory": {name: worker.ask("memory") for name, worker in workers.items() if row.memory},
-        "perplexity": {name: float(x["perplexity"].values) for name, x in answers.items() if "perplexity" in x},
+        "perplexity": {
+            name: float(x["perplexity"].values) for name, x in answers.items() if "perplexity" in x
+        },
         "flops": flops[OURS] / case.items,
         "bytes": case.bytes / case.items,
     }

@@ -106,7 +106,9 @@ def theirs(flash_attn: bool, size: str, form: str, decoding: bool) -> Prepared:
 
     set_verbose(False)
     threads = dict.fromkeys(("n_threads", "n_threads_batch"), get_num_threads())
-    load = partial(llama_cpp.Llama, str(gguf_file(size, form)), flash_attn=flash_attn, verbose=False, **threads)
+    load = partial(
+        llama_cpp.Llama, str(gguf_file(size, form)), flash_attn=flash_attn, verbose=False, **threads
+    )
     engine = load()
 
     def generate(prompt: list[int], count: int) -> list[int]:
@@ -145,7 +147,9 @@ def write_random_model(folder: Path) -> None:
 
     config = LlamaConfig(**LLAMA_1B)
     shapes = Llama.trained_shapes(config)
-    values = np.resize((random_array(1_000_003) * 0.02).astype(bfloat16), max(map(math.prod, shapes.values())))
+    values = np.resize(
+        (random_array(1_000_003) * 0.02).astype(bfloat16), max(map(math.prod, shapes.values()))
+    )
     weights = {
         name: values[: math.prod(shape)].reshape(shape) if shape[1:] else np.ones(shape, bfloat16)
         for name, shape in shapes.items()

@@ -50,6 +50,12 @@ class Cache:
         all_values[:, start:end] = values
         return all_keys[:, :end], all_values[:, :end]
 
+    def reserve(self, layer: int, capacity: int) -> list[Tensor]:
+        """The two stores of a layer that has been extended, with room for so many positions."""
+        if self._stores[layer][0].shape[1] < capacity:
+            self._stores[layer] = [self._grown(store, capacity) for store in self._stores[layer]]
+        return self._stores[layer]
+
     def _grown(self, store: Tensor, capacity: int) -> Tensor:
         batch, _, heads, head_dim = store.shape
         grown = empty(batch, capacity, heads, head_dim, dtype=store.dtype, device=store.device)

@@ -27,6 +27,7 @@ from lightgrad.models._decoder import Decoder
 from lightgrad.models._layers import Projection, operand_for
 from lightgrad.models._quantized import BITS, QuantizedWeight, check_usable
 from lightgrad.models._sampling import Sampler
+from lightgrad.models._stepping import Stepper
 from lightgrad.models._tokenizer import TOKENIZER_FILE, Tokenizer, read_tokenizer
 from lightgrad.models._weights import StoredWeights, open_weights
 from lightgrad.nn.functional._loss_linear import wide_linear_cross_entropy
@@ -307,15 +308,21 @@ class CausalLM(nn.Module):
         columns = columns[cache.length :]
         first_places = tensor(gaps, device=self.device)[:, None]
         ended = [False] * len(prompts)
-        for _ in range(count):
+        stepper = None
+        for left in reversed(range(count)):
             ids, mask, positions = tensor(columns, device=self.device).T, None, None
             if any(gaps):
                 places = arange(cache.length + len(columns), device=self.device) - first_places
                 ids, mask, positions = ids.clamp(min=0), places >= 0, places[:, cache.length :].clamp(min=0)
             with no_grad():
-                hidden = self.model(ids, cache, self.compute_dtype, mask, positions)
+                if stepper and cache.length < stepper.end and stepper.can_step():
+                    hidden = stepper.step(ids[:, 0])
+                else:
+                    hidden = self.model(ids, cache, self.compute_dtype, mask, positions)[:, -1]
+                    if left > 1 and not any(gaps) and (not stepper or cache.length >= stepper.end):
+                        stepper = Stepper(self.model, cache, hidden)
                 cache.tokens += columns
-                chosen = sampler.choose(self._logits(hidden[:, -1]))
+                chosen = sampler.choose(self._logits(hidden))
             tokens = [padding[0] if done else token for token, done in zip(chosen, ended, strict=True)]
             yield tokens
             ended = [done or token in stops for token, done in zip(tokens, ended, strict=True)]

@@ -1,0 +1,9 @@
+from lightgrad.tensor import Tensor
+
+class Call:
+    def __init__(
+        self, kernel: str, *tensors: Tensor | None, factor: float = 1, adds: bool = False, window: int = 0
+    ) -> None: ...
+
+def is_observed() -> bool: ...
+def run_calls(calls: list[Call], position: int) -> None: ...
