@@ -31,7 +31,7 @@ class _NoCall(Exception):
 
 
 class Stepper:
-    """Continues a cache that the decoder has just extended. `last` is (batch, hidden_size), from that call."""
+    """Continues a cache that the decoder has just extended. `last` is its result's last position."""
 
     def __init__(self, decoder: Decoder, kept: Cache, last: Tensor) -> None:
         self._decoder, self._cache, self._calls, self._x = decoder, kept, list[Call](), last.clone()

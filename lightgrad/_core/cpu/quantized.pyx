@@ -16,7 +16,7 @@ from lightgrad._core.kernels.allocator cimport allocate, release
 from lightgrad._core.kernels.array cimport Array
 from lightgrad._core.kernels.codes cimport FLOAT32, DType
 from lightgrad._core.kernels.devices cimport CPU
-from lightgrad._core.kernels.pool cimport thread_count, thread_scratch
+from lightgrad._core.kernels.pool cimport ChunkFunction, thread_count, thread_scratch
 
 
 cdef extern from "simd/quantized.h" nogil:
@@ -24,6 +24,7 @@ cdef extern from "simd/quantized.h" nogil:
         BLOCK "LG_BLOCK"
         PANEL "LG_PANEL"
         FEW_ROWS "LG_FEW_ROWS"
+        SIDE_BY_SIDE "LG_SIDE_BY_SIDE"
         TILED_STRETCH "LG_TILED_STRETCH"
 
     ctypedef struct RoundedBlock "lg_rounded_block":
@@ -35,7 +36,7 @@ cdef extern from "simd/quantized.h" nogil:
         int bits, backward
         Plane x
         DType dtype
-        int64_t blocks, rows, depth, columns
+        int64_t blocks, rows, depth, columns, groups
         void* prepared
         const int64_t* offsets
         float* out
@@ -44,7 +45,8 @@ cdef extern from "simd/quantized.h" nogil:
         int64_t row, rows, column, columns, k, depth
 
     ctypedef struct Table "lg_quantized_table":
-        RangeFunction quantize, take_rows, multiply_few, multiply_few_vnni, tile_rows
+        RangeFunction quantize, take_rows, tile_rows
+        ChunkFunction multiply_few, multiply_few_vnni
         void (*round_rows)(const Job* job) noexcept nogil
         void (*widen)(float* panels, int64_t width, const Job* job, const Part* part) noexcept nogil
         void (*multiply_tiles)(void* scratch, const Job* job, const Part* part) noexcept nogil
@@ -58,6 +60,7 @@ cdef enum:
     PART_COLUMNS = 256
     PART_DEPTH = 8 * BLOCK
     PARTS_PER_THREAD = 4
+    FEW_ROWS_COST = 8  # of a weight that comes from memory, in the multiply-adds of a product in cache
 
 # A product of many rows. A task is one part of `out`, and goes through the depth in stretches.
 cdef struct Plan:
@@ -168,10 +171,12 @@ cdef int quantized_product(const Array* out, const Array* x, const Array* codes,
         return multiply_many(&job, isa)
     cdef size_t size = job.blocks * job.rows * sizeof(RoundedBlock)
     cdef const Table* table = table_for(isa)
-    cdef RangeFunction multiply = table.multiply_few_vnni if has_vnni(isa) else table.multiply_few
+    cdef ChunkFunction multiply = table.multiply_few_vnni if has_vnni(isa) else table.multiply_few
+    cdef int64_t panels = ceil_div(job.columns, PANEL)
+    job.groups = min(panels, round_up(ceil_div(panels, SIDE_BY_SIDE), thread_count()))
     job.prepared = allocate(size)
     table.round_rows(&job)
-    run_ranges(ceil_div(job.columns, PANEL), PANEL * job.depth * job.rows, multiply, &job)
+    run_chunks(job.groups, multiply, &job, <double>FEW_ROWS_COST * job.rows * job.columns * job.depth)
     release(job.prepared, size)
     return 0
 

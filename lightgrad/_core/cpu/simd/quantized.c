@@ -6,7 +6,7 @@
 enum {
     LANES = LANES_F32,
     PAIRS = LG_BLOCK / 2,
-    AHEAD = 4096, /* bytes of codes that a product of few rows asks for before it needs them */
+    LINES_AHEAD = 24, /* of each panel's codes, which a product of few rows asks for before it needs them */
 };
 
 typedef lg_quantized_job Job;
@@ -201,43 +201,57 @@ INLINE void multiply_block(vf32 *totals, const lg_rounded_block *x, int64_t rows
     }
 }
 
-INLINE void multiply_panel(const Job *job, int64_t column, int64_t rows, int bits, int with_vnni) {
+/* The block that is `distance` further on, counted from a panel's first. Past the panel's end comes
+ * the panel that takes its place among the next `panels`. */
+INLINE int64_t block_ahead(const Job *job, int64_t block, int distance, int64_t panels) {
+    return block + distance + (block + distance < job->blocks ? 0 : (panels - 1) * job->blocks);
+}
+
+INLINE void multiply_panels(const Job *job, int64_t first, int64_t panels, int64_t rows, int bits,
+                            int with_vnni) {
     enum { VECTORS = LG_PANEL / LANES };
-    const uint32_t *words = codes_at(job, column, 0);
-    const float16 *scales = scales_at(job, column, 0);
-    const lg_rounded_block *x = job->prepared, *end = x + job->blocks * rows;
-    vf32 totals[VECTORS][LG_FEW_ROWS];
-    for (int i = 0; i < VECTORS; i++)
-        for (int64_t row = 0; row < rows; row++) totals[i][row] = vsplat(0.f);
-    for (; x < end; x += rows, words += bits * LG_PANEL, scales += LG_PANEL) {
-        UNROLLED for (int word = 0; word < bits; word++)
-            __builtin_prefetch((const void *)((uintptr_t)(words + word * LG_PANEL) + AHEAD));
-        __builtin_prefetch((const void *)((uintptr_t)scales + AHEAD / 4));
+    const int64_t block_words = bits * LG_PANEL;
+    vf32 totals[LG_SIDE_BY_SIDE * VECTORS * LG_FEW_ROWS];
+    for (int64_t i = 0; i < panels * VECTORS * rows; i++) totals[i] = vsplat(0.f);
+    for (int64_t block = 0; block < job->blocks; block++) {
+        const lg_rounded_block *x = (const lg_rounded_block *)job->prepared + block * rows;
+        const uint32_t *words = codes_at(job, first * LG_PANEL, block);
+        const float16 *scales = scales_at(job, first * LG_PANEL, block);
+        const int64_t to_words = (block_ahead(job, block, LINES_AHEAD / bits, panels) - block) * block_words;
+        const int64_t to_scales = (block_ahead(job, block, LINES_AHEAD / 4, panels) - block) * LG_PANEL;
+        for (vf32 *total = totals; total < totals + panels * VECTORS * rows;) {
+            UNROLLED for (int word = 0; word < bits; word++)
+                __builtin_prefetch(words + to_words + word * LG_PANEL);
+            __builtin_prefetch(scales + to_scales);
 #pragma GCC unroll 1
-        for (int i = 0; i < VECTORS; i++)
-            multiply_block(totals[i], x, rows, words + i * LANES, vload(scales + i * LANES), bits, with_vnni);
+            for (int lane = 0; lane < LG_PANEL; lane += LANES, total += rows)
+                multiply_block(total, x, rows, words + lane, vload(scales + lane), bits, with_vnni);
+            words += job->blocks * block_words;
+            scales += job->blocks * LG_PANEL;
+        }
     }
-    for (int i = 0; i < VECTORS && column < job->columns; i++, column += LANES)
+    const int64_t end = smaller((first + panels) * LG_PANEL, job->columns);
+    for (int64_t column = first * LG_PANEL, i = 0; column < end; column += LANES)
         for (int64_t row = 0; row < rows; row++)
-            vstore_partial(job->out + row * job->columns + column, totals[i][row], job->columns - column);
+            vstore_partial(job->out + row * job->columns + column, totals[i++], end - column);
 }
 
-INLINE void multiply_panels(const Job job, int64_t start, int64_t stop, int with_vnni) {
-    for (int64_t column = start * LG_PANEL; column < stop * LG_PANEL; column += LG_PANEL)
-        if (job.bits == 8)
-            multiply_panel(&job, column, job.rows, 8, with_vnni);
-        else
-            multiply_panel(&job, column, job.rows, 4, with_vnni);
+INLINE void multiply_group(Job job, int64_t group, int with_vnni) {
+    const int64_t all = (job.columns + LG_PANEL - 1) / LG_PANEL;
+    const int64_t first = all * group / job.groups, panels = all * (group + 1) / job.groups - first;
+    if (job.rows == 1 && job.bits == 4) { /* has the least time for each line of memory */
+        multiply_panels(&job, first, panels, 1, 4, with_vnni);
+    } else if (job.bits == 4) {
+        multiply_panels(&job, first, panels, job.rows, 4, with_vnni);
+    } else {
+        multiply_panels(&job, first, panels, job.rows, 8, with_vnni);
+    }
 }
 
-static void multiply_few(void *job, int64_t start, int64_t stop) {
-    multiply_panels(*(const Job *)job, start, stop, 0);
-}
+static void multiply_few(void *job, int64_t group) { multiply_group(*(const Job *)job, group, 0); }
 
 #ifdef LG_EXTENSIONS
-static void multiply_few_vnni(void *job, int64_t start, int64_t stop) {
-    multiply_panels(*(const Job *)job, start, stop, 1);
-}
+static void multiply_few_vnni(void *job, int64_t group) { multiply_group(*(const Job *)job, group, 1); }
 
 #include "quantized_tiles.h"
 #endif

@@ -17,6 +17,7 @@ enum {
     LG_BLOCK = 32,
     LG_PANEL = 16,
     LG_FEW_ROWS = 16,      /* the most that `multiply_few` takes */
+    LG_SIDE_BY_SIDE = 6,   /* panels that it reads at once: one stream leaves memory a quarter idle */
     LG_TILED_STRETCH = 20, /* blocks of depth: 32 columns of so many stay in the first-level cache */
 };
 
@@ -40,6 +41,7 @@ typedef struct {
     const int64_t *offsets;
     float *out;
     int64_t columns; /* of `out` */
+    int64_t groups;  /* of panels, for `multiply_few` */
     int backward;
 } lg_quantized_job;
 
@@ -54,7 +56,8 @@ typedef struct {
 
     /* Products of few rows are bound by memory, and work on the codes as they are. Never backward. */
     void (*round_rows)(const lg_quantized_job *job); /* prepares (blocks, rows) of lg_rounded_block */
-    lg_range_loop multiply_few, multiply_few_vnni;   /* over panels; both give the same bits */
+    void (*multiply_few)(void *job, int64_t group);
+    void (*multiply_few_vnni)(void *job, int64_t group); /* gives the same bits */
 
     /* The part's right factor, in blocks.h's panels, each `width` wide. Its depth is rounded up to 32. */
     void (*widen)(float *panels, int64_t width, const lg_quantized_job *job, const lg_quantized_part *part);
