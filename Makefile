@@ -48,6 +48,10 @@ $(VENV)/installed: pyproject.toml $(VENV)/created
 	$(INSTALL) --no-build-isolation --editable .
 	touch $@
 
+# GCC 12 takes llama.cpp's setup of the AMX tiles for dead stores, and its quantised products then crash.
+$(VENV)/extra-llama-cpp: private export CXXFLAGS += $(if $(findstring Free Software,$(shell c++ --version)),-fno-tree-dse -fno-dse)
+$(VENV)/extra-llama-cpp: private export PIP_NO_CACHE_DIR = 1
+
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) --no-build-isolation --editable '.[$*]'
 	touch $@

@@ -18,6 +18,7 @@ from benchmarks.rows.llama import LORA_RANK, PROMPT, training
 # The weights of the layers, and those of the head.
 MODELS = {"135M": (106.2e6, 28.3e6), "360M": (314.6e6, 47.2e6)}
 BYTES = {"q8_0": 34 / 32, "q4_0": 18 / 32, "16 bits": 2}
+FORMATS = ("q8_0", "q4_0")
 FILES = Path("runs/gguf")
 NEW_TOKENS, COMPARED_TOKENS, PROMPT_TOKENS = 32, 6, 256
 WINDOWS, WINDOW = 3, 512  # of the text whose perplexity is taken
@@ -62,7 +63,7 @@ def prepared(size: str, form: str, decoding: bool, generate: Generate, logits_of
     answers = {"tokens": Answer(np.array(generate(prompt, COMPARED_TOKENS)), 0)}
     if decoding:
         return Prepared(lambda: generate(prompt, NEW_TOKENS), answers)
-    if form != "16 bits":
+    if form in FORMATS:
         answers["perplexity"] = Answer(np.array(perplexity(logits_of, text)), 0.1)
     return Prepared(lambda: generate(text[:PROMPT_TOKENS], 1), answers)
 
@@ -71,7 +72,7 @@ def ours(size: str, form: str, decoding: bool) -> Prepared:
     import lightgrad
     from lightgrad.models import from_pretrained
 
-    model = from_pretrained(hub_id(size), "auto", quantize=None if form == "16 bits" else form)
+    model = from_pretrained(hub_id(size), "auto", quantize=form if form in FORMATS else None)
 
     def generate(prompt: list[int], count: int) -> Any:
         return model.generate(lightgrad.tensor([prompt]), count, 0, eos_token_id=[])[0, -count:].tolist()
@@ -176,9 +177,9 @@ ROWS = [
         [case for size in MODELS for form in BYTES for case in speed_cases(size, form)],
         {OURS: ours, **PEERS},
         [
-            Target((*PEERS,), 1.2, among="_0"),
-            Target((*PEERS,), 1 / 1.01, measure="perplexity", among="_0, prompt"),
-            Target((*PEERS,), 1, among="16 bits"),
+            *(Target((*PEERS,), 1.2, cases=form) for form in FORMATS),
+            *(Target((*PEERS,), 0.99, measure="perplexity", cases=f"{form}, prompt") for form in FORMATS),
+            Target((*PEERS,), 1, cases="16 bits"),
         ],
         rounds=5,
     ),
