@@ -11,6 +11,7 @@ import numpy as np
 
 from lightgrad._core.kernels import dtypes
 from lightgrad.errors import ArgumentError, UnsupportedError
+from lightgrad.ops.basics import widened
 from lightgrad.ops.host import host_call
 from lightgrad.ops.random import Generator, multinomial
 from lightgrad.tensor import Array, Tensor
@@ -111,7 +112,8 @@ class Sampler:
 
     def choose(self, logits: Tensor) -> list[int]:
         """The next token of each row, from `logits` (batch, vocab_size)."""
-        scores = logits.to("cpu", dtypes.float64)
+        is_plain = self._settings["temperature"] == 0 and self._settings.get("repetition_penalty", 1) == 1
+        scores = widened(logits.cpu()) if is_plain else logits.to("cpu", dtypes.float64)
         if self._settings["temperature"] == 0:
             chosen = host_call(lambda _, scores: self._penalised(scores).argmax(-1), scores)
         else:
