@@ -82,7 +82,7 @@ def is_returning_item(frame: FrameType) -> bool:
 
 
 def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls the function, and notes in `lines` what it runs. Imports and the recorder do not count."""
+    """Calls the function, and notes in `lines` what it runs, except imports, the recorder and CUDA's kernels."""
     tracers: dict[tuple[int, int], Any] = {}
     muted = False
 
@@ -97,7 +97,7 @@ def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kw
         if muted or key in tracers:
             return None if muted else tracers[key](frame, event, value)
         ran = Ran(frame.f_code, frame.f_globals, {frame.f_lineno})
-        if ran.module.startswith(("importlib", "_frozen_importlib", __package__)):
+        if ran.module.startswith(("importlib", "_frozen_importlib", "lightgrad.cuda._", __package__)):
             return unmute(frame, event, value)
 
         def note(frame: FrameType, event: str, value: Any, add: Any = ran.lines.add) -> Any:

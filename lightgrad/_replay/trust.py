@@ -45,8 +45,8 @@ _IMPURE_NAMES = """
     __import__ breakpoint compile datetime64 eval exec fromfile globals hash id input open print seterr
 """.split()  # noqa: SIM905
 
-# Attributes that lead to what no guard sees: addresses, frames, files, or the bits of a generator.
-_LEAKS = "_started warn tofile dump ctypes"
+# Attributes that lead to what no guard sees: addresses, frames, files, a GPU, or the bits of a generator.
+_LEAKS = "_started warn tofile dump ctypes synchronize used_bytes total_bytes free_all_blocks memGetInfo"
 LIBRARY_LEAKS = frozenset(_LEAKS.split())
 LEAKS = LIBRARY_LEAKS.union(
     """__builtins__ __closure__ __globals__ __subclasses__ __traceback__ __array_interface__ gi_frame

@@ -11,7 +11,21 @@ It cannot show races between blocks or streams, tensor cores, speed, or a fault 
 
 import sys
 from operator import attrgetter
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
+
+
+def _native(function):
+    """Hides a function's Python from tracers such as `compile`'s, since in CuPy it has none."""
+
+    def call(*arguments):
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return function(*arguments)
+        finally:
+            sys.settrace(tracer)
+
+    return FunctionType(call.__code__, {"__name__": "cupy", "sys": sys}, closure=call.__closure__)
 
 
 def install():
@@ -25,14 +39,15 @@ def install():
     stand_in.__version__, stand_in.RawModule = real.__version__, kernels.RawModule
     stand_in.cuda = SimpleNamespace(
         alloc=device.alloc,
-        driver=SimpleNamespace(launchKernel=kernels.launchKernel),
-        get_current_stream=device.get_current_stream,
+        driver=SimpleNamespace(launchKernel=_native(kernels.launchKernel)),
+        get_current_stream=_native(device.get_current_stream),
         MemoryPointer=device.MemoryPointer,
         nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         Stream=device.Stream,
         UnownedMemory=device.UnownedMemory,
         runtime=device.runtime,
     )
+    device.runtime.memGetInfo = _native(device.runtime.memGetInfo)
     for path in ("cuda", "cuda.driver", "cuda.nvrtc", "cuda.runtime"):
         ours, theirs = map(attrgetter(path), (stand_in, real))
         assert set(vars(ours)) <= set(dir(theirs))
