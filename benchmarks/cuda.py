@@ -245,12 +245,13 @@ def training_step(contender: str, model: Any, ids: Any) -> Call:
 
 
 def decode(contender: str, model: Any, ids: Any, tokens: int) -> Call:
-    options: dict[str, Any] = {"max_new_tokens": tokens, "do_sample": False}
-    options |= {"eos_token_id": []} if contender == OURS else {"min_new_tokens": tokens, "pad_token_id": 0}
+    options: dict[str, Any] = {"temperature": 0, "eos_token_id": []}
+    if contender != OURS:
+        options = {"do_sample": False, "min_new_tokens": tokens, "pad_token_id": 0}
     if contender == COMPILED:
         options["cache_implementation"] = "static"  # with which transformers compiles the step
     model.eval()
-    return lambda: [model.generate(ids, **options)]
+    return lambda: [model.generate(ids, max_new_tokens=tokens, **options)]
 
 
 def check_agreement(case: Case) -> None:

@@ -82,7 +82,7 @@ def is_returning_item(frame: FrameType) -> bool:
 
 
 def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls the function, and notes in `lines` what it runs, except imports, the recorder and CUDA's kernels."""
+    """Calls the function, and notes in `lines` what it runs, but for imports, the recorder and CUDA."""
     tracers: dict[tuple[int, int], Any] = {}
     muted = False
 

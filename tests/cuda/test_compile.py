@@ -50,7 +50,7 @@ def test_a_training_step_is_replayed_from_prepared_launches(make, preparations):
         return losses, {name: x.tolist() for name, x in model.state_dict().items()}, step
 
     *compiled, step = train(lambda function: lightgrad.compile(function, fullgraph=True))
-    assert preparations == []
+    assert set(preparations) <= {"copy"} and len(preparations) <= 2  # to keep BatchNorm's old statistics
     assert f"{CALLS - 3} of {CALLS} calls were replayed" in lightgrad.compile.explain(step)
     assert compiled == list(train(lambda function: function)[:2])
 

@@ -165,6 +165,9 @@ cdef TensorBase class_weights(str op, object value, TensorBase x):
     return weight
 
 
+cdef dict c_names = {}  # a replayed call keeps the pointer to its op's name
+
+
 def nll_loss(str op not None, input, target, weight, ignore_index, reduction):
     """-weight[target] * input[target] in the wide type, for input (n, classes, ...) and target (n, ...)."""
     cdef int64_t ignored = parse_int(op, "ignore_index", ignore_index)
@@ -183,7 +186,7 @@ def nll_loss(str op not None, input, target, weight, ignore_index, reduction):
 
     cdef double started = op_started()
     cdef Array shown
-    cdef bytes name = op.encode()
+    cdef bytes name = c_names.setdefault(op, op.encode())
     cdef TensorBase dense = around_classes(x, &shown), flat = flat_indices(op, "class indices", labels)
     cdef TensorBase wide_weights = None if weights is None else raw_row_major(weights, shown.dtype)
     cdef TensorBase loss = new_loss(labels, shown.dtype, mode), total = new_loss(labels, FLOAT64, REDUCE_SUM)
