@@ -6,7 +6,7 @@ import pytest
 import lightgrad
 from lightgrad._core.cpu import isa as instruction_sets
 
-collect_ignore = ["opinfo"]  # `make test-opinfo` names it
+collect_ignore = ["opinfo", "shipping"]  # `make test-opinfo` and `make test-shipping` name them
 
 
 def pytest_collection_modifyitems(items):
