@@ -77,11 +77,14 @@ class _Conversation:
 
 def run(options: argparse.Namespace) -> int:
     conversation = _Conversation(options)
-    if sys.stdin.isatty():
-        _talk_in_terminal(conversation)
-    else:
-        for line in sys.stdin:
-            conversation.answer(line)
+    try:
+        if sys.stdin.isatty():
+            _talk_in_terminal(conversation)
+        else:
+            for line in sys.stdin:
+                conversation.answer(line)
+    except UnicodeDecodeError as error:
+        raise CommandError(f"the input is not valid {error.encoding.upper()}: convert it") from None
     return 0
 
 

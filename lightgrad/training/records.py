@@ -20,7 +20,7 @@ _MOST_MESSAGES = 1000  # the template runs twice for each answer
 _ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 _NEEDS = 'a record needs "messages", or "prompt" and "completion", or "text"'
 
-_JSON_START = re.compile(r"""[\s\[]*\{\s*["']|\s*\[\s*"[^"\n]*"\s*[,\]]""")
+_JSON_START = re.compile(r"""(?:(?:```|//).*\n)?[\s\[]*\{\s*["']|\s*\[\s*"[^"\n]*"\s*[,\]]""")
 _OBJECT_LINE = re.compile(r'^[ \t]*\{ *"', re.MULTILINE)
 _COLUMNS = {"messages", "prompt", "completion", "text", "question", "answer", "instruction", "output"}
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
@@ -32,13 +32,18 @@ def holds_records(path: Path, start: str) -> bool:
     lines = [line for line in start.split("\n") if line.strip()]
     if _JSON_START.match(start) or 2 * len(_OBJECT_LINE.findall(start)) > len(lines):
         return True
-    header = [name.strip(' "').lower() for name in re.split(r"[,;\t|]", "".join(lines[:1]))]
-    is_header = header[1:] and _COLUMNS.intersection(header) and max(name.count(" ") for name in header) < 2
-    if is_header or suffix in (".csv", ".tsv"):
+    if suffix in (".csv", ".tsv") or any(_is_header(line, 1 + (n > 0)) for n, line in enumerate(lines[:5])):
         raise TextError(f"{path} is a CSV table: save it as JSON Lines, with a record on each line; {_NEEDS}")
     if suffix in (".yaml", ".yml"):
         raise TextError(f"{path} is YAML: save it as JSON Lines, with a record on each line; {_NEEDS}")
     return suffix in (".json", ".jsonl", ".ndjson")
+
+
+def _is_header(line: str, known: int) -> bool:
+    """Whether it is a row of short names, so many of which are usual in a table of records."""
+    names = [name.strip(' "').lower() for name in re.split(r"[,;\t|]", line)]
+    is_short = all(name.count(" ") < 2 for name in names)
+    return len(names) > 1 and is_short and len(_COLUMNS.intersection(names)) >= known
 
 
 def parse_records(path: Path, blocks: Iterator[str]) -> Iterator[tuple[int, Any]]:
@@ -91,7 +96,7 @@ class RecordEncoder:
         self.tokenizer, self.vocab_size = tokenizer, model.config.vocab_size
         self.day = day
         self.has_chats = False
-        self._stops = model.special_tokens("eos")
+        self._stops, self._limit = model.special_tokens("eos"), model.config.max_position_embeddings
 
     @cached_property
     def template(self) -> ChatTemplate:
@@ -122,7 +127,12 @@ class RecordEncoder:
             messages.insert(0, {"role": "system", "content": _text(record["system"], "system")})
         if not isinstance(tools := record.get("tools") or None, list | None):
             raise ValueError(f"tools must be a list, not {tools!r:.60}")
-        if not (examples := list(self.template.examples(messages, tools))):
+        examples = []
+        for example in self.template.examples(messages, tools):
+            examples.append(example)
+            if len(example[0]) > self._limit:  # and so would all the later ones be
+                break
+        if not examples:
             raise ValueError("the record has no message of the assistant to learn from")
         return examples
 

@@ -76,6 +76,11 @@ def test_a_terminal_goes_on_after_ctrl_c_and_after_an_error(run, instruct, reads
     assert reads[0] == [256, 259, 98, 257, 10, 260]
 
 
+def test_input_in_another_encoding_is_named(fails, instruct, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("a".encode("utf-16")), "utf-8"))
+    assert "the input is not valid UTF-8" in fails("chat", instruct)
+
+
 def test_generate_stays_raw_and_points_to_chat(run, instruct, base, reads):
     _, output, errors = run("generate", instruct, "--prompt", "a")
     assert (output, reads[0]) == ("aok\n", [97]) and f"lightgrad chat {instruct}" in errors

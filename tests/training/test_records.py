@@ -152,9 +152,11 @@ def test_a_bad_record_is_refused_with_its_line(fails, instruct, bad, message, te
         ("qa.jsonl", "plain text", "line 1: not valid JSON"),
         ("qa.CSV", "a,b\n1,2\n", "is a CSV table"),
         ("qa.txt", '"Question";"Right answer"\n1;2\n', "is a CSV table"),
+        ("qa.txt", "sep=,\nprompt,completion\n1,2\n", "is a CSV table"),
+        ("qa.txt", f"```json\n{PRETTY}\n```", "line 1: not valid JSON"),
         ("qa.yml", "- text: a\n", "is YAML"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_structured_file_is_never_read_as_text(fails, instruct, name, text, message, tmp_path, out):
     (tmp_path / name).write_text(text, "utf-8")
