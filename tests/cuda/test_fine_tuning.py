@@ -44,6 +44,17 @@ def test_a_step_waits_for_its_loss_and_for_each_checkpoints_comparison(options, 
     assert activity.synchronizations == before + 2 * (1 + 2 * checkpointed)  # one layer, two micro-batches
 
 
+def test_packed_records_have_the_loss_of_the_cpu(tmp_path, capsys):
+    tiny(vocab_size=256, num_hidden_layers=1).save_pretrained(tmp_path)
+    (records := tmp_path / "qa.jsonl").write_text('{"prompt": "1+1=", "completion": "2"}\n{"text": "ab"}')
+
+    def loss(device):
+        assert main(["eval", str(tmp_path), str(records), "--device", device]) == 0
+        return float(capsys.readouterr().out.split()[1])
+
+    assert loss("cuda") == pytest.approx(loss("cpu"), abs=2e-4)
+
+
 def test_an_interrupted_run_resumes_to_the_same_files(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)  # drawing the curve is slow
     monkeypatch.setattr(_train, "PRETRAINED_SAMPLE_LENGTH", 2)

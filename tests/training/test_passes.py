@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad.models import CausalLM, from_pretrained
+from lightgrad.models import CausalLM, ModelConfig, from_pretrained
 from lightgrad.training.examples import Examples
-from tests.models.helpers import CHECKPOINT, TEMPLATE, contents, losses_in, read_log
+from tests.models.helpers import CHECKPOINT, TEMPLATE, TINY, contents, losses_in, read_log
 
 
 def labels_of(examples):
@@ -124,6 +124,22 @@ def test_a_run_on_records_resumes_with_the_same_bits_on_another_day(
     lg.save(saved, out / CHECKPOINT)
     assert run(*resume)[0] == 0
     assert contents(out) == contents(tmp_path / "unbroken") and len(losses_in(out)) == 9
+
+
+@pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"])
+def test_each_family_learns_records_and_resumes(run, during_step, family, instruct, records_file, out):
+    settings = {"model_type": family, "vocab_size": 262, "head_dim": 8, "eos_token_id": 257}
+    window = {} if family == "gemma" else {"sliding_window": 8}
+    model = CausalLM(ModelConfig.from_dict(TINY | settings | window))
+    model.tokenizer = from_pretrained(instruct).tokenizer
+    model.save_pretrained(instruct)
+    alone = float(run("eval", instruct, records_file, "--batch-size", 1)[1].split()[1])
+    during_step(1, lambda: signal.raise_signal(signal.SIGINT))
+    options = ["--lora", 2, "--epochs", 2, "--batch-size", 7, "--lr", 0.01]
+    assert run("train", records_file, "--model", instruct, *options, "--out", out)[0] == 130
+    assert run("train", "--resume", "--out", out)[0] == 0
+    packed, after = losses_in(out)
+    assert packed == pytest.approx(alone, abs=1e-4) and after < packed
 
 
 def test_an_export_stops_where_its_template_ends_a_turn(run, instruct, records_file, out):
