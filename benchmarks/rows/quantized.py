@@ -62,7 +62,7 @@ def prepared(size: str, form: str, decoding: bool, generate: Generate, logits_of
     prompt = tokenizer.encode(PROMPT).ids
     answers = {"tokens": Answer(np.array(generate(prompt, COMPARED_TOKENS)), 0)}
     if decoding:
-        return Prepared(lambda: generate(prompt, NEW_TOKENS), answers)
+        return Prepared(lambda: generate(prompt[:1], NEW_TOKENS), answers)  # as llama-bench does
     if form in FORMATS:
         answers["perplexity"] = Answer(np.array(perplexity(logits_of, text)), 0.1)
     return Prepared(lambda: generate(text[:PROMPT_TOKENS], 1), answers)

@@ -7,6 +7,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad.models._attention import Cache, Layout
 from lightgrad.models._config import GELU, ModelConfig
 from lightgrad.models._layers import Norm, OffsetNorm, Projection, TokenEmbedding
+from lightgrad.models._quantized import recomputed
 from lightgrad.nn.functional import gelu, swiglu
 from lightgrad.ops.rope import rope
 from lightgrad.tensor import Tensor
@@ -65,10 +66,18 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, up = self.gate_proj(x), self.up_proj(x)
-        output: Tensor = self.down_proj(
-            gelu(gate, approximate="tanh") * up if self.is_gelu else swiglu(gate, up)
-        )
+        mixed = self._mixed(gate, up)
+        output: Tensor
+        if mixed.requires_grad and not isinstance(self.down_proj.weight, Tensor):
+            # Weights are quantised for want of memory, and this is the largest activation that LoRA keeps.
+            with recomputed(mixed, self._mixed, gate, up):
+                output = self.down_proj(mixed)
+        else:
+            output = self.down_proj(mixed)
         return output
+
+    def _mixed(self, gate: Tensor, up: Tensor) -> Tensor:
+        return gelu(gate, approximate="tanh") * up if self.is_gelu else swiglu(gate, up)
 
 
 class DecoderLayer(nn.Module):

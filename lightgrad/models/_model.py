@@ -25,7 +25,7 @@ from lightgrad.models._attention import Cache
 from lightgrad.models._config import LlamaConfig, ModelConfig, as_list
 from lightgrad.models._decoder import Decoder
 from lightgrad.models._layers import Projection, operand_for
-from lightgrad.models._quantized import BITS, QuantizedWeight, check_usable
+from lightgrad.models._quantized import BITS, QuantizedWeight, check_usable, stack
 from lightgrad.models._sampling import Sampler
 from lightgrad.models._stepping import Stepper
 from lightgrad.models._tokenizer import TOKENIZER_FILE, Tokenizer, read_tokenizer
@@ -441,6 +441,9 @@ class CausalLM(nn.Module):
             for layer in layers or [self.get_submodule(name.removesuffix(".weight"))]:
                 del layer.weight
                 layer.add_module("weight", quantized)
+        for block in self.model.layers:
+            stack([block.get_submodule(f"self_attn.{role}_proj.weight") for role in "qkv"])
+            stack([block.get_submodule(f"mlp.{role}_proj.weight") for role in ("gate", "up")])
 
 
 class Llama(CausalLM):

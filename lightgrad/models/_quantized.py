@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from typing import Self
 
 from lightgrad import nn
@@ -10,6 +13,8 @@ from lightgrad._core.factories import empty
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.quantized import quantize, quantized_linear, quantized_rows
+from lightgrad._core.ops.slicing import cat
+from lightgrad._core.tape.threads import swap_packer
 from lightgrad.errors import UnsupportedError
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
@@ -61,3 +66,40 @@ class QuantizedWeight(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{tuple(self.shape)}, {self.format}"
+
+
+def stack(weights: list[nn.Module]) -> None:
+    """Moves weights that multiply the same input into one block of memory, where `stacked` finds them."""
+    for name in ("codes", "scales"):
+        parts = [weight.get_parameter(name) for weight in weights]
+        for part, place in zip(parts, cat(parts).split([*map(len, parts)]), strict=True):
+            part.data = place
+
+
+def stacked(parts: list[Tensor]) -> Tensor | None:
+    """cat(parts), if that takes no copy."""
+    first, last = parts[0], parts[-1]
+    for a, b in pairwise(parts):
+        if b.data_ptr() != a.data_ptr() + a.nbytes or a.shape[1:] != b.shape[1:]:
+            return None
+    if last.data_ptr() - first.data_ptr() != (last.storage_offset() - first.storage_offset()) * last.itemsize:
+        return None  # neighbours by chance
+    return first.as_strided((sum(map(len, parts)), *first.shape[1:]), first.stride())
+
+
+@contextmanager
+def recomputed(result: Tensor, function: Callable[..., Tensor], *operands: Tensor) -> Iterator[None]:
+    """Ops in this context keep the operands in place of `result`, unless a checkpoint or a hook decides."""
+    again = partial(function, *(x.detach() for x in operands))
+    identity = result.data_ptr(), result.shape, result.stride(), result._version
+
+    def pack(x: Tensor) -> Callable[[], Tensor]:
+        return again if (x.data_ptr(), x.shape, x.stride(), x._version) == identity else lambda: x
+
+    outer = swap_packer(pack)
+    if outer is not None:
+        swap_packer(outer)
+    try:
+        yield
+    finally:
+        swap_packer(outer)

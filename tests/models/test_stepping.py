@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 import lightgrad as lg
@@ -6,6 +8,7 @@ from tests.models.helpers import IDS, TINY, tiny
 from tests.models.test_quantized import adapted
 
 ids = lg.tensor(IDS[:2, :5])
+WHOLE_BLOCKS = TINY | {"hidden_size": 64, "intermediate_size": 96}
 
 
 def quantized(model, folder):
@@ -22,10 +25,12 @@ MODELS = {
     "float64": lambda _: adapted(tiny().double()),
     "LoRA over bfloat16": lambda _: adapted(tiny().bfloat16()),
     "quantised": lambda folder: adapted(quantized(CausalLM(Qwen2Config(**TINY)), folder)),
+    "stacked": lambda folder: adapted(quantized(CausalLM(Qwen2Config(**WHOLE_BLOCKS)), folder)),
+    "once stacked": lambda folder: copy.deepcopy(quantized(tiny(**WHOLE_BLOCKS), folder)),
 }
 
 
-def logits_while_generating(model):
+def logits_while_generating(model, ids):
     logits, cache = [], model.new_cache()
     with model.lm_head.register_forward_hook(lambda module, inputs, output: logits.append(output)):
         tokens = model.generate(ids, 20, cache=cache)
@@ -33,8 +38,9 @@ def logits_while_generating(model):
     return lg.stack(logits)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("name", MODELS)
-def test_steps_compute_what_the_ops_do(monkeypatch, tmp_path, name):
+def test_steps_compute_what_the_ops_do(monkeypatch, tmp_path, name, batch):
     model, positions = MODELS[name](tmp_path).eval(), []
     for weight in model.parameters():
         if weight.ndim == 1:
@@ -42,12 +48,12 @@ def test_steps_compute_what_the_ops_do(monkeypatch, tmp_path, name):
     run_calls = _stepping.run_calls
     monkeypatch.setattr(_stepping, "_ROOM", 2)
     monkeypatch.setattr(_stepping, "run_calls", lambda *x: (positions.append(x[1]), run_calls(*x)))
-    stepped = logits_while_generating(model)
+    stepped = logits_while_generating(model, ids[:batch])
     assert positions == [*range(5, 10), *range(11, 22), *range(30, 33)]  # the others make room
 
     heard = []
     model.model.layers[1].mlp.register_forward_hook(lambda *_: heard.append(1))
-    lg.testing.assert_close(stepped, logits_while_generating(model), rtol=0, atol=1e-3)
+    lg.testing.assert_close(stepped, logits_while_generating(model, ids[:batch]), rtol=0, atol=1e-3)
     assert len(heard) == 24
 
 

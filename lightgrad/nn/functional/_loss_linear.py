@@ -26,7 +26,7 @@ _SMALL = 1 << 21
 
 
 class Frozen(Protocol):
-    """A matrix that is no tensor and gets no gradient, with about a byte for each element."""
+    """A matrix that is no tensor and gets no gradient. It is small, and so are the chunks that go with it."""
 
     @property
     def shape(self) -> Sequence[int]: ...
@@ -46,7 +46,7 @@ def _input_gradient(slopes: Tensor, weight: Tensor | Frozen) -> Tensor:
 def _row_chunks(x: Tensor, weight: Tensor | Frozen) -> Iterator[slice]:
     """Each chunk reads the whole weight, so its logits and their gradient may be as large as the weight."""
     outputs, features = weight.shape
-    longest = max(features // (2 if isinstance(weight, Tensor) else 8), _SMALL // max(outputs, 1), 1)
+    longest = max(features // (2 if isinstance(weight, Tensor) else 16), _SMALL // max(outputs, 1), 1)
     count = max(math.ceil(len(x) / longest), 1)
     return (slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count))
 
