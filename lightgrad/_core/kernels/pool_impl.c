@@ -19,6 +19,7 @@
 #include <time.h>
 
 #include "pages.h"
+#include "read_ahead.h"
 
 enum {
     CACHE_LINE = 128, /* Apple's size; x86 fetches its lines in pairs */
@@ -35,6 +36,8 @@ enum {
     WORKER_SPIN_NS = 500 * 1000,
     /* A worker this late may have been preempted: by sleeping, the caller frees a core for it. */
     CALLER_SPIN_NS = 200 * 1000,
+    READ_AHEAD_BYTES = 256 << 10, /* at most; it must stay in the second-level cache */
+    READ_AHEAD_STEP = 256,        /* bytes of each part, between looks for work */
 };
 
 typedef struct {
@@ -206,6 +209,24 @@ static void help(Lane *helper) {
     if (lane != NULL && take_up(&lane->offer, LG_NEW_HELPER)) wake(lane);
 }
 
+static struct {
+    _Alignas(CACHE_LINE) _Atomic uintptr_t start;
+    _Atomic int64_t size;
+} upcoming;
+
+/* Goes through several parts of the share side by side, which memory serves faster, until there is work. */
+static void read_ahead(Lane *lane) {
+    enum { PARTS = 4, PART_BYTES = 8192 };
+    const int64_t share = upcoming.size / lg_pool_size();
+    const uintptr_t start = upcoming.start + share * (lane - lanes);
+    for (int64_t done = 0; done < share && done < READ_AHEAD_BYTES; done += PARTS * PART_BYTES)
+        for (int offset = 0; offset < PART_BYTES; offset += 64) {
+            if (offset % READ_AHEAD_STEP == 0 && worker_can_go_on(lane)) return;
+            for (int part = 0; part < PARTS; part++)
+                __builtin_prefetch((const void *)(start + done + part * PART_BYTES + offset), 0, 2);
+        }
+}
+
 static void *worker_main(void *argument) {
     Lane *lane = argument;
     pthread_setspecific(lane_key, lane); /* if that fails, the thread makes no offers */
@@ -216,6 +237,7 @@ static void *worker_main(void *argument) {
             help(lane);
         else if (work_from((int)(lane - lanes)))
             wake(&lanes[0]);
+        read_ahead(lane);
     }
 }
 
@@ -309,6 +331,11 @@ int lg_pool_init(void) {
 int lg_pool_size(void) { return atomic_load_explicit(&wanted_threads, memory_order_relaxed); }
 
 void lg_pool_resize(int threads) { wanted_threads = threads; }
+
+void lg_pool_read_ahead(const void *memory, int64_t size) {
+    atomic_store_explicit(&upcoming.start, (uintptr_t)memory, memory_order_relaxed);
+    atomic_store_explicit(&upcoming.size, size, memory_order_relaxed);
+}
 
 void lg_pool_run(int64_t chunks, lg_chunk_function function, void *context) {
     int threads = lg_pool_size();

@@ -8,11 +8,19 @@ from libc.stdint cimport int64_t
 
 from lightgrad.errors import OutOfRangeError
 
-from lightgrad._core.kernels.array cimport Array, compute_dtype, item_size
+from lightgrad._core.kernels.array cimport Array, compute_dtype, element_count, item_size
 from lightgrad._core.kernels.codes cimport ADD
 from lightgrad._core.kernels.table cimport AttentionProblem, Dropout, Kernels, Rotation
 from lightgrad._core.tape.observers cimport op_started
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor, kernels_of
+
+
+cdef extern from "kernels/read_ahead.h":
+    void read_ahead "lg_pool_read_ahead"(const void* memory, int64_t size)
+
+
+cdef enum:
+    LARGE = 1 << 16  # bytes of a weight that threads share
 
 cdef enum:
     NORM, PRODUCT, QUANTIZED, SUM, SWIGLU, ATTEND
@@ -31,7 +39,7 @@ cdef class Call:
 
     cdef int kernel
     cdef double factor, beta
-    cdef int64_t window
+    cdef int64_t window, weight_bytes
     cdef Kernels* kernels
     cdef list buffers
     cdef Array arrays[8]
@@ -46,6 +54,8 @@ cdef class Call:
                 self.arrays[place] = x.array
                 self.buffers.append(x.buffer)
             place += 1
+        if self.kernel == PRODUCT or self.kernel == QUANTIZED:
+            self.weight_bytes = element_count(&self.arrays[2]) * item_size(self.arrays[2].dtype)
 
 
 cdef Array positions(const Array* x, int64_t first, int64_t end) noexcept:
@@ -86,12 +96,28 @@ def is_observed():
     return op_started() != 0
 
 
+cdef int announce_weight(list calls, Py_ssize_t first) except -1:
+    """Lets idle threads fetch the first large weight from that call on."""
+    cdef Call call
+    cdef Py_ssize_t place
+    for place in range(first, len(calls)):
+        call = calls[place]
+        if call.weight_bytes >= LARGE:
+            read_ahead(call.arrays[2].data, call.weight_bytes)
+            return 0
+    read_ahead(NULL, 0)
+    return 0
+
+
 def run_calls(list calls not None, int64_t position):
     """Makes the calls in turn, for the token at `position`."""
     cdef Call call
     cdef Array* a
+    cdef Py_ssize_t done = 0
     for call in calls:
-        a = call.arrays
+        a, done = call.arrays, done + 1
+        if call.weight_bytes >= LARGE:
+            announce_weight(calls, done)
         if call.kernel == NORM:
             call.kernels.rms_norm(&a[0], NULL, &a[1], NULL, &a[2], &a[3], NULL, call.factor)
         elif call.kernel == PRODUCT:
