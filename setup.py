@@ -46,6 +46,7 @@ if platform.machine() == "x86_64":
 COLD_MODULES = """
     cpu.caches cpu.isa kernels.bridge kernels.devices kernels.dtypes ops.attention ops.conv ops.linalg
     ops.norm ops.pooling ops.random ops.recurrent ops.rope ops.scan ops.sort ops.swiglu tape.graph
+    cpu.quantized ops.decoding ops.quantized
 """.split()  # noqa: SIM905
 
 

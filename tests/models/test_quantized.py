@@ -82,6 +82,19 @@ def test_saving_writes_the_exact_values_with_lora_merged(tmp_path, monkeypatch, 
         np.testing.assert_array_equal(ours[name].numpy(), expected[name].numpy())
 
 
+def test_backward_computes_the_largest_activation_again(tmp_path):
+    model, inputs = adapted(pair(tmp_path, "q4_0")[0]), []
+    mlp = model.model.layers[1].mlp
+    mlp.down_proj.register_forward_pre_hook(lambda _, args: inputs.append(args[0].detach()))
+    grads = []
+    for spoil in (False, True):
+        loss = model.loss(ids, ids)
+        if spoil:
+            inputs[-1].zero_()
+        grads += lg.autograd.grad(loss, mlp.down_proj.lora_A)
+    assert grads[0].any() and grads[1].equal(grads[0])
+
+
 def test_an_adapter_loads_onto_a_quantised_base(tmp_path):
     model = adapted(pair(tmp_path / "base", "q4_0")[0])
     model.save_adapter(tmp_path / "adapter")

@@ -4,6 +4,7 @@ import pytest
 
 import lightgrad
 from lightgrad._core.cpu.extensions import allow_amx, uses_amx
+from lightgrad._core.cpu.isa import available_isas, get_isa, set_isa
 from lightgrad._core.ops.quantized import quantize, quantized_linear, quantized_rows
 from lightgrad.errors import DTypeError, OutOfRangeError, ShapeError
 from tests.core.harness import LAYOUTS, at_any_thread_count, bfloat16, fenced, tensor, wide
@@ -27,16 +28,15 @@ def values_of(matrix, bits):
     return quantized_rows(lightgrad.arange(len(matrix)), *quantized(matrix, bits)).numpy()
 
 
-@pytest.fixture(params=["with AMX", "without AMX"])
-def precision(request, isa):
-    """The error of a product of many rows, relative to a typical result."""
-    has_amx, tiled = uses_amx(), request.param == "with AMX"
-    if tiled and not has_amx:
-        pytest.skip("no AMX")
-    if has_amx:
-        request.addfinalizer(lambda: allow_amx(True))
-        allow_amx(tiled)
-    return 2e-2 if tiled else 2e-5
+@pytest.fixture(params=[*available_isas(), *["amx"] * uses_amx()])
+def precision(request):
+    """Each method for products of many rows, and its error relative to a typical result."""
+    tiled = request.param == "amx"
+    isa, allowed = get_isa(), allow_amx(tiled)
+    set_isa("avx512" if tiled else request.param)
+    yield 2e-2 if tiled else 2e-5
+    set_isa(isa)
+    allow_amx(allowed)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.float16])
@@ -66,7 +66,7 @@ def test_a_weight_that_is_not_finite_spoils_its_block(isa, bits, bad):
 
 @pytest.mark.parametrize(
     ("count", "rows", "columns"),
-    [(1, 1, 1), (1, 70, 96), (3, 33, 45), (8, 64, 700), (13, 17, 31), (70, 100, 1300), (530, 700, 40)],
+    [(1, 1, 1), (1, 270, 96), (3, 33, 45), (8, 64, 700), (13, 17, 31), (70, 100, 1300), (530, 700, 40)],
 )
 def test_products_and_their_gradients(precision, rng, bits, count, rows, columns):
     matrix = rng.standard_normal((rows, columns), np.float32)
