@@ -17,13 +17,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lightgrad._core.tape.actions import describe
+from lightgrad._core.tape.engine import leaves_behind
 from lightgrad._core.tape.recording import running_transforms, tape_position
 from lightgrad._core.tape.threads import is_grad_enabled
 from lightgrad._core.tensor.ids import TensorId
 from lightgrad._declaring import batchable
 from lightgrad.autograd import _trees as trees
-from lightgrad.autograd._batched import active_levels, for_each_sample, private_copy
+from lightgrad.autograd._batched import active_levels, bottom, for_each_sample, private_copy
 from lightgrad.autograd._batching import vmap
 from lightgrad.autograd._stateless import functional_call, stack_module_state
 from lightgrad.autograd.functional import jacobian_blocks, pull_back
@@ -327,7 +327,7 @@ def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
 
 
 def _private_leaf(x: Tensor) -> Tensor:
-    leaf = for_each_sample(x).detach().requires_grad_()
+    leaf = for_each_sample(x, as_leaf=True)
     for _, leaves in running_transforms.get():
         leaves.add(leaf.id)
     return leaf
@@ -335,21 +335,8 @@ def _private_leaf(x: Tensor) -> Tensor:
 
 def _reaches_other_leaf(values: list[Any], private: set[TensorId]) -> bool:
     """Whether the values depend on a tensor that the function captured, such as a model's parameter."""
-    tensors = [x for x in values if isinstance(x, Tensor) and x.requires_grad]
-    if any(x.is_leaf for x in tensors):
-        return True
-    pending: list[Any] = [x.grad_fn for x in tensors]
-    seen = {id(action) for action in pending}
-    while pending:
-        action = pending.pop()
-        producers = describe(action)[1]
-        if not producers and action.output_id not in private:
-            return True
-        for edge in producers:
-            if edge is not None and id(edge[0]) not in seen:
-                seen.add(id(edge[0]))
-                pending.append(edge[0])
-    return False
+    tensors = [bottom(x) for x in values if isinstance(x, Tensor) and x.requires_grad]
+    return any(x.is_leaf for x in tensors) or not leaves_behind(tensors) <= private
 
 
 def _as_tensors(argument: Any) -> Any:

@@ -186,17 +186,21 @@ def wrapped(x: Any, levels: list[Level]) -> Any:
     return x
 
 
-def for_each_sample(x: Any) -> Any:
+def for_each_sample(x: Any, as_leaf: bool = False) -> Any:
     """`x`, batched at every running level, so that each sample has a gradient of its own."""
-    levels = levels_of([x, *(Batched(x, level) for level in active_levels())])
-    return wrapped(unwrapped(x, levels), levels)
+    levels = active_levels()
+    if type(x) is Batched:
+        levels = levels_of([x, *(Batched(x, level) for level in levels)])
+    values = unwrapped(x, levels)
+    return wrapped(values.detach().requires_grad_() if as_leaf else values, levels)
 
 
 def private_copy(x: Any) -> Any:
     """A clone; but only a new view of what the samples share, since nothing can be written to that."""
-    values = bottom(x)
-    is_shared = any(values.stride(k) == 0 and values.shape[k] > 1 for k in range(values.ndim - x.ndim))
-    return wrapped(values.view(values.shape), levels_of([x])) if is_shared else x.clone()
+    if type(x) is not Batched:
+        return x.clone()
+    is_shared = x._whole.stride(0) == 0 and x._level.size > 1
+    return Batched(x._whole.view(x._whole.shape) if is_shared else private_copy(x._whole), x._level)
 
 
 def _refusal(name: str) -> Callable[..., Any]:

@@ -129,7 +129,7 @@ class _Call:
 
     def forward(self, outputs: list[Tensor], v: Any) -> list[Tensor]:
         """The pullback is linear in its seeds, so its own pullback is the forward derivative."""
-        seeds = [for_each_sample(_ones_like(x)).detach().requires_grad_() for x in outputs]
+        seeds = [for_each_sample(_ones_like(x), as_leaf=True) for x in outputs]
         gradients = pull_back(outputs, self.sources, seeds, True, strict=self.strict)
         return pull_back(gradients, seeds, self.vectors(v, gradients), self.create_graph, strict=self.strict)
 

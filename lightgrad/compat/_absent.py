@@ -87,7 +87,7 @@ _leave_out(
     "capturing graphs",
     """export: Dim ExportedProgram export load save; _dynamo.eval_frame: OptimizedModule;
     _dynamo: OptimizedModule; fx: Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace;
-    _dynamo._trace_wrapped_higher_order_op: TransformGetItemToIndex; cuda: CUDAGraph graph;
+    cuda: CUDAGraph graph;
     fx.graph_module: GraphModule _CodeOnlyModule _copy_attr; fx.node: Node Target map_arg; fx.proxy: Proxy;
     _higher_order_ops.associative_scan: associative_scan;
     : SymBool SymFloat SymInt; _subclasses: FakeTensor; _subclasses.fake_tensor: FakeTensor""",

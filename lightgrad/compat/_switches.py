@@ -276,6 +276,8 @@ offer("_C", DispatchKey=enum.Enum("DispatchKey", "AutocastCPU AutocastCUDA Autoc
 offer("_C", DispatchKeySet=lambda key: frozenset([key]))
 offer("_custom_ops")
 offer("_dynamo.utils", is_compile_supported=_no)
+# Any subscript takes an index that `vmap` has batched.
+offer("_dynamo._trace_wrapped_higher_order_op", TransformGetItemToIndex=nullcontext)
 offer("fx.graph_module", _USER_PRESERVED_ATTRIBUTES_KEY="")
 offer("onnx.symbolic_helper", parse_args=_answer(_decorator))
 offer("onnx.symbolic_opset11")

@@ -324,3 +324,17 @@ def test_nothing_is_kept_after_a_call():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_anomaly_detection_sees_a_jacobian():
+    with lightgrad.autograd.detect_anomaly(), pytest.raises(AutogradError, match="backward pass of Sqrt"):
+        func.jacrev(lightgrad.sqrt)(lightgrad.zeros(2))
+
+
+def test_per_sample_gradients_are_replayed_under_compile():
+    plain = vmap(func.grad(lambda w, x: (x @ w).tanh().sum()), (None, 0))
+    compiled = lightgrad.compile(plain, fullgraph=True)
+    for _ in range(5):
+        w, x = randn(3, 2), randn(4, 3)
+        assert_close(compiled(w, x), x[:, :, None] * (1 - (x @ w).tanh() ** 2)[:, None])
+    assert_close(vmap(lightgrad.compile(lambda row: (row @ w).sin()))(x), (x @ w).sin())

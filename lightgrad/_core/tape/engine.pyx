@@ -82,6 +82,24 @@ def widest_gradient(list outputs not None, list inputs not None):
     return widest
 
 
+def leaves_behind(list outputs not None):
+    """The ids of the leaves that these tensors depend on."""
+    cdef Gradients grads = new_backward_pass()
+    cdef TapeAction action
+    cdef int operand
+    found = set()
+    for x in outputs:
+        grads.enqueue(grads.open(edge_of("an output", x)[0]))
+    while grads.queue_length:
+        action = <TapeAction>grads.slots[grads.dequeue()].action
+        if not action.input_count:
+            found.add(action.output_id)
+        for operand in range(action.input_count):
+            if has_edge(action, operand):
+                grads.enqueue(grads.open(<TapeAction>action.inputs[operand].producer))
+    return found
+
+
 cdef object run_pass(Gradients grads, list outputs, list seeds, list inputs, bint retain_graph,
                      bint create_graph, bint accumulate):
     cdef ThreadState state = this_thread()
