@@ -66,24 +66,8 @@ for module, names in (
 ):
     for name in names.split():
         setattr(module, name, batchable(getattr(module, name)))
-for name in [
-    "to",
-    "copy_",
-    "fill_",
-    "zero_",
-    "bool",
-    "byte",
-    "char",
-    "short",
-    "int",
-    "long",
-    "bfloat16",
-    "half",
-    "float",
-    "double",
-    "cfloat",
-    "cdouble",
-]:
+_NO_OPS = "to copy_ fill_ zero_ bool byte char short int long bfloat16 half float double cfloat cdouble"
+for name in _NO_OPS.split():
     setattr(Tensor, name, batchable(getattr(Tensor, name), name, Method))
 
 

@@ -327,7 +327,7 @@ def _positions(op: str, argnums: _Argnums, count: int) -> list[int]:
 
 
 def _private_leaf(x: Tensor) -> Tensor:
-    leaf = for_each_sample(x, as_leaf=True)
+    leaf: Tensor = for_each_sample(x, as_leaf=True)
     for _, leaves in running_transforms.get():
         leaves.add(leaf.id)
     return leaf

@@ -14,6 +14,7 @@ def overrides(value: object) -> bool: ...
 
 class Entry:
     __name__: str
+    home: str | None
     draws: bool
     is_inner: bool
     function: Callable[..., Any]

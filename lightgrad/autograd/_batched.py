@@ -7,6 +7,7 @@ import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -219,6 +220,20 @@ def _operator(name: str, is_reflected: bool = False) -> Callable[[Any, Any], Any
     return apply
 
 
+def _reading(name: str) -> Callable[[Batched], Any]:
+    return lambda x: getattr(x._agreed(), name)()
+
+
+def _of_whole(name: str, x: Batched) -> Any:
+    return getattr(x._whole, name)
+
+
+_AS_IN_TENSOR = """
+    __iter__ __contains__ cpu cuda is_cuda is_cpu is_meta itemsize is_inference is_complex real imag mH H
+    to_dense type_as element_size layout is_sparse is_quantized is_nested is_mkldnn is_mps is_xla is_xpu
+"""
+
+
 def _members() -> Iterator[tuple[str, Any]]:
     yield from ((name, x) for name, x in vars(Tensor).items() if isinstance(x, Method))
     for name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
@@ -230,40 +245,14 @@ def _members() -> Iterator[tuple[str, Any]]:
     yield from (("__neg__", METHODS["neg"]), ("__abs__", METHODS["abs"]), ("__pos__", lambda x: x))
     yield "__getitem__", batchable(operator.getitem, "__getitem__", Method)
     yield "__setitem__", batchable(operator.setitem, "__setitem__", Method)
-    for name in ["__int__", "__float__", "__complex__", "__index__", "item", "tolist"]:
-        yield name, lambda x, name=name: getattr(x._agreed(), name)()
-    for name in ["dtype", "device", "grad_fn", "is_leaf", "id", "is_floating_point", "_buffer", "_version"]:
-        yield name, property(lambda x, name=name: getattr(x._whole, name))
-    for name in [
-        "__iter__",
-        "__contains__",
-        "cpu",
-        "cuda",
-        "is_cuda",
-        "is_cpu",
-        "is_meta",
-        "itemsize",
-        "is_inference",
-        "is_complex",
-        "real",
-        "imag",
-        "mH",
-        "H",
-        "to_dense",
-        "type_as",
-        "element_size",
-        "layout",
-        "is_sparse",
-        "is_quantized",
-        "is_nested",
-        "is_mkldnn",
-        "is_mps",
-        "is_xla",
-        "is_xpu",
-    ]:
+    for name in ("__int__", "__float__", "__complex__", "__index__", "item", "tolist"):
+        yield name, _reading(name)
+    for name in ("dtype", "device", "grad_fn", "is_leaf", "id", "is_floating_point", "_buffer", "_version"):
+        yield name, property(partial(_of_whole, name))
+    for name in _AS_IN_TENSOR.split():
         yield name, vars(Tensor)[name]
     yield from ((name, _refusal(name)) for name in ("__array__", "__reduce_ex__"))
-    yield "requires_grad", property(lambda x: x._whole.requires_grad, Batched.requires_grad_)
+    yield "requires_grad", property(partial(_of_whole, "requires_grad"), lambda x, on: x.requires_grad_(on))
     yield "data", property(lambda x: Batched(x._whole.data, x._level), _refusal("assigning data"))
     yield "grad", property(lambda x: None, _refusal("assigning grad"))
     yield "nbytes", property(lambda x: x.numel() * x.itemsize)

@@ -175,7 +175,7 @@ def _looped(function: Any, level: Level, args: tuple[Any, ...], kwargs: Named) -
     samples = {id(x): x._whole.unbind() for x in values if is_at(x, level)}
     shared = [(x, x._version) for x in values if isinstance(x, Tensor) and id(x) not in samples]
     rewind, results = _rewinder(level.randomness, values), []
-    call = function.apply if isinstance(function, type) else function
+    call = function if isinstance(function, Entry) else function.apply
     with paused(level.depth, lambda other: other is level or other.may_draw):
         for k in range(level.size):
             rewind()
@@ -208,7 +208,8 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
     level.check_open()
     dims = trees.mapped(lambda x: 0 if is_at(x, level) else None, args)
     wholes = trees.mapped(lambda x: x._whole if is_at(x, level) else x, args)
-    if getattr(function, "generate_vmap_rule", False):
+    is_flat = not levels_of(trees.leaves([x for x in args if type(x) is not Batched]))
+    if is_flat and getattr(function, "generate_vmap_rule", False):
         results = _Mapped.apply(SimpleNamespace(function=function, level=level, dims=dims), *wholes)
         return _as_batched(results, level, ())
     if not hasattr(function, "vmap"):

@@ -386,8 +386,10 @@ def _write(op: Any, level: Level, x: Any, index: Any, value: Any) -> Any:
     items, is_number = index_items(index), isinstance(value, int | float) or getattr(value, "ndim", 1) == 0
     if len(items) == 1 and _is_mask(mask := items[0]) and mask.shape == x.shape and is_number:
         return x.masked_fill_(mask, value)
+    source: list[int] = []
+    destination = source
     if not any(isinstance(item, Tensor) for item in items):
-        view, index, source, destination = x[items]._whole, ..., [], []
+        view, index = x[items]._whole, ...
         ndim = view.ndim - 1
     elif _fits(level, x, items):
         view, index, source, destination = _subscripted(level, x, items)
@@ -601,7 +603,7 @@ def _elementwise_loss(op: Any, level: Level, given: Named) -> Any:
     if x.shape != target.shape if op.__name__.startswith("binary") else given.get("weight") is not None:
         return NotImplemented
     ndim = max(x.ndim, target.ndim)
-    batches = {name: _aligned(given[name], level, ndim) for name in ("weight", "pos_weight") if name in given}
+    batches = {name: _aligned(y, level, ndim) for name, y in given.items() if name.endswith("weight")}
     batches |= {"input": _spread(x, level, ndim), "target": _spread(target, level, ndim)}
     if reduction == "batchmean" and op.__name__ == "kl_div":
         return op(**given | {"reduction": "sum"}) / len(x)
