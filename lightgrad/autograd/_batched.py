@@ -7,7 +7,6 @@ import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,6 +76,14 @@ class Batched:
     __slots__ = ("__dict__", "__weakref__", "_level", "_whole", "ndim")
     __hash__ = object.__hash__
 
+    dtype = property(lambda self: self._whole.dtype)
+    device = property(lambda self: self._whole.device)
+    grad_fn = property(lambda self: self._whole.grad_fn)
+    is_leaf = property(lambda self: self._whole.is_leaf)
+    id = property(lambda self: self._whole.id)
+    _buffer = property(lambda self: self._whole._buffer)
+    _version = property(lambda self: self._whole._version)
+
     def __init__(self, whole: Any, level: Level) -> None:
         self._whole, self._level, self.ndim = whole, level, whole.ndim - 1
 
@@ -93,6 +100,9 @@ class Batched:
 
     def stride(self, dim: int | None = None) -> Any:
         return self._whole.stride()[1:] if dim is None else self.stride()[dim]
+
+    def is_floating_point(self) -> Any:
+        return self._whole.is_floating_point()
 
     def dim(self) -> Any:
         return self.ndim
@@ -224,10 +234,6 @@ def _reading(name: str) -> Callable[[Batched], Any]:
     return lambda x: getattr(x._agreed(), name)()
 
 
-def _of_whole(name: str, x: Batched) -> Any:
-    return getattr(x._whole, name)
-
-
 _AS_IN_TENSOR = """
     __iter__ __contains__ cpu cuda is_cuda is_cpu is_meta itemsize is_inference is_complex real imag mH H
     to_dense type_as element_size layout is_sparse is_quantized is_nested is_mkldnn is_mps is_xla is_xpu
@@ -247,12 +253,10 @@ def _members() -> Iterator[tuple[str, Any]]:
     yield "__setitem__", batchable(operator.setitem, "__setitem__", Method)
     for name in ("__int__", "__float__", "__complex__", "__index__", "item", "tolist"):
         yield name, _reading(name)
-    for name in ("dtype", "device", "grad_fn", "is_leaf", "id", "is_floating_point", "_buffer", "_version"):
-        yield name, property(partial(_of_whole, name))
     for name in _AS_IN_TENSOR.split():
         yield name, vars(Tensor)[name]
     yield from ((name, _refusal(name)) for name in ("__array__", "__reduce_ex__"))
-    yield "requires_grad", property(partial(_of_whole, "requires_grad"), lambda x, on: x.requires_grad_(on))
+    yield "requires_grad", property(lambda x: x._whole.requires_grad, lambda x, on: x.requires_grad_(on))
     yield "data", property(lambda x: Batched(x._whole.data, x._level), _refusal("assigning data"))
     yield "grad", property(lambda x: None, _refusal("assigning grad"))
     yield "nbytes", property(lambda x: x.numel() * x.itemsize)

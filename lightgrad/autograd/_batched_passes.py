@@ -11,7 +11,6 @@ from typing import Any
 from lightgrad._core.ops.slicing import cat, stack
 from lightgrad._core.tape.engine import run_backward, run_batched_backward, set_stacker, widest_gradient
 from lightgrad.autograd._batched import bottom, levels_of, paused, unwrapped, wrapped
-from lightgrad.autograd.anomaly import is_anomaly_enabled
 from lightgrad.autograd.grad_mode import enable_grad, set_grad_enabled
 from lightgrad.errors import AutogradError, ShapeError
 from lightgrad.ops.basics import expect_tensor
@@ -35,7 +34,7 @@ def _for_many_seeds(
     roots: list[Any], seeds: list[Any], targets: list[Any], retain: bool, record: bool
 ) -> Any:
     count = len(seeds[0])
-    widest = widest_gradient(roots, targets) if count > 1 and not is_anomaly_enabled() else None
+    widest = widest_gradient(roots, targets) if count > 1 else None
     step = 1 if widest is None else max(1, MOST_ELEMENTS // widest)
     passes = []
     for start in range(0, count, step):

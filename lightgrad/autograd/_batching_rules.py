@@ -18,6 +18,7 @@ from lightgrad._core.kernels import dtypes
 from lightgrad._core.tensor.shapes import axis_index
 from lightgrad._declaring import FUNCTIONS, METHODS
 from lightgrad.autograd._batched import Batched, Level, bottom, is_at, levels_of, whole, wrapped
+from lightgrad.ops.autocasting import names
 from lightgrad.ops.creation import arange, empty
 from lightgrad.ops.elementwise_compiled import result_type
 from lightgrad.ops.index_subscripts import index_items
@@ -30,14 +31,14 @@ Named: TypeAlias = dict[str, Any]
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, *, by_name: bool = False) -> Callable[[Rule], Rule]:
+def rule(ops: str, *, by_name: bool = False) -> Callable[[Rule], Rule]:
     """With `by_name`, the rule gets one dictionary of all arguments, defaults included."""
 
     def register(function: Rule) -> Rule:
         def with_names(op: Any, level: Level, /, *args: Any, **kwargs: Any) -> Any:
             return function(op, level, named(op, args, kwargs))
 
-        RULES.update(dict.fromkeys(names.split(), with_names if by_name else function))
+        RULES.update(dict.fromkeys(ops.split(), with_names if by_name else function))
         return function
 
     return register
@@ -53,11 +54,11 @@ def signature(op: Any) -> tuple[list[str], Named]:
 
 def named(op: Any, args: tuple[Any, ...], kwargs: Named) -> Named:
     """The arguments by name, the op's first one first."""
-    names, defaults = signature(op)
-    given = dict(zip(names, args, strict=False))
-    if len(args) > len(names) or not given.keys().isdisjoint(kwargs):
+    order, defaults = signature(op)
+    given = dict(zip(order, args, strict=False))
+    if len(args) > len(order) or not given.keys().isdisjoint(kwargs):
         raise TypeError(f"{op.__name__}: too many arguments")
-    return {names[0]: None} | defaults | given | kwargs
+    return {order[0]: None} | defaults | given | kwargs
 
 
 def _listed(sizes: tuple[Any, ...], *by_keyword: Any) -> list[Any]:
@@ -245,22 +246,8 @@ def _of_any_sample(op: Any, level: Level, *args: Any) -> Any:
 
 # Ops along axes
 
-_AXES = frozenset(
-    [
-        "dim",
-        "dims",
-        "dim0",
-        "dim1",
-        "dim2",
-        "axis0",
-        "axis1",
-        "start_dim",
-        "end_dim",
-        "dimension",
-        "destination",
-    ]
-)
-_OPERANDS = frozenset(["input", "self", "A", "x", "tensor", "src", "source", "indices"])
+_AXES = names("dim dims dim0 dim1 dim2 axis0 axis1 start_dim end_dim dimension source destination")
+_OPERANDS = names("input self A x tensor src source indices")
 
 
 @rule(
@@ -287,7 +274,7 @@ def _along(op: Any, level: Level, given: Named) -> Any:
         if isinstance(value, Tensor):
             if name in _OPERANDS or (name == "index" and op.name.startswith(("gather", "scatter"))):
                 batches[name] = whole(value, level)
-        elif name in _AXES or name == "source":
+        elif name in _AXES:
             batches[name] = _shifted(value, ndim)
     return _on_batches(op, level, given, batches)
 

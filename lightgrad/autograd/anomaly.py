@@ -90,10 +90,6 @@ class _Detector(threading.local):
 _detector = _Detector()
 
 
-def is_anomaly_enabled() -> bool:
-    return _detector.enabled
-
-
 def _require_checks(op: str, check_nan: bool) -> None:
     if not check_nan:
         raise UnsupportedError(f"{op}: check_nan=False is not supported")

@@ -8,8 +8,9 @@ import pytest
 
 import lightgrad
 from lightgrad import distributions, func, nn, vmap
+from lightgrad._core.tape.engine import set_stacker
 from lightgrad._core.tape.observers import add_observer, remove_observer
-from lightgrad.autograd import Function, functional
+from lightgrad.autograd import Function, _batched_passes, functional
 from lightgrad.errors import ArgumentError, AutogradError, LightgradError, OutOfRangeError, ShapeError
 from lightgrad.nn import functional as F
 from lightgrad.utils.checkpoint import checkpoint
@@ -33,7 +34,7 @@ def assert_close(actual, expected):
 
 
 def count_ops(function, *arguments):
-    """Of both passes. An entry that is run once for each seed shows through the ops that it calls."""
+    """Of both passes."""
     names = []
     observer = lambda name, *_: names.append(name)  # noqa: E731
     add_observer(observer)
@@ -106,7 +107,10 @@ def test_common_ops_take_as_many_ops_for_any_batch(name):
     assert count_ops(both, x) == count_ops(both, randn(11, 3, 3))
 
 
-def test_a_jacobian_takes_as_many_ops_for_any_size():
+def test_a_jacobian_takes_as_many_ops_for_any_size(request):
+    set_stacker(lambda _: pytest.fail("an entry ran once for each seed"))
+    request.addfinalizer(lambda: set_stacker(_batched_passes._stacked))
+
     def f(x):
         y = (x.outer(x).tanh() @ x).softmax(0)
         return lightgrad.cat([y[1:] * y[:-1], y.sum(0, keepdim=True) - x[:1] ** 2])
@@ -288,6 +292,18 @@ def test_functions(function):
     shared = func.grad(lambda w: vmap(function.apply, (0, None))(x[0], w).sum())
     assert_close(shared(w), x[0].sum(0).flip(0))
     assert_close(func.jacrev(function.apply)(x[0, 0], w), 2 * w.diag())
+
+
+def test_a_function_with_batched_tensors_in_a_list():
+    class Shifted(Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(ctx, x, others):
+            return x + others[0].sum()
+
+    x = randn(3, 3)
+    assert_close(vmap(lambda row: Shifted.apply(row, [row]))(x), x + x.sum(1, keepdim=True))
 
 
 def test_a_function_with_its_own_rule():

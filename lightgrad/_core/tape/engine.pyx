@@ -330,11 +330,15 @@ cdef inline int stop_borrowing(Gradients grads, Py_ssize_t first, object buffer)
 cdef inline int run_action(Gradients grads, TapeAction action) except -1:
     if action.state != USABLE:
         action.check_usable()
-    if grads.batch:
-        return action.propagate(grads) if takes_a_batch(action) else run_for_each(grads, action)
     cdef double started = op_started()
     if started or action.extras is not None and action.extras.hooks.get("passed"):
         return run_observed(grads, action, started)
+    return propagate(grads, action)
+
+
+cdef inline int propagate(Gradients grads, TapeAction action) except -1:
+    if grads.batch and not takes_a_batch(action):
+        return run_for_each(grads, action)
     return action.propagate(grads)
 
 
@@ -344,23 +348,24 @@ cdef bint takes_a_batch(TapeAction action) except -1:
 
 cdef int run_for_each(Gradients grads, TapeAction action) except -1:
     """Gives the action the batch's gradients one at a time, and stacks what it makes of them."""
-    cdef Py_ssize_t first = grads.open(action), sample
+    cdef Py_ssize_t first = grads.open(action), size = grads.batch, sample
     cdef bint built_in = isinstance(action, Op) and not (<Op>action).runs_user_code()
     cdef dict columns = {}
     cdef list column
     cdef int output
     batches = [grads.incoming(action, output) for output in range(action.output_count)]
     batches = [batch if batch is None else batch.unbind() for batch in batches]
-    for sample in range(grads.batch):
+    observed, grads.batch = grads.produced, -size
+    for sample in range(size):
         for output, batch in enumerate(batches):
             grads.put(first + output, None if batch is None else batch[sample])
         grads.produced = []
         action.propagate(grads)
         for operand, grad in grads.produced:
-            column = columns.get(operand) or columns.setdefault(operand, [None] * grads.batch)
+            column = columns.get(operand) or columns.setdefault(operand, [None] * size)
             grad = grad if built_in else tape_ops.clone(grad)  # a user's code may fill one tensor each time
             column[sample] = grad if column[sample] is None else tape_ops.add(column[sample], grad)
-    grads.produced = None
+    grads.produced, grads.batch = observed, size
     for operand, column in columns.items():
         grads.add(action, operand, expect_tensor("backward", stack_gradients(column)))
     return 0
@@ -379,7 +384,7 @@ cdef int run_observed(Gradients grads, TapeAction action, double started) except
     produced = grads.produced = []
     state.muted += built_in
     try:
-        action.propagate(grads)
+        propagate(grads, action)
     finally:
         state.muted -= built_in
         grads.produced = None

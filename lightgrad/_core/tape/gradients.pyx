@@ -322,7 +322,7 @@ cdef class Gradients(GradientSlots):
 
     cdef int add(self, TapeAction action, int operand, TensorBase grad) except -1:
         cdef Edge* edge = &action.inputs[operand]
-        if self.produced is not None and self.batch:  # for one sample: the engine sends them together
+        if self.batch < 0:  # for now the engine takes the batch one at a time, and sends the results together
             grad = fitted(grad, &(<TapeAction>edge.producer).outputs[edge.output_index], action)
             self.produced.append((operand, grad))
             return 0
