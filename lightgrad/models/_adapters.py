@@ -60,7 +60,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
     for name in (BASE, "revision"):
         if not isinstance(stored.get(name), str | None):
             raise ArgumentError(f"{path}: {name} must be a string or null, got {stored[name]!r:.100}")
-    return {name: stored[name] for name in (*_DEFAULTS, BASE, "revision") if stored.get(name) is not None}
+    # Null means the default, except for the rank and alpha, where it is a fault.
+    return {name: value for name, value in stored.items() if value is not None or name in ("r", "lora_alpha")}
 
 
 def attach(model: nn.Module, given: Mapping[str, Any], source: object) -> dict[str, Any]:
@@ -93,7 +94,9 @@ def _plan(model: nn.Module, settings: Mapping[str, Any]) -> list[tuple[Projectio
         rank = _for_module(name, settings["rank_pattern"], settings["r"])
         alpha = _for_module(name, settings["alpha_pattern"], settings["lora_alpha"])
         if type(rank) is not int or not 0 < rank <= _LARGEST_RANK:
-            raise ArgumentError(f"the rank must be at least 1 and at most {_LARGEST_RANK}, got {rank!r:.100}")
+            raise ArgumentError(
+                f"rank must be at least 1, an integer up to {_LARGEST_RANK}, got {rank!r:.50}"
+            )
         if not is_number(alpha):
             raise ArgumentError(f"alpha must be finite and not negative, got {alpha!r:.100}")
         plan.append((module, rank, alpha / (math.sqrt(rank) if settings["use_rslora"] else rank)))

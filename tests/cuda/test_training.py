@@ -9,7 +9,7 @@ import lightgrad
 from lightgrad._core.ops.quantized import quantize
 from lightgrad.cli import _train, main
 from lightgrad.errors import UnsupportedError
-from lightgrad.models import Llama, LlamaConfig
+from lightgrad.models import CausalLM, Gemma2Config, Llama, LlamaConfig
 from lightgrad.nn.utils import clip_grad_norm_
 from tests.op_table.running import assert_close
 
@@ -132,3 +132,23 @@ def test_quantised_weights_are_refused_by_name(format, tmp_path):
     assert model.generate(lightgrad.from_numpy(IDS[:, :2]), max_new_tokens=1).shape == (2, 3)
     with pytest.raises(UnsupportedError, match="quantised weights"):
         quantize(lightgrad.ones(16, 32, device="cuda"), 8)
+
+
+@pytest.mark.parametrize("cap", [None, 0.5])
+def test_windows_packing_and_padded_prompts_agree_with_the_cpu(cap):
+    sizes = {
+        name: value for name, value in vars(CONFIG).items() if name.endswith(("size", "heads", "layers"))
+    }
+    config = Gemma2Config(
+        **sizes, head_dim=8, sliding_window=4, attn_logit_softcapping=cap, initializer_range=0.2
+    )
+    results = []
+    for device in ("cpu", "cuda"):
+        lightgrad.manual_seed(0)
+        model, ids = CausalLM(config).to(device), lightgrad.tensor(IDS, device=device)
+        model.loss(ids, ids, position_ids=lightgrad.arange(17, device=device)[None] % 10).backward()
+        tokens = model.generate(ids, 2, attention_mask=ids > 9).tolist()
+        results.append((host(model.model.embed_tokens.weight.grad), tokens))
+    (expected, expected_tokens), (gradient, tokens) = results
+    np.testing.assert_allclose(np.asarray(gradient), np.asarray(expected), 0, 1e-5, equal_nan=False)
+    assert tokens == expected_tokens
