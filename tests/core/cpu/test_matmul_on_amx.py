@@ -77,6 +77,15 @@ def test_a_product_that_float32_holds_is_exact(rng, bits):
     assert_rounds(product(diagonal, full), diagonal.astype(float) @ full, np.float32)
 
 
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_a_few_long_elements_among_bfloat16_values_keep_their_digits(rng, layout):
+    b = normal(rng, SIDE, SIDE).astype(bfloat16).astype(np.float32, order=layout)
+    for row, column, bit in [(0, 0, 8), (SIDE // 2, 49, 16), (SIDE - 1, SIDE - 1, 23)]:
+        b[row, column] = 1 + 2.0**-bit
+    product = lightgrad.eye(SIDE) @ lightgrad.from_numpy(b)
+    np.testing.assert_array_equal(product.numpy(), b)
+
+
 @pytest.mark.parametrize("exponent", [-149, -135, -126, -112, -103, -96, -80, 0, 90, 127])
 def test_the_identity_changes_nothing(rng, exponent):
     x = rng.uniform(1, 2, (SIDE, SIDE))

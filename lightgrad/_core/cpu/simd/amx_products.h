@@ -103,11 +103,12 @@ INLINE void sum_on_tiles(float *sums, const char *a, int a_terms, const char *b,
                          chores *todo) {
     const int64_t stretch = a_terms + b_terms == 2 ? BFLOAT16_STRETCH : 1;
     const int turns = (squares + stretch - 1) / stretch, rows = (SQUARE + turns - 1) / turns;
+    const int b_used = terms_in_use(b, b_terms);
     a += sizeof(extremes), b += sizeof(extremes);
     LG_TILE_ZERO(0); LG_TILE_ZERO(1); LG_TILE_ZERO(2); LG_TILE_ZERO(3);
     while (squares > 0) {
         for (int64_t step = 0; step < stretch && squares > 0; step++, squares--) {
-            add_squares(a, a_terms, b, b_terms);
+            add_squares(a, a_terms, b, b_used);
             a += a_terms * TERM_BYTES, b += b_terms * TERM_BYTES;
         }
         update_rows(todo, rows);

@@ -7,6 +7,7 @@
  * is one too low, so that zeros wrap around. A split strip or panel starts with its extremes. */
 typedef struct {
     __m512i least, greatest;
+    __m512i bits; /* that are set in any float */
 } extremes;
 
 typedef struct {
@@ -28,6 +29,12 @@ INLINE void note_floats(extremes *seen, vf32 v) {
     const vu32 size = (vu32)v + (vu32)v;
     seen->least = _mm512_min_epu32(seen->least, (__m512i)(size - 1));
     seen->greatest = _mm512_max_epu32(seen->greatest, (__m512i)size);
+    seen->bits |= (__m512i)v;
+}
+
+/* How many of a panel's terms can be other than zero. Weights that were stored as bfloat16 have one. */
+INLINE int terms_in_use(const char *split, int terms) {
+    return _mm512_test_epi32_mask(((const extremes *)split)->bits, _mm512_set1_epi32(0xffff)) ? terms : 1;
 }
 
 /* Takes the nearest bfloat16 off `rest`, which is exact. */
@@ -80,14 +87,15 @@ INLINE void pair_up(char *target, const bfloat16 *source, int64_t stride, bool a
     }
     least = _mm512_min_epu16(least, _mm512_rol_epi32(least, 16));
     greatest = _mm512_max_epu16(greatest, _mm512_rol_epi32(greatest, 16));
-    *seen = (extremes){_mm512_min_epu32(seen->least, least), _mm512_max_epu32(seen->greatest, greatest)};
+    seen->least = _mm512_min_epu32(seen->least, least);
+    seen->greatest = _mm512_max_epu32(seen->greatest, greatest);
 }
 
 /* Splits the square at depth `k` of a strip or a panel, after those before it. */
 static void split_square(char *split, const lg_matrix *part, int64_t k, bool is_left, float *buffer) {
     const int terms = lg_terms_of(part->dtype);
     char *target = split + lg_split_bytes(part->dtype, k);
-    extremes seen = {_mm512_set1_epi32(-1), _mm512_setzero_si512()};
+    extremes seen = {_mm512_set1_epi32(-1), _mm512_setzero_si512(), _mm512_setzero_si512()};
     if (k > 0) seen = *(extremes *)split;
     const bool whole = part->rows == SQUARE && part->columns == SQUARE, by_rows = part->column_stride == 1;
     if (terms == 1 && whole && (by_rows || part->row_stride == 1)) {

@@ -13,10 +13,10 @@ static inline int lg_terms_of(lg_dtype dtype) {
     return dtype == LG_BFLOAT16 ? 1 : dtype == LG_FLOAT16 ? 2 : 3;
 }
 
-/* What a split strip or panel takes. Its first two cache lines hold the range of its magnitudes. */
+/* What a split strip or panel takes. Its first three cache lines say what its elements are like. */
 static inline int64_t lg_split_bytes(lg_dtype dtype, int64_t depth) {
     const int64_t squares = (depth + LG_SQUARE - 1) / LG_SQUARE;
-    return 2 * LG_CACHE_LINE + squares * lg_terms_of(dtype) * LG_SQUARE * LG_SQUARE * sizeof(uint16_t);
+    return 3 * LG_CACHE_LINE + squares * lg_terms_of(dtype) * LG_SQUARE * LG_SQUARE * sizeof(uint16_t);
 }
 
 /* NULL, unless compiled for AVX-512. Matrices have any strides, and are float32 or 16-bit. */
