@@ -77,7 +77,8 @@ class FeedForward(nn.Module):
         return output
 
     def _mixed(self, gate: Tensor, up: Tensor) -> Tensor:
-        return gelu(gate, approximate="tanh") * up if self.is_gelu else swiglu(gate, up)
+        mixed: Tensor = gelu(gate, approximate="tanh") * up if self.is_gelu else swiglu(gate, up)
+        return mixed
 
 
 class DecoderLayer(nn.Module):

@@ -15,12 +15,14 @@ from lightgrad._core.kernels.devices import device as Device
 from lightgrad._core.ops.quantized import quantize, quantized_linear, quantized_rows
 from lightgrad._core.ops.slicing import cat
 from lightgrad._core.tape.threads import swap_packer
+from lightgrad._declaring import batchable
 from lightgrad.errors import UnsupportedError
 from lightgrad.ops.creation import arange
 from lightgrad.tensor import Tensor
 
 BITS = {"q8_0": 8, "q4_0": 4}
 _AT_ONCE = 1 << 22  # values in a piece
+_linear, _rows = batchable(quantized_linear), batchable(quantized_rows)
 
 
 def check_usable(dtype: dtypes.dtype, device: Device) -> None:
@@ -42,12 +44,12 @@ class QuantizedWeight(nn.Module):
     def multiply(self, input: Tensor, backward: bool = False) -> Tensor:
         """input @ weight.T, or input @ weight if `backward`."""
         rows, columns = self.shape
-        return quantized_linear(input, self.codes, self.scales, rows, columns, backward)
+        return _linear(input, self.codes, self.scales, rows, columns, backward)
 
     def dequantize(self, rows: Tensor | None = None) -> Tensor:
         """The exact values in float32, of all rows or of those with these indices."""
         rows = arange(self.shape[0], device=self.device) if rows is None else rows
-        return quantized_rows(rows, self.codes, self.scales, *self.shape)
+        return _rows(rows, self.codes, self.scales, *self.shape)
 
     def pieces(self, update: Callable[[], Tensor] | None) -> Iterator[Tensor]:
         """Those values plus an update, some rows at a time."""

@@ -68,6 +68,7 @@ class Stepper:
                 raise _NoCall
         spectrum = spectrum_of(config.head_dim, config.rope_theta, config.rope_scaling)
         table = shared_table(spectrum, self.end, x.dtype, x.device)
+        layer: Any
         for layer in self._decoder.layers:
             attended = self._attend(layer.self_attn, self._norm("x", layer.input_layernorm, x), table)
             self._calls.append(Call("add", x, x, attended))
@@ -97,6 +98,8 @@ class Stepper:
     def _norm(self, role: str, layer: Norm, x: Tensor) -> Tensor:
         out, inv_rms = self._buffer(role, *x.shape), self._buffer("rms", len(x), dtype=self._wide)
         weight = layer.weight.to(x.dtype).contiguous()
+        if layer.eps is None:
+            raise _NoCall
         self._calls.append(Call("rms_norm", out, inv_rms, x, weight, factor=layer.eps))
         return out
 

@@ -95,6 +95,12 @@ def test_backward_computes_the_largest_activation_again(tmp_path):
     assert grads[0].any() and grads[1].equal(grads[0])
 
 
+def test_vmap_maps_a_quantised_layer(tmp_path):
+    model, ordinary = pair(tmp_path, "q8_0")
+    mapped = lg.func.vmap(lambda row: model.lm_head(model.model.embed_tokens(row)))(ids)
+    assert_near(mapped, ordinary.lm_head(ordinary.model.embed_tokens(ids)))
+
+
 def test_an_adapter_loads_onto_a_quantised_base(tmp_path):
     model = adapted(pair(tmp_path / "base", "q4_0")[0])
     model.save_adapter(tmp_path / "adapter")
