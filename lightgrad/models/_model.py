@@ -436,10 +436,10 @@ class CausalLM(nn.Module):
             if weight.ndim != 2:
                 weight.data = read().to(dtype, copy=True)
                 continue
-            layers: list[Any] = [end for end in ends if end.weight is weight]
+            layers: list[nn.Module] = [end for end in ends if end.weight is weight]
             quantized = QuantizedWeight(read(), "q8_0" if layers else format, dtype)
             for layer in layers or [self.get_submodule(name.removesuffix(".weight"))]:
-                del layer.weight
+                delattr(layer, "weight")
                 layer.add_module("weight", quantized)
         for block in self.model.layers:
             stack([block.get_submodule(f"self_attn.{role}_proj.weight") for role in "qkv"])
