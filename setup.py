@@ -35,6 +35,17 @@ DIRECTIVES = {
 COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CORE}"]
 COMMON_FLAGS += [] if DEBUG else ["-fno-asynchronous-unwind-tables"]
 MODULE_FLAGS = ["-O3", "-fno-plt", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
+# Much of Cython's C runs only at import or on an error. With these GCC compiles that for size; Clang ignores them.
+CYTHON_FLAGS = [
+    "--param=builtin-expect-probability=100",
+    "--param=early-inlining-insns=0",  # which comes before GCC knows what is unlikely
+    '-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("Os")))',
+    "-Wno-unused-command-line-argument",
+    "-Wno-unknown-attributes",
+    "-DCYTHON_UNPACK_METHODS=0",
+    "-DCYTHON_NO_PYINIT_EXPORT",
+    "-fvisibility=hidden",
+]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols take much room
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
@@ -53,7 +64,7 @@ COLD_MODULES = """
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags: objects from different builds never mix."""
     environment = [os.environ.get(name) for name in ("CC", "CFLAGS", "LDFLAGS")]
-    flags = COMMON_FLAGS, MODULE_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS, COLD_MODULES
+    flags = COMMON_FLAGS, MODULE_FLAGS, CYTHON_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS, COLD_MODULES
     settings = repr((DIRECTIVES, flags, environment))
     digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
     return Path("build") / f"{sysconfig.get_config_var('SOABI')}-{digest}"
@@ -62,6 +73,11 @@ def build_folder() -> Path:
 def init_of(module_name: str) -> str:
     """Python would name it by the module's last part alone, which several have in common."""
     return f"init_{module_name.replace('.', '_')}"
+
+
+def level_of(module_name: str) -> str:
+    """Only the CPU's modules have loops over elements, which -O3 vectorises."""
+    return "-Os" if module_name in COLD_MODULES else "-O3" if module_name.startswith("cpu.") else "-O2"
 
 
 class IncrementalBuild(build_ext):
@@ -90,8 +106,8 @@ class IncrementalBuild(build_ext):
     def objects_of(self, module: Extension) -> list[str]:
         pyx = Path(*module.name.split(".")).with_suffix(".pyx")
         flags = [*MODULE_FLAGS, f"-I{pyx.parent}", f"-DPyInit_{pyx.stem}={init_of(module.name)}"]
-        flags += ["-Os"] * (module.name.removeprefix("lightgrad._core.") in COLD_MODULES)
-        objects = [self.compile(Path(module.sources[0]), "module", flags, list(map(Path, module.depends)))]
+        generated = [*flags, *CYTHON_FLAGS, level_of(module.name.removeprefix("lightgrad._core."))]
+        objects = [self.compile(Path(module.sources[0]), "module", generated, list(map(Path, module.depends)))]
         if (helper := pyx.with_name(f"{pyx.stem}_impl.c")).exists():
             objects.append(self.compile(helper, "module", flags, list(pyx.parent.glob("*.h"))))
         if (kernels := pyx.parent / "simd" / f"{pyx.stem}.c").exists():
