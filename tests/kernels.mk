@@ -12,14 +12,14 @@ EMULATED_TESTS := $(KERNEL_TESTS) -k 'not threads_that_finish_early'
 
 # The kernels' own tests, on processors that this machine does not have. Needs x86-64 Debian, with the packages
 # qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
-test-isa: test-isa-x86 test-isa-generic test-isa-arm
+test-isa: test-isa-x86 test-isa-arm $(if $(shell grep -s -m 1 -w avx512vl /proc/cpuinfo),,test-isa-generic)
 
 # The ordinary build, on a processor without AVX. Emulation is slow, and `make test` has run these loops
 # already, so every seventh test is enough to meet a stray instruction.
 test-isa-x86: build $(VENV)/extra-test
 	LIGHTGRAD_TEST_SHARE=0/7 tests/variants/without_avx.sh $(PYTHON) $(PYTEST) $(EMULATED_TESTS)
 
-# AVX-512's tile shapes, on any processor.
+# AVX-512's tile shapes, on any processor. On one with AVX-512, `make test` runs the loops themselves.
 test-isa-generic: build $(VENV)/extra-test
 	$(BUILD_VARIANT) generic
 	cd $(VARIANTS)/generic && LIGHTGRAD_ISA=baseline $(ABSOLUTE_PYTHON) $(PYTEST) -k 'not avx' $(KERNEL_TESTS)
