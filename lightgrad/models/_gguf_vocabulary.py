@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightgrad.errors import UnsupportedError
+from lightgrad.models._chat_template import ChatTemplate
 from lightgrad.models._tokenizer import BYTE_VALUES, ByteTokenizer, Tokenizer
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
@@ -58,7 +59,9 @@ def vocabulary_of(tokenizer: Tokenizer, size: int, stops: list[int]) -> dict[str
     keys |= {"tokens": tokens, "token_type": [kinds.get(number, _UNUSED) for number in range(size)]}
 
     named = {role: ids.get(text, size) for role, text in tokenizer.named_tokens.items()}
-    if isinstance(tokenizer, ByteTokenizer):
+    if "default" in tokenizer.chat_templates:
+        stops = ChatTemplate(tokenizer, stops).stops
+    elif isinstance(tokenizer, ByteTokenizer):
         stops = stops or [BYTE_VALUES - 1]  # llama.cpp wants one, and this byte is in no UTF-8
     # Templates write the first of these as `eos_token`.
     stops = [token for token in dict.fromkeys([named.get("eos_token", size), *stops]) if 0 <= token < size]
