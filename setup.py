@@ -107,7 +107,9 @@ class IncrementalBuild(build_ext):
         pyx = Path(*module.name.split(".")).with_suffix(".pyx")
         flags = [*MODULE_FLAGS, f"-I{pyx.parent}", f"-DPyInit_{pyx.stem}={init_of(module.name)}"]
         generated = [*flags, *CYTHON_FLAGS, level_of(module.name.removeprefix("lightgrad._core."))]
-        objects = [self.compile(Path(module.sources[0]), "module", generated, list(map(Path, module.depends)))]
+        objects = [
+            self.compile(Path(module.sources[0]), "module", generated, list(map(Path, module.depends)))
+        ]
         if (helper := pyx.with_name(f"{pyx.stem}_impl.c")).exists():
             objects.append(self.compile(helper, "module", flags, list(pyx.parent.glob("*.h"))))
         if (kernels := pyx.parent / "simd" / f"{pyx.stem}.c").exists():

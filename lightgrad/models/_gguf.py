@@ -62,18 +62,18 @@ def export_gguf(
         writer.add_key_value(key, value, kind)
     if model.tokenizer and (templates := model.tokenizer.chat_templates):
         writer.add_chat_template([{"name": name, "template": text} for name, text in templates.items()])
-    if (top_k := model.generation_settings.get("top_k")) in range(config.vocab_size):
+    if (top_k := model.generation_settings.get("top_k", -1)) in range(config.vocab_size):
         writer.add_sampling_top_k(int(top_k))
 
     architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    adapted = {layer.weight: layer for layer in model._projections().values() if layer.lora_scale is not None}
+    adapted = {f"{name}.weight": x for name, x in model._projections().items() if x.lora_scale is not None}
     folder = hub.locate(str(model.name_or_path), model.revision)
     with open_weights(folder) as stored, replacing(path) as temporary, no_grad():
         plan = []
         for name, weight, dtype, read in stored.readers_for(model):
             is_head = weight is model.lm_head.weight
-            form = _format(weight, "F32" if weight in adapted or dtype == "F64" else dtype, quantize, is_head)
+            form = _format(weight, "F32" if name in adapted or dtype == "F64" else dtype, quantize, is_head)
             kind = gguf.GGMLQuantizationType[form]
             size = math.prod(gguf.quant_shape_to_byte_shape(weight.shape, kind))
             new_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
@@ -90,8 +90,8 @@ def export_gguf(
             writer.write_ti_data_to_file()
             for name, weight, kind, read in plan:
                 values = read()
-                if weight in adapted:
-                    values = adapted[weight].update().add_(values)
+                if name in adapted:
+                    values = adapted[name].update().add_(values)
                 writer.write_tensor_data(_encoded(gguf, name, _arranged(name, values, config, family), kind))
             if divisors:
                 writer.write_tensor_data(np.array(divisors, np.float32))
@@ -107,7 +107,7 @@ def _metadata(model: CausalLM, family: str, settings: dict[str, Any]) -> dict[st
     sampling = {
         new: float(value)
         for old, new in _SAMPLING.items()
-        if is_number(value := model.generation_settings.get(old))
+        if is_number(value := model.generation_settings.get(old, ""))
     }
     sections = {family: settings, "tokenizer.ggml": vocabulary, "general.sampling": sampling}
     return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}

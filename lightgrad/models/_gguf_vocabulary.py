@@ -19,7 +19,7 @@ _WORDS = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|{_LEAD}\p{{L}}+|\p{{N}}"
 _CASED_WORDS = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 # llama.cpp's names, by whether a word in the vocabulary skips the merges, and by the patterns that cut words.
-_SPLITTERS = {
+_SPLITTERS: dict[tuple[object, ...], str] = {
     (False, _GPT2): "gpt-2",
     (False, "Digits", _GPT2): "smollm",
     (False, _WORDS + _REST): "qwen2",

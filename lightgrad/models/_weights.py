@@ -118,7 +118,7 @@ class StoredWeights:
     def readers_for(self, model: nn.Module) -> Iterator[tuple[str, Tensor, str, Callable[[], Tensor]]]:
         """Each parameter but LoRA's, with its name, its stored dtype and a function that reads its values."""
         named = [pair for pair in model.named_parameters(remove_duplicate=False) if ".lora_" not in pair[0]]
-        own_names = {parameter: name for name, parameter in reversed(named)}
+        own_names: dict[Tensor, str] = {parameter: name for name, parameter in reversed(named)}
         for parameter, names in self._sources(named).items():
             dtype = self._readers[names[0]].dtype_name(names[0])
             yield own_names[parameter], parameter, dtype, partial(self._read_tied, names)

@@ -104,9 +104,7 @@ def pieces(kind):
 
 def saved(folder, family="llama", vocabulary="smollm", dtype=lg.float32, **settings):
     lg.manual_seed(0)
-    given = (
-        TINY | SIZES | {"model_type": family.split()[0], "eos_token_id": 2} | MODELS[family] | settings
-    )
+    given = TINY | SIZES | {"model_type": family.split()[0], "eos_token_id": 2} | MODELS[family] | settings
     model = CausalLM(ModelConfig.from_dict(copy.deepcopy(given)))
     for parameter in model.parameters():
         if parameter.ndim == 1:  # biases and norms start where a mix-up would not show
