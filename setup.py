@@ -35,7 +35,7 @@ DIRECTIVES = {
 COMMON_FLAGS = ["-g" if DEBUG else "-g0", "-pthread", "-fno-math-errno", f"-I{CORE}"]
 COMMON_FLAGS += [] if DEBUG else ["-fno-asynchronous-unwind-tables"]
 MODULE_FLAGS = ["-O3", "-fno-plt", "-ffp-contract=off", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
-# Much of Cython's C runs only at import or on an error. With these GCC compiles that for size; Clang ignores them.
+# Much of Cython's C runs only at import or on an error. With these, GCC compiles that for size.
 CYTHON_FLAGS = [
     "--param=builtin-expect-probability=100",
     "--param=early-inlining-insns=0",  # which comes before GCC knows what is unlikely
@@ -55,17 +55,20 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx512"] = ["-mfma", "-mf16c", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # These spend their time in kernels or in Python, so they are compiled for size.
 COLD_MODULES = """
-    cpu.caches cpu.isa kernels.bridge kernels.devices kernels.dtypes ops.attention ops.conv ops.linalg
-    ops.norm ops.pooling ops.random ops.recurrent ops.rope ops.scan ops.sort ops.swiglu tape.graph
-    cpu.quantized ops.decoding ops.quantized
+    cpu.caches cpu.isa cpu.quantized kernels.bridge kernels.devices kernels.dtypes kernels.launches
+    ops.attention ops.conv ops.decoding ops.linalg ops.norm ops.pooling ops.quantized ops.random
+    ops.recurrent ops.rope ops.scan ops.sort ops.swiglu replay.planning replay.recorder tape.graph
+    tape.observers tensor.watching
 """.split()  # noqa: SIM905
+# These have loops that -O3 unrolls or vectorises.
+LOOPING_MODULES = ("cpu.", "ops.reduce", "replay.fusion", "replay.program", "replay.steps")
 
 
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags: objects from different builds never mix."""
     environment = [os.environ.get(name) for name in ("CC", "CFLAGS", "LDFLAGS")]
-    flags = COMMON_FLAGS, MODULE_FLAGS, CYTHON_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS, COLD_MODULES
-    settings = repr((DIRECTIVES, flags, environment))
+    flags = COMMON_FLAGS, MODULE_FLAGS, CYTHON_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS
+    settings = repr((DIRECTIVES, flags, COLD_MODULES, LOOPING_MODULES, environment))
     digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
     return Path("build") / f"{sysconfig.get_config_var('SOABI')}-{digest}"
 
@@ -76,8 +79,9 @@ def init_of(module_name: str) -> str:
 
 
 def level_of(module_name: str) -> str:
-    """Only the CPU's modules have loops over elements, which -O3 vectorises."""
-    return "-Os" if module_name in COLD_MODULES else "-O3" if module_name.startswith("cpu.") else "-O2"
+    if module_name in COLD_MODULES:
+        return "-Os"
+    return "-O3" if module_name.startswith(LOOPING_MODULES) else "-O2"
 
 
 class IncrementalBuild(build_ext):

@@ -88,7 +88,7 @@ def export_gguf(
             writer.write_header_to_file(temporary)
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for name, weight, kind, read in plan:
+            for name, _, kind, read in plan:
                 values = read()
                 if name in adapted:
                     values = adapted[name].update().add_(values)
