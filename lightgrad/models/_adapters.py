@@ -35,7 +35,7 @@ _DEFAULTS: dict[str, Any] = {
     "alpha_pattern": {},
 }
 # Other settings must be empty, or have one of these values. The other starts change the base's weights.
-_ALLOWED = {
+_ALLOWED: dict[str, list[object]] = {
     "peft_type": ["LORA"],
     "task_type": ["CAUSAL_LM"],
     "bias": ["none"],
@@ -114,7 +114,7 @@ def _is_target(name: str, settings: Mapping[str, Any]) -> bool:
     if isinstance(targets, str):
         return name.endswith("_proj") if targets.lower() == "all-linear" else _is_among(name, targets)
     if layers and name not in targets:
-        lists = "|".join(map(str, as_list(settings["layers_pattern"] or r"\w+")))
+        lists = "|".join(map(str, as_list(settings["layers_pattern"]))) or r"\w+"
         if not (found := re.search(rf"\.(?:{lists})\.(\d+)\.", name)) or int(found[1]) not in layers:
             return False
     return _is_among(name, targets)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -228,7 +228,7 @@ class ModelConfig(_Traits):
         for name, is_harmless in config._harmless(settings).items():
             if settings.get(name) and name not in known and not is_harmless:
                 raise _unsupported(name, settings[name])
-        return config
+        return cast("Self", config)
 
     def _harmless(self, settings: Mapping[str, Any]) -> dict[str, bool]:
         """For each setting that may describe another model, whether it leaves this one as it is."""

@@ -97,11 +97,12 @@ class DecoderLayer(nn.Module):
         attended = self.self_attn(self.input_layernorm(x), layout)
         if self.norms_outputs:
             x = x + self.post_attention_layernorm(attended)
-            x = x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+            fed = self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
         else:
             x = x + attended
-            x = x + self.mlp(self.post_attention_layernorm(x))
-        return x
+            fed = self.mlp(self.post_attention_layernorm(x))
+        output: Tensor = x + fed
+        return output
 
 
 class Decoder(nn.Module):
