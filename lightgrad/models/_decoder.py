@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from lightgrad import nn
 from lightgrad._core.kernels import dtypes
 from lightgrad.models._attention import Cache, Layout
@@ -67,14 +69,11 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         gate, up = self.gate_proj(x), self.up_proj(x)
         mixed = self._mixed(gate, up)
-        output: Tensor
+        # Weights are quantised for want of memory, and this is the largest activation that LoRA keeps.
         if mixed.requires_grad and not isinstance(self.down_proj.weight, Tensor):
-            # Weights are quantised for want of memory, and this is the largest activation that LoRA keeps.
             with recomputed(mixed, self._mixed, gate, up):
-                output = self.down_proj(mixed)
-        else:
-            output = self.down_proj(mixed)
-        return output
+                return cast("Tensor", self.down_proj(mixed))
+        return cast("Tensor", self.down_proj(mixed))
 
     def _mixed(self, gate: Tensor, up: Tensor) -> Tensor:
         mixed: Tensor = gelu(gate, approximate="tanh") * up if self.is_gelu else swiglu(gate, up)
