@@ -11,7 +11,7 @@ from typing import Any
 from lightgrad._core.factories import ones
 from lightgrad._core.kernels.devices import NO_MODES, current_modes, swap_modes
 from lightgrad._core.kernels.dtypes import get_default_dtype
-from lightgrad._core.replay.guards import identity_of
+from lightgrad._core.replay.guards import identity_of, is_same_value
 from lightgrad._core.replay.recorder import Recorder
 from lightgrad._core.replay.replaying import Plan, gradients_at, inputs_behind, spent_among
 from lightgrad._core.tape.recording import tape_position
@@ -31,8 +31,20 @@ def _modes() -> tuple[Any, ...]:
     return is_grad_enabled(), get_default_dtype(), current_modes()
 
 
+def _held_by(optimizers: list[Any]) -> tuple[Any, ...]:
+    """All that their updates read, apart from gradients and the values in tensors."""
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    tables = [*groups, *(table for optimizer in optimizers for table in optimizer.state.values())]
+    values = [value for table in tables for value in (table.values() if type(table) is dict else [table])]
+    # An update does not ask whether a parameter needs a gradient.
+    places = [identity_of(x)[2:] for group in groups for x in group["params"]]
+    return (*(tuple(value) if type(value) is list else value for value in values), *places)
+
+
 class _Recorder(Recorder):
     place: str  # the function's
+    optimizers: list[Any]  # those from before the call
+    held: tuple[Any, ...]  # by them, as of the latest update
     returns_item = False
     first_read: Obstacle | None = None
 
@@ -42,8 +54,20 @@ class _Recorder(Recorder):
                 why if isinstance(why, Obstacle) else Obstacle(why, self.users_line() or self.place)
             )
 
+    def call_live(self, function: Any, argument: Any) -> None:
+        if not any(function.__self__ is optimizer for optimizer in self.optimizers):
+            self.refuse("it steps an optimizer that it has made")
+        self.check_optimizers()
+        super().call_live(function, argument)
+        self.held = _held_by(self.optimizers) if self.obstacle is None else ()
+
+    def check_optimizers(self) -> None:
+        """A replay would miss even a change that is undone before the call ends."""
+        if self.obstacle is None and not is_same_value(self.held, _held_by(self.optimizers)):
+            self.refuse("it changes an optimizer's settings, state or parameters")
+
     def users_line(self) -> str | None:
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]  # not this one: a cycle
         depth = next((i for i, frame in enumerate(frames) if frame.f_code is traced.__code__), 0)
         users = (frame for frame in frames[:depth] if trust.is_users(str(frame.f_globals.get("__name__"))))
         return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in users), None)
@@ -51,7 +75,7 @@ class _Recorder(Recorder):
     def is_returning_item(self) -> bool:
         frame = sys._getframe(1)
         is_outermost = frame.f_back is not None and frame.f_back.f_code is traced.__code__
-        self.returns_item = is_outermost and is_returning_item(frame)
+        self.returns_item = is_outermost and is_returning_item(frame.f_code, frame.f_lasti)
         if self.first_read is None:
             self.first_read = Obstacle(
                 "it reads a value that keeps changing", self.users_line() or self.place
@@ -75,6 +99,7 @@ class Attempt:
         self.plan: Plan | None = None
         self.obstacle: Obstacle | None = None
         self.first_read: Obstacle | None = None
+        self.numbers: dict[tuple[str, str], float] = {}  # that the guard checks, by path and place
         self.is_recorded = False
 
     def reach(self, lines: Lines) -> Reach:
@@ -94,7 +119,8 @@ class Attempt:
 
     def _record(self, before: Reach, guard: Any, tensors: list[Any]) -> Any:
         recorder, position = _Recorder(tensors, guard.leaders), tape_position()
-        recorder.place = self.place
+        recorder.place, recorder.optimizers = self.place, before.optimizers
+        recorder.held = _held_by(before.optimizers)
         identities, modes = [identity_of(x) for x in tensors], _modes()
         was_collecting = gc.isenabled()
         with recorder:
@@ -110,9 +136,7 @@ class Attempt:
                 recorder.refuse("it changes the grad mode, autocast or a default")
             rebuild = self._end(recorder, before, tensors, result, position)
         for found, x, identity in zip(before.tensors, tensors, identities, strict=True):
-            if not all(
-                a is b or (type(a) is tuple and a == b) for a, b in zip(identity_of(x), identity, strict=True)
-            ):
+            if not is_same_value(identity_of(x), identity):
                 recorder.refuse(
                     Obstacle(f"it changes the graph, the shape or the memory of {found.path}", found.place)
                 )
@@ -122,6 +146,8 @@ class Attempt:
                 recorder.refuse(Obstacle(f"it changes {changed.path}", changed.place))
             elif after.obstacles:
                 recorder.refuse(after.obstacles[0])
+            recorder.check_optimizers()
+        self.numbers = {(x.path, x.place): x.value for x in before.found if type(x.value) in (int, float)}
         self.obstacle, self.first_read, self.is_recorded = recorder.obstacle, recorder.first_read, True
         if self.obstacle is None:
             program = recorder.finish()
@@ -151,7 +177,7 @@ class Attempt:
             recorder.refuse(str(error))
             return None
         results = list(places)
-        spent = spent_among(results, position)
+        spent = spent_among(results, position, "backward" not in before.used)
         settled = set(map(id, tensors + spent))
         outputs = [x for x in results if x.requires_grad and id(x) not in settled]
         if len(outputs) > 1:

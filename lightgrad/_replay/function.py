@@ -27,6 +27,7 @@ MOST_PLANS = 16
 # An attempt costs milliseconds. Once the free effort is spent, a pause many times as long follows each.
 _FREE_EFFORT, _EFFORT_OF_A_FAILURE, _REPLAYS_PER_EFFORT = 32, 8, 100
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 50, 1000
+_UNUSED_PLANS = 5  # in a row, before a value counts as one that keeps changing
 _watching = threading.RLock()  # the kernel tables are the whole process's
 
 
@@ -45,11 +46,11 @@ class Compiled(Replayer):
     __slots__ = (
         "__dict__",
         "__weakref__",
-        "_bails_counted",
         "_effort",
         "_fullgraph",
         "_known",
         "_needs_graph",
+        "_numbers",
         "_obstacles",
         "_place",
         "_replays_counted",
@@ -62,7 +63,8 @@ class Compiled(Replayer):
         self._place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(type(function))
         self._known: Lines = {}
         self._obstacles: dict[Obstacle, None] = {}
-        self._effort = self._replays_counted = self._bails_counted = 0
+        self._effort = self._replays_counted = 0
+        self._numbers: dict[tuple[str, str], float] = {}  # of the latest plan
         self._needs_graph = False
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -80,18 +82,18 @@ class Compiled(Replayer):
 
     _rewind = staticmethod(rewind_stream)
 
-    def _learn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _learn(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_bailed: bool) -> Any:
         if not _watching.acquire(blocking=False):
             return self._function(*args, **kwargs)
         try:
-            return self._attempt(args, kwargs)
+            return self._attempt(args, kwargs, has_bailed)
         finally:
             _watching.release()
 
-    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_bailed: bool) -> Any:
         started, known = perf_counter(), self._known
         attempt = Attempt(self._function, args, kwargs, known, self._place)
-        has_bailed, self._bails_counted = self._bails > self._bails_counted, self._bails
+        is_in_vain = sum(not plan.replays for plan in self._plans[:_UNUSED_PLANS]) == _UNUSED_PLANS
         try:
             result = attempt.run()
         except BaseException:
@@ -108,8 +110,14 @@ class Compiled(Replayer):
             obstacle = next(
                 (found for found in attempt.reach(attempt.lines).obstacles if found.is_users), None
             )
-        if has_bailed and self._effort >= _FREE_EFFORT:
-            obstacle = obstacle or attempt.first_read
+        if attempt.plan is not None:
+            earlier, self._numbers = self._numbers, attempt.numbers
+            changed = [key for key, number in self._numbers.items() if earlier.get(key, number) != number]
+            if is_in_vain and has_bailed:
+                obstacle = obstacle or attempt.first_read
+            elif is_in_vain and changed and not self._fullgraph:  # its values may yet come round again
+                path, place = changed[0]
+                obstacle = obstacle or Obstacle(f"the number {path} keeps changing; make it a tensor", place)
         goes_on = attempt.plan is None and attempt.obstacle is None
         self._known = joined(known, attempt.lines) if goes_on else attempt.lines
         self._spend(_EFFORT_OF_A_FAILURE if obstacle else 4 if has_bailed else 1, started)

@@ -49,6 +49,9 @@ def _uses(code: CodeType) -> list[tuple[int | None, str, str]]:
                 and _has_literal_name(steps[position + 1 :])
             ):
                 kind = "plain global"
+            after = steps[position + 1]
+            if after.opname not in ("LOAD_ATTR", "LOAD_METHOD") or after.argval.startswith("__"):
+                found.append((line, "whole", names))  # its value goes on to more than a dot
         elif step.opcode in dis.hasconst:
             kind = "text"
         elif step.opcode in dis.hasfree or step.opcode in dis.haslocal:
@@ -70,13 +73,14 @@ def _has_literal_name(steps: list[dis.Instruction]) -> bool:
     return bool(re.match(r"LOAD_(FAST|DEREF|GLOBAL) (LOAD_ATTR )*(LOAD_CONST ){1,2}(PRE)?CALL\b", kinds))
 
 
-def is_returning_item(frame: FrameType) -> bool:
-    """Whether the frame is in the call of `return x.item()`."""
-    steps = [s for s in dis.get_instructions(frame.f_code) if s.opname not in ("PRECALL", "EXTENDED_ARG")]
+@lru_cache(256)
+def is_returning_item(code: CodeType, offset: int) -> bool:
+    """Whether the instruction at that offset is in the call of `return x.item()`."""
+    steps = [s for s in dis.get_instructions(code) if s.opname not in ("PRECALL", "EXTENDED_ARG")]
     return any(
         (load.argval, call.opname, call.arg, after.opname) == ("item", "CALL", 0, "RETURN_VALUE")
         and load.opname in ("LOAD_METHOD", "LOAD_ATTR")
-        and load.offset < frame.f_lasti < after.offset
+        and load.offset < offset < after.offset
         for load, call, after in zip(steps, steps[1:], steps[2:], strict=False)
     )
 

@@ -61,7 +61,12 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     defaultdict: ("default_factory",),
     Replayer: ("_function",),
 }
+_OPTIMIZER = "lightgrad.optim._optimizer.Optimizer"
 _OPTIMIZER_LOOPS = {"Optimizer.step", "Optimizer.zero_grad"}  # they read a group's settings only live
+
+
+def _is_optimizer(cls: type) -> bool:
+    return any(f"{base.__module__}.{base.__name__}" == _OPTIMIZER for base in cls.__mro__)
 
 
 class Reach(Nodes):
@@ -71,6 +76,7 @@ class Reach(Nodes):
         super().__init__(args, kwargs, place)
         self.names = dict.fromkeys(trust.READ_IN_C)
         self.tensors: list[Found] = []
+        self.optimizers: list[Any] = []
         self.seen: dict[int, Found] = {}
         self.used: set[str] = set()  # as a global, an attribute or a function that ran
         self.array_values = 0
@@ -83,6 +89,9 @@ class Reach(Nodes):
         self._queue: deque[Callable[[], None]] = deque(partial(self._visit, found) for found in self.found)
         self._unnamed: dict[str, list[Callable[[], None]]] = defaultdict(list)
         self._modules: list[tuple[Found, set[str]]] = []  # with the names that have been looked up in each
+        self._whole_names = {""}  # all but those that only stand before a dot
+        self._named: dict[int, str] = {}  # by register, for what has been looked up in a module
+        self._loose: set[int] = set()  # ids of the modules that the code could hand to `getattr`
         self._gradients: list[Found] = []
 
         root = self.found[0]._replace(path="")
@@ -119,11 +128,12 @@ class Reach(Nodes):
         uses = list(ran.uses())
         attributes = sorted({name for kind, name, _ in uses if kind == "attribute"})
         self._variables.setdefault(id(ran.code), set()).update(use[1] for use in uses if use[0] == "variable")
+        self._whole_names.update(use[1] for use in uses if use[0] == "whole")
         self._reached_code.update(id(code) for code in ran.code.co_consts if isinstance(code, CodeType))
         self._name(ran.code.co_name)
         self.used.add(ran.code.co_name)
         for kind, name, place in {use[:2]: use for use in reversed(uses)}.values():
-            if kind == "variable" or (
+            if kind in ("variable", "whole") or (
                 kind == "global" and is_library and not self._is_new(ran, name, attributes)
             ):
                 continue
@@ -149,6 +159,7 @@ class Reach(Nodes):
                     self._check("IS", found, ABSENT)
                     builtins = ran.namespace.get("__builtins__", {})
                     found = self._item(origin, getattr(builtins, "__dict__", builtins), name)
+                self._named[found.register] = name
                 is_plain = kind == "plain global" and (found.value is getattr or found.value is hasattr)
                 visit = (
                     self._visit
@@ -199,14 +210,16 @@ class Reach(Nodes):
             for module, looked_up in self._modules:
                 for name in sorted(self._users_names & vars(module.value).keys() - looked_up):
                     looked_up.add(name)
-                    self._visit_later(self._item(module, vars(module.value), name))
+                    self._visit_later(found := self._item(module, vars(module.value), name))
+                    self._named[found.register] = name
             while self._reflects and self._unnamed:
                 self._queue += self._unnamed.popitem()[1]
         looks_up = self._reflects or "getattr" in self.used
         for name in sorted(trust.LEAKS & self._users_texts) if looks_up else ():
             self._use(name, self.found[0])
         for module, _ in self._modules if self._reflects else ():
-            if module.value.__name__.partition(".")[0] not in ("lightgrad", "math"):
+            is_ours = module.value.__name__.partition(".")[0] in ("lightgrad", "math")
+            if id(module.value) in self._loose and not is_ours:
                 self._refuse(module, f"it uses the module {module.path}, and attributes by computed names")
 
     def _follow(self, test: str, source: Found, operand: Any, value: Any, step: str = "") -> None:
@@ -251,13 +264,14 @@ class Reach(Nodes):
         if issubclass(kind, np.generic) and kind is not np.void:
             self._check("TYPE", found, kind)
             return self._visit(self._apply(found, kind.tobytes))
+        if kind is ModuleType and self._named.get(found.register, "") in self._whole_names:
+            self._loose.add(id(value))
         if (earlier := self.seen.setdefault(id(value), found)) is not found and not issubclass(kind, tuple):
             return self._check("SAME", found, None, earlier.register)
         # What these hold matters, but not which they are.
         is_structure = issubclass(kind, tuple | TensorBase) or kind in (slice, MethodType)
-        is_structure |= kind in (list, dict, np.ndarray) and (
-            found.register < 2 or not self._compares_identity
-        )
+        if kind.__hash__ is None and not issubclass(kind, int | float | str | type | ModuleType):
+            is_structure |= found.register < 2 or not self._compares_identity  # it is equal by its contents
         if not is_structure:
             self._check("IS", found, value)
         if kind is np.ndarray:
@@ -285,6 +299,7 @@ class Reach(Nodes):
         except (TypeError, ValueError):
             return self._refuse(found, f"{found.path} is an array that cannot be checked")
         self._visit(self._apply(found, np.ndarray.tobytes))
+        self._when_named("base", lambda: self._visit(self._apply(found, attrgetter("base"), ".base")))
 
     def _function(self, found: Found) -> None:
         function, code = found.value, found.value.__code__
@@ -454,16 +469,17 @@ class Reach(Nodes):
 
     def _attributes(self, found: Found) -> None:
         namespace = object.__getattribute__(found.value, "__dict__")
+        if "param_groups" in namespace and "state" in namespace and _is_optimizer(type(found.value)):
+            self.optimizers.append(found.value)
         self._namespace(self._load("ATTRIBUTES", found, None, [(namespace, "")])[0], type(found.value))
 
     def _namespace(self, found: Found, owner: type) -> None:
         names = list(map(str, dict.keys(found.value)))
-        is_optimizer = any(base.__module__ == "lightgrad.optim._optimizer" for base in owner.__mro__)
         for name, member in zip(names, self._mapping(found, [f".{name}" for name in names]), strict=True):
             if owner is SimpleNamespace:  # it compares and prints them all
                 self._visit_later(member)
             else:
-                visit = self._groups if is_optimizer and name == "param_groups" else self._visit
+                visit = self._groups if name == "param_groups" and _is_optimizer(owner) else self._visit
                 self._when_named(name, partial(visit, member))
 
     def _groups(self, found: Found) -> None:

@@ -72,6 +72,7 @@ cdef struct Node:
 cdef struct Slot:
     PyObject* device
     int traits, leader
+    int sharer  # the first slot with its Buffer, whose version counts for both
     int64_t offset  # from the leader
     int64_t offset_in_buffer, buffer_bytes
     int64_t first, end  # for a leader, the bytes that it and its followers span
@@ -102,7 +103,7 @@ def parts_of(TensorBase x not None):
 
 def identity_of(TensorBase x not None):
     """What a call must leave as it is, though it may differ between calls."""
-    return needs_grad(x), x.entry, x.buffer, (<size_t>x.array.data, x.dtype, x.shape, x.stride())
+    return needs_grad(x), x.entry, x.buffer, (<size_t>x.array.data, x.dtype, *x.shape, *x.stride())
 
 
 cpdef bint is_same_value(object a, object b) except -1:
@@ -175,11 +176,12 @@ cdef class Guard:
         cdef Py_ssize_t i
         cdef int leader = -1
         self.spans.grow(len(tensors) * sizeof(Span))
-        starts = []
+        starts, sharers = [], {}
         for i in range(len(tensors)):
             x = expect_tensor("compile", tensors[i])
             slot[i].device, slot[i].traits, slot[i].layout = <PyObject*>x.buffer.device, traits_of(x), x.array
             slot[i].offset_in_buffer, slot[i].buffer_bytes = x.array.data - x.buffer.data, x.buffer.nbytes
+            slot[i].sharer = sharers.setdefault(x.buffer, i)
             find_extent(&x.array, &slot[i].first, &slot[i].end)
             slot[i].end = max(slot[i].end, slot[i].first + 1)  # so that two slots are never one empty tensor
             starts.append((<size_t>x.array.data + slot[i].first, i))
@@ -280,6 +282,8 @@ cdef bint are_apart_as_before(Guard guard, list tensors) except -1:
     cdef Py_ssize_t i, count = 0
     for i in range(len(tensors)):
         x, leader = <TensorBase>tensors[i], <TensorBase>tensors[slot[i].leader]
+        if x.buffer is not (<TensorBase>tensors[slot[i].sharer]).buffer:
+            return False
         if guard.pins_offsets and (
             x.array.data - x.buffer.data != slot[i].offset_in_buffer
             or x.buffer.nbytes != slot[i].buffer_bytes

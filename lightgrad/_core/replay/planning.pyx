@@ -160,7 +160,7 @@ cdef int plan(Program program, Vector words, Region* regions, int64_t region_cou
                 program.given.push(region.slot)
                 program.given.push(region.start - (<TensorBase>tensors[region.slot]).array.data)
             if life.last > forward_end and (life.first <= forward_end or region.slot >= 0):
-                program.saved.append(number_of(life.place))
+                program.saved.append((number_of(life.place), region.nbytes * (region.state == GIVEN)))
         for i in range(form.count if position < undoable else 0):
             number = number_of(steps[position + 1 + i])
             if form.operands[i].written and regions[number].state == GIVEN:

@@ -38,7 +38,7 @@ cdef class Program:
     cdef int64_t base_count
     cdef Vector given  # (base, slot, offset from the tensor's address) for each region of the call's tensors
     cdef list draws  # (function, generator)
-    cdef list saved  # the bases that the backward pass takes over
+    cdef list saved  # (base, its bytes if it is given or else 0) for each that the backward pass takes over
     cdef int64_t seed_base
     cdef readonly list inputs  # the slots that it gives gradients for
     cdef readonly int output  # the result that has a gradient, or -1

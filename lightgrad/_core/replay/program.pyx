@@ -111,9 +111,11 @@ cdef class Program:
             x = <TensorBase>tensors[given[i + 1]]
             frame.place(given[i], x.buffer, x.array.data - x.buffer.data + given[i + 2])
         x = None
+        if self.is_running:  # another thread has come in since the caller looked
+            return None
+        self.is_running = True
         try:
             if self.draws:
-                self.is_running = True  # drawing runs Python, in which another thread could come in
                 frame.streams = [function(generator) for function, generator in self.draws]
             if self.run(frame, 0, self.forward_words) != BAIL:
                 return frame
@@ -136,4 +138,6 @@ cdef class Program:
         frame.buffers, frame.streams = list(before.buffers), before.streams
         if self.seed_base:
             frame.place(self.seed_base, seed.buffer, seed.array.data - seed.buffer.data)
-        return None if self.run(frame, self.forward_words, self.words.size // 8) == BAIL else frame.results
+        if self.is_running or self.run(frame, self.forward_words, self.words.size // 8) == BAIL:
+            return None
+        return frame.results

@@ -284,6 +284,8 @@ cdef class Recorder(Watcher):
 
     def draw(self, function, generator):
         stream = self.unwatched(function, generator)
+        if stream[0] in self.call.draws:
+            self.refuse("it draws from two generators that are in the same state")
         self.call.draws[stream[0]] = len(self.program.draws)
         self.program.draws.append((function, generator))
         return stream
@@ -350,6 +352,8 @@ cdef class Recorder(Watcher):
         step.reserve(len(operands) + returns_item)
         for i, x in enumerate(operands):
             step.describe(i, &x.array, True)
+            if x.buffer.nbytes <= NUMBER_BYTES:  # it may be a number, which no kernel has written
+                self.locate(x.array.data, &step.operands[i], False)
             step.places.append(x.buffer.device)
         if returns_item:
             step.describe(len(operands), &self.returned, True)

@@ -10,13 +10,16 @@ from lightgrad._core.dispatch import running_maps
 from lightgrad._core.tape.recording import running_transforms
 from lightgrad.errors import AutogradError
 
+from lightgrad._core.kernels.array cimport Array
+from lightgrad._core.kernels.codes cimport UINT8
 from lightgrad._core.replay.guards cimport Guard
 from lightgrad._core.replay.program cimport Program
-from lightgrad._core.replay.steps cimport Frame
+from lightgrad._core.replay.steps cimport Frame, make_ref, tensor_at
 from lightgrad._core.tape cimport observers
 from lightgrad._core.tape.actions cimport FREED, USABLE, Edge, GradientSlots, Op, TapeAction
 from lightgrad._core.tape.engine cimport run_backward
 from lightgrad._core.tape.recording cimport add_input, add_output, begin_record, needs_grad
+from lightgrad._core.tape.saving cimport SavedTensor, checked, snapshot
 from lightgrad._core.tape.threads cimport ThreadState, this_thread
 from lightgrad._core.tensor cimport watching
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor
@@ -34,6 +37,9 @@ cdef extern from "Python.h":
 cdef enum:
     PATIENCE = 8  # calls in a row that no plan fits, before some are not even checked
     MAX_SKIPS = 256
+
+# Replays that are taken back run up a debt of time. Those that succeed repay it, and so do calls in Python.
+cdef double FREE_DEBT = 0.02, SAVED_BY_A_REPLAY = 2e-6, SAVED_BY_A_KERNEL = 2e-7, REPAID_SHARE = 0.04
 
 cdef tuple transforms = (running_transforms, running_maps)
 
@@ -72,6 +78,7 @@ cdef class Replayer:
     cdef public double _learns_after  # by perf_counter
     cdef public int64_t _calls, _replays, _bails, _misses
     cdef int64_t skips
+    cdef double debt  # in seconds
 
     def __cinit__(self):
         self._plans = []
@@ -83,17 +90,29 @@ cdef class Replayer:
             return self._function(*args, **kwargs)
         if must_see_ops():
             return self._function(*args, **kwargs)
+        cdef double started
+        if self.debt > FREE_DEBT:
+            started = perf_counter()
+            result = self._function(*args, **kwargs)
+            self.debt -= (<double>perf_counter() - started) * REPAID_SHARE
+            return result
         cdef Plan plan
         cdef Frame frame
         cdef list plans = self._plans
+        cdef bint has_bailed = False
         for plan in plans or ():
             tensors = None if plan.program.is_running else plan.guard.check(args, kwargs)
             if tensors is None:
                 continue
+            started = perf_counter() if self._bails else 0
             frame = plan.program.forward(tensors, self)
             if frame is None:
-                self._bails += 1
+                self.debt += <double>perf_counter() - started if started else 0
+                self._bails, has_bailed = self._bails + 1, True
+                if self.debt > FREE_DEBT:
+                    return self._function(*args, **kwargs)
                 continue
+            self.debt = max(self.debt - SAVED_BY_A_REPLAY - SAVED_BY_A_KERNEL * plan.program.kernels, 0)
             if plan is not plans[0] and plans is self._plans:
                 self._plans = [plan] + [other for other in plans if other is not plan]
             self._replays, plan.replays, self._misses = self._replays + 1, plan.replays + 1, 0
@@ -101,9 +120,9 @@ cdef class Replayer:
             if plan.program.output >= 0:
                 put_on_tape(self, plan, frame, args, kwargs)
             return results[0] if plan.rebuild is None else plan.rebuild(results)
-        self._misses += 1
+        self._misses, tensors = self._misses + 1, None
         if <double>perf_counter() >= self._learns_after:
-            return self._learn(args, kwargs)
+            return self._learn(args, kwargs, has_bailed)
         self.skips = min(max(self._misses - PATIENCE, 0), MAX_SKIPS)
         return self._function(*args, **kwargs)
 
@@ -116,7 +135,7 @@ cdef class Replayed(Op):
     cdef Plan plan
     cdef Frame frame
     cdef tuple call  # (args, kwargs, the slots' versions)
-    cdef list versions  # of the buffers that the backward pass reads
+    cdef list versions  # of the buffers that the backward pass reads; for a given one, a SavedTensor
     cdef CycleRisk risk
 
     cdef str op_name(self):
@@ -140,13 +159,13 @@ cdef class Replayed(Op):
         cdef TensorBase seed = grads.incoming(self, 0)
         cdef list gradients = None
         cdef int operand
-        for base, version in zip(program.saved, self.versions):
-            if (<Buffer>frame.buffers[base]).version != version:
+        for (base, _), version in zip(program.saved, self.versions):
+            if not is_unchanged(self, frame.buffers[base], version):
                 raise AutogradError(
                     "backward: a tensor that a compiled call needs for its gradient has been modified by an "
                     "in-place operation"
                 )
-        if not (this_thread().grad_enabled or program.is_running):
+        if not this_thread().grad_enabled:
             gradients = program.backward(frame, seed)
         if gradients is None:
             gradients = self.replayer._differentiate(self.plan, self.call, frame.tensors, frame.streams, seed)
@@ -156,13 +175,31 @@ cdef class Replayed(Op):
         return 0
 
 
+cdef object version_of(Replayed action, int64_t base, int64_t nbytes):
+    if not nbytes:
+        return (<Buffer>action.frame.buffers[base]).version
+    cdef Array run
+    run.dtype, run.ndim, run.shape[0], run.strides[0] = UINT8, 1, nbytes, 1
+    return snapshot(action, <TensorBase>tensor_at(action.frame, make_ref(base, 0), &run))
+
+
+cdef bint is_unchanged(Replayed action, Buffer buffer, object version) except -1:
+    """A write through `.data` that leaves the values as they were does not count."""
+    if type(version) is int:
+        return buffer.version == version
+    try:
+        return checked(action, <SavedTensor>version) is not None
+    except AutogradError:
+        return False
+
+
 cdef int put_on_tape(Replayer replayer, Plan plan, Frame frame, tuple args, dict kwargs) except -1:
     cdef Replayed action = Replayed.__new__(Replayed)
     cdef TensorBase output = frame.results[plan.program.output]
     frame.results = None  # or the output would own itself
     action.replayer, action.plan, action.frame = replayer, plan, frame
     action.call = args, kwargs, [(<TensorBase>x).buffer.version for x in frame.tensors]
-    action.versions = [(<Buffer>frame.buffers[base]).version for base in plan.program.saved]
+    action.versions = [version_of(action, base, nbytes) for base, nbytes in plan.program.saved]
     track(<PyObject*>action)
     action.risk = CycleRisk()
     begin_record(action, len(plan.program.inputs), 1)
@@ -192,6 +229,9 @@ def inputs_behind(TensorBase output not None, list tensors not None, uint64_t po
             return None
         elif id(action) not in seen:
             seen.add(id(action))
+            for saved in action.saved_list():
+                if isinstance(saved, SavedTensor) and (<SavedTensor>saved).restore is not None:
+                    return None
             for operand in range(action.input_count):
                 edge = &action.inputs[operand]
                 if edge.producer != NULL:
@@ -199,11 +239,14 @@ def inputs_behind(TensorBase output not None, list tensors not None, uint64_t po
     return sorted(found)
 
 
-def spent_among(list results not None, uint64_t position):
-    """Those whose graph has an entry, recorded after `position`, that a backward pass has freed."""
+def spent_among(list results not None, uint64_t position, bint on_all_paths):
+    """Those whose graph has an entry, recorded after `position`, that a backward pass has freed.
+
+    With `on_all_paths`, no way must be left to what was there before.
+    """
     cdef TapeAction action
     cdef int operand
-    cdef dict producers = {}, spent = {}
+    cdef dict producers = {}, spent = {}, closed = {}
     tracked = [x for x in results if needs_grad(expect_tensor("compile", x))]
     waiting = [(<TensorBase>x).entry for x in tracked]
     while waiting:
@@ -215,7 +258,10 @@ def spent_among(list results not None, uint64_t position):
                     waiting.append(<object>action.inputs[operand].producer)
                     producers[action.sequence].append((<TapeAction>action.inputs[operand].producer).sequence)
     for sequence in sorted(producers):
+        closed[sequence] = all(map(closed.get, producers[sequence]))
         spent[sequence] |= any(map(spent.get, producers[sequence]))
+    if on_all_paths:
+        spent = {sequence: closed[sequence] for sequence in spent if spent[sequence]}
     return [x for x in tracked if spent.get((<TapeAction>(<TensorBase>x).entry).sequence)]
 
 

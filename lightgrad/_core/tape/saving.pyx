@@ -12,6 +12,7 @@ from lightgrad._core.kernels.array cimport element_count, item_size
 from lightgrad._core.kernels.devices cimport CPU
 from lightgrad._core.tape.actions cimport USABLE
 from lightgrad._core.tape.threads cimport ThreadState, grad_enabled, this_thread
+from lightgrad._core.tensor cimport watching
 from lightgrad._core.tensor.base cimport (
     BARE_NDARRAY, alias_of, empty_out, expect_tensor, raw_copy, raw_moved, raw_row_major,
 )
@@ -97,6 +98,8 @@ cdef int fingerprint_saved(Buffer buffer) except -1:
 
 
 cdef bint has_same_values(SavedTensor saved) except -1:
+    if watching.is_watched():
+        watching.watcher.exposed(saved)
     return saved.fingerprint is not None and saved.fingerprint == fingerprint_of(saved)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -66,7 +65,7 @@ def _resampled(x: Tensor, axes: list[Axis], transposed: bool, banded: bool) -> T
             result, multiplied = _multiplied(result, axis.dim, blocks(axis, itemsize, transposed)), True
         else:
             result = _gathered(result, axis, *taps(axis, itemsize), transposed)
-    if multiplied and not math.isfinite(min(x, result, key=Tensor.numel).sum()):
+    if multiplied and not min(x, result, key=Tensor.numel).sum().isfinite():
         return _resampled(x, axes, transposed, False)
     return result
 
