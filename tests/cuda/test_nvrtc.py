@@ -16,6 +16,7 @@ UNPACKED = (
     "conv.cu", "linalg.cu", "matmul.cu", "pooling.cu", "random.cu", "rectify.cu",
     "recurrent.cu", "reduce.cu", "scan.cu",
 )  # fmt: skip
+ONLY_READING_PACKS = ("cross_entropy<", "key_gradients<")  # their results are sums
 FUSED = [file for file in FILES if file not in UNPACKED]
 
 
@@ -57,7 +58,7 @@ def test_packs_move_sixteen_bytes_at_a_time(file):
     packed = [name for name in mangled if re.search(r", [248]>$", name)]
     assert packed
     for name in packed:
-        for access in ("ld", "st") if not name.startswith("cross_entropy<") else ("ld",):
+        for access in ("ld",) if name.startswith(ONLY_READING_PACKS) else ("ld", "st"):
             assert re.search(rf"{access}\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)", bodies[mangled[name]]), (
                 name
             )

@@ -151,8 +151,9 @@ DEVICE void mix(T* out, const Wide<T>* weights, int64 step, Row row, int count, 
 }
 
 template <class T, int N>
-KERNEL attend(Heads<T> out, Rows<Wide<T>> log_sum_exp, Rows<Wide<T>> scores, Heads<const T> q,
-              Heads<const T> k, Heads<const T> v, Masking masking, Sizes sizes, double scale, int64 rows) {
+ROOMY_KERNEL attend(Heads<T> out, Rows<Wide<T>> log_sum_exp, Rows<Wide<T>> scores, Heads<const T> q,
+                    Heads<const T> k, Heads<const T> v, Masking masking, Sizes sizes, double scale,
+                    int64 rows) {
     FOR_BLOCKS(row, rows) {
         const auto own = [&](auto x) { return row_of(x, row, masking.heads, masking.queries); };
         const MaskedRow<Wide<T>, N> masked(scores[row], masking, row);
@@ -183,9 +184,9 @@ ROOMY_KERNEL query_gradients(Heads<T> grad_q, Heads<const T> k, Heads<const T> v
 
 // Each KV head has `keys` rows, of which the matrices have only those that some query sees.
 template <class T, int N>
-KERNEL key_gradients(Heads<T> grad_k, Heads<T> grad_v, Rows<Wide<T>> weights, Rows<Wide<T>> grads,
-                     Heads<const T> grad_out, Heads<const T> q, Masking masking, Sizes sizes, double scale,
-                     int64 keys, int64 rows) {
+ROOMY_KERNEL key_gradients(Heads<T> grad_k, Heads<T> grad_v, Rows<Wide<T>> weights, Rows<Wide<T>> grads,
+                           Heads<const T> grad_out, Heads<const T> q, Masking masking, Sizes sizes,
+                           double scale, int64 keys, int64 rows) {
     FOR_BLOCKS(row, rows) {
         const int64 stack = sizes.group * masking.queries, first = row / keys * stack, key = row % keys;
         const auto sum_into = [&](Heads<T> out, Rows<Wide<T>> matrix, auto x, int width, double by) {

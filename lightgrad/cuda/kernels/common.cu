@@ -21,8 +21,8 @@ constexpr int MAX_DIMS = 12;
 #define DEVICE __device__ __forceinline__
 // The launcher reads each kernel's parameter types from the text that follows this word.
 #define KERNEL __global__ void __launch_bounds__(MAX_THREADS)
-// 64 registers, or 128 for a wide T, where the assembler would spill some in order to run more blocks.
-#define ROOMY_KERNEL __global__ void __launch_bounds__(MAX_THREADS, sizeof(T) == 8 ? 1 : 2)
+// 64 registers for float and else 128, where the assembler would spill some in order to run more blocks.
+#define ROOMY_KERNEL __global__ void __launch_bounds__(MAX_THREADS, sizeof(T) == 4 ? 2 : 1)
 
 // Element types
 

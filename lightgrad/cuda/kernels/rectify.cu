@@ -4,8 +4,8 @@ enum { CLAMPED, LEAKY, HARDSIGMOID, HARDSWISH, HARDSWISH_SLOPE };  // table.pxd'
 
 // `passed` may be null.
 template <class T>
-KERNEL rectify(T* out, uint8* passed, const T* x, int64 size, int64 bytes, int64 curve, double lowest,
-               double highest, double slope) {
+ROOMY_KERNEL rectify(T* out, uint8* passed, const T* x, int64 size, int64 bytes, int64 curve, double lowest,
+                     double highest, double slope) {
     using Real = Wide<T>;
     const Real low = Real(lowest), high = Real(highest);
     FOR_THREADS(byte, bytes) {
