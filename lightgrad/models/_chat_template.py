@@ -118,6 +118,10 @@ class ChatTemplate:
             blanked = self._specials.sub(lambda token: "\0" * len(token[0]), text)
             if not content or (start := blanked.rfind(content)) < 0:
                 raise ArgumentError("the answer cannot be found in what the model's chat template writes")
+            # Mistral's shows the system message only beside a question that is still open.
+            first = messages[0].get("content", "").strip()
+            if messages[0]["role"] == "system" and prompt.count(first) > text.count(first, 0, start):
+                text, start = prompt + text[len(text[:start].rstrip()) :], len(prompt)
         stop = self._stop.search(text, start)
         return text[: stop.end()] if stop else text + "".join(self._stop_texts[:1]), start
 

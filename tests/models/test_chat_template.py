@@ -86,6 +86,19 @@ def test_a_template_that_rewrites_earlier_answers_gives_an_example_for_each(inst
     ]
 
 
+def test_a_system_message_that_only_an_open_question_shows_is_trained_with(instruct):
+    source = (
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}"
+        "[{{ messages[0].content * loop.last }}{{ m.content }}]{% else %} {{ m.content }}</s>{% endif %}"
+        "{% endfor %}"
+    )
+    messages = [{"role": "system", "content": "a"}, *chat("a?", "b", "c", "d")]
+    assert learned(*template_of(instruct, source), messages) == [
+        ("[aa?] b</s>", [" b</s>"]),
+        ("[a?] b</s>[ac] d</s>", [" d</s>"]),
+    ]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "stop"),
     [
