@@ -146,14 +146,11 @@ def _pretrained_model(options: argparse.Namespace, checkpoint: Checkpoint | None
     dtype: Any = dtypes.bfloat16 if is_rounded else "auto" if is_frozen else dtypes.float32
     model = from_pretrained(folder, dtype, device=options.device, quantize=options.quantize or None)
     options.commit = folder.name if hub.is_hub_id(options.model) else None
-    # The adapter will name its base. It may be shared, so it should say little about this machine.
     base = Path(str(model.name_or_path))
     if options.commit and base == folder.absolute():
         model.name_or_path, model.revision = options.model, options.commit
     elif model.revision is None:
         _check_outside(base, options.out)
-        if base.is_relative_to(Path.cwd()):
-            model.name_or_path = f"./{base.relative_to(Path.cwd())}"
     if checkpoint and model.config != checkpoint.config:
         raise _another_model(options.model, checkpoint, "config")
     if checkpoint and bool(model.lora_settings) != checkpoint.recipe.adapter:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import math
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -140,6 +141,17 @@ def load(model: nn.Module, folder: Path, device: Device) -> None:
     if (path := next(present, None)) is None:
         raise FileNotFoundError(errno.ENOENT, "the adapter has no weights", str(folder / ADAPTER_WEIGHTS[0]))
     load_adapter_weights(path, _weights(model), device)
+
+
+def shareable_name(base: str) -> str:
+    """A hub id, or the way to a folder from the working directory, without the name of the user's home."""
+    if not os.path.isabs(base):
+        return base
+    shared, home = Path(os.path.commonpath([base, Path.cwd()])), Path(os.path.expanduser("~"))
+    for place in home, home.resolve():
+        if Path(base).is_relative_to(place) and not shared.is_relative_to(place):
+            return f"~/{Path(base).relative_to(place)}"
+    return f"./{os.path.relpath(base)}" if shared.name else base
 
 
 def write(model: nn.Module, settings: Mapping[str, Any], folder: Path, tokenizer: Tokenizer | None) -> None:

@@ -7,6 +7,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -332,11 +333,14 @@ class CausalLM(nn.Module):
 
     # Folders
 
-    def save_pretrained(self, folder: PathLike, *, set_aside: bool = False) -> Path | None:
+    def save_pretrained(
+        self, folder: PathLike, *, set_aside: bool = False, unquantized: bool = False
+    ) -> Path | None:
         """Writes the config, the weights and the tokenizer, for transformers too. LoRA is merged in.
 
         Other files that would be loaded as part of this model are refused. With `set_aside` they are moved to
-        a new subfolder, which is returned. Quantised weights are written as their exact values, in float32.
+        a new subfolder, which is returned. Quantised weights are written as their exact values, in float32,
+        or if `unquantized` read again from `name_or_path`: quantising the former again would round LoRA away.
         """
         # A tied head is left out, as transformers leaves it out.
         weights: dict[str, Tensor | Pieces] = {
@@ -346,14 +350,22 @@ class CausalLM(nn.Module):
             for name, projection in self._projections().items():
                 if isinstance(projection.weight, Tensor):
                     weights[f"{name}.weight"] = projection.merged_weight().cpu()
+        with ExitStack() as files:
+            readers = {}
+            if unquantized:
+                if not self.name_or_path:
+                    raise ArgumentError("save_pretrained: unquantized needs the model's name_or_path")
+                stored = files.enter_context(open_weights(hub.locate(self.name_or_path, self.revision)))
+                plain = CausalLM(self.config, _draw_weights=False)
+                readers = {name: read for name, _, _, read in stored.readers_for(plain)}
             for name, module in self.named_modules():
                 if isinstance(module, QuantizedWeight):
                     layer = self.get_submodule(name.removesuffix(".weight"))
                     update = layer.update if layer in self._with_lora() else None
-                    weights[name] = Pieces(module.shape, module.pieces(update))
-        aside = pretrained.write_folder(
-            Path(folder), self.config, weights, self.generation_settings, self.tokenizer, set_aside
-        )
+                    weights[name] = Pieces(module.shape, module.pieces(update, readers.get(name)))
+            aside = pretrained.write_folder(
+                Path(folder), self.config, weights, self.generation_settings, self.tokenizer, set_aside
+            )
         if (
             self.lora_settings
             and self.name_or_path
@@ -366,7 +378,8 @@ class CausalLM(nn.Module):
         """Writes the LoRA weights for peft, with the tokenizer. They name `name_or_path` as their base."""
         if not self.lora_settings:
             raise ArgumentError("save_adapter: the model has no LoRA")
-        settings = {_adapters.BASE: self.name_or_path, "revision": self.revision, **self.lora_settings}
+        base = self.name_or_path and _adapters.shareable_name(self.name_or_path)
+        settings = {_adapters.BASE: base, "revision": self.revision, **self.lora_settings}
         _adapters.write(self, settings, Path(folder), self.tokenizer)
 
     @classmethod

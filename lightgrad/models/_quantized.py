@@ -51,12 +51,16 @@ class QuantizedWeight(nn.Module):
         rows = arange(self.shape[0], device=self.device) if rows is None else rows
         return _rows(rows, self.codes, self.scales, *self.shape)
 
-    def pieces(self, update: Callable[[], Tensor] | None) -> Iterator[Tensor]:
-        """Those values plus an update, some rows at a time."""
+    def pieces(
+        self, update: Callable[[], Tensor] | None, read: Callable[[], Tensor] | None
+    ) -> Iterator[Tensor]:
+        """Those values, or the ones that `read` gives, plus an update, some rows at a time."""
         ids = arange(self.shape[0], device=self.device).split(_AT_ONCE // self.shape[1] + 1)
         added = update().detach() if update else None
+        stored = read() if read else None
         for rows in ids:
-            yield self.dequantize(rows) if added is None else self.dequantize(rows).add_(added[rows])
+            values = self.dequantize(rows) if stored is None else stored[rows].float()
+            yield values if added is None else values.add_(added[rows])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         like = fn(empty(0, dtype=self.dtype, device=self.device))

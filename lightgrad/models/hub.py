@@ -33,7 +33,7 @@ def locate(source: PathLike, revision: str | None) -> Path:
 
 def locate_base(path: Path, adapter: Mapping[str, Any], given: PathLike | None) -> tuple[PathLike, Path]:
     """The name and the folder of the model that an adapter is for. `path` is its adapter_config.json."""
-    source = given or adapter.get(_adapters.BASE)
+    source = given or os.path.expanduser(adapter.get(_adapters.BASE) or "")
     if not source:
         raise ArgumentError(f"{path} names no base model: set {_adapters.BASE} there, or pass base=")
     try:

@@ -150,7 +150,8 @@ class RunFolder:
     def finish(self, unit: str, held_out_loss: float | None) -> Path | None:
         """Exports the model, and replaces an earlier run. Returns where files in the way were put, if any."""
         self._trainer.optimizer.state.clear()  # room for the export
-        set_aside = self._trainer.model.save_pretrained(self.path, set_aside=True)
+        is_quantized = bool(self._trainer.recipe.quantize)
+        set_aside = self._trainer.model.save_pretrained(self.path, set_aside=True, unquantized=is_quantized)
         self._replace_adapter()
         # Until the checkpoint says that the run has finished, --resume does all of this again.
         has_replaced, self.workplace = self.workplace != self.path, self.path

@@ -31,6 +31,17 @@ def test_the_adapter_is_the_export_and_names_its_base_as_typed(train, instruct, 
     assert (adapted - plain).abs().max() > 0.1
 
 
+@pytest.mark.parametrize(("home", "name"), [("other", "./../instruct"), (".", "./../instruct"), (None, "~/")])
+def test_an_adapter_does_not_name_the_users_home(train, instruct, out, tmp_path, monkeypatch, home, name):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project" if home else "/")
+    monkeypatch.setenv("HOME", str(tmp_path / (home or ".")))
+    assert train(instruct, "--lora", 2) == 0
+    assert tmp_path.name.encode() not in b"".join(contents(out).values())
+    assert name in (out / "adapter" / "adapter_config.json").read_text()
+    assert from_pretrained(out / "adapter").name_or_path == str(instruct)
+
+
 def test_an_adapter_is_trained_further_and_resumes(
     run, fails, train, during_step, instruct, records_file, out, tmp_path
 ):
@@ -85,5 +96,6 @@ def test_lora_on_a_quantised_base_resumes_and_exports_what_it_learned(
     assert contents(out) == contents(tmp_path / "unbroken")
     before = loss("--quantize", "q4_0", instruct)
     assert losses_in(out)[0] == pytest.approx(before, abs=5e-3) != loss(instruct)
-    assert loss("--quantize", "q4_0", out / "adapter") == pytest.approx(loss(out), abs=5e-3)
-    assert loss(out) < before - 0.1
+    assert loss("--quantize", "q4_0", out / "adapter") < before - 0.1
+    # On top of the quantised values, a small update would be rounded away by a second quantisation.
+    assert_close(*(from_pretrained(path)(lg.tensor(IDS)) for path in (out, out / "adapter")), 1e-4)
