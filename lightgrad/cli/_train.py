@@ -73,6 +73,9 @@ def run(options: argparse.Namespace) -> int:
 def _check_paths(options: argparse.Namespace) -> None:
     check_free(options.out, options.overwrite or options.resume)
     _check_outside(options.model, options.out)
+    place = options.out / ADAPTER_FOLDER
+    if options.lora and (place.is_file() or (place / pretrained.CONFIG_FILE).exists()):
+        raise CommandError(f"{place} is in the way of the adapter: move it, or choose another --out")
 
 
 def _check_outside(source: Path | str | None, out: Path) -> None:

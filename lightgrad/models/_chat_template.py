@@ -49,6 +49,7 @@ class ChatTemplate:
             "strftime_now": lambda form: self.today.strftime(form),
         }
         self._compiled: dict[str, Any] = {}
+        self._untried = {"system", "developer"}
         self._backend = tokenizer._backend
         added = self._backend.get_added_tokens_decoder()
         self._specials = _any_of([token.content for token in added.values() if token.special])
@@ -85,6 +86,7 @@ class ChatTemplate:
     def encode(
         self, messages: Sequence[Message], tools: Any = None, add_generation_prompt: bool = False
     ) -> list[int]:
+        self._check_instructions(messages)
         text = self.render(self._as_text(messages), self._as_text(tools), add_generation_prompt)
         return list(self._encoding(text).ids)
 
@@ -96,6 +98,7 @@ class ChatTemplate:
         An answer with a "weight" of 0 is only context. Each answer follows the text that it would follow in
         a chat, so a template that rewrites earlier answers, as Qwen3's does, gives several examples.
         """
+        self._check_instructions(messages)
         messages, tools = self._as_text(messages), self._as_text(tools)
         text, spans = "", list[Span]()
         for number, message in enumerate(messages):
@@ -108,6 +111,14 @@ class ChatTemplate:
                 spans.append((start, len(text)))
         if spans:
             yield self._example(text, spans)
+
+    def _check_instructions(self, messages: Sequence[Message]) -> None:
+        """Many templates skip a role that they do not know."""
+        for role in self._untried & {message.get("role") for message in messages}:
+            probe = [{"role": role, "content": "\ufdd1"}, {"role": "user", "content": "?"}]
+            if "\ufdd1" not in self.render(probe, None, True):
+                raise ArgumentError(f"the model's chat template would leave out the {role} message")
+            self._untried.remove(role)
 
     def _up_to_answer(self, messages: Sequence[Message], tools: Any) -> tuple[str, int]:
         """The text as far as the last message's stop token, and where the model takes over in it."""

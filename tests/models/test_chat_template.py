@@ -99,6 +99,13 @@ def test_a_system_message_that_only_an_open_question_shows_is_trained_with(instr
     ]
 
 
+def test_a_system_message_that_the_template_skips_is_refused(instruct):
+    template, _ = template_of(instruct, MARKING)
+    for use in template.encode, lambda messages: [*template.examples(messages)]:
+        with pytest.raises(ArgumentError, match="would leave out the system message"):
+            use([{"role": "system", "content": "a"}, *TURNS])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "stop"),
     [

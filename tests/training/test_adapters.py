@@ -81,6 +81,14 @@ def test_an_earlier_runs_adapter_goes_with_its_model(fails, train, instruct, rec
     assert contents(out / "adapter") == {"notes.md": b"mine"}
 
 
+@pytest.mark.parametrize("name", ["adapter", "adapter/config.json"])
+def test_what_is_in_the_adapters_way_is_named_before_training(fails, instruct, records_file, out, name):
+    (out / name).parent.mkdir(parents=True)
+    (out / name).write_text("mine")
+    assert "in the way" in fails("train", records_file, "--model", instruct, "--lora", 2, "--out", out)
+    assert contents(out) == {name: b"mine"}
+
+
 def test_lora_on_a_quantised_base_resumes_and_exports_what_it_learned(
     run, fails, train, during_step, instruct, records_file, out, tmp_path
 ):
