@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import lightgrad as lg
+from lightgrad.models import CausalLM
 from lightgrad.models._decoder import Decoder
 from lightgrad.models._sampling import Sampler
+from lightgrad.models._stepping import Stepper
 from tests.models.helpers import chat, json_lines
 
 
@@ -30,6 +32,7 @@ def reads(monkeypatch):
         lambda self, ids, *rest: calls.append(ids[0].tolist()) or forward(self, ids, *rest),
     )
     monkeypatch.setattr(Sampler, "choose", lambda sampler, logits: [answer.pop(0)])
+    monkeypatch.setattr(Stepper, "can_step", lambda stepper: False)  # it would go round `forward`
     return calls
 
 
@@ -89,3 +92,11 @@ def test_generate_stays_raw_and_points_to_chat(run, instruct, base, reads):
 
 def test_the_version(run):
     assert run("--version") == (0, f"lightgrad {lg.__version__}\n", "")
+
+
+@pytest.mark.parametrize("options", [[], ["--quantize", "q8_0"]])
+def test_a_kept_cache_gives_the_answers_of_a_new_one(talk, instruct, monkeypatch, options):
+    arguments = "a\nbb\nccc\n" * 3, instruct, "--max-new-tokens", 6, *options
+    kept = talk(*arguments)
+    monkeypatch.setattr(CausalLM, "new_cache", lambda model: None)
+    assert talk(*arguments) == kept and "forgets the oldest" in kept[2]
