@@ -257,7 +257,7 @@ cdef class Recorder(Watcher):
         if not self.is_backward and self.is_returning_item():
             self.returned, self.returned_ref = element[0], ref
         elif self.has_live_calls or self.is_backward:
-            self.refuse("it reads a value where the call can no longer be taken back")
+            self.refuse("it reads a value after an optimizer's step, or in backward; return the tensor")
         else:
             self.add_form(check)
             self.words.push(ref)
