@@ -140,7 +140,7 @@ ARRAY_VIEWS = re.compile(
 # Where values enter and leave: the devices, other libraries, files and other processes.
 DOORS = """
     _core.interop _core.operators _core.kernels tensor cuda interop ops.host _files serialization distributed
-    storage testing training.checkpoints utils.data._channel
+    models._gguf storage testing training.checkpoints utils.data._channel
 """
 
 
