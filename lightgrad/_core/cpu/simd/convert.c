@@ -190,7 +190,7 @@ static void narrow_to_float16(float16 *target, const float *source, int64_t coun
     static void run_##From##_to_##To(void *target, const void *source, int64_t count) {             \
         if (IS(To, float) && IS(From, float16)) return widen_float16(target, source, count);        \
         if (IS(To, float16) && IS(From, float)) return narrow_to_float16(target, source, count);    \
-        LG_INDEPENDENT                                                                              \
+        LG_COMPACT                                                                                  \
         for (int64_t i = 0; i < count; i++)                                                         \
             ((To *)target)[i] = WRITE_##To(READ_##From(((const From *)source)[i]));                 \
     }                                                                                               \

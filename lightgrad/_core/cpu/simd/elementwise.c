@@ -36,7 +36,7 @@ enum { SHORT_RUN = 64 };
         for (int64_t row = 0; row < rows; row++) {                            \
             T *out = lg_row(&planes[0], row);                                 \
             WITH_INPUT(T, x, planes[1],                                       \
-                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {        \
+                LG_COMPACT for (int64_t i = 0; i < columns; i++) {            \
                     T x = x_row[i * x_step];                                  \
                     out[i] = (T)(expression);                                 \
                 })                                                            \
@@ -48,7 +48,7 @@ enum { SHORT_RUN = 64 };
         for (int64_t row = 0; row < rows; row++) {                            \
             Out *out = lg_row(&planes[0], row);                               \
             WITH_INPUT(T, a, planes[1], WITH_INPUT(T, b, planes[2],           \
-                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {        \
+                LG_COMPACT for (int64_t i = 0; i < columns; i++) {            \
                     T a = a_row[i * a_step], b = b_row[i * b_step];           \
                     out[i] = (Out)(expression);                               \
                 }))                                                           \
@@ -60,7 +60,7 @@ enum { SHORT_RUN = 64 };
         for (int64_t row = 0; row < rows; row++) {                                             \
             T *out = lg_row(&planes[0], row);                                                  \
             WITH_INPUT(uint8_t, keep, planes[1], WITH_INPUT(T, a, planes[2], WITH_INPUT(T, b, planes[3], \
-                LG_INDEPENDENT for (int64_t i = 0; i < columns; i++) {                         \
+                LG_COMPACT for (int64_t i = 0; i < columns; i++) {                             \
                     T a = a_row[i * a_step], b = b_row[i * b_step];                            \
                     out[i] = b ^ ((a ^ b) & -(T)(keep_row[i * keep_step] != 0));               \
                 })))                                                                           \

@@ -28,6 +28,10 @@ INLINE void NAME(map_row)(char *out, const char *a, int a_varies, const char *b,
             }
         }
     }
+#ifdef __OPTIMIZE_SIZE__ /* FOR_VECTORS then tests each vector's length, which a quick op would feel */
+    for (; cost < SLOW && done + LANES <= columns; done += LANES)
+        NAME(map_vector)(out, a, a_varies, b, b_varies, done, LANES, cost, function);
+#endif
     if (cost == RARE) {
         for (; done < columns; done += LANES)
             NAME(map_vector)(out, a, a_varies, b, b_varies, done, columns - done, cost, function);

@@ -29,4 +29,11 @@ static inline void *lg_row(const lg_plane *plane, int64_t row) {
 #define LG_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* The same, where the few iterations after the last whole vector need not be written out one by one. */
+#ifdef __clang__
+#define LG_COMPACT LG_INDEPENDENT
+#else
+#define LG_COMPACT LG_INDEPENDENT _Pragma("GCC unroll 1")
+#endif
+
 #endif

@@ -5,7 +5,17 @@
 #include "vector_math.h"
 
 /* Runs `...` for each vector of [start, stop), with `i` its first column and `n` its length. `n` is a
- * constant in all but the last, so partial loads and stores of `n` elements cost nothing extra. */
+ * constant in all but the last, so partial loads and stores of `n` elements cost nothing extra.
+ * Compiled for size, there is one loop, and `n` varies. */
+#ifdef __OPTIMIZE_SIZE__
+#define FOR_VECTORS(i, n, start, stop, ...)                            \
+    do {                                                               \
+        for (int64_t i = (start); i < (stop); i += LANES) {            \
+            const int64_t n = (stop) - i < LANES ? (stop) - i : LANES; \
+            __VA_ARGS__                                                \
+        }                                                              \
+    } while (0)
+#else
 #define FOR_VECTORS(i, n, start, stop, ...)       \
     do {                                          \
         int64_t i = (start);                      \
@@ -18,6 +28,7 @@
             __VA_ARGS__                           \
         }                                         \
     } while (0)
+#endif
 
 /* The sum, as a real, of a vector expression of `i` and `n` over a row. Short stretches are summed in
  * vectors and their totals in a double, which keeps long rows accurate. */

@@ -32,7 +32,7 @@ INLINE vbits NAME(vquadrant)(vreal size, int careful, vreal *sine, vreal *cosine
 }
 
 /* sin(size + quarters * pi / 2) */
-INLINE vreal NAME(vsine)(vreal size, int quarters) {
+LONG vreal NAME(vsine)(vreal size, int quarters) {
     vreal sine, cosine;
     vbits quadrant = NAME(vquadrant)(size, 0, &sine, &cosine) + quarters;
     vreal result = vselect((quadrant & 1) == 0, sine, cosine);
@@ -59,7 +59,7 @@ INLINE vreal NAME(vtan)(vreal x) {
 
 /* The angle of the point (x, height), for a height >= 0. It is measured from the nearest multiple of pi / 4.
  * The two must not both be tiny, or both so large that their sum overflows. */
-INLINE vreal NAME(vangle)(vreal height, vreal x) {
+LONG vreal NAME(vangle)(vreal height, vreal x) {
     const real bound = 0.41421356237309503; /* tan(pi / 8) */
     vreal width = vabs(x);
     vmask flat = height <= bound * width, steep = width < bound * height;

@@ -37,6 +37,13 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline, unused))
+/* A function so long that a call costs it little. Loops that are compiled for size share one copy. */
+#ifdef __OPTIMIZE_SIZE__
+#define LONG OUTLINED
+#else
+#define LONG INLINE
+#endif
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -110,32 +117,38 @@ INLINE int vany_bits(vu64 mask) {
 }
 
 /* The first `size` bytes of a vector, where `size` is less than the whole. */
-INLINE vu64 vload_bytes(const void *source, int64_t size) {
 #if defined(__AVX512F__)
+INLINE vu64 vload_bytes(const void *source, int64_t size) {
     return (vu64)_mm512_maskz_loadu_epi8((UINT64_C(1) << size) - 1, source);
+}
+
+INLINE void vstore_bytes(void *target, vu64 v, int64_t size) {
+    _mm512_mask_storeu_epi8(target, (UINT64_C(1) << size) - 1, (__m512i)v);
+}
 #else
+OUTLINED vu64 vload_pieces(const void *source, int64_t size) {
+    vu64 v = {0};
+    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece > 0; done += size & piece, piece /= 2)
+        if (size & piece) memcpy((char *)&v + done, (const char *)source + done, piece);
+    return v;
+}
+
+INLINE vu64 vload_bytes(const void *source, int64_t size) {
 #if defined(__AVX2__)
     if (size % 4 == 0) {
         vi32 wanted = (vi32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)size;
         return (vu64)_mm256_maskload_ps(source, (__m256i)wanted);
     }
 #endif
-    vu64 v = {0};
-    for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece > 0; done += size & piece, piece /= 2)
-        if (size & piece) memcpy((char *)&v + done, (const char *)source + done, piece);
-    return v;
-#endif
+    return vload_pieces(source, size);
 }
 
-INLINE void vstore_bytes(void *target, vu64 v, int64_t size) {
-#if defined(__AVX512F__)
-    _mm512_mask_storeu_epi8(target, (UINT64_C(1) << size) - 1, (__m512i)v);
-#else
-    /* AVX2 has a masked store too, but on AMD it is slower than this. */
+/* AVX2 has a masked store too, but on AMD it is slower than this. */
+LONG void vstore_bytes(void *target, vu64 v, int64_t size) {
     for (int64_t piece = VECTOR_BYTES / 2, done = 0; piece > 0; done += size & piece, piece /= 2)
         if (size & piece) memcpy((char *)target + done, (const char *)&v + done, piece);
-#endif
 }
+#endif
 
 /* As many of `size` bytes as fit in a vector, whatever they hold. */
 INLINE vu64 vload_upto(const void *source, int64_t size) {
@@ -174,7 +187,7 @@ INLINE vf32 vwiden_bf16(vnarrow v) {
 }
 
 /* As bfloat16_from_float. */
-INLINE vnarrow vnarrow_bf16(vf32 v) {
+LONG vnarrow vnarrow_bf16(vf32 v) {
     vu32 bits = (vu32)v;
     vu32 rounded = bits + 0x7fff + ((bits >> 16) & 1);
     vu32 halves = (vu32)vselect(v != v, (vf32)(bits | 0x400000), (vf32)rounded) >> 16;
@@ -188,7 +201,7 @@ INLINE vnarrow vnarrow_bf16(vf32 v) {
 #endif
 }
 
-INLINE vf32 vwiden_f16(vnarrow v) {
+LONG vf32 vwiden_f16(vnarrow v) {
 #if defined(__AVX512F__)
     return (vf32)_mm512_cvtph_ps((__m256i)v);
 #elif defined(__F16C__)
@@ -200,7 +213,7 @@ INLINE vf32 vwiden_f16(vnarrow v) {
 #endif
 }
 
-INLINE vnarrow vnarrow_f16(vf32 v) {
+LONG vnarrow vnarrow_f16(vf32 v) {
 #if defined(__AVX512F__)
     return (vnarrow)_mm512_cvtps_ph((__m512)v, 0);
 #elif defined(__F16C__)

@@ -40,11 +40,12 @@ INLINE vreal NAME(vexp_normal)(vreal x) {
     return (1 + q) * NAME(vpower_of_two)(n);
 }
 
-INLINE vreal NAME(vexp_weight)(vreal x) { return vkeep(~(x < -NORMAL_EXP_RANGE), NAME(vexp_normal)(x)); }
+LONG vreal NAME(vexp_weight)(vreal x) { return vkeep(~(x < -NORMAL_EXP_RANGE), NAME(vexp_normal)(x)); }
 
+#ifdef __AVX512F__ /* there the general case costs no more than a test for it */
 INLINE vreal NAME(vexp)(vreal x) {
-#ifndef __AVX512F__ /* there the general case costs no more than this test */
-    if (LIKELY(!vany(vabs(x) > NORMAL_EXP_RANGE))) return NAME(vexp_normal)(x);
+#else
+OUTLINED vreal NAME(vexp_anywhere)(vreal x) {
 #endif
     /* Lanes that give zero, such as masked scores, are set aside: an underflow is slow on some processors. */
     vmask nonzero = ~(x < BY_PRECISION(-104, -746));
@@ -53,7 +54,13 @@ INLINE vreal NAME(vexp)(vreal x) {
     return vkeep(nonzero, NAME(vscale)(1 + q, n));
 }
 
-INLINE vreal NAME(vexpm1)(vreal x) {
+#ifndef __AVX512F__
+LONG vreal NAME(vexp)(vreal x) {
+    return LIKELY(!vany(vabs(x) > NORMAL_EXP_RANGE)) ? NAME(vexp_normal)(x) : NAME(vexp_anywhere)(x);
+}
+#endif
+
+LONG vreal NAME(vexpm1)(vreal x) {
     const real settled = BY_PRECISION(18, 38); /* beyond this, either the 1 or the exponential is lost */
     vreal n, q = NAME(vexp_split)(vmin(vconst(settled), vmax(vconst(-settled), x)), &n);
     vreal scale = NAME(vpower_of_two)(n);
@@ -61,7 +68,7 @@ INLINE vreal NAME(vexpm1)(vreal x) {
     return UNLIKELY(vany(x > settled)) ? vselect(x > settled, NAME(vexp)(x), result) : result;
 }
 
-INLINE vreal NAME(vsigmoid)(vreal x) {
+LONG vreal NAME(vsigmoid)(vreal x) {
     vreal small = NAME(vexp)(-vabs(x));
     return vselect(x < 0, small, vconst(1)) / (1 + small);
 }
@@ -86,7 +93,7 @@ INLINE vreal NAME(vsinh)(vreal x) {
     return vcopysign(vselect(small, (m + quotient) * (real)0.5, half + quotient), x);
 }
 
-INLINE vreal NAME(vtanh)(vreal x) {
+LONG vreal NAME(vtanh)(vreal x) {
     vreal bounded = vmin(vconst(BY_PRECISION(10, 20)), vabs(x));
     vreal n, q = NAME(vexp_split)(2 * bounded, &n);
     vreal scale = NAME(vpower_of_two)(n);
@@ -119,14 +126,16 @@ INLINE vreal NAME(vlog_normal)(vreal x, vreal shift, int base) {
     return n * NAME(log2_parts)[0] + (f - (correction - n * NAME(log2_parts)[1]));
 }
 
-INLINE vreal NAME(vlog_to_base)(vreal x, int base) {
+OUTLINED vreal NAME(vlog_anywhere)(vreal x, int base) {
     vmask small = x < BY_PRECISION(FLT_MIN, DBL_MIN);
-    vmask finite = x < (real)INFINITY;
-    if (LIKELY(!vany(small | ~finite))) return NAME(vlog_normal)(x, vconst(-0.0), base);
-
     vreal result = NAME(vlog_normal)(vselect(small, x * (real)0x1p64, x), vkeep(small, vconst(-64)), base);
     result = vselect(x == 0, vconst(-INFINITY), result);
-    return vselect(x < 0, vconst(NAN), vselect(finite, result, x));
+    return vselect(x < 0, vconst(NAN), vselect(x < (real)INFINITY, result, x));
+}
+
+LONG vreal NAME(vlog_to_base)(vreal x, int base) {
+    vmask unusual = (x < BY_PRECISION(FLT_MIN, DBL_MIN)) | ~(x < (real)INFINITY);
+    return LIKELY(!vany(unusual)) ? NAME(vlog_normal)(x, vconst(-0.0), base) : NAME(vlog_anywhere)(x, base);
 }
 
 INLINE vreal NAME(vlog)(vreal x) { return NAME(vlog_to_base)(x, 0); }
@@ -134,7 +143,7 @@ INLINE vreal NAME(vlog2)(vreal x) { return NAME(vlog_to_base)(x, 2); }
 INLINE vreal NAME(vlog10)(vreal x) { return NAME(vlog_to_base)(x, 10); }
 
 /* What the rounding of 1 + x loses is put back, times the logarithm's slope. */
-INLINE vreal NAME(vlog1p)(vreal x) {
+LONG vreal NAME(vlog1p)(vreal x) {
     vreal sum = 1 + x;
     vreal correction = vkeep((sum > 0) & (sum < (real)INFINITY), (x - (sum - 1)) / sum);
     return vselect(x == 0, x, NAME(vlog)(sum) + correction);
@@ -211,7 +220,7 @@ INLINE vreal NAME(vpow)(vreal a, vreal b) { return NAME(vby_libm)(LIBM(pow), a, 
 
 #endif
 
-INLINE vreal NAME(verf)(vreal x) {
+LONG vreal NAME(verf)(vreal x) {
     vreal size = vmin(vconst(BY_PRECISION(4, 6)), vabs(x));
     vreal square = size * size;
     vreal near_zero = size * POLYNOMIAL(erf_terms, square) + size;
@@ -222,7 +231,7 @@ INLINE vreal NAME(verf)(vreal x) {
 }
 
 /* The standard normal distribution function, and its density, which shares the exponential. */
-INLINE vreal NAME(vnormal_cdf)(vreal x, vreal *density) {
+LONG vreal NAME(vnormal_cdf)(vreal x, vreal *density) {
     vreal size = vmin(vconst(BY_PRECISION(14.5, 39)), vabs(x));
     vreal n, q = NAME(vexp_split)((real)-0.5 * size * size, &n);
     vreal bell = NAME(vscale)(1 + q, n);
