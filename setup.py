@@ -9,6 +9,7 @@ import hashlib
 import os
 import platform
 import runpy
+import shutil
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -45,9 +46,13 @@ CYTHON_FLAGS = [
     "-DCYTHON_UNPACK_METHODS=0",
     "-DCYTHON_NO_PYINIT_EXPORT",
     "-fvisibility=hidden",
+    "-ffunction-sections",
 ]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols take much room
+if not DEBUG and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+    # Each module has copies of Cython's helpers. Gold keeps one of those that are identical.
+    LINK_FLAGS += ["-s", *(["-fuse-ld=gold", "-Wl,--icf=safe"] if shutil.which("ld.gold") else [])]
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["baseline"] = ["-Os"]  # few processors lack AVX2

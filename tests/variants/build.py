@@ -60,7 +60,7 @@ class Arm(VariantBuild):
         )
         shared_folder = recipe.build_folder()  # its name depends on the instruction sets
         recipe.build_folder = lambda: shared_folder
-        recipe.INSTRUCTION_SETS = {"baseline": []}
+        recipe.INSTRUCTION_SETS, recipe.LINK_FLAGS = {"baseline": []}, ["-pthread"]
         super().build_extensions()
 
     def get_ext_filename(self, name):
