@@ -47,7 +47,9 @@ CYTHON_FLAGS = [
     "-DCYTHON_NO_PYINIT_EXPORT",
     "-fvisibility=hidden",
     "-ffunction-sections",
+    "-fno-align-jumps",
 ]
+COLD_FLAGS = ["-Os", "-DCYTHON_USE_DICT_VERSIONS=0", "-DCYTHON_USE_PYLONG_INTERNALS=0"]
 SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols take much room
 if not DEBUG and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
@@ -72,7 +74,7 @@ LOOPING_MODULES = ("cpu.", "ops.reduce", "replay.fusion", "replay.program", "rep
 def build_folder() -> Path:
     """One folder for each interpreter and set of flags: objects from different builds never mix."""
     environment = [os.environ.get(name) for name in ("CC", "CFLAGS", "LDFLAGS")]
-    flags = COMMON_FLAGS, MODULE_FLAGS, CYTHON_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS
+    flags = COMMON_FLAGS, MODULE_FLAGS, CYTHON_FLAGS, COLD_FLAGS, SIMD_FLAGS, INSTRUCTION_SETS
     settings = repr((DIRECTIVES, flags, COLD_MODULES, LOOPING_MODULES, environment))
     digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
     return Path("build") / f"{sysconfig.get_config_var('SOABI')}-{digest}"
@@ -83,10 +85,10 @@ def init_of(module_name: str) -> str:
     return f"init_{module_name.replace('.', '_')}"
 
 
-def level_of(module_name: str) -> str:
+def level_of(module_name: str) -> list[str]:
     if module_name in COLD_MODULES:
-        return "-Os"
-    return "-O3" if module_name.startswith(LOOPING_MODULES) else "-O2"
+        return COLD_FLAGS
+    return ["-O3" if module_name.startswith(LOOPING_MODULES) else "-O2"]
 
 
 class IncrementalBuild(build_ext):
@@ -115,7 +117,7 @@ class IncrementalBuild(build_ext):
     def objects_of(self, module: Extension) -> list[str]:
         pyx = Path(*module.name.split(".")).with_suffix(".pyx")
         flags = [*MODULE_FLAGS, f"-I{pyx.parent}", f"-DPyInit_{pyx.stem}={init_of(module.name)}"]
-        generated = [*flags, *CYTHON_FLAGS, level_of(module.name.removeprefix("lightgrad._core."))]
+        generated = [*flags, *CYTHON_FLAGS, *level_of(module.name.removeprefix("lightgrad._core."))]
         objects = [
             self.compile(Path(module.sources[0]), "module", generated, list(map(Path, module.depends)))
         ]
