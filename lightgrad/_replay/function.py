@@ -20,6 +20,7 @@ from lightgrad._replay.attempt import Attempt
 from lightgrad._replay.lines import Lines, covers, joined
 from lightgrad._replay.nodes import Obstacle
 from lightgrad._replay.results import taken_apart
+from lightgrad._replay.trust import is_users
 from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.ops.random import rewind_stream
 
@@ -106,10 +107,9 @@ class Compiled(Replayer):
             obstacle = Obstacle("its result is differentiated twice; compile the whole step", self._place)
         elif attempt.plan is not None:
             self._plans, self._misses = [attempt.plan, *self._plans[: MOST_PLANS - 1]], 0
-        elif not known and self._fullgraph:
-            obstacle = next(
-                (found for found in attempt.reach(attempt.lines).obstacles if found.is_users), None
-            )
+        elif not known and self._fullgraph:  # what libraries run in a first call may only be setting up
+            users = {key: ran for key, ran in attempt.lines.items() if is_users(ran.module)}
+            obstacle = next((found for found in attempt.reach(users).obstacles if found.is_users), None)
         if attempt.plan is not None:
             earlier, self._numbers = self._numbers, attempt.numbers
             changed = [key for key, number in self._numbers.items() if earlier.get(key, number) != number]

@@ -82,7 +82,7 @@ class Reach(Nodes):
         self.array_values = 0
         self.catches = self._reflects = self._reads_settings = self._compares_identity = False
         self._users_names = {"__getattr__"}
-        self._users_texts: set[str] = set()
+        self._users_texts: dict[str, Found] = {}
         self._variables: dict[int, set[str]] = {}  # by the id of code that ran
         self._guarded: set[tuple[str, ...]] = set()
         self._reached_code: set[int] = set()
@@ -101,7 +101,7 @@ class Reach(Nodes):
             self._follow("CONSTANT", root, value, value, getattr(value, "__name__", "self"))
         self._finish()
         self.without_gradients = len(self.found)
-        self.binds_gradients = self._reflects or bool((self.used | self._users_texts) & trust.USES_GRADIENTS)
+        self.binds_gradients = self._reflects or bool({*self.used, *self._users_texts} & trust.USES_GRADIENTS)
         while self.binds_gradients and self._gradients:
             self._visit(self._gradients.pop())
             self._finish()
@@ -188,7 +188,8 @@ class Reach(Nodes):
 
     def _text(self, text: str, is_foreign: bool, origin: Found) -> None:
         """A string may name attributes, as for `getattr` or `str.format`."""
-        self._users_texts.update([text] * is_foreign)
+        if is_foreign:
+            self._users_texts.setdefault(text, origin)
         for word in re.findall(r"[^\W\d]\w*", text) if len(text) < 1000 else ():
             self._name(word, origin if is_foreign else None)
 
@@ -215,8 +216,8 @@ class Reach(Nodes):
             while self._reflects and self._unnamed:
                 self._queue += self._unnamed.popitem()[1]
         looks_up = self._reflects or "getattr" in self.used
-        for name in sorted(trust.LEAKS & self._users_texts) if looks_up else ():
-            self._use(name, self.found[0])
+        for name in sorted(trust.LEAKS.intersection(self._users_texts)) if looks_up else ():
+            self._use(name, self._users_texts[name])
         for module, _ in self._modules if self._reflects else ():
             is_ours = module.value.__name__.partition(".")[0] in ("lightgrad", "math")
             if id(module.value) in self._loose and not is_ours:
@@ -310,13 +311,12 @@ class Reach(Nodes):
         if not is_ours:
             self._attributes(found)
         if (variables := self._variables.get(id(code))) is None:
+            for name in () if is_ours else ("__code__", "__defaults__", "__kwdefaults__"):
+                self._when_named(name, partial(self._signature, found))
             return
         self._reached_code.add(id(code))
         if not is_ours:
-            parts = [(code, ""), (function.__defaults__, ".__defaults__"), (function.__kwdefaults__, "")]
-            loaded_code, *defaults = self._load("FUNCTION", found, None, parts)
-            self._check("IS", loaded_code, code)
-            self._visit_later(*defaults)
+            self._signature(found)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name in variables:
                 (holder,) = self._load("CONSTANT", found._replace(path=""), cell, [(cell, "")])
@@ -329,6 +329,13 @@ class Reach(Nodes):
                     self._follow("CELL", holder, None, cell.cell_contents, name)
                 except ValueError:
                     self._follow("CELL", holder, None, ABSENT, name)
+
+    def _signature(self, found: Found) -> None:
+        function, code = found.value, found.value.__code__
+        parts = [(code, ""), (function.__defaults__, ".__defaults__"), (function.__kwdefaults__, "")]
+        loaded_code, *defaults = self._load("FUNCTION", found, None, parts)
+        self._check("IS", loaded_code, code)
+        self._visit_later(*defaults)
 
     def _native_callable(self, found: Found) -> bool:
         value, kind = found.value, type(found.value)

@@ -49,9 +49,9 @@ _IMPURE_NAMES = """
 _LEAKS = "_started warn tofile dump ctypes synchronize used_bytes total_bytes free_all_blocks memGetInfo"
 LIBRARY_LEAKS = frozenset(_LEAKS.split())
 LEAKS = LIBRARY_LEAKS.union(
-    """__builtins__ __closure__ __code__ __defaults__ __kwdefaults__ __globals__ __subclasses__ __traceback__
-    __array_interface__ __cuda_array_interface__ gi_frame _base _buffer _version data_ptr grad_fn id numpy
-    storage untyped_storage retains_grad _producer""".split()  # noqa: SIM905
+    """__builtins__ __closure__ __globals__ __subclasses__ __traceback__ __array_interface__ gi_frame
+    __cuda_array_interface__ _base _buffer _version data_ptr grad_fn id numpy storage untyped_storage
+    retains_grad _producer""".split()  # noqa: SIM905
 )
 # These reach attributes by names that are computed.
 REFLECTION = frozenset(
