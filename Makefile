@@ -31,7 +31,7 @@ lint: $(VENV)/extra-lint
 	PATH=$(abspath $(VENV))/bin:$$PATH cython-lint $$(find lightgrad -name '*.pyx' -o -name '*.pxd')
 	$(VENV)/bin/mypy
 
-bench: build oracles $(VENV)/extra-bench $(if $(filter llama-cpp,$(ROWS)),$(VENV)/extra-llama-cpp)
+bench: build oracles $(VENV)/extra-bench $(if $(filter llama-cpp all,$(ROWS)),$(VENV)/llama-cpp)
 	$(PYTHON) -m benchmarks $(ROWS)
 
 clean:
@@ -48,9 +48,12 @@ $(VENV)/installed: pyproject.toml $(VENV)/created
 	$(INSTALL) --no-build-isolation --editable .
 	touch $@
 
-# GCC 12 takes llama.cpp's setup of the AMX tiles for dead stores, and its quantised products then crash.
-$(VENV)/extra-llama-cpp: private export CXXFLAGS += $(if $(findstring Free Software,$(shell c++ --version)),-fno-tree-dse -fno-dse)
-$(VENV)/extra-llama-cpp: private export PIP_NO_CACHE_DIR = 1
+# A peer, which takes minutes to compile. GCC 12 takes its setup of the AMX tiles for dead stores, and its
+# quantised products then crash.
+KEEP_STORES = $(if $(findstring Free Software,$(shell c++ --version)),-fno-tree-dse -fno-dse)
+$(VENV)/llama-cpp: $(VENV)/extra-gguf
+	CXXFLAGS="$(CXXFLAGS) $(KEEP_STORES)" $(INSTALL) --no-cache-dir 'llama-cpp-python>=0.3.16'
+	touch $@
 
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) --no-build-isolation --editable '.[$*]'
