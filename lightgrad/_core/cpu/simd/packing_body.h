@@ -11,6 +11,12 @@ INLINE void NAME(transpose_square)(real *target, int64_t width, const element *s
         if (row < rows) vstore(target + row * width, square[row]);
 }
 
+/* Out of line, or GCC makes a copy for each count of columns. */
+NOINLINE void NAME(transpose_edge)(real *target, int64_t width, const element *source, int64_t column_stride,
+                                   int64_t rows, int64_t columns) {
+    NAME(transpose_square)(target, width, source, column_stride, rows, columns);
+}
+
 NOINLINE void NAME(pack_columns)(real *panels, int64_t width, const lg_matrix *source) {
     const int64_t rows = source->rows, stride = source->column_stride;
     for (int64_t panel = 0; panel < source->columns; panel += width) {
@@ -22,7 +28,7 @@ NOINLINE void NAME(pack_columns)(real *panels, int64_t width, const lg_matrix *s
                 for (; row + LANES <= rows; row += LANES)
                     NAME(transpose_square)(to + row * width, width, from + row, stride, LANES, LANES);
             for (; row < rows; row += LANES)
-                NAME(transpose_square)(to + row * width, width, from + row, stride, rows - row, columns);
+                NAME(transpose_edge)(to + row * width, width, from + row, stride, rows - row, columns);
         }
     }
 }

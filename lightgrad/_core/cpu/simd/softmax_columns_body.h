@@ -28,20 +28,16 @@ INLINE NAME(Band) NAME(band)(const lg_column_softmax_arguments *a, int64_t item)
         })
 
 /* Sums a vector expression down each column of `band`. As in ROW_SUM, stretches are totalled in doubles. */
-#define COLUMN_SUMS(sums, expression)                                                          \
-    do {                                                                                       \
-        enum { STRETCH = 32 };                                                                 \
-        double earlier[LG_SOFTMAX_BAND];                                                       \
-        for (int64_t first = 0; first < band.rows; first += STRETCH) {                         \
-            for (int64_t i = 0; i < band.width; i += LANES) vstore(sums + i, vconst(0));       \
-            FOR_ROWS(first, first + STRETCH < band.rows ? first + STRETCH : band.rows,         \
-                     vstore(sums + i, vload(sums + i) + (expression)););                       \
-            if (band.rows <= STRETCH) break;                                                   \
-            for (int64_t i = 0; i < band.width; i++) {                                         \
-                earlier[i] = sums[i] + (first > 0 ? earlier[i] : 0);                           \
-                sums[i] = (real)earlier[i];                                                    \
-            }                                                                                  \
-        }                                                                                      \
+#define COLUMN_SUMS(sums, expression)                                                                 \
+    do {                                                                                              \
+        enum { STRETCH = 32 };                                                                        \
+        double earlier[LG_SOFTMAX_BAND];                                                              \
+        for (int64_t first = 0; first < band.rows; first += STRETCH) {                                \
+            for (int64_t i = 0; i < band.width; i += LANES) vstore(sums + i, vconst(0));              \
+            FOR_ROWS(first, first + STRETCH < band.rows ? first + STRETCH : band.rows,                \
+                     vstore(sums + i, vload(sums + i) + (expression)););                              \
+            if (band.rows > STRETCH) BY_SCALAR(carry, (real)0)(earlier, sums, band.width, first > 0); \
+        }                                                                                             \
     } while (0)
 
 #define READ(array) vload_partial(band.array + at, n)
