@@ -17,6 +17,7 @@ from lightgrad.errors import LightgradError
 from lightgrad.interop.data import tensor
 from lightgrad.models import CausalLM
 from lightgrad.models._quantized import BITS
+from lightgrad.nn._compiled import compile
 from lightgrad.nn.utils import clip_grad_norm_
 from lightgrad.ops.random import manual_seed
 from lightgrad.ops.shapes import stack
@@ -29,6 +30,7 @@ DTYPES = {"float32": dtypes.float32, "bfloat16": dtypes.bfloat16}
 QUANTIZED_FORMATS = tuple(BITS)
 LARGEST_COUNT = 2**31 - 1
 LARGEST_SEED = 2**63 - 1
+_MOST_COMPILED_WORK = 1 << 30  # weights times tokens; beyond it, Python is under 3% of the time
 
 
 class DivergenceError(LightgradError):
@@ -110,6 +112,8 @@ class Trainer:
             recipe.eps,
             recipe.weight_decay,
         )
+        self.replayed_backward = compile(_backward)
+        self._most_compiled_tokens = _MOST_COMPILED_WORK // sum(p.numel() for p in model.parameters())
         self.history: list[Step] = []
         self.tokens_read = 0  # in this process's steps, over all ranks
 
@@ -123,9 +127,12 @@ class Trainer:
         manual_seed(int(entropy.generate_state(1)[0]))
         self.model.train()
         total = zeros((), device=self.model.device)
-        for part in _loss_parts(self.model, batch, self.micro_batch_size):
-            part.backward()
-            total += part.detach()
+        count = batch.label_count()
+        for ids, labels, positions in _parts(batch, self.micro_batch_size, self.model):
+            # Packed records have a new shape in every step, which no plan would fit.
+            is_compiled = positions is None and ids.is_cpu and ids.numel() <= self._most_compiled_tokens
+            backward = self.replayed_backward if is_compiled else _backward
+            total += backward(self.model, ids, labels, positions, count)
         distributed.all_reduce(total)
         distributed.all_reduce_gradients(self.trained.values(), average=False)
         norm = clip_grad_norm_(self.trained.values(), recipe.max_grad_norm)
@@ -151,23 +158,30 @@ def mean_loss(
 ) -> float:
     """Over all labels, in evaluation mode. Every rank must ask, and hears of its own tokens' `progress`."""
     total = zeros((), dtype=dtypes.float64, device=model.device)
+    count = examples.label_count()
+    model.eval()
     with no_grad():
-        for part in _loss_parts(model.eval(), examples, batch_size, progress):
-            total += part
+        for ids, labels, positions in _parts(examples, batch_size, model):
+            total += model.loss(ids, labels, position_ids=positions, num_items_in_batch=count)
+            progress(ids.numel())
     distributed.all_reduce(total)
     return float(total.item())
 
 
-def _loss_parts(
-    model: CausalLM, examples: Examples, size: int, progress: Callable[[int], object] = lambda count: None
-) -> Iterator[Tensor]:
-    """This rank's terms of the mean loss over the examples' labels."""
-    count, share = examples.label_count(), examples[distributed.get_rank() :: distributed.get_world_size()]
+def _parts(examples: Examples, size: int, model: CausalLM) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+    """This rank's ids, labels and perhaps positions, for `size` examples at a time."""
+    share = examples[distributed.get_rank() :: distributed.get_world_size()]
     for first in range(0, len(share), size):
         for arrays in share[first : first + size].inputs():
             ids, labels, *positions = (tensor(array, device=model.device) for array in arrays)
-            yield model.loss(ids, labels, position_ids=next(iter(positions), None), num_items_in_batch=count)
-            progress(ids.numel())
+            yield ids, labels, next(iter(positions), None)
+
+
+def _backward(model: CausalLM, ids: Tensor, labels: Tensor, positions: Tensor | None, count: int) -> Tensor:
+    """Adds the gradients of one part's term of the mean loss over `count` labels, and returns that term."""
+    loss = model.loss(ids, labels, position_ids=positions, num_items_in_batch=count)
+    loss.backward()
+    return loss.detach()
 
 
 def _check_finite(what: str, value: float) -> float:
