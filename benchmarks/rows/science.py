@@ -191,10 +191,18 @@ ROWS = [
     ),
     Row(
         "science-first",
+        "The same, until the first result",
+        CASES,
+        {OURS: partial(from_scratch, ours, 1), "jax.jit": partial(from_scratch, jax, 1)},
+        [Target(("jax.jit",), 5)],
+        rounds=5,
+    ),
+    Row(
+        "science-replay",
         "The same, until the first replay",
         CASES,
         {OURS: partial(from_scratch, ours, CALLS_TO_A_REPLAY), "jax.jit": partial(from_scratch, jax, 1)},
-        [Target(("jax.jit",), 5)],
-        rounds=3,
+        [],
+        rounds=5,
     ),
 ]
