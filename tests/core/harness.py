@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import lightgrad
-from lightgrad._core.cpu.extensions import allow_amx
+from lightgrad._core.cpu.extensions import allow_bfloat16_unit
 
 bfloat16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float64, bfloat16]
@@ -70,12 +70,12 @@ def threads(count):
 
 
 @contextlib.contextmanager
-def without_amx():
-    before = allow_amx(False)
+def without_bfloat16_unit():
+    before = allow_bfloat16_unit(False)
     try:
         yield
     finally:
-        allow_amx(before)
+        allow_bfloat16_unit(before)
 
 
 def at_any_thread_count(compute):

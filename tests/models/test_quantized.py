@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lightgrad as lg
-from lightgrad._core.cpu.extensions import uses_amx
+from lightgrad._core.cpu.extensions import bfloat16_unit
 from lightgrad.errors import ArgumentError, UnsupportedError
 from lightgrad.models import _quantized, from_pretrained
 from tests.core.cpu.test_quantized import llama_cpp_values
@@ -17,9 +17,9 @@ ids = lg.tensor(IDS)
 
 
 def assert_near(actual, expected):
-    """On AMX, products of many rows round their factors to bfloat16."""
+    """On a bfloat16 unit, products of many rows round their factors to bfloat16."""
     error = (actual - expected).norm() / expected.norm()
-    assert error.item() < (0.04 if uses_amx() else 1e-3)
+    assert error.item() < (0.04 if bfloat16_unit() else 1e-3)
 
 
 def pair(folder, format, **settings):

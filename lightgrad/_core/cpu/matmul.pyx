@@ -130,11 +130,11 @@ cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t e
     cdef Matrix c = row_range(block.c, row, end - row), a = row_range(block.a, row, block.a.rows)
     cdef bint fill = block.use != READ_COPY, cold
     cdef Update update
-    if job.amx != NULL:
+    if job.split != NULL:
         update = update_from(block.update, c.dtype, row, 0)
-        job.amx.multiply(
+        job.split.multiply(
             &c, &a, &block.b, block.right.data, &update, <char*>block.right.data + SPLIT_BLOCK_BYTES,
-            &block.upcoming.right if block.upcoming != NULL else NULL,
+            &block.upcoming.right if block.upcoming != NULL else NULL, job.unit,
         )
         return
     if job.a_in_place:
@@ -155,14 +155,14 @@ cdef inline void multiply_rows(const BlockProduct* block, int64_t row, int64_t e
 
 
 cdef inline int64_t rows_in_item(const Job* job) noexcept nogil:
-    return SQUARE if job.amx != NULL else 2 * STRIP_ROWS if job.a_in_place else LEFT_ROWS
+    return SQUARE if job.split != NULL else 2 * STRIP_ROWS if job.a_in_place else LEFT_ROWS
 
 
 cdef inline void prepare_block(BlockProduct* block, char* scratch) noexcept nogil:
-    if block.job.amx == NULL:
+    if block.job.split == NULL:
         prepare_right(&block.right, block.job.table, &block.b, block.job.access, scratch)
     else:
-        block.job.amx.split_right(scratch, &block.b)
+        block.job.split.split_right(scratch, &block.b)
         block.right.data = scratch
 
 

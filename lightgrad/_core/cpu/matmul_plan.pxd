@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
 from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Runs, Update
+from lightgrad._core.cpu.extensions cimport Bfloat16Unit
 from lightgrad._core.kernels.array cimport MAX_DIMS, Array
 from lightgrad._core.kernels.codes cimport DType
 
@@ -9,12 +10,12 @@ cdef extern from "simd/matmul.h" nogil:
     enum:
         SQUARE "LG_SQUARE"
 
-    ctypedef struct AmxKernels "lg_amx_kernels":
+    ctypedef struct SplitKernels "lg_split_kernels":
         void (*split_right)(char* panels, const Matrix* b) noexcept nogil
         void (*multiply)(const Matrix* c, const Matrix* a, const Matrix* b, const char* panels,
-                         const Update* update, char* room, Runs* upcoming) noexcept nogil
+                         const Update* update, char* room, Runs* upcoming, Bfloat16Unit unit) noexcept nogil
 
-    const AmxKernels* amx_kernels "lg_amx_for"(int isa)
+    const SplitKernels* split_kernels "lg_split_for"(int isa)
     int terms_of "lg_terms_of"(DType dtype)
     int64_t split_bytes "lg_split_bytes"(DType dtype, int64_t depth)
 
@@ -26,7 +27,7 @@ cdef enum:
     RIGHT_BYTES = 512 << 10
     LEFT_BYTES = 1056 << 10
     STAGE_BYTES = 480 << 10
-    SPLIT_BLOCK_BYTES = 1 << 20  # on AMX, b takes this much of the first two: half of the second-level cache
+    SPLIT_BLOCK_BYTES = 1 << 20  # a split block of b takes up to this much of the first two
 
 
 cdef struct BatchAxis:
@@ -46,7 +47,8 @@ cdef struct Job:
     int64_t batch_size
 
     const BlocksTable* table
-    const AmxKernels* amx  # NULL if the product runs on vectors
+    Bfloat16Unit unit
+    const SplitKernels* split  # NULL if the product runs on no such unit
     int64_t strip_rows, panel_columns
     DType wide
     Access access

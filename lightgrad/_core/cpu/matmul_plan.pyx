@@ -9,11 +9,11 @@ from lightgrad._core.cpu.blocks cimport (
     even_step, last_two_axes, round_up, threads_for, transposed,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
-from lightgrad._core.cpu.extensions cimport has_amx
+from lightgrad._core.cpu.extensions cimport AMX, DOT_UNIT, NO_UNIT, has_amx, has_dot_unit
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport ceil_div
 from lightgrad._core.kernels.array cimport compute_dtype, item_size
-from lightgrad._core.kernels.codes cimport FLOAT32, INT64
+from lightgrad._core.kernels.codes cimport BFLOAT16, FLOAT32, INT64
 
 
 cdef enum:
@@ -68,6 +68,10 @@ cdef enum:
     WAKING_WORK = 1 << 20  # for each product of terms: an idle unit takes some 30 microseconds to start
     LEAST_SPLIT_DEPTH = 384
     MOST_SPLIT_DEPTH = 2048
+
+    # On the dot unit.
+    DOTTED_ROWS = 8  # in a pass
+    LEAST_DOTTED_ROWS = 12
 
 # A way to cut each c into pieces of one size.
 cdef struct Grid:
@@ -148,13 +152,31 @@ cdef bint suits_amx(const Job* job) noexcept nogil:
     return 3 * cost <= 2 * work
 
 
+cdef bint suits_dots(const Job* job) noexcept nogil:
+    """Whether dot products of pairs, at twice the rate, repay pairing and padding the operands."""
+    cdef const Matrix* a = &job.first.a
+    cdef const Matrix* b = &job.first.b
+    if a.dtype != BFLOAT16 or b.dtype != BFLOAT16 or job.wide != FLOAT32:
+        return False
+    cdef double padded = <double>round_up(a.rows, DOTTED_ROWS) * round_up(a.columns, SQUARE)
+    return a.rows >= LEAST_DOTTED_ROWS and a.columns >= SQUARE and (
+        2 * padded * round_up(b.columns, SQUARE) <= 3.0 * a.rows * a.columns * b.columns
+    )
+
+
+cdef inline Bfloat16Unit choose_unit(const Job* job, int isa) noexcept nogil:
+    if suits_amx(job) and has_amx(isa):
+        return AMX
+    return DOT_UNIT if suits_dots(job) and has_dot_unit(isa) else NO_UNIT
+
+
 cdef void orient(Job* job) noexcept nogil:
     """Vectors run along c's rows. Where its columns suit them better, computes the transpose, b.T @ a.T."""
     cdef Gemm* first = &job.first
     cdef bint flip
     if min(first.c.rows, first.c.columns) <= THIN:
         flip = first.c.columns < first.c.rows
-    elif job.amx == NULL and (is_tall_and_narrow(job) or is_slow_to_read_in_strips(job)):
+    elif job.split == NULL and (is_tall_and_narrow(job) or is_slow_to_read_in_strips(job)):
         flip = True
     else:
         flip = first.c.column_stride != 1 and first.c.row_stride == 1
@@ -263,12 +285,12 @@ cdef Grid best_grid(const Job* job, int64_t threads, int64_t wanted) noexcept no
         grid.rows, grid.columns = rows, min(columns, round_up(ceil_div(columns, across), job.panel_columns))
         if job.access == PACKED or rows > DOT_ROWS:
             grid.rows = ceil_div(rows, ceil_div(pieces, ceil_div(columns, grid.columns) * products))
-            if job.amx != NULL:  # how a square is summed depends on all its elements, so none may be cut
+            if job.split != NULL:  # how a square is summed depends on all its elements, so none may be cut
                 grid.rows = round_up(grid.rows, SQUARE)
             grid.rows = min(rows, max(grid.rows, STRIP_ROWS))
         grid.tasks = products * ceil_div(rows, grid.rows) * ceil_div(columns, grid.columns)
         grid.cost = work_of(job, grid.rows, grid.columns)
-        grid.cost += copying * grid.rows * (ceil_div(grid.columns, job.block_columns) if job.amx else 1)
+        grid.cost += copying * grid.rows * (ceil_div(grid.columns, job.block_columns) if job.split else 1)
         grid.cost += packing * grid.columns * (ceil_div(grid.rows, job.span_rows) if copying else 1)
         grid.cost *= ceil_div(grid.tasks, threads)
         if best.cost < 0 or grid.cost < best.cost or (
@@ -300,7 +322,7 @@ cdef void plan_pieces(Job* job) noexcept nogil:
     job.chunks = min(job.tasks, threads * PIECES_PER_THREAD)
 
 
-cdef void plan_on_amx(Job* job) noexcept nogil:
+cdef void plan_split(Job* job) noexcept nogil:
     """Each block of b is split once, and each strip of a once for every block."""
     cdef const Gemm* first = &job.first
     cdef int64_t depth = MOST_SPLIT_DEPTH // (terms_of(first.a.dtype) * terms_of(first.b.dtype)) & -SQUARE
@@ -328,12 +350,13 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Upd
         return False
     cdef int isa = current_isa()
     job.table, job.wide = blocks_table(isa), compute_dtype(c.dtype)
-    job.amx = amx_kernels(isa) if suits_amx(job) and has_amx(isa) else NULL
+    job.unit = choose_unit(job, isa)
+    job.split = split_kernels(isa) if job.unit != NO_UNIT else NULL
     job.access, job.single_block, job.out_of_memory = PACKED, False, False
     orient(job)
     plan_slices(job)
-    if job.amx != NULL:
-        plan_on_amx(job)
+    if job.split != NULL:
+        plan_split(job)
         return True
     job.strip_rows = STRIP_ROWS
     job.panel_columns = 1 if job.wide == INT64 else job.table.of[<int>job.wide].panel_columns

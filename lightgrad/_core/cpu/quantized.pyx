@@ -8,7 +8,7 @@ from lightgrad._core.cpu.blocks cimport (
     multiply_ahead, round_up, row_range, run_chunks, scaling,
 )
 from lightgrad._core.cpu.convert cimport Plane
-from lightgrad._core.cpu.extensions cimport has_amx, has_vnni
+from lightgrad._core.cpu.extensions cimport NO_UNIT, Bfloat16Unit, bfloat16_unit_of, has_vnni
 from lightgrad._core.cpu.isa cimport current_isa
 from lightgrad._core.cpu.ranges cimport RangeFunction, ceil_div, run_ranges
 from lightgrad._core.cpu.rows cimport rows_of
@@ -34,6 +34,7 @@ cdef extern from "simd/quantized.h" nogil:
         uint32_t* codes
         uint16_t* scales
         int bits, backward
+        Bfloat16Unit unit
         Plane x
         DType dtype
         int64_t blocks, rows, depth, columns, groups
@@ -68,7 +69,6 @@ cdef struct Plan:
     const Table* table
     const BlockKernels* floats
     int64_t rows, columns, depth  # of a part
-    bint tiled  # on AMX
     bint out_of_memory
 
 
@@ -128,7 +128,7 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
     part.columns = min(plan.columns, plan.job.columns - part.column)
     while part.k < plan.job.depth:
         part.depth = min(plan.depth, plan.job.depth - part.k)
-        if plan.tiled:
+        if plan.job.unit != NO_UNIT:
             plan.table.multiply_tiles(scratch, &plan.job, &part)
         else:
             multiply_floats(scratch, plan, &part)
@@ -136,10 +136,10 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
 
 
 cdef int multiply_many(const Job* job, int isa) except -1:
-    cdef bint tiled = has_amx(isa)
     cdef Plan plan
     plan.job, plan.table, plan.out_of_memory = job[0], table_for(isa), False
-    plan.tiled, plan.floats = tiled, blocks_table(isa).of[<int>FLOAT32]
+    plan.job.unit, plan.floats = bfloat16_unit_of(isa), blocks_table(isa).of[<int>FLOAT32]
+    cdef bint tiled = plan.job.unit != NO_UNIT
     plan.rows = even_step(job.rows, PART_ROWS, BLOCK)
     plan.depth = even_step(job.depth, TILED_STRETCH * BLOCK if tiled else PART_DEPTH, BLOCK)
     # Only the cuts between columns depend on the threads, and no sum crosses those.

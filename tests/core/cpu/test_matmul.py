@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 
 import lightgrad
 from lightgrad.nn.functional import linear
-from tests.core.harness import at_any_thread_count, fenced, threads, without_amx
+from tests.core.harness import at_any_thread_count, fenced, threads, without_bfloat16_unit
 
 every_float = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16])
 every_type = pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16, np.int64])
@@ -49,8 +49,8 @@ SHAPES = {
 
 @pytest.fixture(autouse=True)
 def on_vectors():
-    """test_matmul_on_amx.py has the other half."""
-    with without_amx():
+    """test_matmul_split.py has the other half."""
+    with without_bfloat16_unit():
         yield
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import lightgrad
-from lightgrad._core.cpu.extensions import allow_amx, uses_amx
+from lightgrad._core.cpu.extensions import allow_bfloat16_unit, bfloat16_unit
 from lightgrad._core.cpu.isa import available_isas, get_isa, set_isa
 from lightgrad._core.ops.quantized import quantize, quantized_linear, quantized_rows
 from lightgrad.errors import DTypeError, OutOfRangeError, ShapeError
@@ -28,15 +28,15 @@ def values_of(matrix, bits):
     return quantized_rows(lightgrad.arange(len(matrix)), *quantized(matrix, bits)).numpy()
 
 
-@pytest.fixture(params=[*available_isas(), *["amx"] * uses_amx()])
+@pytest.fixture(params=[*available_isas(), *filter(None, [bfloat16_unit()])])
 def precision(request):
     """Each method for products of many rows, and its error relative to a typical result."""
-    tiled = request.param == "amx"
-    isa, allowed = get_isa(), allow_amx(tiled)
+    tiled = request.param not in available_isas()
+    isa, allowed = get_isa(), allow_bfloat16_unit(tiled)
     set_isa("avx512" if tiled else request.param)
     yield 2e-2 if tiled else 2e-5
     set_isa(isa)
-    allow_amx(allowed)
+    allow_bfloat16_unit(allowed)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.float16])

@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 
+#include "extensions.h"
 #include "rows.h"
 
 /* A tile's sums fill three quarters of the registers, which leaves room for its operands. */
@@ -16,7 +17,8 @@ enum {
     DOT_BATCH_COLUMNS = 256, /* the most columns of sums that gather before they go to c */
     DOT_BATCH_BYTES = 8192,  /* and the stack that they may take */
     THIN_DOT_ROWS = 2,       /* a tile of so few rows waits for memory, */
-    DOT_AHEAD = 1024,        /* and asks for b this many bytes ahead */
+    DOT_AHEAD = 1024,        /* and asks for b this many bytes ahead, */
+    STREAM_AHEAD = 2048,     /* or this far past the next tile's start, if b is one stream */
     CHAINS = 4,              /* independent sums, which hide the latency of a multiply-add */
     CHAIN_STEPS = 128,
     LONG_ROW_RUNS = 8,       /* rows of b that one long row reads side by side */

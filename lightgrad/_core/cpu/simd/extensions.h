@@ -4,9 +4,22 @@
 #ifndef LG_EXTENSIONS_H
 #define LG_EXTENSIONS_H
 
+/* What multiplies bfloat16 faster than float32: AVX512-BF16's dot products of pairs, or AMX's tiles. Both sum
+ * in float32, and take denormals as zero. */
+typedef enum { LG_NO_UNIT, LG_DOT_UNIT, LG_AMX } lg_bfloat16_unit;
+
 #if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
 #define LG_COMPILER_HAS_EXTENSIONS
 #endif
+
+#ifdef __x86_64__
+#define lg_is_amd() __builtin_cpu_is("amd")
+#else
+#define lg_is_amd() 0
+#endif
+
+/* AMD's cores read memory fastest as one long stream. Intel's need several side by side. */
+#define lg_prefers_one_stream() lg_is_amd()
 
 #if defined(LG_COMPILER_HAS_EXTENSIONS) && defined(__AVX512F__)
 #define LG_EXTENSIONS

@@ -1,7 +1,5 @@
 #include "matmul.h"
 
-#include "extensions.h"
-
 #ifdef LG_EXTENSIONS
 #include <stdbool.h>
 
@@ -27,13 +25,14 @@ INLINE lg_matrix part_of(const lg_matrix *m, int64_t row, int64_t rows, int64_t 
                        m->row_stride, m->column_stride};
 }
 
-#include "amx_splitting.h"
-#include "amx_ranges.h"
-#include "amx_products.h"
+#include "pair_dots.h"
+#include "split_operands.h"
+#include "split_ranges.h"
+#include "split_products.h"
 
 #define KERNELS split_right, multiply
 #else
 #define KERNELS 0
 #endif
 
-const lg_amx_kernels LG_TABLE(lg_amx) = {KERNELS};
+const lg_split_kernels LG_TABLE(lg_split) = {KERNELS};

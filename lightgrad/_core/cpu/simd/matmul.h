@@ -1,9 +1,10 @@
-/* Products of blocks on AMX, which multiplies only bfloat16, and sums in float32. An element is split into
- * bfloat16 terms that add up to it exactly: one for bfloat16, two for float16, and three for float32. */
+/* Products of blocks on a unit that multiplies only bfloat16. An element is split into bfloat16 terms that
+ * add up to it exactly: one for bfloat16, two for float16, and three for float32. Only AMX takes several. */
 #ifndef LG_MATMUL_H
 #define LG_MATMUL_H
 
 #include "cpu/simd/blocks.h"
+#include "cpu/simd/extensions.h"
 
 /* Operands are split in squares of this side, with zeros past their edges. A row of squares of a is a strip,
  * and a column of squares of b is a panel. */
@@ -26,9 +27,9 @@ typedef struct {
     /* Updates c with a @ b, where `panels` is b, split. `room` holds a split strip and three wide squares.
      * Meanwhile prefetches `upcoming`, unless that is NULL. Any rows that a has past c's start a strip. */
     void (*multiply)(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b, const char *panels,
-                     const lg_update *update, char *room, lg_runs *upcoming);
-} lg_amx_kernels;
+                     const lg_update *update, char *room, lg_runs *upcoming, lg_bfloat16_unit unit);
+} lg_split_kernels;
 
-LG_DECLARE_TABLES(lg_amx_kernels, lg_amx)
+LG_DECLARE_TABLES(lg_split_kernels, lg_split)
 
 #endif

@@ -174,7 +174,7 @@ INLINE void NAME(add_lane_products)(vreal sums[][DOT_TILE_COLUMNS], const real *
 
 /* The inner products of `rows` rows of a with DOT_TILE_COLUMNS columns of b. */
 INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t totals_stride, int64_t spacing,
-                           const real *a, const element *const *b, int rows) {
+                           const real *a, const element *const *b, int rows, bool one_stream) {
     enum { LINE = LG_CACHE_LINE / sizeof(element) };
     const int vectors = DOT_TILE_COLUMNS;
     const int64_t depth = product->depth, a_stride = product->a_row_stride;
@@ -183,8 +183,10 @@ INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t tota
     int64_t k = 0;
     if (rows <= THIN_DOT_ROWS) {
         for (; k + LINE <= depth; k += LINE) {
-            UNROLLED for (int v = 0; v < vectors; v++)
-                __builtin_prefetch((const char *)(b[v] + k) + DOT_AHEAD);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                const element *from = one_stream ? b[0] + vectors * (depth + k) + v * LINE : b[v] + k;
+                __builtin_prefetch((const char *)from + (one_stream ? STREAM_AHEAD : DOT_AHEAD));
+            }
             UNROLLED for (int part = 0; part < LINE; part += LANES)
                 NAME(add_lane_products)(sums, a, a_stride, b, k + part, rows);
         }
@@ -201,17 +203,21 @@ INLINE void NAME(dot_tile)(const lg_product *product, real *totals, int64_t tota
 }
 
 /* A tile's columns are far apart, so that from tile to tile each is a long run of memory. Processors prefetch
- * those at full bandwidth, and neighbouring columns at little more than half. */
+ * those at full bandwidth, and neighbouring columns at little more than half, unless those are asked for as
+ * one stream and the processor prefers that. */
 static void NAME(dots)(const lg_product *product) {
     enum { ROOM = DOT_BATCH_BYTES / sizeof(real) };
     real totals[ROOM];
+    const bool one_stream = product->c.rows <= THIN_DOT_ROWS && product->b_stride == product->depth &&
+                            lg_prefers_one_stream();
     int64_t width = DOT_BATCH_COLUMNS;
     while (width * product->c.rows > ROOM) width /= 2;
     for (int64_t first = 0; first < product->c.columns; first += width) {
         const int64_t columns = smaller(width, product->c.columns - first);
-        const int64_t spacing = (columns + DOT_TILE_COLUMNS - 1) / DOT_TILE_COLUMNS;
+        const int64_t tiles = (columns + DOT_TILE_COLUMNS - 1) / DOT_TILE_COLUMNS;
+        const int64_t spacing = one_stream ? 1 : tiles, step = one_stream ? DOT_TILE_COLUMNS : 1;
         const element *batch = (const element *)product->b + first * product->b_stride;
-        for (int64_t column = 0; column < spacing; column++) {
+        for (int64_t column = 0; column < tiles * step; column += step) {
             const element *b[DOT_TILE_COLUMNS]; /* past the edge, the last column is read again */
             for (int v = 0; v < DOT_TILE_COLUMNS; v++)
                 b[v] = batch + smaller(column + v * spacing, columns - 1) * product->b_stride;
@@ -220,7 +226,8 @@ static void NAME(dots)(const lg_product *product) {
                 real *target = totals + row * width + column;
                 const int64_t rows_now = smaller(DOT_TILE_ROWS, product->c.rows - row);
                 UNROLLED for (int rows = 1; rows <= DOT_TILE_ROWS; rows++)
-                    if (rows == rows_now) NAME(dot_tile)(product, target, width, spacing, a, b, rows);
+                    if (rows == rows_now)
+                        NAME(dot_tile)(product, target, width, spacing, a, b, rows, one_stream);
             }
         }
         NAME(update_columns)(product, first, columns, totals, width);

@@ -1,6 +1,5 @@
 #include "quantized.h"
 
-#include "extensions.h"
 #include "vector.h"
 
 enum {
@@ -238,13 +237,16 @@ INLINE void multiply_panels(const Job *job, int64_t first, int64_t panels, int64
 
 INLINE void multiply_group(Job job, int64_t group, int with_vnni) {
     const int64_t all = (job.columns + LG_PANEL - 1) / LG_PANEL;
-    const int64_t first = all * group / job.groups, panels = all * (group + 1) / job.groups - first;
-    if (job.rows == 1 && job.bits == 4) { /* has the least time for each line of memory */
-        multiply_panels(&job, first, panels, 1, 4, with_vnni);
-    } else if (job.bits == 4) {
-        multiply_panels(&job, first, panels, job.rows, 4, with_vnni);
-    } else {
-        multiply_panels(&job, first, panels, job.rows, 8, with_vnni);
+    const int64_t start = all * group / job.groups, end = all * (group + 1) / job.groups;
+    const int64_t panels = lg_prefers_one_stream() ? 1 : end - start;
+    for (int64_t first = start; first < end; first += panels) {
+        if (job.rows == 1 && job.bits == 4) { /* has the least time for each line of memory */
+            multiply_panels(&job, first, panels, 1, 4, with_vnni);
+        } else if (job.bits == 4) {
+            multiply_panels(&job, first, panels, job.rows, 4, with_vnni);
+        } else {
+            multiply_panels(&job, first, panels, job.rows, 8, with_vnni);
+        }
     }
 }
 
@@ -253,6 +255,7 @@ static void multiply_few(void *job, int64_t group) { multiply_group(*(const Job 
 #ifdef LG_EXTENSIONS
 static void multiply_few_vnni(void *job, int64_t group) { multiply_group(*(const Job *)job, group, 1); }
 
+#include "pair_dots.h"
 #include "quantized_tiles.h"
 #endif
 

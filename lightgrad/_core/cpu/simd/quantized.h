@@ -11,13 +11,14 @@
 
 #include "kernels/array.h"
 #include "cpu/simd/dispatch.h"
+#include "cpu/simd/extensions.h"
 #include "cpu/simd/plane.h"
 
 enum {
     LG_BLOCK = 32,
     LG_PANEL = 16,
     LG_FEW_ROWS = 16,      /* the most that `multiply_few` takes */
-    LG_SIDE_BY_SIDE = 6,   /* panels that it reads at once: one stream leaves memory a quarter idle */
+    LG_SIDE_BY_SIDE = 6,   /* panels in a group, which it reads at once where that is faster */
     LG_TILED_STRETCH = 20, /* blocks of depth: 32 columns of so many stay in the first-level cache */
 };
 
@@ -43,6 +44,7 @@ typedef struct {
     int64_t columns; /* of `out` */
     int64_t groups;  /* of panels, for `multiply_few` */
     int backward;
+    lg_bfloat16_unit unit; /* for `multiply_tiles` */
 } lg_quantized_job;
 
 /* Part of a product: some rows and columns of `out`, and some of the depth. All start at multiples of 32. */
@@ -62,7 +64,7 @@ typedef struct {
     /* The part's right factor, in blocks.h's panels, each `width` wide. Its depth is rounded up to 32. */
     void (*widen)(float *panels, int64_t width, const lg_quantized_job *job, const lg_quantized_part *part);
 
-    /* Only with AMX. The first prepares x as bfloat16, with both its sizes rounded up to 32. */
+    /* Only with a bfloat16 unit. The first prepares x as bfloat16, with both its sizes rounded up to 32. */
     lg_range_loop tile_rows; /* over groups of 16 rows */
     void (*multiply_tiles)(void *scratch, const lg_quantized_job *job, const lg_quantized_part *part);
 } lg_quantized_table;

@@ -1,5 +1,5 @@
-/* Products with a quantised matrix on AMX. Both factors are rounded to bfloat16, which needs no scales: with
- * int8 tiles, the sums would have to leave them after each block.
+/* Products with a quantised matrix on a bfloat16 unit. Both factors are rounded to bfloat16, which needs no
+ * scales: sums of integers would have to be scaled after each block.
  *
  * A tile of x is 16 rows by 32 of the depth. One of the matrix is 16 pairs along the depth by 16 columns. */
 
@@ -76,6 +76,17 @@ static void copy_sums(float *to, int64_t to_stride, const float *from, int64_t f
     } while (0)
 #define ZERO(tile, ...) LG_TILE_ZERO(tile)
 
+INLINE void add_tile_products(const Tile *upper_x, const Tile *lower_x, const Tile *square) {
+    LG_TILE_STREAM(4, upper_x, 64);
+    LG_TILE_LOAD(6, square, 64);
+    LG_TILE_MULTIPLY("tdpbf16ps", 0, 4, 6);
+    LG_TILE_LOAD(7, square + 1, 64);
+    LG_TILE_MULTIPLY("tdpbf16ps", 1, 4, 7);
+    LG_TILE_STREAM(5, lower_x, 64);
+    LG_TILE_MULTIPLY("tdpbf16ps", 2, 5, 6);
+    LG_TILE_MULTIPLY("tdpbf16ps", 3, 5, 7);
+}
+
 /* A strip of 32 columns is widened into the first-level cache, and the rows of x stream past it. Meanwhile
  * the codes of the next strip are fetched. */
 static WITH_BFLOAT16 void multiply_tiles(void *scratch, const Job *shared, const Part *part) {
@@ -85,7 +96,7 @@ static WITH_BFLOAT16 void multiply_tiles(void *scratch, const Job *shared, const
     const int words_per_pass = (job.bits * 32 + part->rows - 1) / part->rows;
     Tile *strip = scratch;
     float *edge = (float *)(strip + 2 * LG_TILED_STRETCH); /* for sums that would overhang `out` */
-    lg_tiles_begin();
+    if (job.unit == LG_AMX) lg_tiles_begin();
     for (int64_t column = part->column; column < part->column + part->columns; column += 32) {
         for (int64_t step = 0; step < steps; step++) {
             const int64_t row = job.backward ? (first_step + step) * 32 : column;
@@ -103,29 +114,33 @@ static WITH_BFLOAT16 void multiply_tiles(void *scratch, const Job *shared, const
             const int wanted = smaller(words_per_pass, job.bits - fetched);
             float *out = job.out + row * job.columns + column, *sums = rows * columns < 32 * 32 ? edge : out;
             const int64_t stride = sums == edge ? 32 : job.columns;
-            if (first_step == 0) {
-                EACH_SUM(ZERO);
-            } else {
-                if (sums == edge) copy_sums(edge, 32, out, job.columns, rows, columns);
-                EACH_SUM(LG_TILE_LOAD);
-            }
+            if (first_step > 0 && sums == edge) copy_sums(edge, 32, out, job.columns, rows, columns);
             const Tile *x = (const Tile *)job.prepared + row / 16 * all_steps + first_step;
-            for (int64_t step = 0; step < steps; step++) {
-                LG_TILE_STREAM(4, x + step, 64);
-                LG_TILE_LOAD(6, strip + 2 * step, 64);
-                LG_TILE_MULTIPLY("tdpbf16ps", 0, 4, 6);
-                LG_TILE_LOAD(7, strip + 2 * step + 1, 64);
-                LG_TILE_MULTIPLY("tdpbf16ps", 1, 4, 7);
-                LG_TILE_STREAM(5, x + all_steps + step, 64);
-                LG_TILE_MULTIPLY("tdpbf16ps", 2, 5, 6);
-                LG_TILE_MULTIPLY("tdpbf16ps", 3, 5, 7);
-                if (wanted > 0)
-                    prefetch_square(&job, job.backward ? (next_step + step) * 32 : next_column,
-                                    job.backward ? next_column / 32 : next_step + step, fetched, wanted);
+#define PREFETCH(step)                                                          \
+    if (wanted > 0)                                                             \
+    prefetch_square(&job, job.backward ? (next_step + step) * 32 : next_column, \
+                    job.backward ? next_column / 32 : next_step + step, fetched, wanted)
+            if (job.unit == LG_AMX) {
+                if (first_step == 0)
+                    EACH_SUM(ZERO);
+                else
+                    EACH_SUM(LG_TILE_LOAD);
+                for (int64_t step = 0; step < steps; step++) {
+                    add_tile_products(x + step, x + all_steps + step, strip + 2 * step);
+                    PREFETCH(step);
+                }
+                EACH_SUM(LG_TILE_STORE);
+            } else {
+                for (int top = 0; top < rows; top += DOTTED_ROWS) {
+                    for (int64_t step = top / DOTTED_ROWS; step < steps; step += 32 / DOTTED_ROWS)
+                        PREFETCH(step);
+                    add_pair_dots(sums + top * stride, stride, first_step == 0,
+                                  x[top / 16 * all_steps].rows + top % 16, 16, strip->rows, steps);
+                }
             }
-            EACH_SUM(LG_TILE_STORE);
+#undef PREFETCH
             if (sums == edge) copy_sums(out, job.columns, edge, 32, rows, columns);
         }
     }
-    lg_tiles_end();
+    if (job.unit == LG_AMX) lg_tiles_end();
 }

@@ -1,4 +1,4 @@
-/* A square of c at a time: tiles 0 to 3 hold its sums, 4 and 5 a term of a, and 6 and 7 a term of b. */
+/* A square of c at a time. On AMX, tiles 0 to 3 hold its sums, 4 and 5 a term of a, and 6 and 7 one of b. */
 
 /* What is done a little at a time between the tiles' instructions, where it costs next to nothing. */
 typedef struct {
@@ -121,15 +121,27 @@ INLINE void sum_on_tiles(float *sums, const char *a, int a_terms, const char *b,
     LG_TILE_STORE(3, sums + HALF * SQUARE + HALF, SQUARE * sizeof(float));
 }
 
+/* Nothing runs beside the dot products for free, so the square before is finished first. */
+INLINE void sum_by_dots(float *sums, const char *a, const char *b, int64_t rows, int64_t squares,
+                        chores *todo) {
+    const vf32 *left = (const vf32 *)(a + sizeof(extremes)), *right = (const vf32 *)(b + sizeof(extremes));
+    update_rows(todo, SQUARE);
+    for (int64_t row = 0; row < rows; row += DOTTED_ROWS) {
+        prefetch_lines(&todo->square, 2 * DOTTED_ROWS);
+        prefetch_lines(todo->strip.runs > 0 ? &todo->strip : &todo->upcoming, 2 * squares);
+        add_pair_dots(sums + row * SQUARE, SQUARE, true, left + row, SQUARE, right, squares);
+    }
+}
+
 static void multiply(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b, const char *panels,
-                     const lg_update *update, char *room, lg_runs *upcoming) {
+                     const lg_update *update, char *room, lg_runs *upcoming, lg_bfloat16_unit unit) {
     const int64_t depth = a->columns, squares = squares_in(depth);
     const int a_terms = lg_terms_of(a->dtype), b_terms = lg_terms_of(b->dtype);
     float *sums = (float *)room, *buffers = sums + SQUARE * SQUARE;
     char *split = (char *)(buffers + 2 * SQUARE * SQUARE);
     chores todo = {0};
     if (upcoming != NULL) todo.upcoming = *upcoming;
-    lg_tiles_begin();
+    if (unit == LG_AMX) lg_tiles_begin();
     for (int64_t row = 0; row < c->rows; row += SQUARE) {
         const lg_matrix strip = part_of(a, row, SQUARE, 0, depth);
         for (int64_t k = 0; k < depth; k += SQUARE) {
@@ -146,6 +158,8 @@ static void multiply(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b,
             todo.square = runs_of(square);
             if (is_huge)
                 update_rows(&todo, SQUARE);
+            else if (unit != LG_AMX)
+                sum_by_dots(sums, split, panel, square.rows, squares, &todo);
             else if (a_terms + b_terms == 2)
                 sum_on_tiles(sums, split, 1, panel, 1, squares, &todo);
             else
@@ -158,6 +172,6 @@ static void multiply(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b,
         }
     }
     update_rows(&todo, SQUARE);
-    lg_tiles_end();
+    if (unit == LG_AMX) lg_tiles_end();
     if (upcoming != NULL) *upcoming = todo.upcoming;
 }

@@ -1,4 +1,4 @@
-/* The magnitudes that AMX would get wrong, and the plain arithmetic that takes over their squares of c. */
+/* The magnitudes that the unit would get wrong, and the plain arithmetic that takes over their squares. */
 
 enum {
     UNIT = 127,    /* the exponent field of 1 */
@@ -24,8 +24,8 @@ INLINE bool may_overflow(exponents a, exponents b) {
     return greater(greater(a.greatest, b.greatest), a.greatest + b.greatest - UNIT) > UNIT + ORDINARY;
 }
 
-/* AMX takes denormal terms, products and sums as zero. Tiny elements are common in gradients, so the sums
- * that they went into are kept if all are large enough not to miss them. */
+/* The unit takes denormal terms, products and sums as zero. Tiny elements are common in gradients, so the
+ * sums that they went into are kept if all are large enough not to miss them. */
 INLINE bool may_have_underflowed(exponents a, exponents b, const float *sums, const lg_matrix *c) {
     if (LIKELY(smaller(smaller(a.least, b.least), a.least + b.least - UNIT) >= UNIT - ORDINARY)) return false;
     const float enough = ldexpf(1, greater(greater(a.greatest, b.greatest), UNIT) - UNIT + UNHARMED);

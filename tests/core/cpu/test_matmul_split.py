@@ -1,4 +1,4 @@
-"""Products on AMX, against NumPy in float64 and against the same products on vectors."""
+"""Products on a bfloat16 unit, against NumPy in float64 and against the same products on vectors."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import lightgrad
-from lightgrad._core.cpu.extensions import uses_amx
+from lightgrad._core.cpu.extensions import bfloat16_unit
 from lightgrad._core.ops.matmul import add_product_
 from lightgrad.nn.functional import linear
 from tests.core.cpu.test_matmul import (
@@ -18,11 +18,13 @@ from tests.core.cpu.test_matmul import (
     integers,
     product,
 )
-from tests.core.harness import at_any_thread_count, run_python, tensor, without_amx
+from tests.core.harness import at_any_thread_count, run_python, tensor, without_bfloat16_unit
 
-pytestmark = pytest.mark.skipif(not uses_amx(), reason="needs AMX")
+HAS_AMX = bfloat16_unit() == "amx"
+pytestmark = pytest.mark.skipif(not bfloat16_unit(), reason="needs AMX, or AMD's AVX512-BF16")
+needs_amx = pytest.mark.skipif(not HAS_AMX, reason="needs AMX")
 
-TYPES = [np.float32, np.float16, bfloat16]
+TYPES = [np.float32, np.float16, bfloat16] if HAS_AMX else [bfloat16]
 SIDE = 256  # of a cube that is large enough in every type
 SHAPES = {
     "ragged": (250, 251, 253),
@@ -37,7 +39,7 @@ def normal(rng, *shape):
 
 
 def on_vectors(a, b):
-    with without_amx():
+    with without_bfloat16_unit():
         return product(a, b)
 
 
@@ -48,6 +50,12 @@ def test_small_integers_are_exact_in_every_plan(rng, dtype, shape):
     x, weight, bias = (integers(rng, size, dtype) for size in [shape[:2], shape[:0:-1], shape[2]])
     exact = x.astype(float) @ weight.astype(float).T + bias.astype(float)
     assert_rounds(linear(tensor(x), tensor(weight), tensor(bias)).numpy(), exact, dtype)
+
+
+@pytest.mark.parametrize("rows", [12, 17, 24, 33, 47])
+@pytest.mark.parametrize(("depth", "columns"), [(32, 32), (63, 95), (2100, 30)])
+def test_few_rows_and_batches_of_small_products(rng, rows, depth, columns):
+    check_exactly(rng, (3, rows, depth), (3, depth, columns), bfloat16, TRANSPOSITIONS)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -70,6 +78,7 @@ def with_bits(rng, bits):
     return np.float32(rng.integers(1 << bits - 1, 1 << bits, (SIDE, SIDE)) * rng.choice([-1, 1], SIDE))
 
 
+@needs_amx
 @pytest.mark.parametrize("bits", [1, 7, 8, 9, 12, 15, 16, 17, 23])
 def test_a_product_that_float32_holds_is_exact(rng, bits):
     full, diagonal = with_bits(rng, 24 - bits), np.diag(with_bits(rng, bits)[0])
@@ -77,6 +86,7 @@ def test_a_product_that_float32_holds_is_exact(rng, bits):
     assert_rounds(product(diagonal, full), diagonal.astype(float) @ full, np.float32)
 
 
+@needs_amx
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_a_few_long_elements_among_bfloat16_values_keep_their_digits(rng, layout):
     b = normal(rng, SIDE, SIDE).astype(bfloat16).astype(np.float32, order=layout)
@@ -86,6 +96,7 @@ def test_a_few_long_elements_among_bfloat16_values_keep_their_digits(rng, layout
     np.testing.assert_array_equal(product.numpy(), b)
 
 
+@needs_amx
 @pytest.mark.parametrize("exponent", [-149, -135, -126, -112, -103, -96, -80, 0, 90, 127])
 def test_the_identity_changes_nothing(rng, exponent):
     x = rng.uniform(1, 2, (SIDE, SIDE))
@@ -104,6 +115,7 @@ DRAWS = {
 }
 
 
+@needs_amx
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
 @pytest.mark.parametrize(("side", "depth"), [(640, 96), (SIDE, SIDE), (160, 8200)])
 def test_errors_are_no_larger_than_on_vectors(rng, draw, side, depth):
@@ -114,7 +126,7 @@ def test_errors_are_no_larger_than_on_vectors(rng, draw, side, depth):
     assert ours.max() < plain.max()
 
 
-@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("dtype", TYPES[::2])
 @pytest.mark.parametrize("exponents", [(-140, 20), (-128, 0), (-70, -70), (-120, 90), (62, 63), (-20, 125)])
 def test_extreme_scales_give_what_vectors_give(rng, dtype, exponents):
     a, b = (np.ldexp(normal(rng, SIDE, SIDE), exponent).astype(dtype) for exponent in exponents)
@@ -134,29 +146,31 @@ def test_a_few_unusual_elements_reach_only_their_own_sums(rng, dtype, left, righ
     np.testing.assert_array_equal(product(a, b).astype(float), on_vectors(a, b).astype(float))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("dtype", TYPES[::2])
 @pytest.mark.parametrize("shape", [*SHAPES.values(), (1500, 300, 200)], ids=[*SHAPES, "tall"])
 def test_any_thread_count_gives_the_same_bits(rng, dtype, shape):
     a, b = normal(rng, *shape[:2]).astype(dtype), normal(rng, *shape[1:]).astype(dtype)
-    a[::100, 0], b[-1, ::100] = 2.0**110, 2.0**100  # their squares of the result leave AMX
+    a[::100, 0], b[-1, ::100] = 2.0**110, 2.0**100  # their squares of the result leave the unit
     a[::100, -1] = b[0, ::100] = 0
     at_any_thread_count(lambda: [product(a, b), product(np.asfortranarray(a), np.asfortranarray(b))])
 
 
-def test_a_matrix_times_its_transpose_is_symmetric(rng):
-    x = tensor(normal(rng, 300, 400))
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_matrix_times_its_transpose_is_symmetric(rng, dtype):
+    x = tensor(normal(rng, 300, 400).astype(dtype))
     for gram in (x @ x.T, x.T @ x):
         assert lightgrad.equal(gram, gram.T)
 
 
 PROGRAM = """
 import ctypes, os, signal, lightgrad
-from lightgrad._core.cpu.extensions import uses_amx
+from lightgrad._core.cpu.extensions import bfloat16_unit
 def check():
     assert (lightgrad.ones(512, 512) @ lightgrad.ones(512, 512) == 512).all()
 """
 
 
+@needs_amx
 def test_forks_and_signals():
     program = """
 signal.signal(signal.SIGALRM, lambda *_: None)
@@ -171,11 +185,12 @@ print(os.waitpid(child, 0)[1]) if child else os._exit(0)
     assert run_python(PROGRAM + program).stdout == "0\n"
 
 
+@needs_amx
 def test_a_signal_stack_too_small_for_the_tiles_leaves_them_unused():
     program = """
 stack = ctypes.create_string_buffer(8192)
 assert ctypes.CDLL(None).sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, 8192), None) == 0
 check()
-print(uses_amx())
+print(bfloat16_unit())
 """
-    assert run_python(PROGRAM + program).stdout == "False\n"
+    assert run_python(PROGRAM + program).stdout == "None\n"
