@@ -38,7 +38,7 @@ $(ARM_ROOT)/installed: tests/variants/unpack_arm_python.sh | $(VENV)/created
 	$< $(ARM_ROOT)
 	$(INSTALL) --target $(ARM_ROOT)/packages --only-binary :all: \
 		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-		--python-version $$(readlink $(ARM_ROOT)/usr/bin/python3 | sed s/python//) numpy ml_dtypes pytest
+		--python-version $$(readlink $(ARM_ROOT)/usr/bin/python3 | sed s/python//) gguf ml_dtypes numpy pytest
 	touch $@
 
 # The core under AddressSanitizer and UBSan, with bounds checks; any report ends the run. Needs GCC on Linux.
