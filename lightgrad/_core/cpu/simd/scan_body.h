@@ -13,7 +13,8 @@ INLINE void multiply_step(vf32 *products, vf32 *errors, const float *x, int64_t 
     const int64_t ahead = length <= EXACT_STRETCH ? RUNS * length : 256; /* to the next runs, if short */
     UNROLLED for (int run = 0; run < RUNS; run++) {
         vf32 factor = vkeep_first(vload_partial(x + run * length, count), count, 1);
-        __builtin_prefetch((const void *)((uintptr_t)(x + run * length) + ahead * sizeof(float)));
+        if (VECTOR_BYTES == 64) /* with narrower vectors it costs more than it saves */
+            __builtin_prefetch((const void *)((uintptr_t)(x + run * length) + ahead * sizeof(float)));
 #ifdef X86
         __asm__("" : "+v"(factor)); /* or GCC loads it for each of its three uses */
 #endif
