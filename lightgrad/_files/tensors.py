@@ -86,6 +86,8 @@ class TensorReader:
         from safetensors import SafetensorError
 
         try:
+            if self.dtype_name(name) == "BF16":  # only then, since this import can take most of a second
+                import ml_dtypes  # noqa: F401 (teaches NumPy, and so safetensors, about bfloat16)
             values = self._handle.get_tensor(name)
             if values.dtype == np.bool_:  # any byte but 0 is true, and the kernels count on 1
                 np.not_equal(values.view(np.uint8), 0, out=values)
@@ -104,7 +106,6 @@ class TensorReader:
 
 @contextmanager
 def read_tensors(path: PathLike) -> Iterator[TensorReader]:
-    import ml_dtypes  # noqa: F401 (teaches NumPy, and so safetensors, about bfloat16)
     from safetensors import SafetensorError, safe_open
 
     damaged = f"{os.fspath(path)} is damaged or is not a safetensors file"

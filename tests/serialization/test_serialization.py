@@ -15,6 +15,7 @@ import safetensors.numpy
 
 import lightgrad as lg
 from lightgrad.errors import ArgumentError, FileFormatError
+from tests.core.harness import run_python
 from tests.op_table import ALL
 
 
@@ -262,6 +263,14 @@ def test_pytorchs_safetensors_files_load(path):
     save_file({"x": torch.zeros(1, dtype=torch.uint32)}, path)
     with pytest.raises(FileFormatError, match="'x' has the unsupported dtype U32"):
         lg.load(path)
+
+
+@pytest.mark.parametrize("dtype", [lg.float32, lg.bfloat16], ids=str)
+def test_only_bfloat16_waits_for_ml_dtypes(path, dtype):
+    lg.save({"x": lg.tensor([1.5, -2], dtype=dtype)}, path)
+    loaded = f"lightgrad.load({str(path)!r})['x'].tolist()"
+    result = run_python(f"import sys, lightgrad; print({loaded}, 'ml_dtypes' in sys.modules)")
+    assert result.stdout == f"[1.5, -2.0] {dtype is lg.bfloat16}\n", result.stderr
 
 
 def test_any_byte_but_zero_is_one_true(path):
