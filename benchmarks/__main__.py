@@ -15,7 +15,7 @@ import lightgrad
 from benchmarks import machine, manual, report
 from benchmarks.growth import measure_growth
 from benchmarks.measure import measure
-from benchmarks.rows import ROWS, SWEEPS
+from benchmarks.rows import LONG_ROWS, ROWS
 from benchmarks.rows.cuda_host import launches_in_a_step
 from benchmarks.rows.footprint import installed_bytes
 from lightgrad._core.cpu.isa import get_isa
@@ -26,7 +26,9 @@ NAMES = [*ROWS, "growth"]
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", help=f"all, or any of {', '.join(NAMES)}; by default all but {', '.join(SWEEPS)}"
+        "rows",
+        nargs="*",
+        help=f"all, or any of {', '.join(NAMES)}; by default all but {', '.join(LONG_ROWS)}",
     )
     parser.add_argument(
         "--cases", nargs="+", default=[], help="only those whose names contain one of these; skips the probes"
@@ -53,7 +55,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {}
     record = {"machine": described, "rows": results}
-    for name in options.rows or [name for name in NAMES if name not in SWEEPS]:
+    for name in options.rows or [name for name in NAMES if name not in LONG_ROWS]:
         if name == "growth":
             record[name] = measure_growth(options.cases)
             print(f"\n{report.growth_text(record[name])}", flush=True)

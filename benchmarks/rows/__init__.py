@@ -38,4 +38,5 @@ _MODULES = (
     sweeps,
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}
-SWEEPS = [row.name for row in sweeps.ROWS]  # these run only when named
+# These run only when named. Without AVX-512, PyTorch takes half an hour over the bfloat16 of the first two.
+LONG_ROWS = ["matmul-bfloat16", "lora", *(row.name for row in sweeps.ROWS)]
