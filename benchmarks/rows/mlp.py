@@ -128,6 +128,7 @@ def row(name: str, title: str, sizes: tuple[int, ...], batch: int, targets: list
 SMALL = row(
     "small-mlp", "Small MLP step", (64, 64, 64, 10), 32, [Target(("PyTorch",), 8), Target(("jax.jit",), 2.5)]
 )
+MEDIUM = row("medium-mlp", "Medium MLP step", (784, 256, 128, 10), 128, [Target(("PyTorch", "jax.jit"), 1.7)])
 ROWS = [
     SMALL,
     Row(
@@ -139,5 +140,5 @@ ROWS = [
         checked_calls=8,
         rounds=31,
     ),
-    row("medium-mlp", "Medium MLP step", (784, 256, 128, 10), 128, [Target(("PyTorch", "jax.jit"), 1.7)]),
+    MEDIUM,
 ]
