@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -7,6 +8,11 @@ import lightgrad
 from lightgrad._core.cpu import isa as instruction_sets
 
 collect_ignore = ["opinfo", "shipping"]  # `make test-opinfo` and `make test-shipping` name them
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
