@@ -110,6 +110,15 @@ INLINE vreal NAME(vlog_split)(vreal x, vreal *n) {
     return (vreal)((vbits)x - (exponent << FRACTION_BITS) + one) - 1;
 }
 
+/* a * b + c. Left to the compiler, the inlined and outlined copies of a formula may fuse differently. */
+INLINE vreal NAME(vmultiply_add)(vreal a, vreal b, vreal c) {
+#ifdef HAS_FMA
+    return vfma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 /* The logarithm of x * 2^shift, for a positive normal x. The base is 2 or 10, or 0 for e. */
 INLINE vreal NAME(vlog_normal)(vreal x, vreal shift, int base) {
     vreal n, f = NAME(vlog_split)(x, &n);
@@ -117,13 +126,13 @@ INLINE vreal NAME(vlog_normal)(vreal x, vreal shift, int base) {
 
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f */
     vreal s = f / (2 + f);
-    vreal correction = s * (f - s * s * POLYNOMIAL(log_terms, s * s));
-    if (base == 2) return n + (f - correction) * (real)1.4426950408889634;
+    vreal factor = f - s * s * POLYNOMIAL(log_terms, s * s), natural = NAME(vmultiply_add)(-s, factor, f);
+    if (base == 2) return n + natural * (real)1.4426950408889634;
     if (base == 10) {
-        vreal rest = (f - correction) * (real)0.4342944819032518 + n * NAME(log10_of_2_parts)[1];
+        vreal rest = NAME(vmultiply_add)(natural, vconst(0.4342944819032518), n * NAME(log10_of_2_parts)[1]);
         return n * NAME(log10_of_2_parts)[0] + rest;
     }
-    return n * NAME(log2_parts)[0] + (f - (correction - n * NAME(log2_parts)[1]));
+    return n * NAME(log2_parts)[0] + (f - NAME(vmultiply_add)(s, factor, n * -NAME(log2_parts)[1]));
 }
 
 OUTLINED vreal NAME(vlog_anywhere)(vreal x, int base) {
