@@ -209,7 +209,7 @@ static void NAME(dots)(const lg_product *product) {
     enum { ROOM = DOT_BATCH_BYTES / sizeof(real) };
     real totals[ROOM];
     const bool one_stream = product->c.rows <= THIN_DOT_ROWS && product->b_stride == product->depth &&
-                            lg_prefers_one_stream();
+                            VECTOR_BYTES == 64 && lg_prefers_one_stream(); /* Zen 3 loses by it here */
     int64_t width = DOT_BATCH_COLUMNS;
     while (width * product->c.rows > ROOM) width /= 2;
     for (int64_t first = 0; first < product->c.columns; first += width) {
