@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dis
+import gc
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import resolve_name
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -86,9 +88,17 @@ def is_returning_item(code: CodeType, offset: int) -> bool:
 
 
 def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls the function, and notes in `lines` what it runs, but for imports, the recorder and CUDA."""
+    """Calls the function, and notes in `lines` what it runs, but for imports, the recorder and CUDA.
+
+    What the garbage collector runs meanwhile, such as others' callbacks, is no part of the call either.
+    """
     tracers: dict[tuple[int, int], Any] = {}
-    muted = False
+    muted, collecting, thread = False, False, threading.get_ident()
+
+    def note_phase(only: str, phase: str, details: Any) -> None:
+        nonlocal collecting
+        if phase == only and threading.get_ident() == thread:
+            collecting = phase == "start"
 
     def unmute(frame: FrameType, event: str, value: Any) -> Any:
         nonlocal muted
@@ -98,8 +108,10 @@ def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kw
     def enter(frame: FrameType, event: str, value: Any) -> Any:
         nonlocal muted
         key = id(frame.f_code), id(frame.f_globals)
-        if muted or key in tracers:
-            return None if muted else tracers[key](frame, event, value)
+        if muted or collecting:
+            return None
+        if key in tracers:
+            return tracers[key](frame, event, value)
         ran = Ran(frame.f_code, frame.f_globals, {frame.f_lineno})
         if ran.module.startswith(("importlib", "_frozen_importlib", "lightgrad.cuda._", __package__)):
             return unmute(frame, event, value)
@@ -111,12 +123,15 @@ def traced(lines: Lines, function: Callable[..., Any], args: tuple[Any, ...], kw
         lines[key], tracers[key] = ran, note
         return note
 
+    first, last = partial(note_phase, "start"), partial(note_phase, "stop")
+    gc.callbacks[:] = first, *gc.callbacks, last
     sys.settrace(enter)
     try:
         return function(*args, **kwargs)
     finally:
         if sys.gettrace() is enter:  # or the function has started a debugger
             sys.settrace(None)
+        gc.callbacks[:] = [other for other in gc.callbacks if other is not first and other is not last]
 
 
 def covers(known: Lines, lines: Lines) -> bool:

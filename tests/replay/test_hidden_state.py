@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import math
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -215,3 +216,24 @@ def test_recording_leaves_nothing_for_the_collector():
             assert reference() is None
     finally:
         gc.enable()
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_a_call():
+    def double(x):
+        lists = [[] for _ in range(50)]  # enough for a collection
+        return x * (len(lists) // 25)
+
+    def note_time(phase, details):
+        times.append(time.perf_counter())
+
+    times, threshold = [], gc.get_threshold()
+    compiled = lightgrad.compile(double, fullgraph=True)
+    gc.callbacks.append(note_time)
+    gc.set_threshold(10, 1000, 1000)
+    try:
+        results = [compiled(lightgrad.full((2,), float(i))).tolist() for i in range(6)]
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(note_time)
+    assert times
+    assert results == [[2 * i] * 2 for i in range(6)]
