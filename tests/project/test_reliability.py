@@ -112,7 +112,6 @@ def test_ctrl_c_interrupts_a_long_backward_pass():
     program = """
 import os, signal, threading, lightgrad as lg
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 x = lg.ones(1, requires_grad=True)
 y = x
 for _ in range(20_000):
