@@ -95,7 +95,7 @@ cdef object local = _local()
 
 
 cpdef tuple current_modes():
-    return getattr(local, "modes", NO_MODES)
+    return getattr(local, "modes", NO_MODES) if threads_with_modes else NO_MODES
 
 
 cpdef tuple swap_modes(tuple modes):

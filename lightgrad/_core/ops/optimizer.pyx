@@ -3,10 +3,12 @@
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 
+from collections import defaultdict
+
 from lightgrad.errors import ArgumentError, ShapeError
 
 from lightgrad._core.kernels.array cimport (
-    Array, common_dtype, compute_dtype, element_count, is_complex, is_row_major,
+    Array, common_dtype, compute_dtype, element_count, is_complex, is_inexact, is_row_major,
 )
 from lightgrad._core.kernels.codes cimport ADD, FLOAT16, FLOAT32, DType
 from lightgrad._core.kernels.devices cimport CPU
@@ -20,6 +22,8 @@ from lightgrad._core.tensor.base cimport (
 )
 from lightgrad._core.tensor.shapes cimport same_shape, shape_of
 from lightgrad._core.tensor.storage cimport Buffer
+
+cdef type usual_state = defaultdict
 
 
 cdef inline TensorBase grad_of(TensorBase param):
@@ -50,21 +54,24 @@ cdef TensorBase checked_like(TensorBase param, str role, object value):
     return x
 
 
-cdef char* run_to_update(TensorBase x, DType dtype, list buffers, list copies) except NULL:
+cdef inline char* run_to_update(TensorBase x, DType dtype, list buffers, Py_ssize_t place,
+                                list copies) except NULL:
     """x's elements in row-major order and in `dtype`. A copy is noted, to be written back."""
-    check_writable("Adam", x)
+    cdef bint is_dense = is_row_major(&x.array)
+    if x.buffer.readonly or not is_dense:
+        check_writable("Adam", x)
     x.buffer.version += 1
-    if x.array.dtype != dtype or not is_row_major(&x.array):
+    if x.array.dtype != dtype or not is_dense:
         copies.append((x, raw_copy(x, dtype)))
         x = <TensorBase>copies[len(copies) - 1][1]
-    buffers.append(x.buffer)
+    buffers[place] = x.buffer
     return x.array.data
 
 
 cdef object state_of(TensorBase param, object state):
     cdef Array no_axes
     no_axes.ndim = 0
-    entry = state.get(param)
+    entry = (<dict>state).get(param) if type(state) is usual_state else state.get(param)
     if entry is None:
         entry = state[param] = {}
     if not entry:  # filled in place, since a wrapper may hold it
@@ -127,25 +134,26 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
     cdef AdamTensor* runs = <AdamTensor*>PyMem_Malloc(len(updated) * sizeof(AdamTensor))
     if runs == NULL:
         raise MemoryError("Adam: cannot allocate the list of tensors")
-    cdef list entries = [], buffers = [], copies = []
+    cdef list entries = [None] * len(updated), buffers = [None] * (4 * len(updated)), copies = []
     cdef TensorBase x, dense
     cdef Py_ssize_t i
     try:
         for i in range(len(updated)):
-            x = expect_tensor("Adam", updated[i])
-            if not is_complex(x.array.dtype):  # each part of a complex element counts as a parameter
+            x = <TensorBase>updated[i]
+            if not is_inexact(x.array.dtype):  # each part of a complex element counts as a parameter
                 expect_floating("Adam", "a parameter", x)
-            check_same_device("Adam", updated[0], x)
-            entry = state_of(x, state)
-            entries.append(entry)
+            check_same_device("Adam", <TensorBase>updated[0], x)
+            entry = entries[i] = state_of(x, state)
             dtype = moment_dtype(x)
             dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), dtype)
-            buffers.append(dense.buffer)
+            mean = checked_like(x, "exp_avg", entry["exp_avg"])
+            square = checked_like(x, "exp_avg_sq", entry["exp_avg_sq"])
+            buffers[4 * i] = dense.buffer
             runs[i] = AdamTensor(
-                run_to_update(x, dtype, buffers, copies),
+                run_to_update(x, dtype, buffers, 4 * i + 1, copies),
                 dense.array.data,
-                run_to_update(checked_like(x, "exp_avg", entry["exp_avg"]), dtype, buffers, copies),
-                run_to_update(checked_like(x, "exp_avg_sq", entry["exp_avg_sq"]), dtype, buffers, copies),
+                run_to_update(mean, dtype, buffers, 4 * i + 2, copies),
+                run_to_update(square, dtype, buffers, 4 * i + 3, copies),
                 element_count(&x.array) << is_complex(dtype),
                 compute_dtype(dtype) if is_complex(dtype) else dtype,
                 steps_taken(entry["step"]) + 1,

@@ -7,7 +7,7 @@ others. A tensor need only be like the one before: it fills a slot of the progra
 cimport cython
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp
 
@@ -24,6 +24,21 @@ from lightgrad._core.kernels.devices import current_modes
 
 
 cdef extern from "Python.h":
+    """
+    /* No two states of any dicts have one edition. From Python 3.13 on, setting an attribute may leave it
+     * as it is, so there it is 0, for unknown. */
+    static inline uint64_t lg_edition_of(PyObject *dict) {
+    #if PY_VERSION_HEX < 0x030D0000
+        _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS
+        return ((PyDictObject *)dict)->ma_version_tag;
+        _Py_COMP_DIAG_POP
+    #else
+        return 0;
+    #endif
+    }
+    """
+    uint64_t edition_of "lg_edition_of"(PyObject* mapping)
+
     ctypedef struct TypeSlots "PyTypeObject":
         unsigned int tp_version_tag
 
@@ -63,11 +78,16 @@ TESTS = "TYPE IS SAME VERSION SEQUENCE MAPPING SIZE ITEM ATTRIBUTES CELL FUNCTIO
 cdef object absent = object()
 ABSENT = absent
 
+cdef enum:
+    FEW_SPANS = 64  # are sorted faster by insertion
+
 cdef struct Node:
     Test test
     int source, target
     int64_t number
     PyObject* operand
+    PyObject* cls  # unless NULL, a TYPE test that comes first
+    uint64_t edition  # of the dict that the targets were last loaded from
 
 cdef struct Slot:
     PyObject* device
@@ -135,6 +155,19 @@ cdef int by_start(const void* a, const void* b) noexcept nogil:
     return (first > second) - (first < second)
 
 
+cdef inline void sort_spans(Span* spans, Py_ssize_t count) noexcept:
+    if count > FEW_SPANS:
+        qsort(spans, count, sizeof(Span), by_start)
+        return
+    cdef Span span
+    cdef Py_ssize_t i, place
+    for i in range(1, count):
+        span, place = spans[i], i
+        while place and spans[place - 1].start > span.start:
+            spans[place], place = spans[place - 1], place - 1
+        spans[place] = span
+
+
 cdef inline int current_settings() except -1:
     return grad_enabled() | current_isa() << 1 | <int>dtypes.default_float << 8
 
@@ -155,16 +188,21 @@ cdef class Guard:
         self.registers.grow(registers * sizeof(PyObject*))
         self.constants, self.pins_offsets = [parts[2] for parts in nodes], pins_offsets
         self.settings, self.modes = current_settings(), current_modes()
-        cdef Node* node
+        cdef Node* node = NULL
         cdef int64_t slots = 0
         for test, source, operand, target in nodes:
             if test == "CONSTANT":  # loads the operand, once and for all
                 (<PyObject**>self.registers.data)[<int>target] = <PyObject*>operand
                 continue
-            node = <Node*>self.nodes.grow(sizeof(Node))
-            node[0] = Node(TESTS.index(test), source, target, 0, <PyObject*>operand)
-            if node.test == SEQUENCE or node.test == SIZE:
+            if node == NULL or node.test != TYPE or node.source != source or test == "TYPE":
+                node = <Node*>self.nodes.grow(sizeof(Node))
+            node[0] = Node(TESTS.index(test), source, target, 0, <PyObject*>operand, node.cls, 0)
+            if node.test == TYPE:
+                node.cls = node.operand
+            elif node.test == SEQUENCE or node.test == SIZE:
                 node.number = operand
+            elif node.test == MAPPING and not operand:
+                node.test = SIZE
             elif node.test == VERSION:
                 find_in_type(<TypeSlots*>operand, "forward")  # a class gets its version at a look-up
                 node.number = (<TypeSlots*>operand).tp_version_tag or -1
@@ -200,7 +238,7 @@ cdef class Guard:
         if current_settings() != self.settings or current_modes() != self.modes:
             return None
         cdef PyObject** held = <PyObject**>self.registers.data
-        cdef list tensors = [], temporaries = []
+        cdef list tensors = [None] * len(self.leaders), temporaries = []
         held[0], held[1] = <PyObject*>args, <PyObject*>kwargs
         cdef bint was_collecting = PyGC_Disable()  # the registers borrow, and a finaliser could free anything
         try:
@@ -213,21 +251,49 @@ cdef class Guard:
                 PyGC_Enable()
 
 
-cdef bint run_nodes(Guard guard, PyObject** held, list tensors, list temporaries) except -1:
-    cdef const Node* node
-    cdef PyObject* source
+cdef bint load_values(const Node* node, PyObject* mapping, PyObject** target) except -1:
+    if node.test == ITEM:
+        target[0] = or_else(PyDict_GetItemWithError(<object>mapping, <object>node.operand), absent)
+        return True
+    cdef PyObject** keys = PySequence_Fast_ITEMS(node.operand)
     cdef PyObject* key
+    cdef Py_ssize_t i, position = 0
+    if PyDict_GET_SIZE(mapping) != Py_SIZE(node.operand):
+        return False
+    for i in range(Py_SIZE(node.operand)):
+        PyDict_Next(<object>mapping, &position, &key, target + i)
+        if key != keys[i] and not is_same_value(<object>key, <object>keys[i]):
+            return False
+    return True
+
+
+cdef bint run_nodes(Guard guard, PyObject** held, list tensors, list temporaries) except -1:
+    cdef Node* nodes = <Node*>guard.nodes.data
+    cdef Node* node
+    cdef PyObject* source
     cdef PyObject** target
-    cdef Py_ssize_t n, i, position
+    cdef Py_ssize_t n, i
+    cdef uint64_t edition
     for n in range(guard.nodes.size // <int64_t>sizeof(Node)):
-        node = <Node*>guard.nodes.data + n
+        node = nodes + n
         source, target = held[node.source], held + node.target
+        if node.cls != NULL and <PyObject*>Py_TYPE(source) != node.cls:
+            return False
         if node.test == IS:
             if source != node.operand and not is_same_value(<object>source, <object>node.operand):
                 return False
-        elif node.test == TYPE:
-            if <PyObject*>Py_TYPE(source) != node.operand:
+        elif node.test == SIZE:
+            if PyDict_GET_SIZE(source) != node.number:
                 return False
+        elif node.test == MAPPING or node.test == ITEM:
+            edition = edition_of(source)
+            if not edition or edition != node.edition:
+                node.edition = 0
+                if not load_values(node, source, target):
+                    return False
+                node.edition = edition
+        elif node.test == TYPE:
+            continue
         elif node.test == SAME:
             if source != target[0]:
                 return False
@@ -239,19 +305,6 @@ cdef bint run_nodes(Guard guard, PyObject** held, list tensors, list temporaries
                 return False
             for i in range(node.number):
                 target[i] = PySequence_Fast_ITEMS(source)[i]
-        elif node.test == MAPPING:
-            if PyDict_GET_SIZE(source) != Py_SIZE(node.operand):
-                return False
-            position = 0
-            for i in range(Py_SIZE(node.operand)):
-                PyDict_Next(<object>source, &position, &key, target + i)
-                if not is_same_value(<object>key, <object>PySequence_Fast_ITEMS(node.operand)[i]):
-                    return False
-        elif node.test == SIZE:
-            if PyDict_GET_SIZE(source) != node.number:
-                return False
-        elif node.test == ITEM:
-            target[0] = or_else(PyDict_GetItemWithError(<object>source, <object>node.operand), absent)
         elif node.test == CELL:
             target[0] = or_else(PyCell_GET(source), absent)
         elif node.test == FUNCTION:
@@ -267,7 +320,7 @@ cdef bint run_nodes(Guard guard, PyObject** held, list tensors, list temporaries
         elif not is_like(<TensorBase>source, <Slot*>guard.slots.data + node.number):
             return False
         else:
-            tensors.append(<object>source)
+            tensors[node.number] = <object>source
             holder = (<TensorBase>source).holder
             target[0] = <PyObject*>holder if holder is None else <PyObject*>(<GradientHolder>holder).grad
             target[1] = or_else(attributes_of(<TensorBase>source)[0], None)
@@ -296,7 +349,7 @@ cdef bint are_apart_as_before(Guard guard, list tensors) except -1:
             return False
     if count < len(tensors) and len({id(x) for x in tensors}) < len(tensors):
         return False
-    qsort(spans, count, sizeof(Span), by_start)
+    sort_spans(spans, count)
     for i in range(1, count):
         if spans[i].start < spans[i - 1].end:
             return False

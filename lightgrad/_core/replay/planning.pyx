@@ -9,7 +9,7 @@ from cpython.object cimport PyObject
 from lightgrad._core.kernels.array cimport CACHE_LINE
 from lightgrad._core.kernels.devices cimport CPU, CUDA
 from lightgrad._core.replay.fusion cimport fused
-from lightgrad._core.replay.program cimport GRADIENT, SLOT, Item, Settle
+from lightgrad._core.replay.program cimport DROP, GRADIENT, SET_GRADIENT, SLOT, Change, Item, Settle
 from lightgrad._core.replay.steps cimport (
     CONSTANTS, GIVEN, allocating, keeping, make_ref, number_of, offset_of,
 )
@@ -69,7 +69,8 @@ cdef Settle commitment(Settle first, list forms, const Region* regions, const Li
     in_use = set()
     cdef Settle step
     for step in [form for form in forms if type(form) is Settle]:
-        in_use.update([id(tensors[slot]) for slot, _ in step.gradients + step.versions])
+        for i in range(step.changes.size // <int64_t>sizeof(Change)):
+            in_use.add(id(tensors[(<Change*>step.changes.data)[i].slot]))
         for i in range(step.items.size // <int64_t>sizeof(Item)):
             item = <Item*>step.items.data + i
             if item.source == SLOT or item.source == GRADIENT:
@@ -79,10 +80,10 @@ cdef Settle commitment(Settle first, list forms, const Region* regions, const Li
         if not lives[number].is_needed:
             unread[id(tensors[regions[number].slot])] = regions[number].slot
         number += 1
-    for (slot, _), old in zip(first.gradients, first.replaced):
+    for slot, old in first.replaced:
         if old in unread and old not in in_use:
-            commit.gradients.append((slot, -1))
-            commit.dropped.append(unread[old])
+            commit.add_change(SET_GRADIENT, slot, -1)
+            commit.add_change(DROP, unread[old], 0)
     forms.append(commit)
     return commit
 

@@ -19,15 +19,26 @@ cdef struct Item:
     bint is_spent  # it has a graph, which a backward pass has freed
 
 
+cdef enum Effect:
+    SET_GRADIENT  # to the item of that number, or for -1 to None
+    COUNT_WRITES  # that number of them
+    DROP  # the slot is needed no more
+
+cdef struct Change:
+    Effect effect
+    int slot
+    int64_t number
+
+
 cdef class Settle(Form):
-    cdef Vector items  # the tensors that the next three refer to
-    cdef list gradients  # (slot, item or -1)
+    cdef Vector items  # the tensors that the next two refer to
+    cdef Vector changes
     cdef list results  # items; None unless the step ends the call or its backward pass
-    cdef list versions  # (slot, how many writes it counts)
-    cdef list replaced  # for each of the gradients, the id of the one before
-    cdef list dropped  # slots that are needed no more
+    cdef list replaced  # (slot, the id of its gradient before)
     cdef list places  # the device of each operand
     cdef object function, argument
+
+    cdef int add_change(self, Effect effect, int slot, int64_t number) except -1
 
 
 cdef class Program:

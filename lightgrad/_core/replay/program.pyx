@@ -1,6 +1,7 @@
 """A finished program, and the steps at which it hands tensors back to Python."""
 
 cimport cython
+from cpython.mem cimport PyMem_Calloc
 from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
@@ -22,20 +23,25 @@ cdef class Settle(Form):
     """Brings the tensors to where Python had them at this point, and then perhaps makes a live call."""
 
     def __cinit__(self):
-        self.items, self.is_barrier = Vector(), True
-        self.gradients, self.versions, self.replaced, self.dropped, self.places = [], [], [], [], []
+        self.items, self.changes, self.is_barrier = Vector(), Vector(), True
+        self.replaced, self.places = [], []
+
+    cdef int add_change(self, Effect effect, int slot, int64_t number) except -1:
+        (<Change*>self.changes.grow(sizeof(Change)))[0] = Change(effect, slot, number)
+        return 0
 
     cdef int run(self, Frame frame, const Ref* refs) except -1:
-        cdef list made = []
+        cdef Py_ssize_t i, count = self.items.size // <int64_t>sizeof(Item)
+        cdef list made = [None] * count if count else None
         cdef const Item* item
+        cdef const Change* change
         cdef TensorBase x
-        cdef Py_ssize_t i, slot
         frame.kept = None
-        for i in range(self.items.size // <int64_t>sizeof(Item)):
+        for i in range(count):
             item = <Item*>self.items.data + i
             if item.source == SLOT or item.source == GRADIENT:
                 x = <TensorBase>frame.tensors[item.number]
-                made.append(x if item.source == SLOT else (<GradientHolder>x.holder).grad)
+                made[i] = x if item.source == SLOT else (<GradientHolder>x.holder).grad
                 continue
             if item.source == OPERAND:
                 x = <TensorBase>tensor_at(frame, refs[item.number], &self.arrays[item.number])
@@ -50,13 +56,17 @@ cdef class Settle(Form):
                 begin_record(spent, 0, 1)
                 add_output(spent, x, True)
                 (<Spent>spent).state = FREED
-            made.append(x)
-        for slot, i in self.gradients:
-            holder_of(<TensorBase>frame.tensors[slot]).set_grad(None if i < 0 else <TensorBase>made[i])
-        for slot, i in self.versions:
-            (<TensorBase>frame.tensors[slot]).buffer.version += i
-        for slot in self.dropped:
-            frame.tensors[slot] = None
+            made[i] = x
+        for i in range(self.changes.size // <int64_t>sizeof(Change)):
+            change = <Change*>self.changes.data + i
+            x = <TensorBase>frame.tensors[change.slot]
+            if change.effect == SET_GRADIENT:
+                holder_of(x).set_grad(None if change.number < 0 else <TensorBase>made[change.number])
+            elif change.effect == COUNT_WRITES:
+                x.buffer.version += change.number
+            else:
+                frame.tensors[change.slot] = None
+        x = None
         if self.results is not None:
             frame.results = [None if i < 0 else made[i] for i in self.results]
         if self.function is not None:
@@ -66,8 +76,9 @@ cdef class Settle(Form):
 
 cdef Frame new_frame(int64_t base_count):
     cdef Frame frame = Frame.__new__(Frame)
-    frame.storage = Vector.__new__(Vector)
-    frame.bases, frame.buffers = <char**>frame.storage.grow(8 * base_count), [None] * base_count
+    frame.bases, frame.buffers = <char**>PyMem_Calloc(base_count, sizeof(char*)), [None] * base_count
+    if frame.bases == NULL:
+        raise MemoryError("compile: cannot allocate the addresses of a replay")
     return frame
 
 

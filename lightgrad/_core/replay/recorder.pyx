@@ -13,7 +13,9 @@ from lightgrad._core.replay.calls cimport (
     stop_listening,
 )
 from lightgrad._core.replay.planning cimport plan
-from lightgrad._core.replay.program cimport EMPTY, GRADIENT, OPERAND, SLOT, Item, Program, Settle
+from lightgrad._core.replay.program cimport (
+    COUNT_WRITES, EMPTY, GRADIENT, OPERAND, SET_GRADIENT, SLOT, Item, Program, Settle,
+)
 from lightgrad._core.replay.steps cimport (
     CONSTANTS, FOREIGN, FRESH, GIVEN, KNOWN, OFFSET_BITS, UNKNOWN, WRITTEN, Form, Operand, Ref, Region,
     RegionState, Vector, calling_host, checking, make_ref, number_of,
@@ -340,11 +342,11 @@ cdef class Recorder(Watcher):
         for i, x in enumerate([] if self.is_backward else self.tensors):
             grad = grad_of(x)
             if grad is not self.gradients[i]:
-                step.gradients.append((i, self.item_for(step, grad, items, operands, None)))
-                step.replaced.append(id(self.gradients[i]))
+                step.add_change(SET_GRADIENT, i, self.item_for(step, grad, items, operands, None))
+                step.replaced.append((i, id(self.gradients[i])))
                 self.sets_gradients = True
             if x.buffer.version != self.versions[i] and buffers.setdefault(x.buffer, i) == i:
-                step.versions.append((i, x.buffer.version - self.versions[i]))
+                step.add_change(COUNT_WRITES, i, x.buffer.version - self.versions[i])
         if results is not None:
             step.results = [self.item_for(step, x, items, operands, output) for x in results]
         self.gradients = [grad_of(x) for x in self.tensors]

@@ -46,7 +46,6 @@ cdef class Vector:
 
 cdef class Frame:
     cdef char** bases
-    cdef Vector storage
     cdef list buffers  # for each base, the Buffer or None
     cdef list tensors  # for each slot
     cdef list streams

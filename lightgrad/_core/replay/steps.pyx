@@ -42,6 +42,9 @@ cdef class Vector:
 cdef class Frame:
     """One run of a program."""
 
+    def __dealloc__(self):
+        PyMem_Free(self.bases)
+
     cdef int place(self, int64_t base, object buffer, int64_t offset) except -1:
         self.buffers[base] = buffer
         self.bases[base] = (<Buffer>buffer).data + offset

@@ -101,7 +101,7 @@ cdef inline TensorBase blank_tensor():
 
 
 cdef TensorBase expect_tensor(str op, object value):
-    if not isinstance(value, TensorBase):
+    if type(value) is not result_class and not isinstance(value, TensorBase):
         raise TypeError(f"{op}: expected a Tensor, got {type(value).__name__}")
     return <TensorBase>value
 
