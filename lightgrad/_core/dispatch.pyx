@@ -16,22 +16,14 @@ from lightgrad._core.kernels cimport devices
 from lightgrad._core.kernels.array cimport is_complex
 from lightgrad._core.kernels.dtypes cimport dtype
 from lightgrad._core.tensor.base cimport TensorBase
+from lightgrad._core.vectorcall cimport (
+    Arguments, PyObject_Vectorcall, PyVectorcall_Call, PyVectorcall_NARGS, enable_vectorcall, keywords_of,
+    positional_of,
+)
 
 
 cdef extern from "Python.h":
-    """
-    static void lg_enable_vectorcall(void *cls, Py_ssize_t offset, unsigned long flags) {
-        PyTypeObject *type = cls;
-        type->tp_vectorcall_offset = offset;
-        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | flags;
-    }
-    """
-    ctypedef PyObject* const* Arguments "PyObject *const *"
-    void enable_vectorcall "lg_enable_vectorcall"(type cls, Py_ssize_t offset, unsigned long flags)
     unsigned long Py_TPFLAGS_METHOD_DESCRIPTOR
-    object PyObject_Vectorcall(object function, Arguments args, size_t count, PyObject* keywords)
-    object PyVectorcall_Call(object function, tuple args, dict kwargs)
-    Py_ssize_t PyVectorcall_NARGS(size_t count)
     PyObject** PySequence_Fast_ITEMS(PyObject* sequence)
     Py_ssize_t Py_SIZE(PyObject* sequence)
     PyObject* find_in_type "_PyType_Lookup"(type cls, str name)
@@ -109,9 +101,8 @@ cdef object call(Entry entry, Arguments args, size_t flagged_count, PyObject* ke
         special |= <object>PyTuple_GET_ITEM(<object>keywords, i) in SHARED_KEYWORDS
     if not special or interceptor is None or (entry.is_inner and not special & BATCHED):
         return PyObject_Vectorcall(function, args, flagged_count, keywords)
-    kwargs = {(<tuple>keywords)[i]: <object>args[count + i] for i in range(named)}
     handler = batcher if special & BATCHED else interceptor
-    return handler(entry, tuple([<object>args[i] for i in range(count)]), kwargs)
+    return handler(entry, positional_of(args, count), keywords_of(args + count, keywords))
 
 
 cdef class Entry:

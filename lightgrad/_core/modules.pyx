@@ -77,7 +77,7 @@ cdef inline bint is_empty(object attributes, Py_ssize_t place, object name) exce
     return hooks != NULL and PyDict_Check(hooks) and PyDict_GET_SIZE(hooks) == 0
 
 
-cdef inline bint only_runs_forward(object module, object attributes) except -1:
+cdef inline bint class_only_runs_forward(object module, object attributes) except -1:
     cdef Py_ssize_t table
     for table in range(len(global_hooks)):
         if PyDict_GET_SIZE(<PyObject*>PyTuple_GET_ITEM(global_hooks, table)):
@@ -88,15 +88,27 @@ cdef inline bint only_runs_forward(object module, object attributes) except -1:
         and is_empty(attributes, 5, "_backward_hooks")
         and is_empty(attributes, 6, "_backward_pre_hooks")
         and class_attribute(Py_TYPE(module), "_call_impl") == <PyObject*>plain_call_impl
-        and PyDict_GetItemWithError(attributes, "_call_impl") == NULL
     )
+
+
+cdef inline object own_call(object module, object attributes):
+    """What `Module.compile` has put in place of the class's call, or None."""
+    cdef PyObject* found = PyDict_GetItemWithError(attributes, "_call_impl")
+    return None if found == NULL else module._call_impl
 
 
 cdef object call_with_one(object module, object argument):
     """The usual call, which needs neither a tuple nor a bound method."""
     attributes = PyObject_GenericGetDict(module, NULL)
-    if not only_runs_forward(module, attributes):
+    call = own_call(module, attributes)
+    if call is not None:
+        return call(argument)
+    if not class_only_runs_forward(module, attributes):
         return plain_call(module, argument)
+    return forward_one(module, attributes, argument)
+
+
+cdef inline object forward_one(object module, object attributes, object argument):
     cdef PyObject* forward = class_attribute(Py_TYPE(module), "forward")
     if (
         forward == NULL
@@ -113,9 +125,21 @@ cdef object call_with_one(object module, object argument):
 cdef object call_module(object module, object args, PyObject* kwargs):
     if kwargs == NULL and len(<tuple>args) == 1:
         return call_with_one(module, (<tuple>args)[0])
-    if only_runs_forward(module, PyObject_GenericGetDict(module, NULL)):
-        return PyObject_Call(module.forward, args, kwargs)
-    return PyObject_Call(PyMethod_New(plain_call, module), args, kwargs)
+    attributes = PyObject_GenericGetDict(module, NULL)
+    call = own_call(module, attributes)
+    if call is None and class_only_runs_forward(module, attributes):
+        call = module.forward
+    return PyObject_Call(PyMethod_New(plain_call, module) if call is None else call, args, kwargs)
+
+
+def _call_uncompiled(module, /, *args, **kwargs):
+    """A method of Module: the call that its class defines."""
+    attributes = PyObject_GenericGetDict(module, NULL)
+    if not class_only_runs_forward(module, attributes):
+        return type(module)._call_impl(module, *args, **kwargs)
+    if len(args) == 1 and not kwargs:
+        return forward_one(module, attributes, args[0])
+    return module.forward(*args, **kwargs)
 
 
 def call_in_turn(modules, input, /):

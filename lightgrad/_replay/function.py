@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any
 
 from lightgrad._core.kernels.devices import swap_modes
@@ -25,11 +25,17 @@ from lightgrad.errors import AutogradError, UnsupportedError
 from lightgrad.ops.random import rewind_stream
 
 MOST_PLANS = 16
-# An attempt costs milliseconds. Once the free effort is spent, a pause many times as long follows each.
-_FREE_EFFORT, _EFFORT_OF_A_FAILURE, _REPLAYS_PER_EFFORT = 32, 8, 100
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 50, 1000
+# An attempt costs milliseconds. Once the free effort is spent, the function must run 50 times as long as an
+# attempt took for each unit more.
+_FREE_EFFORT, _EFFORT_OF_A_FAILURE, _RUNNING_PER_EFFORT = 24, 8, 50
 _UNUSED_PLANS = 5  # in a row, before a value counts as one that keeps changing
 _watching = threading.RLock()  # the kernel tables are the whole process's
+
+
+def _code_of(function: Any) -> CodeType | None:
+    """For a module, however it was compiled, that of its `forward`."""
+    module = function.__self__ if getattr(function, "__name__", "") == "_call_uncompiled" else function
+    return getattr(inspect.unwrap(getattr(module, "forward", function)), "__code__", None)
 
 
 class _Redrawing(Watcher):
@@ -54,17 +60,17 @@ class Compiled(Replayer):
         "_numbers",
         "_obstacles",
         "_place",
-        "_replays_counted",
+        "_seconds_counted",
     )
 
     def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._fullgraph = function, fullgraph
-        code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+        code = _code_of(function)
         self._place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(type(function))
         self._known: Lines = {}
         self._obstacles: dict[Obstacle, None] = {}
-        self._effort = self._replays_counted = 0
+        self._effort = self._seconds_counted = 0.0
         self._numbers: dict[tuple[str, str], float] = {}  # of the latest plan
         self._needs_graph = False
 
@@ -106,7 +112,7 @@ class Compiled(Replayer):
         if attempt.plan is not None and attempt.plan.program.output >= 0 and self._needs_graph:
             obstacle = Obstacle("its result is differentiated twice; compile the whole step", self._place)
         elif attempt.plan is not None:
-            self._plans, self._misses = [attempt.plan, *self._plans[: MOST_PLANS - 1]], 0
+            self._plans = [attempt.plan, *self._plans[: MOST_PLANS - 1]]
         elif not known and self._fullgraph:  # what libraries run in a first call may only be setting up
             users = {key: ran for key, ran in attempt.lines.items() if is_users(ran.module)}
             obstacle = next((found for found in attempt.reach(users).obstacles if found.is_users), None)
@@ -120,7 +126,7 @@ class Compiled(Replayer):
                 obstacle = obstacle or Obstacle(f"the number {path} keeps changing; make it a tensor", place)
         goes_on = attempt.plan is None and attempt.obstacle is None
         self._known = joined(known, attempt.lines) if goes_on else attempt.lines
-        self._spend(_EFFORT_OF_A_FAILURE if obstacle else 4 if has_bailed else 1, started)
+        self._spend(_EFFORT_OF_A_FAILURE if obstacle or is_in_vain else 4 if has_bailed else 1, started)
         if obstacle is not None:
             self._obstacles = dict.fromkeys([obstacle, *self._obstacles][:8])
             if self._fullgraph:
@@ -130,12 +136,11 @@ class Compiled(Replayer):
         return result
 
     def _spend(self, effort: int, started: float) -> None:
-        repaid = (self._replays - self._replays_counted) // _REPLAYS_PER_EFFORT
-        self._replays_counted += repaid * _REPLAYS_PER_EFFORT
-        self._effort = max(self._effort - repaid, 0) + effort
-        if self._effort > _FREE_EFFORT and not self._fullgraph:
-            pause = min(_SHORTEST_PAUSE * (self._effort - _FREE_EFFORT), _LONGEST_PAUSE)
-            self._learns_after = perf_counter() + pause * (perf_counter() - started)
+        unit = _RUNNING_PER_EFFORT * (perf_counter() - started)
+        repaid, self._seconds_counted = (self._seconds - self._seconds_counted) / unit, self._seconds
+        self._effort = max(min(self._effort - repaid, _FREE_EFFORT), 0) + effort
+        if not self._fullgraph:
+            self._learns_after = self._seconds + (self._effort - _FREE_EFFORT) * unit
 
     def _differentiate(
         self, plan: Plan, call: tuple[Any, ...], tensors: list[Any], streams: list[Any] | None, seed: Any

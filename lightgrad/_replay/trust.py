@@ -67,10 +67,12 @@ USES_GRADIENTS = frozenset(["backward", "call_live", "clear_grads", "grad"])
 USES_OFFSETS = frozenset(["data_ptr", "strided_alias"])
 
 
+@lru_cache(1024)
 def is_library(module: str) -> bool:
     return f"{module}.".startswith(_LIBRARY) and not f"{module}.".startswith(_LIBRARY_WITH_EFFECTS)
 
 
+@lru_cache(1024)
 def is_stateless(module: str) -> bool:
     return f"{module}.".startswith((*_STATELESS, "namedtuple_")) and not f"{module}.".startswith(_WITH_FILES)
 

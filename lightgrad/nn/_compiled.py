@@ -14,12 +14,16 @@ class CompiledModule(Module):
     def __init__(self, module: Module, forward: Compiled) -> None:
         super().__init__()
         self._modules["_orig_mod"] = module
-        vars(self)["forward"] = forward
+        self.forward = forward
         for name in [name for name in vars(self) if name.startswith(("training", "_forward", "_backward"))]:
             del vars(self)[name]  # the mode and the hooks are the original's
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+    def compile(self, **options: Any) -> None:
+        """It is compiled already."""
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self.forward = self.forward
 
     def __getattr__(self, name: str) -> Any:
         if "_modules" not in vars(self) or name.startswith("__"):  # it is being unpickled
@@ -28,6 +32,8 @@ class CompiledModule(Module):
         return module if name == "_orig_mod" else getattr(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "forward":  # a call goes straight to it, since the original runs the hooks
+            return vars(self).update(forward=value, _call_impl=value)
         if name in vars(self) or name == "_orig_mod":
             return super().__setattr__(name, value)
         setattr(self._orig_mod, name, value)

@@ -3,12 +3,11 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from lightgrad._core.kernels import dtypes
 from lightgrad._core.kernels.devices import device as Device
-from lightgrad._core.modules import install_shortcuts, set_module_class
+from lightgrad._core.modules import _call_uncompiled, install_shortcuts, set_module_class
 from lightgrad.errors import ArgumentError
 from lightgrad.nn import _loading, _members
 from lightgrad.nn._conversion import conversion, converted_parameter, to_floating
@@ -76,6 +75,8 @@ class Module:
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         return call_with_hooks(self, (args, kwargs))
+
+    _call_uncompiled = _call_uncompiled
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -180,9 +181,8 @@ class Module:
         state = super().__getstate__()
         if not isinstance(state, dict):
             return state
-        return {
-            name: value for name, value in state.items() if name != "_call_impl"
-        }  # a copy is not compiled
+        # A copy is not compiled.
+        return {name: value for name, value in state.items() if name != "_call_impl"}
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
@@ -347,7 +347,7 @@ class Module:
         """Compiles the calls of this module in place, with the options of `lightgrad.compile`."""
         from lightgrad._replay.function import compiled  # here, to keep importing nn quick
 
-        vars(self)["_call_impl"] = compiled(MethodType(type(self)._call_impl, self), **options)
+        vars(self)["_call_impl"] = compiled(self._call_uncompiled, **options)
 
     def share_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.share_memory_())

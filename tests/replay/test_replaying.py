@@ -12,6 +12,7 @@ import pytest
 import lightgrad
 from lightgrad import func, nn, optim
 from lightgrad.errors import AutogradError, UnsupportedError
+from lightgrad.nn import _hooks
 from lightgrad.nn import functional as F
 
 from .twins import CALLS, compare, replays
@@ -369,6 +370,47 @@ def test_a_copy_of_a_compiled_module_has_its_own_weights(duplicate, in_place):
     nn.init.zeros_(model.weight)
     assert other(x).equal(before)
     assert compiled(x).equal(model.bias)
+
+
+@pytest.mark.parametrize("duplicate", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_compiled_module_runs_each_hook_once_and_a_forward_that_is_set(duplicate, in_place):
+    model, x, seen = nn.Identity(), lightgrad.ones(1), []
+    compiled = duplicate(model.compile() or model if in_place else lightgrad.compile(model))
+    compiled.compile()
+    for call in (compiled, lambda x: compiled(input=x), nn.Sequential(compiled)):
+        assert [call(x).item() for _ in range(CALLS)] == [1] * CALLS
+        with compiled.register_forward_hook(lambda module, args, output: output * 2):
+            assert call(x).item() == 2
+    with _hooks.register_module_forward_pre_hook(lambda module, args: seen.append(module)):
+        compiled(x)
+    assert len(seen) == 1
+    compiled.forward = lambda x: x * 3
+    assert compiled(x).item() == 3
+
+
+@pytest.mark.parametrize(
+    "call_with",
+    [
+        lambda function, turn: function(lightgrad.ones(1), turn),
+        lambda function, turn: function(lightgrad.ones(1 + turn), 1),
+        lambda function, turn: function(lightgrad.ones(1 + turn % 50), 1),
+    ],
+)
+def test_calls_that_seldom_repeat_soon_stop_being_recorded(call_with):
+    function = lightgrad.compile(lambda x, factor: x * factor)
+    for turn in range(1000):
+        call_with(function, turn)
+    assert 1 <= lightgrad.compile.explain(function).count("a plan of") < 16
+
+
+def test_a_function_is_replayed_again_once_its_calls_settle():
+    function, x = lightgrad.compile(lambda x, factor: x * factor), lightgrad.ones(1)
+    for turn in range(1000):
+        function(x, turn)
+    assert not replays(function)
+    assert any([function(x, -1) for _ in range(1000)] and replays(function) for _ in range(100_000))
+    assert function(x, -1).item() == -1
 
 
 def test_a_decorated_method_and_bad_arguments():

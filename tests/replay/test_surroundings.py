@@ -419,6 +419,21 @@ def test_a_change_between_replays_is_seen(name):
     assert 0 < counts[0] < counts[1], lightgrad.compile.explain(function)
 
 
+@pytest.mark.parametrize("place", ["thing.factor", "wide.factor", "table['factor']", "factor"])
+def test_a_change_by_specialised_bytecode_is_seen(place):
+    """A store that has run often takes shortcuts in the interpreter, past what tells that a dict changed."""
+    world = {"__name__": "made_up", "thing": Plain(), "wide": Plain(), "table": {}}
+    world["wide"].__dict__ = {f"other{i}": i for i in range(50)}
+    exec(f"def change(value):\n global factor\n {place} = value\ndef scale(x): return x * {place}", world)
+    function, x = lightgrad.compile(world["scale"]), lightgrad.ones(1)
+    for value in (2.0, 3.0, 4.0):
+        for _ in range(2000):
+            world["change"](value)
+        before = replays(function)
+        assert [function(x).item() for _ in range(CALLS)] == [value] * CALLS
+        assert replays(function) > before
+
+
 def effect(make):
     EFFECTS[make.__name__] = make
 

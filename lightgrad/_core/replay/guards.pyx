@@ -93,6 +93,7 @@ cdef struct Slot:
     PyObject* device
     int traits, leader
     int sharer  # the first slot with its Buffer, whose version counts for both
+    int argument  # its position among the call's, or -1
     int64_t offset  # from the leader
     int64_t offset_in_buffer, buffer_bytes
     int64_t first, end  # for a leader, the bytes that it and its followers span
@@ -189,7 +190,7 @@ cdef class Guard:
         self.constants, self.pins_offsets = [parts[2] for parts in nodes], pins_offsets
         self.settings, self.modes = current_settings(), current_modes()
         cdef Node* node = NULL
-        cdef int64_t slots = 0
+        positions, arguments = {}, []  # by register, and by slot
         for test, source, operand, target in nodes:
             if test == "CONSTANT":  # loads the operand, once and for all
                 (<PyObject**>self.registers.data)[<int>target] = <PyObject*>operand
@@ -201,13 +202,16 @@ cdef class Guard:
                 node.cls = node.operand
             elif node.test == SEQUENCE or node.test == SIZE:
                 node.number = operand
+                if source == 0:
+                    positions = {target + position: position for position in range(operand)}
             elif node.test == MAPPING and not operand:
                 node.test = SIZE
             elif node.test == VERSION:
                 find_in_type(<TypeSlots*>operand, "forward")  # a class gets its version at a look-up
                 node.number = (<TypeSlots*>operand).tp_version_tag or -1
             elif node.test == TENSOR:
-                node.number, slots = slots, slots + 1
+                node.number = len(arguments)
+                arguments.append(positions.get(source, -1))
 
         cdef Slot* slot = <Slot*>self.slots.grow(len(tensors) * sizeof(Slot))
         cdef TensorBase x
@@ -219,7 +223,7 @@ cdef class Guard:
             x = expect_tensor("compile", tensors[i])
             slot[i].device, slot[i].traits, slot[i].layout = <PyObject*>x.buffer.device, traits_of(x), x.array
             slot[i].offset_in_buffer, slot[i].buffer_bytes = x.array.data - x.buffer.data, x.buffer.nbytes
-            slot[i].sharer = sharers.setdefault(x.buffer, i)
+            slot[i].sharer, slot[i].argument = sharers.setdefault(x.buffer, i), arguments[i]
             find_extent(&x.array, &slot[i].first, &slot[i].end)
             slot[i].end = max(slot[i].end, slot[i].first + 1)  # so that two slots are never one empty tensor
             starts.append((<size_t>x.array.data + slot[i].first, i))
@@ -235,7 +239,9 @@ cdef class Guard:
         return self.check(args, kwargs)
 
     cdef list check(self, tuple args, dict kwargs):
-        if current_settings() != self.settings or current_modes() != self.modes:
+        if current_settings() != self.settings or not may_take(self, args):
+            return None
+        if current_modes() is not self.modes and current_modes() != self.modes:
             return None
         cdef PyObject** held = <PyObject**>self.registers.data
         cdef list tensors = [None] * len(self.leaders), temporaries = []
@@ -249,6 +255,17 @@ cdef class Guard:
         finally:
             if was_collecting:
                 PyGC_Enable()
+
+
+cdef inline bint may_take(Guard guard, tuple args) except -1:
+    """Most plans differ in their arguments, which fill the first slots. So this saves running their nodes."""
+    cdef const Slot* slot = <Slot*>guard.slots.data
+    while <char*>slot < guard.slots.data + guard.slots.size and 0 <= slot.argument < len(args):
+        value = args[slot.argument]
+        if not (isinstance(value, TensorBase) and is_like(<TensorBase>value, slot)):
+            return False
+        slot += 1
+    return True
 
 
 cdef bint load_values(const Node* node, PyObject* mapping, PyObject** target) except -1:

@@ -16,9 +16,9 @@ class Plan:
 class Replayer:
     _function: Callable[..., Any]
     _plans: list[Plan]
+    _seconds: float
     _learns_after: float
     _calls: int
     _replays: int
     _bails: int
-    _misses: int
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

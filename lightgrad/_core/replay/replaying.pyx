@@ -1,10 +1,10 @@
 """The front of a compiled function: finds a plan whose guard holds, runs it, and puts it on the tape."""
 
 cimport cython
+from cpython.contextvars cimport get_value
 from cpython.object cimport PyObject
+from cpython.time cimport perf_counter
 from libc.stdint cimport int64_t, uint64_t
-
-from time import perf_counter
 
 from lightgrad._core.dispatch import running_maps
 from lightgrad._core.tape.recording import running_transforms
@@ -25,6 +25,10 @@ from lightgrad._core.tensor cimport watching
 from lightgrad._core.tensor.base cimport TensorBase, expect_tensor
 from lightgrad._core.tensor.lifetime cimport CycleRisk, track
 from lightgrad._core.tensor.storage cimport Buffer
+from lightgrad._core.vectorcall cimport (
+    Arguments, PyObject_Vectorcall, PyVectorcall_Call, PyVectorcall_NARGS, enable_vectorcall, keywords_of,
+    positional_of,
+)
 
 
 cdef extern from "Python.h":
@@ -35,12 +39,13 @@ cdef extern from "Python.h":
 
 
 cdef enum:
-    PATIENCE = 8  # calls in a row that no plan fits, before some are not even checked
-    MAX_SKIPS = 256
+    FORGIVEN_MISSES = 64  # while a function is still getting its plans
+    MOST_SKIPS = 256
 
-# Replays that are taken back run up a debt of time. Those that succeed repay it, and so do calls in Python.
-cdef double FREE_DEBT = 0.02, SAVED_BY_A_REPLAY = 2e-6, SAVED_BY_A_KERNEL = 2e-7, REPAID_SHARE = 0.04
+cdef double REPAID_SHARE = 0.02
+cdef double SAVED_BY_A_KERNEL = 2e-7, COST_OF_LOOKING = 1e-6, MOST_CREDIT = 0.02  # in seconds
 
+cdef dict NO_KEYWORDS = {}
 cdef tuple transforms = (running_transforms, running_maps)
 
 
@@ -52,7 +57,7 @@ cdef inline bint must_see_ops() except -1:
     if observers.observer_count and state.observers or state.outer_graphs:
         return True
     for variable in transforms:
-        if variable.get():
+        if get_value(variable):
             return True
     return False
 
@@ -71,60 +76,91 @@ cdef class Plan:
 
 
 cdef class Replayer:
-    """A subclass has `_learn`, `_rewind` and `_differentiate`."""
+    """A subclass has `_learn`, `_rewind` and `_differentiate`.
 
+    Plans that do not fit, and replays that are taken back, run up a debt of time. Replays repay it with what
+    they save, and calls in Python with a share of their own time. While in debt, no plan is tried.
+    """
+
+    cdef void* vectorcall
     cdef public object _function
     cdef public list _plans  # the latest to fit comes first
-    cdef public double _learns_after  # by perf_counter
-    cdef public int64_t _calls, _replays, _bails, _misses
-    cdef int64_t skips
-    cdef double debt  # in seconds
+    cdef public double _seconds, _learns_after  # how long the calls have run, apart from learning
+    cdef public int64_t _calls, _replays, _bails
+    cdef int64_t skips  # calls that go straight to Python, and have been counted beforehand
+    cdef int64_t misses
+    cdef double debt, forgiven
 
     def __cinit__(self):
-        self._plans = []
+        self._plans, self.vectorcall = [], <void*>call
+        enable_vectorcall(type(self), <char*>&self.vectorcall - <char*><PyObject*>self, 0)
 
     def __call__(self, /, *args, **kwargs):
-        self._calls += 1
-        if self.skips:
-            self.skips -= 1
-            return self._function(*args, **kwargs)
-        if must_see_ops():
-            return self._function(*args, **kwargs)
-        cdef double started
-        if self.debt > FREE_DEBT:
-            started = perf_counter()
-            result = self._function(*args, **kwargs)
-            self.debt -= (<double>perf_counter() - started) * REPAID_SHARE
-            return result
-        cdef Plan plan
-        cdef Frame frame
-        cdef list plans = self._plans
-        cdef bint has_bailed = False
-        for plan in plans or ():
-            tensors = None if plan.program.is_running else plan.guard.check(args, kwargs)
-            if tensors is None:
-                continue
-            started = perf_counter() if self._bails else 0
-            frame = plan.program.forward(tensors, self)
-            if frame is None:
-                self.debt += <double>perf_counter() - started if started else 0
-                self._bails, has_bailed = self._bails + 1, True
-                if self.debt > FREE_DEBT:
-                    return self._function(*args, **kwargs)
-                continue
-            self.debt = max(self.debt - SAVED_BY_A_REPLAY - SAVED_BY_A_KERNEL * plan.program.kernels, 0)
-            if plan is not plans[0] and plans is self._plans:
-                self._plans = [plan] + [other for other in plans if other is not plan]
-            self._replays, plan.replays, self._misses = self._replays + 1, plan.replays + 1, 0
-            results = frame.results
-            if plan.program.output >= 0:
-                put_on_tape(self, plan, frame, args, kwargs)
-            return results[0] if plan.rebuild is None else plan.rebuild(results)
-        self._misses, tensors = self._misses + 1, None
-        if <double>perf_counter() >= self._learns_after:
-            return self._learn(args, kwargs, has_bailed)
-        self.skips = min(max(self._misses - PATIENCE, 0), MAX_SKIPS)
-        return self._function(*args, **kwargs)
+        return PyVectorcall_Call(self, args, kwargs)
+
+
+cdef object call(Replayer self, Arguments args, size_t flagged_count, PyObject* keywords):
+    self._calls += 1
+    function = self._function
+    if self.skips:
+        self.skips -= 1
+    elif not must_see_ops():
+        return replay_or_run(self, args, flagged_count, keywords)
+    return PyObject_Vectorcall(function, args, flagged_count, keywords)
+
+
+cdef object replay_or_run(Replayer self, Arguments given, size_t flagged_count, PyObject* keywords):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
+    cdef tuple args = positional_of(given, count)
+    cdef dict kwargs = NO_KEYWORDS if keywords == NULL else keywords_of(given + count, keywords)
+    cdef double started = perf_counter()
+    cdef Plan plan
+    cdef Frame frame
+    cdef list plans = self._plans
+    cdef bint has_bailed = False, has_missed = False
+    for plan in plans:
+        if self.debt > 0:
+            break
+        tensors = None if plan.program.is_running else plan.guard.check(args, kwargs)
+        if tensors is None:
+            has_missed = True
+            continue
+        if has_missed:
+            started, has_missed = waste_since(self, started), False
+        frame = plan.program.forward(tensors, self)
+        if frame is None:
+            started, self._bails, has_bailed = waste_since(self, started), self._bails + 1, True
+            continue
+        self._seconds += perf_counter() - started
+        self.debt = max(self.debt - SAVED_BY_A_KERNEL * plan.program.kernels, -MOST_CREDIT)
+        self._replays, plan.replays = self._replays + 1, plan.replays + 1
+        if plan is not plans[0] and plans is self._plans:
+            self._plans = [plan] + [other for other in plans if other is not plan]
+        results = frame.results
+        if plan.program.output >= 0:
+            put_on_tape(self, plan, frame, args, kwargs)
+        return results[0] if plan.rebuild is None else plan.rebuild(results)
+    tensors = None
+    if self.debt <= 0 and self._seconds >= self._learns_after:
+        return self._learn(args, kwargs, has_bailed)
+    started, function = waste_since(self, started - COST_OF_LOOKING), self._function
+    result = PyObject_Vectorcall(function, given, flagged_count, keywords)
+    cdef double seconds = max(perf_counter() - started, 1e-9)
+    self.skips = <int64_t>min(max(self.debt, 0) / (REPAID_SHARE * seconds), <double>MOST_SKIPS)
+    self._seconds += (1 + self.skips) * seconds
+    self.debt = max(self.debt - (1 + self.skips) * REPAID_SHARE * seconds, -MOST_CREDIT)
+    return result
+
+
+cdef double waste_since(Replayer self, double started) noexcept:
+    """Gives the time now."""
+    cdef double now = perf_counter()
+    self.misses += 1
+    if self.misses <= FORGIVEN_MISSES and self.forgiven + now - started < MOST_CREDIT:
+        self.forgiven += now - started
+    else:
+        self.debt += now - started
+    return now
 
 
 @cython.final
