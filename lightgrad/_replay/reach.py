@@ -7,6 +7,8 @@ obstacle.
 
 from __future__ import annotations
 
+import abc
+import operator
 import re
 import sys
 import weakref
@@ -61,6 +63,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     defaultdict: ("default_factory",),
     Replayer: ("_function",),
 }
+_numpys_error_settings = np._core.umath._extobj_contextvar.get  # `geterr` would run Python
 _OPTIMIZER = "lightgrad.optim._optimizer.Optimizer"
 _OPTIMIZER_LOOPS = {"Optimizer.step", "Optimizer.zero_grad"}  # they read a group's settings only live
 
@@ -100,6 +103,7 @@ class Reach(Nodes):
         for value in (function, *global_hook_tables()):
             self._follow("CONSTANT", root, value, value, getattr(value, "__name__", "self"))
         self._finish()
+        self._hidden_state(root)
         self.without_gradients = len(self.found)
         self.binds_gradients = self._reflects or bool({*self.used, *self._users_texts} & trust.USES_GRADIENTS)
         while self.binds_gradients and self._gradients:
@@ -119,6 +123,25 @@ class Reach(Nodes):
     def guard(self) -> Guard:
         tensors = [found.value for found in self.tensors]
         return Guard(self.nodes, len(self.found), tensors, not self.used.isdisjoint(trust.USES_OFFSETS))
+
+    def _hidden_state(self, root: Found) -> None:
+        """What native code reads by no name, and names that were not found."""
+        readers: list[Callable[[], Any]] = []
+        if not self.used.isdisjoint(("__instancecheck__", "__subclasscheck__")):
+            readers.append(abc.get_cache_token)
+        if any(x.is_users and (x.value is np or type(x.value).__module__ == "numpy") for x in self.found):
+            readers.append(_numpys_error_settings)
+        for reader in readers:
+            (holder,) = self._load("CONSTANT", root, reader, [(reader, "a setting")])
+            state = self._apply(holder, operator.call)
+            self._check("IS", state, state.value)
+        notices_absence = self.catches or self._reflects or not self.used.isdisjoint(("getattr", "hasattr"))
+        for module, _ in self._modules:
+            (namespace,) = self._load("CONSTANT", module, vars(module.value), [(vars(module.value), "")])
+            if notices_absence or "__getattr__" in self.used:
+                self._check("MAPPING", namespace, tuple(namespace.value), -1)
+            else:
+                self._check("SIZE", namespace, len(namespace.value))
 
     # The code
 
@@ -152,7 +175,7 @@ class Reach(Nodes):
             elif kind == "import" and is_foreign:
                 for module in sorted({name, name.partition(".")[0]}):
                     self._visit_later(self._item(origin, sys.modules, module))
-            elif kind.endswith("global") and not is_stateless:
+            elif kind.endswith("global") and (not is_stateless or name in trust.PRINT_OPTIONS):
                 self.used.add(name)
                 found = self._item(origin, ran.namespace, name)
                 if found.value is ABSENT:
@@ -310,6 +333,8 @@ class Reach(Nodes):
         is_ours = trust.is_library(module)
         if not is_ours:
             self._attributes(found)
+            for name in ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__"):
+                self._when_named(name, partial(self._slot, found, vars(FunctionType)[name]))
         if (variables := self._variables.get(id(code))) is None:
             for name in () if is_ours else ("__code__", "__defaults__", "__kwdefaults__"):
                 self._when_named(name, partial(self._signature, found))
@@ -363,8 +388,6 @@ class Reach(Nodes):
     def _module(self, found: Found) -> None:
         if type(found.value) is not ModuleType or found.value.__name__.startswith(("importlib", "_frozen")):
             return self._refuse(found, f"it uses the module {found.path}")
-        (namespace,) = self._load("CONSTANT", found, vars(found.value), [(vars(found.value), "")])
-        self._check("SIZE", namespace, len(namespace.value))
         self._modules.append((found, set()))
 
     def _class(self, found: Found) -> None:
@@ -455,6 +478,8 @@ class Reach(Nodes):
 
     def _listed(self, found: Found, base: Any) -> None:
         """For the members of a set, and the order of an OrderedDict."""
+        if base is deque:
+            self._slot(found, deque.maxlen)
         if base is OrderedDict and len(found.value) < 2:
             return
         if base is OrderedDict and not {*map(type, dict.keys(found.value))} <= {str, int}:

@@ -29,6 +29,7 @@ _STATELESS = _within(
     """_collections_abc _weakrefset abc collections contextlib enum functools numbers typing weakref
     cupy cupyx ml_dtypes numpy._core numpy.fft numpy.lib numpy.linalg numpy.polynomial scipy.special""",
 )
+PRINT_OPTIONS = "format_options", "_format_options"  # but for these globals of NumPy's
 _WITH_FILES = _within(
     "numpy.", "_core.memmap _core.records lib._datasource lib._format_impl lib._npyio_impl lib.format"
 )

@@ -34,6 +34,8 @@ class CompiledModule(Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "forward":  # a call goes straight to it, since the original runs the hooks
             return vars(self).update(forward=value, _call_impl=value)
+        if name == "_orig_mod" and value is not self._orig_mod and isinstance(self.forward, Compiled):
+            self.forward = Compiled(value, self.forward._fullgraph)
         if name in vars(self) or name == "_orig_mod":
             return super().__setattr__(name, value)
         setattr(self._orig_mod, name, value)

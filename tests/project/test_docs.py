@@ -32,6 +32,11 @@ def test_script_keeps_line_numbers_and_leaves_out_excused_blocks():
     assert script_of(page + "```sh\nd\n```\n") == "\na" + "\n" * 8 + "c\n"
 
 
+def test_no_page_has_the_marks_of_a_merge():
+    pages = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
+    assert not [page.name for page in pages if re.search(r"(?m)^(<{7}|>{7}) ", page.read_text("utf-8"))]
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if script_of(page.read_text("utf-8"))], ids=lambda page: page.name
 )

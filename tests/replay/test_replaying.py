@@ -356,6 +356,8 @@ def test_a_compiled_module_stands_for_its_original(torch):
     assert list(compiled.state_dict()) == list(torch.compile(theirs, backend="eager").state_dict())
     compiled.eval().note = 1
     assert (model.training, compiled.training, model.note, compiled._orig_mod) == (False, False, 1, model)
+    compiled._orig_mod = nn.Identity()
+    assert compiled(x := lightgrad.ones(1)) is x
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -1,5 +1,6 @@
 """Whatever changes between calls, a compiled function gives what the plain one does."""
 
+import abc
 import collections
 import contextvars
 import dataclasses
@@ -400,6 +401,44 @@ def _restored():
     _hooks._global_forward_hooks.clear()
 
 
+@case
+def registered_class():
+    kind = abc.ABCMeta("Kind", (), {})
+    return lambda x: x * (1 + issubclass(Plain, kind)), lambda: kind.register(Plain)
+
+
+@case
+def name_of_function():
+    def named():
+        pass
+
+    return lambda x: x * len(named.__name__), lambda: setattr(named, "__name__", "longer")
+
+
+@case
+def limit_of_deque():
+    box = [collections.deque([1], 2)]
+    return lambda x: x * box[0].maxlen, lambda: box.__setitem__(0, collections.deque([1], 3))
+
+
+@case
+def name_that_replaces_another_in_a_module():
+    module = types.ModuleType("made_up")
+    module.other = 1
+
+    def change():
+        del module.other
+        module.factor = 3.0
+
+    return lambda x: x * getattr(module, "factor", 2.0), change
+
+
+@case
+def module_behind_a_compiled_one():
+    compiled = lightgrad.compile(nn.Sigmoid())
+    return lambda x: compiled(x), lambda: setattr(compiled, "_orig_mod", nn.Tanh())
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_change_between_replays_is_seen(name):
     counts = []
@@ -432,6 +471,18 @@ def test_a_change_by_specialised_bytecode_is_seen(place):
         before = replays(function)
         assert [function(x).item() for _ in range(CALLS)] == [value] * CALLS
         assert replays(function) > before
+
+
+def test_numpys_settings_are_seen():
+    third, x = np.array([1 / 3]), lightgrad.ones(1)
+    function = lightgrad.compile(lambda x: x * len(str(third)) * float(np.float32(1e38) * 10 > 0))
+    with np.errstate(over="ignore"):
+        assert [function(x).item() for _ in range(CALLS)] == [len("[0.33333333]")] * CALLS
+        assert replays(function)
+        with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+            function(x)
+        with np.printoptions(precision=2):
+            assert function(x).item() == len("[0.33]")
 
 
 def effect(make):

@@ -64,7 +64,7 @@ cdef enum Test:
     SAME  # is what the target holds
     VERSION  # the class is as it was when the guard was made
     SEQUENCE  # the list or tuple has that length; loads the items
-    MAPPING  # the dict has that tuple of keys; loads the values
+    MAPPING  # the dict has that tuple of keys; loads the values, unless the target is -1
     SIZE  # the dict has that length
     ITEM  # loads the dict's value for that key, or ABSENT
     ATTRIBUTES  # loads the instance's dict
@@ -278,7 +278,7 @@ cdef bint load_values(const Node* node, PyObject* mapping, PyObject** target) ex
     if PyDict_GET_SIZE(mapping) != Py_SIZE(node.operand):
         return False
     for i in range(Py_SIZE(node.operand)):
-        PyDict_Next(<object>mapping, &position, &key, target + i)
+        PyDict_Next(<object>mapping, &position, &key, NULL if node.target < 0 else target + i)
         if key != keys[i] and not is_same_value(<object>key, <object>keys[i]):
             return False
     return True
