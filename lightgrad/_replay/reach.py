@@ -33,6 +33,7 @@ from types import (
 from typing import Any, Generic
 
 import numpy as np
+from numpy._core import _ufunc_config
 
 from lightgrad._core.dispatch import Entry, Method
 from lightgrad._core.interop import from_numpy
@@ -63,7 +64,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     defaultdict: ("default_factory",),
     Replayer: ("_function",),
 }
-_numpys_error_settings = np._core.umath._extobj_contextvar.get  # `geterr` would run Python
+_numpys_error_settings = _ufunc_config._extobj_contextvar.get  # type: ignore[attr-defined]
 _OPTIMIZER = "lightgrad.optim._optimizer.Optimizer"
 _OPTIMIZER_LOOPS = {"Optimizer.step", "Optimizer.zero_grad"}  # they read a group's settings only live
 
