@@ -19,7 +19,7 @@ while os.read(0, 1):
         sum(range(10_000))
     os.read(0, 1)
 """
-STEPS = {"medium MLP": (mlp.MEDIUM, 300), "small Llama": (llama.ROWS[0], 8)}  # for many time slices
+STEPS = {"medium MLP": (mlp.MEDIUM, 300), "small Llama": (llama.SMALL_STEP, 8)}  # for many time slices
 
 
 def beside_a_neighbour(one_thread: bool, row_name: str) -> Callable[[], Any]:

@@ -62,26 +62,25 @@ def operation(library: str, op: str, rows: int, columns: int) -> Callable[[], An
     return partial(OPS[op][0], functions, *map(functions.tensor, arrays))
 
 
-ROWS = [
-    Row(
-        "elementwise",
-        "Elementwise, reductions, norms",
-        [
-            Case(
-                f"{op} {rows}x{columns}",
-                (op, rows, columns),
-                bytes=4 * rows * columns * arrays,
-                cell=(op, f"{rows}x{columns}"),
-            )
-            for op, (_, arrays) in OPS.items()
-            for rows, columns in SHAPES
-        ],
-        {
-            OURS: partial(operation, "lightgrad"),
-            "NumPy": partial(operation, "numpy"),
-            "PyTorch": partial(operation, "torch"),
-        },
-        [Target(("NumPy", "PyTorch"), 0.9)],
-        rounds=7,
-    )
-]
+ROW = Row(
+    "elementwise",
+    "Elementwise, reductions, norms",
+    [
+        Case(
+            f"{op} {rows}x{columns}",
+            (op, rows, columns),
+            bytes=4 * rows * columns * arrays,
+            cell=(op, f"{rows}x{columns}"),
+        )
+        for op, (_, arrays) in OPS.items()
+        for rows, columns in SHAPES
+    ],
+    {
+        OURS: partial(operation, "lightgrad"),
+        "NumPy": partial(operation, "numpy"),
+        "PyTorch": partial(operation, "torch"),
+    },
+    [Target(("NumPy", "PyTorch"), 0.9)],
+    rounds=7,
+)
+ROWS = [ROW]

@@ -163,16 +163,17 @@ def small_case(batch: int, seq: int) -> Case:
     return step_case(False, batch, seq, weights=819_200, layers=4, width=128)
 
 
+SMALL_STEP = Row(
+    "small-llama",
+    "Small Llama step",
+    [small_case(8, 128)],
+    {OURS: our_step, "PyTorch": partial(their_step, False), "torch.compile": partial(their_step, True)},
+    [Target(("PyTorch",), 1.8), Target(("torch.compile",), 1.6)],
+    checked_calls=3,
+    rounds=31,
+)
 ROWS = [
-    Row(
-        "small-llama",
-        "Small Llama step",
-        [small_case(8, 128)],
-        {OURS: our_step, "PyTorch": partial(their_step, False), "torch.compile": partial(their_step, True)},
-        [Target(("PyTorch",), 1.8), Target(("torch.compile",), 1.6)],
-        checked_calls=3,
-        rounds=31,
-    ),
+    SMALL_STEP,
     Row(
         "fine-tune",
         "SmolLM2-135M step",

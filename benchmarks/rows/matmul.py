@@ -60,19 +60,20 @@ def case(dtype: str, batch: tuple[int, ...], m: int, k: int, n: int, flip: str) 
 
 
 PEERS = ("NumPy", "PyTorch")
+WIDE = Row(
+    "matmul",
+    "Matmul",
+    [case(dtype, *shape) for dtype in ("float32", "float64") for shape in SHAPES],
+    {
+        OURS: partial(product, "lightgrad"),
+        "NumPy": partial(product, "numpy"),
+        "PyTorch": partial(product, "torch"),
+    },
+    [Target(PEERS, 1.2, "mean"), Target(PEERS, 0.9)],
+    rounds=9,
+)
 ROWS = [
-    Row(
-        "matmul",
-        "Matmul",
-        [case(dtype, *shape) for dtype in ("float32", "float64") for shape in SHAPES],
-        {
-            OURS: partial(product, "lightgrad"),
-            "NumPy": partial(product, "numpy"),
-            "PyTorch": partial(product, "torch"),
-        },
-        [Target(PEERS, 1.2, "mean"), Target(PEERS, 0.9)],
-        rounds=9,
-    ),
+    WIDE,
     Row(
         "matmul-bfloat16",
         "Matmul in bfloat16",

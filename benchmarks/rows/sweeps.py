@@ -66,7 +66,7 @@ ROWS = [
         "matmul-sweep",
         "Matmul, many shapes",
         [replace(matmul.case("float32", (), *shape), cell=None) for shape in PRODUCTS],
-        matmul.ROWS[0].contenders,
+        matmul.WIDE.contenders,
     ),
     sweep(
         "elementwise-sweep",
@@ -76,7 +76,7 @@ ROWS = [
             for op in elementwise.OPS
             for rows, columns in MATRICES
         ],
-        elementwise.ROWS[0].contenders,
+        elementwise.ROW.contenders,
     ),
     sweep(
         "other-ops",

@@ -80,6 +80,7 @@ class Generator:
         while (old := self._started) is None or self._process != process:
             new = np.random.Generator(np.random.PCG64(self._seed))
             if old is not None:  # forked, perhaps while another thread held the old stream's lock
+                old.bit_generator.lock._at_fork_reinit()  # type: ignore[attr-defined]
                 new.bit_generator.state = old.bit_generator.state
             if self._started is old:  # or another thread was first, and its draws would come again
                 self._started, self._process = new, process

@@ -8,7 +8,7 @@ from lightgrad._core.kernels.codes cimport DTYPE_COUNT, DType
 from lightgrad._core.kernels.pool cimport ChunkFunction
 
 
-cdef extern from "simd/blocks.h" nogil:
+cdef extern from "cpu/simd/blocks.h" nogil:
     enum:
         STRIP_ROWS "LG_STRIP_ROWS"
         DOT_ROWS "LG_DOT_ROWS"
@@ -61,6 +61,7 @@ cdef extern from "simd/blocks.h" nogil:
 cdef enum:
     WIDEST_VECTOR = 16  # in elements
     MANY_ROWS = DOT_ROWS + 1  # for this many, a right operand is read as wide panels
+    WORK_PER_THREAD = 1 << 17  # twice this with the widest vectors
 
 
 # How a product reads its right operand.

@@ -24,7 +24,6 @@ cdef enum:
 
     COLUMN_AHEAD = 2 * CACHE_LINE
 
-    WORK_PER_THREAD = 1 << 17  # twice this with the widest vectors
     WORK_WITHOUT_GIL = 1 << 22
 
 

@@ -1,7 +1,7 @@
 # Whether a kernel may use instructions beyond AVX-512's own (simd/extensions.h). It may not unless `isa`,
 # from current_isa(), is AVX-512. A kernel call asks once.
 
-cdef extern from "simd/extensions.h" nogil:
+cdef extern from "cpu/simd/extensions.h" nogil:
     ctypedef enum Bfloat16Unit "lg_bfloat16_unit":
         NO_UNIT "LG_NO_UNIT"
         DOT_UNIT "LG_DOT_UNIT"

@@ -342,11 +342,8 @@ cdef void add_slices(const Job* job) noexcept nogil:
 
 cdef int gemm(const Array* c, const Array* a, const Array* b, double alpha, double beta,
               const Array* bias) except -1:
-    cdef Update update = scaling(alpha, beta)
-    if bias != NULL:
-        update.bias, update.bias_column_stride = bias.data, 1
     cdef Job job
-    if not plan_job(&job, c, a, b, update):
+    if not plan_job(&job, c, a, b, alpha, beta, bias):
         return 0
     cdef size_t slice_bytes
     if job.slices == 1:
@@ -357,9 +354,22 @@ cdef int gemm(const Array* c, const Array* a, const Array* b, double alpha, doub
         run_chunks(job.chunks, run_chunk, &job, job.work)
         add_slices(&job)
         release(job.slice_sums, slice_bytes)
+    return check_memory(&job)
+
+
+cdef inline int check_memory(const Job* job) except -1:
     if job.out_of_memory:
         raise MemoryError("matmul: cannot allocate scratch memory")
     return 0
+
+
+cdef int repeat_job(Job* job, char* c, char* a, char* b, char* bias) except -1:
+    job.first.c.data, job.first.update.bias, job.out_of_memory = c, bias, False
+    if job.is_flipped:
+        a, b = b, a
+    job.first.a.data, job.first.b.data = a, b
+    run_chunk(job, 0)
+    return check_memory(job)
 
 
 CPU.kernels.gemm = gemm

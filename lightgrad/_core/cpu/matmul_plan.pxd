@@ -6,7 +6,7 @@ from lightgrad._core.kernels.array cimport MAX_DIMS, Array
 from lightgrad._core.kernels.codes cimport DType
 
 
-cdef extern from "simd/matmul.h" nogil:
+cdef extern from "cpu/simd/matmul.h" nogil:
     enum:
         SQUARE "LG_SQUARE"
 
@@ -42,6 +42,7 @@ cdef struct Gemm:
 
 cdef struct Job:
     Gemm first  # the first product of the batch
+    bint is_flipped  # it is the transpose, b.T @ a.T
     int batch_ndim
     BatchAxis batch[MAX_DIMS]
     int64_t batch_size
@@ -69,4 +70,5 @@ cdef struct Job:
 
 
 # Returns False if c is empty. Leaves `slice_sums` for the caller to allocate.
-cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Update update) noexcept nogil
+cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, double alpha, double beta,
+                   const Array* bias) noexcept nogil

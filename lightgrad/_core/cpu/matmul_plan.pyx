@@ -6,7 +6,7 @@ decides only where the pieces meet.
 
 from lightgrad._core.cpu.blocks cimport (
     BY_COLUMNS, BY_ROWS, DOT_ROWS, PACKED, WIDEST_VECTOR, BlockKernels, blocks_table, choose_access,
-    even_step, last_two_axes, round_up, threads_for, transposed,
+    even_step, last_two_axes, round_up, scaling, threads_for, transposed,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.extensions cimport AMX, DOT_UNIT, NO_UNIT, has_amx, has_dot_unit
@@ -180,6 +180,7 @@ cdef void orient(Job* job) noexcept nogil:
         flip = True
     else:
         flip = first.c.column_stride != 1 and first.c.row_stride == 1
+    job.is_flipped = flip
     if not flip:
         return
     first.c, first.a, first.b = transposed(first.c), transposed(first.b), transposed(first.a)
@@ -342,9 +343,13 @@ cdef void plan_split(Job* job) noexcept nogil:
     job.span_columns = job.block_columns * (1 if job.staged else SPAN_BLOCKS)
 
 
-cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, Update update) noexcept nogil:
+cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, double alpha, double beta,
+                   const Array* bias) noexcept nogil:
     cdef Gemm* first = &job.first
-    first.c, first.a, first.b, first.update = last_two_axes(c), last_two_axes(a), last_two_axes(b), update
+    first.c, first.a, first.b = last_two_axes(c), last_two_axes(a), last_two_axes(b)
+    first.update = scaling(alpha, beta)
+    if bias != NULL:
+        first.update.bias, first.update.bias_column_stride = bias.data, 1
     collect_batch(job, c, a, b)
     if job.batch_size == 0 or first.c.rows == 0 or first.c.columns == 0:
         return False

@@ -28,7 +28,9 @@ cdef extern from "simd/optimizer.h" nogil:
 
 cdef enum:
     BLOCK = 256  # elements in an item; the items of all tensors are numbered in one sequence
-    COST = 4  # per element
+    # For each element. It takes four times that, but a small model's weights and gradients are in one core's
+    # cache, and fetching them costs a second thread all that it would save.
+    COST = 1
 
 cdef struct Update:
     Arguments arguments

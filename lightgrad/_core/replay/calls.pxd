@@ -29,6 +29,7 @@ cdef class Call(Form):
     cdef Plane planes[4]
     cdef int64_t rows, columns
     cdef int cost
+    cdef Vector job  # for a product on the CPU that is too small for threads, its plan
 
 
 cdef int listen(Listener listener, object host_call) except -1

@@ -3,8 +3,11 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from lightgrad._core.cpu.blocks cimport WORK_PER_THREAD
 from lightgrad._core.cpu.convert cimport conversion
 from lightgrad._core.cpu.isa cimport current_isa
+from lightgrad._core.cpu.matmul cimport repeat_job
+from lightgrad._core.cpu.matmul_plan cimport Job, plan_job
 from lightgrad._core.cpu.nest cimport Axis, Nest, add_axis, merge_axes
 from lightgrad._core.cpu.ranges cimport THREADED_COST
 from lightgrad._core.kernels.array cimport element_count, is_complex, is_row_major, is_wide_float, item_size
@@ -228,12 +231,18 @@ cdef bint parse(Parsed call, int entry, const int64_t* words, const double* real
 @cython.final
 cdef class Call(Form):
     cdef int run(self, Frame frame, const Ref* refs) except -1:
+        cdef char* operands[4]
         cdef int i
         if self.loop != NULL and self.rows * (self.columns + 16) * self.cost < THREADED_COST:
             for i in range(self.count):
                 self.planes[i].data = address_of(frame.bases, refs[i])
             self.loop(self.planes, self.rows, self.columns)
             return 0
+        if self.job is not None:
+            operands[3] = NULL
+            for i in range(self.count):
+                operands[i] = address_of(frame.bases, refs[i])
+            return repeat_job(<Job*>self.job.data, operands[0], operands[1], operands[2], operands[3])
         for i in range(self.count):
             self.arrays[i].data = address_of(frame.bases, refs[i])
         if self.draw >= 0:
@@ -287,9 +296,21 @@ cdef Call form_of(Parsed call, int entry, const int64_t* words, const double* re
     form.reserve(call.arrays.size // 8)
     copy_words(form, &at, form.words, words)
     form.scatters = entry % ENTRIES in (entry_of(&real[0].put), entry_of(&real[0].put_add))
-    if entry < ENTRIES:
+    if entry == entry_of(&real[0].gemm):
+        resolve_product(form)
+    elif entry < ENTRIES:
         resolve_loop(form, entry)
     return form
+
+
+cdef int resolve_product(Call form) except -1:
+    cdef const Array* x = form.arrays
+    cdef Job job
+    if plan_job(&job, x, x + 1, x + 2, form.reals[0], form.reals[1], x + 3 if form.count > 3 else NULL):
+        if job.work < 2 * WORK_PER_THREAD and job.slices == 1:
+            form.job = Vector()
+            (<Job*>form.job.grow(sizeof(Job)))[0] = job
+    return 0
 
 
 cdef Call copying(int64_t nbytes):
