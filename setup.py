@@ -62,13 +62,13 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx512"] = ["-mfma", "-mf16c", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # These spend their time in kernels or in Python, so they are compiled for size.
 COLD_MODULES = """
-    cpu.caches cpu.isa cpu.quantized kernels.bridge kernels.devices kernels.dtypes kernels.launches
-    ops.attention ops.conv ops.decoding ops.linalg ops.norm ops.pooling ops.quantized ops.random
-    ops.recurrent ops.rope ops.scan ops.sort ops.swiglu replay.planning replay.recorder tape.graph
-    tape.observers tensor.watching
+    cpu.caches cpu.extensions cpu.isa cpu.quantized kernels.bridge kernels.devices kernels.dtypes
+    kernels.launches kernels.pool ops.attention ops.conv ops.decoding ops.linalg ops.norm ops.pooling
+    ops.quantized ops.random ops.recurrent ops.rope ops.scan ops.sort ops.swiglu replay.planning
+    replay.recorder tape.graph tape.observers tensor.watching
 """.split()  # noqa: SIM905
 # These have loops that -O3 unrolls or vectorises.
-LOOPING_MODULES = ("cpu.", "ops.reduce", "replay.fusion", "replay.program", "replay.steps")
+LOOPING_MODULES = ("cpu.", "ops.reduce", "replay.fusion")
 
 
 def build_folder() -> Path:

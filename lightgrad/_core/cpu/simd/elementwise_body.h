@@ -121,22 +121,13 @@ INLINE vreal NAME(silu_slope)(vreal x) {
 
 INLINE vreal NAME(vsoftplus_tail)(vreal x) { return vlog1p(vexp(-vabs(x))); }
 
-/* Unlike a * b, this cannot be fused into a later addition. */
-INLINE vreal NAME(rounded_product)(vreal a, vreal b) {
-#ifdef HAS_FMA
-    return vfma(a, b, vconst(-0.0));
-#else
-    return a * b;
-#endif
-}
-
 /* The same bits. Intel's processors take 60 ns over a product that meets a denormal, and 2 by way of
  * doubles. Gradients fade that far along a chain of small ops, whose runs are too short to feel the test. */
 INLINE vreal NAME(steady_product)(vreal a, vreal b) {
 #if REAL_BITS == 32 && defined(X86) && VECTOR_BYTES > 16
     const uint32_t tiny = (127 - 63) << 24; /* 2^-63, shifted past the sign */
     vmask is_tiny = (((vbits)a << 1) - 1 < tiny) | (((vbits)b << 1) - 1 < tiny); /* and not zero */
-    if (LIKELY(!vany(is_tiny))) return NAME(rounded_product)(a, b);
+    if (LIKELY(!vany(is_tiny))) return NAME(vtimes)(a, b);
     typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2)));
     union { vreal whole; vhalf halves[2]; } x = {a}, y = {b};
     UNROLLED for (int h = 0; h < 2; h++) {
@@ -146,7 +137,7 @@ INLINE vreal NAME(steady_product)(vreal a, vreal b) {
     }
     return x.whole;
 #else
-    return NAME(rounded_product)(a, b);
+    return NAME(vtimes)(a, b);
 #endif
 }
 
@@ -203,7 +194,7 @@ RARE_BINARY(remainder, a, b, NAME(vremainder)(a, b))
 RARE_BINARY(floor_divide, a, b, NAME(vfloor_divide)(a, b))
 
 TERNARY(clamp, x, lowest, highest, vmin(highest, vmax(lowest, x)))
-TERNARY(add_long_product, a, b, c, a + NAME(rounded_product)(b, c))
+TERNARY(add_long_product, a, b, c, a + NAME(vtimes)(b, c))
 TERNARY(add_short_product, a, b, c, a + NAME(steady_product)(b, c))
 TERNARY(tanh_curvature, a, b, y, a * b * (-2 * y))
 TERNARY(sigmoid_curvature, a, b, y, a * b * (1 - 2 * y))

@@ -1,15 +1,6 @@
 /* Uniform and normal draws, for one wide type. Element i takes the i-th run of REAL_BITS of the stream.
  * Every step is rounded alone, so that the results are the same with or without FMA, and on a GPU. */
 
-/* Unlike a * b, this cannot be fused into a later addition. */
-INLINE vreal NAME(times)(vreal a, vreal b) {
-#ifdef HAS_FMA
-    return vfma(a, b, vconst(-0.0));
-#else
-    return a * b;
-#endif
-}
-
 /* In [0, 1), from the leading 24 or 52 bits. */
 INLINE vreal NAME(fraction)(vbits bits) {
 #if REAL_BITS == 32
@@ -28,8 +19,8 @@ INLINE vreal NAME(radius)(vbits bits) {
 #endif
     vreal n, f = NAME(vlog_split)(u, &n), s = f / (2 + f), square = s * s, sum = vconst(0);
     UNROLLED for (int odd = REAL_BITS == 32 ? 9 : 19; odd > 0; odd -= 2) /* log(1 + f) = 2 atanh(s) */
-        sum = NAME(times)(sum, square) + (real)(-4.0 / odd);
-    return vsqrt(NAME(times)(sum, s) + NAME(times)(n, vconst(-2 * 0.6931471805599453)));
+        sum = NAME(vtimes)(sum, square) + (real)(-4.0 / odd);
+    return vsqrt(NAME(vtimes)(sum, s) + NAME(vtimes)(n, vconst(-2 * 0.6931471805599453)));
 }
 
 /* Box and Muller's pair. The angle is within pi / 4 of an axis, which two spare bits choose. */
@@ -37,8 +28,8 @@ INLINE void NAME(normal_pair)(vbits radial, vbits angular, vreal *x, vreal *y) {
     const vreal angle = (NAME(fraction)(angular) - (real)0.5) * (real)1.5707963267948966;
     vreal square = angle * angle, series = vconst(1);
     UNROLLED for (int k = REAL_BITS == 32 ? 8 : 16; k > 0; k -= 2)
-        series = 1 - NAME(times)(series, square * (real)(1.0 / (k * (k + 1))));
-    const vreal sine = angle * series, cosine = vsqrt(1 - NAME(times)(sine, sine));
+        series = 1 - NAME(vtimes)(series, square * (real)(1.0 / (k * (k + 1))));
+    const vreal sine = angle * series, cosine = vsqrt(1 - NAME(vtimes)(sine, sine));
     const vreal radius = (vreal)((vbits)NAME(radius)(radial) ^ angular << (REAL_BITS - 1));
     const vmask swapped = (angular & 2) != 0;
     *x = radius * vselect(swapped, sine, cosine);
@@ -51,8 +42,8 @@ INLINE void NAME(draw)(real *tile, lg_distribution d, int64_t first, int64_t cou
         draw_blocks(d.stream, (first + done) / (128 / REAL_BITS), &low, &high);
         vreal x = NAME(fraction)((vbits)low), y = NAME(fraction)((vbits)high);
         if (is_normal) NAME(normal_pair)((vbits)low, (vbits)high, &x, &y);
-        x = NAME(times)(x, vconst(d.scale)) + (real)d.shift;
-        y = NAME(times)(y, vconst(d.scale)) + (real)d.shift;
+        x = NAME(vtimes)(x, vconst(d.scale)) + (real)d.shift;
+        y = NAME(vtimes)(y, vconst(d.scale)) + (real)d.shift;
         store_blocks(tile + done, (vf64)x, (vf64)y);
     }
 }

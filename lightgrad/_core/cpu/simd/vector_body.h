@@ -81,6 +81,15 @@ INLINE vreal NAME(vfma)(vreal a, vreal b, vreal c) {
 }
 #endif
 
+/* Unlike a * b, this cannot be fused into a later addition. */
+INLINE vreal NAME(vtimes)(vreal a, vreal b) {
+#ifdef HAS_FMA
+    return NAME(vfma)(a, b, -(vreal){0});
+#else
+    return a * b;
+#endif
+}
+
 INLINE vreal NAME(vmaximum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmax)(a, b)); }
 
 INLINE vreal NAME(vminimum)(vreal a, vreal b) { return NAME(vselect)(a != a, a, NAME(vmin)(a, b)); }
