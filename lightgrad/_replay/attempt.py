@@ -84,17 +84,18 @@ class _Recorder(Recorder):
 
 
 class Attempt:
-    """`known` are the lines that the call is expected to run. Without any, it is only traced."""
+    """`known` are the lines that the call is expected to run. With None, it is only traced."""
 
     def __init__(
         self,
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        known: Lines,
+        known: Lines | None,
         place: str,
     ) -> None:
-        self.function, self.args, self.kwargs, self.known, self.place = function, args, kwargs, known, place
+        self.function, self.args, self.kwargs, self.place = function, args, kwargs, place
+        self.known, self.only_traces = known or {}, known is None
         self.lines: Lines = {}
         self.plan: Plan | None = None
         self.obstacle: Obstacle | None = None
@@ -106,7 +107,7 @@ class Attempt:
         return Reach(self.function, self.args, self.kwargs, lines, self.place)
 
     def run(self) -> Any:
-        before = self.reach(self.known) if self.known else None
+        before = None if self.only_traces else self.reach(self.known)
         if before is not None and not before.obstacles:
             guard = before.guard()
             if (tensors := guard.bind(self.args, self.kwargs)) is not None:

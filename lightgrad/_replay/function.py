@@ -17,7 +17,7 @@ from lightgrad._core.tape.threads import is_grad_enabled, swap_grad_mode
 from lightgrad._core.tensor.base import TensorBase
 from lightgrad._core.tensor.watching import Watcher
 from lightgrad._replay.attempt import Attempt
-from lightgrad._replay.lines import Lines, covers, joined
+from lightgrad._replay.lines import Lines, are_same, joined
 from lightgrad._replay.nodes import Obstacle
 from lightgrad._replay.results import taken_apart
 from lightgrad._replay.trust import is_users
@@ -61,6 +61,7 @@ class Compiled(Replayer):
         "_obstacles",
         "_place",
         "_seconds_counted",
+        "_wary",
     )
 
     def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
@@ -68,7 +69,8 @@ class Compiled(Replayer):
         self._function, self._fullgraph = function, fullgraph
         code = _code_of(function)
         self._place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(type(function))
-        self._known: Lines = {}
+        self._known: Lines | None = None
+        self._wary: Lines | None = None
         self._obstacles: dict[Obstacle, None] = {}
         self._effort = self._seconds_counted = 0.0
         self._numbers: dict[tuple[str, str], float] = {}  # of the latest plan
@@ -107,13 +109,13 @@ class Compiled(Replayer):
             self._spend(1, started)
             raise
         # An obstacle may lie on a line that ran only the time before, as when a cache was filled.
-        is_certain = covers(known, attempt.lines) and covers(attempt.lines, known)
+        is_certain = are_same(known, attempt.lines)
         obstacle = attempt.obstacle if is_certain or attempt.is_recorded else None
         if attempt.plan is not None and attempt.plan.program.output >= 0 and self._needs_graph:
             obstacle = Obstacle("its result is differentiated twice; compile the whole step", self._place)
-        elif attempt.plan is not None:
+        elif attempt.plan is not None and (is_certain or self._keeps_wary_plan(attempt.lines)):
             self._plans = [attempt.plan, *self._plans[: MOST_PLANS - 1]]
-        elif not known and self._fullgraph:  # what libraries run in a first call may only be setting up
+        elif known is None and self._fullgraph:  # what libraries run in a first call may only be setting up
             users = {key: ran for key, ran in attempt.lines.items() if is_users(ran.module)}
             obstacle = next((found for found in attempt.reach(users).obstacles if found.is_users), None)
         if attempt.plan is not None:
@@ -125,7 +127,7 @@ class Compiled(Replayer):
                 path, place = changed[0]
                 obstacle = obstacle or Obstacle(f"the number {path} keeps changing; make it a tensor", place)
         goes_on = attempt.plan is None and attempt.obstacle is None
-        self._known = joined(known, attempt.lines) if goes_on else attempt.lines
+        self._known = joined(known or {}, attempt.lines) if goes_on else attempt.lines
         self._spend(_EFFORT_OF_A_FAILURE if obstacle or is_in_vain else 4 if has_bailed else 1, started)
         if obstacle is not None:
             self._obstacles = dict.fromkeys([obstacle, *self._obstacles][:8])
@@ -134,6 +136,13 @@ class Compiled(Replayer):
                     f"compile: fullgraph=True, but the call cannot be replayed: {obstacle}"
                 )
         return result
+
+    def _keeps_wary_plan(self, lines: Lines) -> bool:
+        """Its guard also checks what other calls' lines use, such as a log that grows. If the last such plan
+        was for the same lines, it has not lasted, and the next call may get one that checks only its own."""
+        is_repeated = are_same(self._wary, lines)
+        self._wary = None if is_repeated else lines
+        return not is_repeated
 
     def _spend(self, effort: int, started: float) -> None:
         unit = _RUNNING_PER_EFFORT * (perf_counter() - started)

@@ -138,6 +138,10 @@ def covers(known: Lines, lines: Lines) -> bool:
     return all(key in known and ran.lines <= known[key].lines for key, ran in lines.items())
 
 
+def are_same(known: Lines | None, lines: Lines) -> bool:
+    return known is not None and covers(known, lines) and covers(lines, known)
+
+
 def joined(known: Lines, lines: Lines) -> Lines:
     both = {
         key: ran._replace(lines=ran.lines | known[key].lines) for key, ran in lines.items() if key in known

@@ -40,15 +40,17 @@ class Nodes:
 
     def first_change(self, later: Nodes) -> Found | None:
         """Apart from `.grad`, and from the values in tensors."""
-        for before, after in zip(self.found[: self.without_gradients], later.found, strict=False):
-            if before.register not in self.temporaries and not is_same_value(before.value, after.value):
-                return before
+        resized, end = None, self.without_gradients
         for node, other in zip(self.nodes, later.nodes, strict=False):
-            if node[0] in ("SEQUENCE", "MAPPING", "SIZE") and node[1] < self.without_gradients:
+            if node[0] in ("SEQUENCE", "MAPPING", "SIZE") and node[1] < end:
                 keys = (node[2], other[2]) if node[0] == other[0] == "MAPPING" else ([node[2]], [other[2]])
                 if len(keys[0]) != len(keys[1]) or not all(map(is_same_value, *keys)):
-                    return self.found[node[1]]
-        return None
+                    resized, end = self.found[node[1]], node[3] if node[3] > 0 else end
+                    break  # from its items on, the two have different registers
+        for before, after in zip(self.found[:end], later.found, strict=False):
+            if before.register not in self.temporaries and not is_same_value(before.value, after.value):
+                return before
+        return resized
 
     def _check(self, test: str, found: Found, operand: Any = None, target: int = 0) -> None:
         if test != "IS" or found.register not in self._constants:

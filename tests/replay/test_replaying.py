@@ -406,6 +406,35 @@ def test_calls_that_seldom_repeat_soon_stop_being_recorded(call_with):
     assert 1 <= lightgrad.compile.explain(function).count("a plan of") < 16
 
 
+def test_calls_that_log_leave_the_others_replayed():
+    def program(compile):
+        log = []
+
+        @compile
+        def function(x, logs):
+            y = x.exp()
+            if logs:
+                log.append(y.sum().item())
+            return y
+
+        for turn in range(300):
+            yield function(lightgrad.rand(2), turn % 10 == 0), list(log)
+
+    assert_replayed(program, 260)
+
+
+def test_explain_names_the_list_that_grows():
+    log, model = [], dense()
+    function = lightgrad.compile(lambda x: log.append(model(x).shape))
+    for _ in range(CALLS):
+        function(lightgrad.ones(4))
+    assert lightgrad.compile.explain(function).endswith("it changes log")
+
+
+def test_a_call_that_runs_no_python_is_replayed():
+    assert warmed(lightgrad.exp, lightgrad.ones(1))(lightgrad.zeros(1)).item() == 1
+
+
 def test_a_function_is_replayed_again_once_its_calls_settle():
     function, x = lightgrad.compile(lambda x, factor: x * factor), lightgrad.ones(1)
     for turn in range(1000):
