@@ -65,7 +65,9 @@ def parse_records(path: Path, blocks: Iterator[str]) -> Iterator[tuple[int, Any]
             if at == len(text) and not in_array:
                 return
             raise TextError(f"{path}, line {line}: {_fault(error, at, line)}") from None
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise TextError(f"{path}, line {line}: the record is nested too deeply") from None
+        except ValueError as error:
             raise TextError(f"{path}, line {line}: {error!s:.200}") from None
         yield line, record
         line, at = line + text.count("\n", at, end), end

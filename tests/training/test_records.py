@@ -108,7 +108,7 @@ def test_a_model_without_a_template(fails, instruct, records_file, text_file, ou
         ("{'text': 'a'}", "property name enclosed in double quotes"),
         ('{"text": "a"', "the file is cut short"),
         ('{"text": "a", "text": "b"}', "an object has a key twice"),
-        ('{"text": ' + "[" * 10**5, "recursion"),
+        ('{"text": ' + "[" * 10**5, "nested too deeply"),
         ('{"text": "' + "a" * (6 << 20) + '"}', "the record has over 4,194,304 characters"),
         ('{"text": "\\ud83d"}', "not valid Unicode"),
         ('{"prompt": "\\ud83d", "completion": "a"}', "which is no character"),

@@ -7,7 +7,7 @@ import pytest
 from tests.core.harness import run_python
 
 PROGRAM = """
-import os, threading, lightgrad
+import os, sys, threading, lightgrad
 from lightgrad._core.cpu.isa import available_isas, set_isa
 from lightgrad.nn import functional
 
@@ -40,7 +40,8 @@ def run_all():
     print("finished")
 
 use_every_kernel(lightgrad.bfloat16)  # the lazy imports, for which Python itself needs more
-threading.stack_size(max(32 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
+least = 52 << 10 if sys.version_info >= (3, 14) else 32 << 10
+threading.stack_size(max(least, os.sysconf("SC_THREAD_STACK_MIN")))
 threading.Thread(target=run_all).start()
 """
 

@@ -83,7 +83,10 @@ INLINE vreal NAME(vfma)(vreal a, vreal b, vreal c) {
 
 /* Unlike a * b, this cannot be fused into a later addition. */
 INLINE vreal NAME(vtimes)(vreal a, vreal b) {
-#ifdef HAS_FMA
+#if defined(HAS_FMA) && defined(__clang__) /* it would see that adding -0 changes nothing */
+    static const volatile real nothing = -0.0;
+    return NAME(vfma)(a, b, NAME(vsplat)(nothing));
+#elif defined(HAS_FMA)
     return NAME(vfma)(a, b, -(vreal){0});
 #else
     return a * b;
