@@ -282,6 +282,23 @@ cdef int sum_nothing(const Array* out, double divisor) except -1:
     return CPU.kernels.copy(out, &scalar)
 
 
+cdef inline bint reduce_unplanned(ReduceOp op, const Array* out, const Array* x, int64_t length) noexcept:
+    """For one short run, or the columns of a small matrix, with the bits that a plan would give."""
+    cdef const Table* table = table_for(current_isa())
+    cdef int64_t row = 0, count = element_count(out), stride = count * item_size(x.dtype)
+    if count == 1:
+        table.along[<int>x.dtype][<int>op](out.data, x.data, 1, length, 0, False)
+        return True
+    if x.ndim != 2 or out.shape[0] != 1 or x.shape[0] > FAN_IN * LEAF_ACROSS or length > RANGE_COST:
+        return False
+    while row < x.shape[0]:
+        table.across[<int>x.dtype][<int>op](
+            out.data, x.data + row * stride, count, min(LEAF_ACROSS, x.shape[0] - row), stride, row > 0
+        )
+        row += LEAF_ACROSS
+    return True
+
+
 cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) except -1:
     if is_complex(out.dtype) or is_complex(x.dtype):
         return sum_pairs(reduce, op, out, x, divisor)
@@ -296,11 +313,10 @@ cdef int reduce(ReduceOp op, const Array* out, const Array* x, double divisor) e
         divisor = 1
         if x.dtype == out.dtype and not is_floating(x.dtype):
             compute = INT32 if x.dtype in (INT8, INT16) else x.dtype
-    cdef bint one_short_run = length < THREADED_COST and element_count(out) == 1 and is_row_major(x)
-    if one_short_run and x.dtype == compute and out.dtype == compute:
-        table_for(current_isa()).along[<int>compute][<int>op](out.data, x.data, 1, length, 0, False)
+    cdef bint is_plain = length < THREADED_COST and x.dtype == compute and out.dtype == compute
+    if is_plain and is_row_major(x) and reduce_unplanned(op, out, x, length):
         if divisor != 1:
-            divide(out.data, compute, 1, divisor)
+            divide(out.data, compute, element_count(out), divisor)
         return 0
     return reduce_planned(op, compute, out, x, divisor, True)
 

@@ -25,6 +25,9 @@ from lightgrad._core.tensor.storage cimport Buffer
 
 cdef type usual_state = defaultdict
 
+cdef enum:
+    HELD = 6  # objects that an update keeps for each parameter: its state, its step and four buffers
+
 
 cdef inline TensorBase grad_of(TensorBase param):
     return None if param.holder is None else (<GradientHolder>param.holder).grad
@@ -43,7 +46,7 @@ cdef inline DType moment_dtype(TensorBase param) noexcept:
     return FLOAT32 if param.array.dtype == FLOAT16 else param.array.dtype
 
 
-cdef TensorBase checked_like(TensorBase param, str role, object value):
+cdef inline TensorBase checked_like(TensorBase param, str role, object value):
     cdef TensorBase x = expect_tensor("Adam", value)
     if x.array.dtype != moment_dtype(param) or x.buffer.device is not param.buffer.device:
         check_matches("Adam", role, x, "its parameter", param)
@@ -54,7 +57,7 @@ cdef TensorBase checked_like(TensorBase param, str role, object value):
     return x
 
 
-cdef inline char* run_to_update(TensorBase x, DType dtype, list buffers, Py_ssize_t place,
+cdef inline char* run_to_update(TensorBase x, DType dtype, list held, Py_ssize_t place,
                                 list copies) except NULL:
     """x's elements in row-major order and in `dtype`. A copy is noted, to be written back."""
     cdef bint is_dense = is_row_major(&x.array)
@@ -64,7 +67,7 @@ cdef inline char* run_to_update(TensorBase x, DType dtype, list buffers, Py_ssiz
     if x.array.dtype != dtype or not is_dense:
         copies.append((x, raw_copy(x, dtype)))
         x = <TensorBase>copies[len(copies) - 1][1]
-    buffers[place] = x.buffer
+    held[place] = x.buffer
     return x.array.data
 
 
@@ -74,8 +77,8 @@ cdef object state_of(TensorBase param, object state):
     entry = (<dict>state).get(param) if type(state) is usual_state else state.get(param)
     if entry is None:
         entry = state[param] = {}
-    if not entry:  # filled in place, since a wrapper may hold it
-        entry.update(
+    if not (len(<dict>entry) if type(entry) is dict else entry):
+        entry.update(  # in place, since a wrapper may hold it
             step=new_filled(&no_axes, FLOAT32, CPU, 0),
             exp_avg=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
             exp_avg_sq=new_filled(&param.array, moment_dtype(param), param.buffer.device, 0),
@@ -107,8 +110,7 @@ cdef inline int64_t steps_taken(object step) except? -1:
     return <int64_t>count if abs(count) < 2.0 ** 62 else int(count)
 
 
-cdef inline int count_step(object entry) except -1:
-    step = entry["step"]
+cdef inline int count_step(object entry, object step) except -1:
     cdef float one = 1
     cdef Array addend = number_at(&one)
     if is_counter(step):
@@ -134,7 +136,7 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
     cdef AdamTensor* runs = <AdamTensor*>PyMem_Malloc(len(updated) * sizeof(AdamTensor))
     if runs == NULL:
         raise MemoryError("Adam: cannot allocate the list of tensors")
-    cdef list entries = [None] * len(updated), buffers = [None] * (4 * len(updated)), copies = []
+    cdef list held = [None] * (HELD * len(updated)), copies = []
     cdef TensorBase x, dense
     cdef Py_ssize_t i
     try:
@@ -143,30 +145,31 @@ def adam_step(list params not None, state, double lr, double beta1, double beta2
             if not is_inexact(x.array.dtype):  # each part of a complex element counts as a parameter
                 expect_floating("Adam", "a parameter", x)
             check_same_device("Adam", <TensorBase>updated[0], x)
-            entry = entries[i] = state_of(x, state)
+            entry = state_of(x, state)
+            step = entry["step"]
             dtype = moment_dtype(x)
             dense = raw_row_major(checked_like(x, "a gradient", grad_of(x)), dtype)
             mean = checked_like(x, "exp_avg", entry["exp_avg"])
             square = checked_like(x, "exp_avg_sq", entry["exp_avg_sq"])
-            buffers[4 * i] = dense.buffer
+            held[HELD * i], held[HELD * i + 1], held[HELD * i + 2] = entry, step, dense.buffer
             runs[i] = AdamTensor(
-                run_to_update(x, dtype, buffers, 4 * i + 1, copies),
+                run_to_update(x, dtype, held, HELD * i + 3, copies),
                 dense.array.data,
-                run_to_update(mean, dtype, buffers, 4 * i + 2, copies),
-                run_to_update(square, dtype, buffers, 4 * i + 3, copies),
+                run_to_update(mean, dtype, held, HELD * i + 4, copies),
+                run_to_update(square, dtype, held, HELD * i + 5, copies),
                 element_count(&x.array) << is_complex(dtype),
                 compute_dtype(dtype) if is_complex(dtype) else dtype,
-                steps_taken(entry["step"]) + 1,
+                steps_taken(step) + 1,
             )
             if not runs[i].step >= 1:
-                raise ArgumentError(f"Adam: the state's step must not be negative, got {entry['step']}")
+                raise ArgumentError(f"Adam: the state's step must not be negative, got {step}")
         kernels_of(x).adam(runs, len(updated), &settings)
     finally:
         PyMem_Free(runs)
     for x, dense in copies:
         kernels_of(x).copy(&x.array, &dense.array)
-    for entry in entries:
-        count_step(entry)
+    for i in range(len(updated)):
+        count_step(held[HELD * i], held[HELD * i + 1])
     if started:
         report(started, "Adam", None, tuple(updated), ())
 
