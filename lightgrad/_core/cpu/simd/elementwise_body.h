@@ -121,7 +121,7 @@ INLINE vreal NAME(silu_slope)(vreal x) {
 
 INLINE vreal NAME(vsoftplus_tail)(vreal x) { return vlog1p(vexp(-vabs(x))); }
 
-/* The same bits. Intel's processors take 60 ns over a product that meets a denormal, and 2 by way of
+/* As `vtimes`. Intel's processors take 60 ns over a product that meets a denormal, and 2 by way of
  * doubles. Gradients fade that far along a chain of small ops, whose runs are too short to feel the test. */
 INLINE vreal NAME(steady_product)(vreal a, vreal b) {
 #if REAL_BITS == 32 && defined(X86) && VECTOR_BYTES > 16
