@@ -172,7 +172,8 @@ class Cases:
         yield Case(f"step, {name} {batch}x{seq}", 0, calls)
 
     def decoding(self, name: str, settings: dict[str, Any], batch: int, tokens: int) -> Iterator[Case]:
-        ids = torch.randint(settings["vocab_size"], (batch, 16), device=self.device)
+        # The first three tokens are special, and at either end of a prompt would pass for padding.
+        ids = torch.randint(3, settings["vocab_size"], (batch, 16), device=self.device)
         calls = {who: decode(who, model, copy_for(who, ids), tokens) for who, model in self.models(settings)}
         yield Case(f"token, {name} batch {batch}", 0, calls, tokens)
 
