@@ -19,7 +19,7 @@ from tests.op_table.running import assert_close
 ROOT = Path(__file__).parents[2]
 # What Python and Cython put on a class by themselves.
 PYTHON_MACHINERY = re.compile(
-    r"__(annotat.*|.*cython|delitem|doc|firstlineno|init_subclass|module|new|pyx_.*|.*buffer"
+    r"__(annotat.*|buffer|.*cython|delitem|doc|firstlineno|init_subclass|module|new|pyx_.*|release_buffer"
     r"|setstate|slot.*|static_.*|dict|(set|del)attr|torch_function)__"
 )
 

@@ -86,8 +86,7 @@ def test_unusable_text(fails, data, options, message, text_file, out):
 def test_a_word_document_is_named(fails, tmp_path, out):
     with zipfile.ZipFile(tmp_path / "notes.docx", "w") as document:
         document.writestr("word/document.xml", TEXT)
-    message = fails("train", tmp_path / "notes.docx", "--out", out)
-    assert ".docx data (MS Office" in message or ".zip data (ZIP archive" in message  # by puremagic 1, or 2
+    assert ".docx data (MS Office" in fails("train", tmp_path / "notes.docx", "--out", out)
 
 
 def test_files_in_two_encodings_are_not_garbled(run, fails, text_file, tmp_path, out):
