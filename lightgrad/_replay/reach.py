@@ -93,6 +93,7 @@ class Reach(Nodes):
         self._queue: deque[Callable[[], None]] = deque(partial(self._visit, found) for found in self.found)
         self._unnamed: dict[str, list[Callable[[], None]]] = defaultdict(list)
         self._modules: list[tuple[Found, set[str]]] = []  # with the names that have been looked up in each
+        self._module_namespaces: list[Found] = []
         self._whole_names = {""}  # all but those that only stand before a dot
         self._named: dict[int, str] = {}  # by register, for what has been looked up in a module
         self._loose: set[int] = set()  # ids of the modules that the code could hand to `getattr`
@@ -136,13 +137,9 @@ class Reach(Nodes):
             (holder,) = self._load("CONSTANT", root, reader, [(reader, "a setting")])
             state = self._apply(holder, operator.call)
             self._check("IS", state, state.value)
-        notices_absence = self.catches or self._reflects or not self.used.isdisjoint(("getattr", "hasattr"))
-        for module, _ in self._modules:
-            (namespace,) = self._load("CONSTANT", module, vars(module.value), [(vars(module.value), "")])
-            if notices_absence or "__getattr__" in self.used:
+        if self.catches or self._reflects or not self.used.isdisjoint(("getattr", "hasattr", "__getattr__")):
+            for namespace in self._module_namespaces:
                 self._check("MAPPING", namespace, tuple(namespace.value), -1)
-            else:
-                self._check("SIZE", namespace, len(namespace.value))
 
     # The code
 
@@ -389,7 +386,10 @@ class Reach(Nodes):
     def _module(self, found: Found) -> None:
         if type(found.value) is not ModuleType or found.value.__name__.startswith(("importlib", "_frozen")):
             return self._refuse(found, f"it uses the module {found.path}")
+        (namespace,) = self._load("CONSTANT", found, vars(found.value), [(vars(found.value), "")])
+        self._check("SIZE", namespace, len(namespace.value))
         self._modules.append((found, set()))
+        self._module_namespaces.append(namespace)
 
     def _class(self, found: Found) -> None:
         cls = found.value

@@ -19,11 +19,11 @@ class CompiledModule(Module):
             del vars(self)[name]  # the mode and the hooks are the original's
 
     def compile(self, **options: Any) -> None:
-        """It is compiled already."""
+        self.forward = compiled(self.forward, **options)
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        self.forward = self.forward
+        self.forward = self.forward  # which sets `_call_impl` again: the state leaves that out
 
     def __getattr__(self, name: str) -> Any:
         if "_modules" not in vars(self) or name.startswith("__"):  # it is being unpickled

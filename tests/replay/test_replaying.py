@@ -459,3 +459,5 @@ def test_a_decorated_method_and_bad_arguments():
         lightgrad.compile(3)
     with pytest.raises(UnsupportedError, match="backend"):
         lightgrad.compile(first, backend=print)
+    with pytest.raises(TypeError, match="full_graph"):
+        lightgrad.compile(first).compile(full_graph=True)
