@@ -1,4 +1,4 @@
-"""What `compile` costs a function that it cannot replay, for each way in which a replay can be ruled out."""
+"""What `compile` costs a function that it cannot replay, for five common causes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.records import OURS, Case, Row, Target, random_array
 
-# Each takes the loss and the call's number. The last two leave their mark on the batches instead.
+# Each takes the loss and the call's number. The last changes the batches instead.
 HINDRANCES: dict[str, Callable[[Any, int], Any]] = {
     "Python's random numbers": lambda loss, turn: loss * random.uniform(1, 1),
     "a value taken out": lambda loss, turn: loss * (loss.tolist() > 0),

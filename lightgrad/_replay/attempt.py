@@ -94,8 +94,7 @@ class Attempt:
         known: Lines | None,
         place: str,
     ) -> None:
-        self.function, self.args, self.kwargs, self.place = function, args, kwargs, place
-        self.known, self.only_traces = known or {}, known is None
+        self.function, self.args, self.kwargs, self.known, self.place = function, args, kwargs, known, place
         self.lines: Lines = {}
         self.plan: Plan | None = None
         self.obstacle: Obstacle | None = None
@@ -107,18 +106,18 @@ class Attempt:
         return Reach(self.function, self.args, self.kwargs, lines, self.place)
 
     def run(self) -> Any:
-        before = None if self.only_traces else self.reach(self.known)
-        if before is not None and not before.obstacles:
-            guard = before.guard()
-            if (tensors := guard.bind(self.args, self.kwargs)) is not None:
-                return self._record(before, guard, tensors)
-            before.obstacles.append(Obstacle("it uses arrays that share memory with others", self.place))
-        if before is not None:
+        if self.known is not None:
+            before = self.reach(self.known)
+            if not before.obstacles:
+                guard = before.guard()
+                if (tensors := guard.bind(self.args, self.kwargs)) is not None:
+                    return self._record(self.known, before, guard, tensors)
+                before.obstacles.append(Obstacle("it uses arrays that share memory with others", self.place))
             self.obstacle = max(before.obstacles, key=lambda obstacle: obstacle.is_users)
         with Watcher():
             return traced(self.lines, self.function, self.args, self.kwargs)
 
-    def _record(self, before: Reach, guard: Any, tensors: list[Any]) -> Any:
+    def _record(self, known: Lines, before: Reach, guard: Any, tensors: list[Any]) -> Any:
         recorder, position = _Recorder(tensors, guard.leaders), tape_position()
         recorder.place, recorder.optimizers = self.place, before.optimizers
         recorder.held = _held_by(before.optimizers)
@@ -131,7 +130,7 @@ class Attempt:
             finally:
                 if was_collecting:
                     gc.enable()
-            if not covers(self.known, self.lines):
+            if not covers(known, self.lines):
                 return result
             if _modes() != modes:
                 recorder.refuse("it changes the grad mode, autocast or a default")
@@ -142,7 +141,7 @@ class Attempt:
                     Obstacle(f"it changes the graph, the shape or the memory of {found.path}", found.place)
                 )
         if recorder.obstacle is None:
-            after = self.reach(self.known)
+            after = self.reach(known)
             if (changed := before.first_change(after)) is not None:
                 recorder.refuse(Obstacle(f"it changes {changed.path}", changed.place))
             elif after.obstacles:

@@ -239,9 +239,7 @@ cdef class Guard:
         return self.check(args, kwargs)
 
     cdef list check(self, tuple args, dict kwargs):
-        if current_settings() != self.settings or not may_take(self, args):
-            return None
-        if current_modes() is not self.modes and current_modes() != self.modes:
+        if current_settings() != self.settings or not may_take(self, args) or current_modes() != self.modes:
             return None
         cdef PyObject** held = <PyObject**>self.registers.data
         cdef list tensors = [None] * len(self.leaders), temporaries = []
