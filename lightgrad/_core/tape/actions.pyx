@@ -309,7 +309,7 @@ cdef class GradientHolder(TapeAction):
             grad.entry is not None or grad.holder is not None or grad.base is not None
             or Py_TYPE(grad).tp_dictoffset != 0
         )
-        self.grad_risk = CycleRisk() if risky else None
+        self.grad_risk = CycleRisk.__new__(CycleRisk) if risky else None
         self.grad = grad
         if grad is not None:
             grad.is_gradient = True

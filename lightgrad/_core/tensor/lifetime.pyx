@@ -118,6 +118,7 @@ cdef void may_join_cycle(object member, Link* link) noexcept:
 
 
 @cython.final
+@cython.freelist(64)  # each `.grad` has one, and is set anew in every step
 cdef class CycleRisk:
     def __cinit__(self):
         global risks

@@ -1,5 +1,7 @@
 """Softmax, cross-entropy, RMSNorm, SwiGLU, embedding, RoPE and Adam, against their definitions in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -68,7 +70,7 @@ def test_log_softmax(isa, dtype, rng):
 @each_float
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 def test_cross_entropy(isa, dtype, reduction, rng):
-    for rows, classes in SHAPES:
+    for rows, classes in [*SHAPES, *NARROW_ROWS, (1, 9), (19, 17)]:
         x = random_rows(rng, (rows, classes), dtype)
         target = rng.integers(0, classes, rows)
         target[:1], target[1::3] = classes - 1, -100
@@ -221,6 +223,26 @@ def test_adam_on_tensors_of_mixed_sizes_types_and_ages(isa, beta1, decoupled, ma
     adam_step(list(state), state, lr, beta1, beta2, eps, decay, decoupled, maximize)
     for actual, values in expected:
         assert_rounded_once(actual, values)
+
+
+def test_adam_finds_each_state_in_any_order_and_layout(rng):
+    layouts = [np.copy, np.asfortranarray, lambda x: x[::-1].copy()[::-1]]
+    states, expected = [], []
+    for shape, turn in itertools.product([(3, 4), (1, 5), (5, 1)], range(3)):
+        values = rng.uniform(0.5, 2, (4, *shape))
+        param, grad, mean, square = (tensor(layouts[(turn + i) % 3](x)) for i, x in enumerate(values))
+        param.requires_grad_().grad = grad
+        members = [("step", tensor(np.float32(turn))), ("exp_avg", mean), ("exp_avg_sq", square)]
+        states.append((param, dict(members[turn:] + members[:turn])))
+        p, g, m, v = values
+        m, v = (m + g) / 2, (3 * v + g * g) / 4
+        p = p - 0.1 * m / (1 - 0.5 ** (turn + 1)) / np.sqrt(v / (1 - 0.75 ** (turn + 1)))
+        expected += [(param, p), (mean, m), (square, v), (members[0][1], np.array(turn + 1.0))]
+    state = dict(states[:3] + states[:2:-1])
+    adam_step([param for param, _ in states], state, 0.1, 0.5, 0.75, 0.0, 0.0, True, False)
+    for actual, values in expected:
+        assert_rounded_once(actual, values)
+        assert actual._version == 1
 
 
 def test_thread_count_does_not_matter(isa, rng):

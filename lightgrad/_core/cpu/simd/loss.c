@@ -2,7 +2,7 @@
 
 #include "rows.h"
 
-enum { IGNORED = -1 };
+enum { IGNORED = -1, FEW_CLASSES = 16 };
 
 /* The targets have been checked, but another thread may have changed them since: read once, check again. */
 INLINE int64_t checked_class(const volatile int64_t *place, int64_t classes, int64_t ignore_index) {
