@@ -12,6 +12,8 @@ cdef extern from "cpu/simd/blocks.h" nogil:
     enum:
         STRIP_ROWS "LG_STRIP_ROWS"
         DOT_ROWS "LG_DOT_ROWS"
+        SPARSE_MOST_DEPTH "LG_SPARSE_MOST_DEPTH"
+        SPARSE_ROOM_BYTES "LG_SPARSE_ROOM_BYTES"
 
     ctypedef struct Matrix "lg_matrix":
         char* data
@@ -43,6 +45,8 @@ cdef extern from "cpu/simd/blocks.h" nogil:
 
     ctypedef void (*ProductKernel)(const Product* product) noexcept nogil
     ctypedef void (*RowKernel "lg_row_kernel")(char* sums, const Matrix* a, const Matrix* b) noexcept nogil
+    ctypedef int64_t (*SparseKernel "lg_sparse_kernel")(const Matrix* c, const Matrix* a, const Matrix* b,
+                                                        const Update* update, char* room) noexcept nogil
 
     ctypedef struct BlockKernels "lg_block_kernels":
         int64_t lanes, panel_columns
@@ -56,6 +60,7 @@ cdef extern from "cpu/simd/blocks.h" nogil:
 
     ctypedef struct BlocksTable "lg_blocks_table":
         const BlockKernels* of[<int>DTYPE_COUNT]
+        SparseKernel sparse[<int>DTYPE_COUNT]
 
 
 cdef enum:

@@ -207,6 +207,9 @@ cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexce
     while True:  # an empty depth updates c too
         block.a = column_range(span.a, k, job.block_depth)
         block.use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
+        if job.sparse != NULL:
+            block.b = row_range(span.b, k, job.block_depth)
+            column = job.sparse(&span.c, &block.a, &block.b, &update, scratch)
         while column < span.c.columns:
             block.b = block_of_b(job, span, k, column)
             block.c = column_range(span.c, column, job.block_columns)
@@ -294,13 +297,21 @@ cdef void multiply_small_products(const Job* job, int64_t first, int64_t end, ch
     """Skips the loops over pieces and blocks, which would take longer than a tiny product does."""
     cdef Gemm product = job.first
     cdef BlockProduct block
-    cdef int64_t index
-    block.job, block.update, block.upcoming = job, product.update, NULL
+    cdef int64_t index, done = 0
+    block.job, block.upcoming = job, NULL
     block.copy, block.use = scratch + RIGHT_BYTES, PASSING_COPY
     for index in range(first, end):
         seek_member(&product, job, index)
-        block.c, block.a = product.c, product.a
-        prepare_right(&block.right, job.table, &product.b, job.access, scratch)
+        if job.sparse != NULL:
+            done = job.sparse(&product.c, &product.a, &product.b, &product.update, scratch)
+        if done == product.c.columns:
+            continue
+        block.c, block.a, block.b, block.update = product.c, product.a, product.b, product.update
+        if done:
+            block.c = column_range(product.c, done, product.c.columns)
+            block.b = column_range(product.b, done, product.c.columns)
+            block.update = update_from(product.update, job.wide, 0, done)
+        prepare_right(&block.right, job.table, &block.b, job.access, scratch)
         multiply_rows(&block, 0, product.c.rows)
 
 

@@ -1,6 +1,8 @@
 from libc.stdint cimport int64_t
 
-from lightgrad._core.cpu.blocks cimport STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Runs, Update
+from lightgrad._core.cpu.blocks cimport (
+    STRIP_ROWS, Access, BlocksTable, Matrix, RowKernel, Runs, SparseKernel, Update,
+)
 from lightgrad._core.cpu.extensions cimport Bfloat16Unit
 from lightgrad._core.kernels.array cimport MAX_DIMS, Array
 from lightgrad._core.kernels.codes cimport DType
@@ -55,6 +57,7 @@ cdef struct Job:
     Access access
     bint a_in_place
     RowKernel row_kernel  # unless NULL, c is one row, which needs no blocks
+    SparseKernel sparse  # unless NULL, it is offered each block of the depth first
     bint single_block  # each product is one piece, and that one block
     bint staged  # c cannot hold running sums, so they gather in scratch memory
     int64_t block_depth, block_columns

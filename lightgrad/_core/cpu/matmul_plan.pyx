@@ -5,8 +5,8 @@ decides only where the pieces meet.
 """
 
 from lightgrad._core.cpu.blocks cimport (
-    BY_COLUMNS, BY_ROWS, DOT_ROWS, PACKED, WIDEST_VECTOR, BlockKernels, blocks_table, choose_access,
-    even_step, last_two_axes, round_up, scaling, threads_for, transposed,
+    BY_COLUMNS, BY_ROWS, DOT_ROWS, PACKED, SPARSE_MOST_DEPTH, SPARSE_ROOM_BYTES, WIDEST_VECTOR, BlockKernels,
+    blocks_table, choose_access, even_step, last_two_axes, round_up, scaling, threads_for, transposed,
 )
 from lightgrad._core.cpu.caches cimport second_cache_bytes
 from lightgrad._core.cpu.extensions cimport AMX, DOT_UNIT, NO_UNIT, has_amx, has_dot_unit
@@ -46,6 +46,10 @@ cdef enum:
     FEW_COLUMNS = 96
     LARGE_OPERAND_BYTES = 3 << 20
 
+    # Skipping zeros leaves no arithmetic to hide fetches behind, so a large operand must be used many times.
+    CACHED_BYTES = 1 << 20
+    REUSED = 256
+
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
     SLICED_OUTPUTS = 1 << 16
@@ -80,6 +84,7 @@ cdef struct Grid:
 
 # Up to half of the cache is for a block of b. Its width changes no result.
 cdef int64_t right_block_bytes = min(max(second_cache_bytes // 2, 256 << 10), RIGHT_BYTES)
+assert <int>SPARSE_ROOM_BYTES <= RIGHT_BYTES + LEFT_BYTES and <int>SPARSE_MOST_DEPTH >= <int>PACKED_DEPTH
 
 
 cdef inline int64_t batch_stride(const Array* array, int axis) noexcept nogil:
@@ -343,6 +348,19 @@ cdef void plan_split(Job* job) noexcept nogil:
     job.span_columns = job.block_columns * (1 if job.staged else SPAN_BLOCKS)
 
 
+cdef inline bint may_skip_zeros(const Job* job) noexcept nogil:
+    cdef const Matrix* a = &job.first.a
+    cdef const Matrix* b = &job.first.b
+    cdef double depth_bytes = <double>a.columns * item_size(job.wide)
+    if job.access == BY_COLUMNS or job.first.update.alpha != 1:  # these would be rounded otherwise
+        return False
+    if a.rows * depth_bytes > CACHED_BYTES and job.piece_columns < REUSED:
+        return False
+    if b.columns * depth_bytes > CACHED_BYTES and job.piece_rows < REUSED:
+        return False
+    return a.dtype == b.dtype == job.wide and (a.row_stride == 1 or a.column_stride == 1)
+
+
 cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, double alpha, double beta,
                    const Array* bias) noexcept nogil:
     cdef Gemm* first = &job.first
@@ -357,7 +375,7 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, dou
     job.table, job.wide = blocks_table(isa), compute_dtype(c.dtype)
     job.unit = choose_unit(job, isa)
     job.split = split_kernels(isa) if job.unit != NO_UNIT else NULL
-    job.access, job.single_block, job.out_of_memory = PACKED, False, False
+    job.access, job.sparse, job.single_block, job.out_of_memory = PACKED, NULL, False, False
     orient(job)
     plan_slices(job)
     if job.split != NULL:
@@ -373,6 +391,8 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, dou
         return True
     plan_blocks(job)
     plan_pieces(job)
+    if may_skip_zeros(job):
+        job.sparse = job.table.sparse[<int>job.wide]
     if job.tasks == job.batch_size and not job.staged and first.a.columns <= job.block_depth:
         job.single_block = first.c.columns <= (SMALL_COLUMNS if job.access == BY_ROWS else job.block_columns)
     return True

@@ -1,6 +1,7 @@
 #include "blocks.h"
 
 #include <stdbool.h>
+#include <stdlib.h>
 
 #include "extensions.h"
 #include "rows.h"
@@ -29,7 +30,11 @@ enum {
     STRETCH_LINES = 4,       /* and in each prefetches this much of what is upcoming */
 };
 
+#ifdef __clang__
 #define NOINLINE static __attribute__((noinline))
+#else
+#define NOINLINE static __attribute__((noinline, noclone))
+#endif
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -60,6 +65,33 @@ INLINE void prefetch_some(lg_upcoming *upcoming) {
 #define LG_TEMPLATE_NARROW
 #include "template.h"
 
+/* Each multiply-add there loads a vector. That repays with AVX2; other vectors have not been timed. */
+#if defined(X86) && VECTOR_BYTES == 32
+enum {
+    SPARSE_VECTORS = 8, /* of sums for one row, which hide the latency of a multiply-add */
+    SPARSE_DEPTH = 64,  /* of a stretch: a word's bits, and b's panel then fits the first-level cache */
+    SPARSE_ROWS = 256,  /* that share one packing of a panel */
+    SPARSE_SHORTEST = 16,
+    SPARSE_FEWEST = 1024,    /* elements of a */
+    SPARSE_FAR_BYTES = 1024, /* columns of a further apart may crowd a few cache sets, so they are copied */
+    SPARSE_PADDED_ROWS = SPARSE_ROWS + 16,
+};
+
+#define vlane_bits(mask) \
+    (uint64_t)(sizeof((mask)[0]) == 4 ? X86(movemask_ps)((vf32)(mask)) : X86(movemask_pd)((vf64)(mask)))
+
+INLINE lg_matrix transposed(lg_matrix m) {
+    return (lg_matrix){m.data, m.dtype, m.columns, m.rows, m.column_stride, m.row_stride};
+}
+
+#define LG_TEMPLATE "sparse_body.h"
+#include "template.h"
+#define SPARSE_KERNELS [LG_FLOAT32] = sparse_f32, [LG_FLOAT64] = sparse_f64
+#else
+#define SPARSE_KERNELS 0
+#endif
+
 const lg_blocks_table LG_TABLE(lg_blocks) = {
     .of = EACH_FLOATING(&kernels),
+    .sparse = {SPARSE_KERNELS},
 };

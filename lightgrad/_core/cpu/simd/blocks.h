@@ -8,6 +8,8 @@
 enum {
     LG_STRIP_ROWS = 6,
     LG_DOT_ROWS = 16,
+    LG_SPARSE_MOST_DEPTH = 512,
+    LG_SPARSE_ROOM_BYTES = 1280 << 10,
 };
 
 typedef struct {
@@ -53,6 +55,12 @@ typedef struct {
 /* Multiplies one wide row by b, whose columns are consecutive. `sums` has room for whole wide vectors. */
 typedef void (*lg_row_kernel)(char *sums, const lg_matrix *a, const lg_matrix *b);
 
+/* If enough of a is zero, updates c's leading columns with a @ b, and returns how many. All are wide, a is
+ * consecutive along one axis and at most LG_SPARSE_MOST_DEPTH deep, alpha is 1, and c and the bias are as in
+ * lg_product. `room` has LG_SPARSE_ROOM_BYTES, and starts a cache line. */
+typedef int64_t (*lg_sparse_kernel)(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b,
+                                    const lg_update *update, char *room);
+
 /* The kernels for one element type: that of b, of the source or of c. */
 typedef struct {
     int64_t lanes;         /* wide elements in a vector */
@@ -80,6 +88,7 @@ typedef struct {
 
 typedef struct {
     const lg_block_kernels *of[LG_DTYPE_COUNT]; /* floating types only */
+    lg_sparse_kernel sparse[LG_DTYPE_COUNT];    /* may be NULL */
 } lg_blocks_table;
 
 LG_DECLARE_TABLES(lg_blocks_table, lg_blocks)
