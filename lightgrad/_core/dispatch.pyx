@@ -90,7 +90,26 @@ cdef int special_kinds(Arguments values, Py_ssize_t count, bint look_inside) noe
     return found
 
 
+cdef inline bint are_plain(Arguments values, Py_ssize_t count) noexcept:
+    """The usual case, for which `special_kinds` would cost a small op a twentieth of its time."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        if type(<object>values[i]) is tensor_class:
+            if is_complex((<TensorBase>values[i]).array.dtype):
+                return False
+        elif type(<object>values[i]) is not int:
+            return False
+    return True
+
+
 cdef object call(Entry entry, Arguments args, size_t flagged_count, PyObject* keywords):
+    if keywords == NULL and entry.bound is not None and not (entry.draws or devices.threads_with_modes):
+        if are_plain(args, PyVectorcall_NARGS(flagged_count)):
+            return PyObject_Vectorcall(entry.bound, args, flagged_count, NULL)
+    return route(entry, args, flagged_count, keywords)
+
+
+cdef object route(Entry entry, Arguments args, size_t flagged_count, PyObject* keywords):
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
     cdef Py_ssize_t named = 0 if keywords == NULL else Py_SIZE(keywords)
     function = entry.bound if entry.bound is not None else entry.function

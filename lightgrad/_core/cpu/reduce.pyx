@@ -283,11 +283,12 @@ cdef int sum_nothing(const Array* out, double divisor) except -1:
 
 
 cdef inline bint reduce_unplanned(ReduceOp op, const Array* out, const Array* x, int64_t length) noexcept:
-    """For one short run, or the columns of a small matrix, with the bits that a plan would give."""
+    """For short runs, or the columns of a small matrix, with the bits that a plan would give."""
     cdef const Table* table = table_for(current_isa())
     cdef int64_t row = 0, count = element_count(out), stride = count * item_size(x.dtype)
-    if count == 1:
-        table.along[<int>x.dtype][<int>op](out.data, x.data, 1, length, 0, False)
+    cdef int64_t run = length if count == 1 else x.shape[x.ndim - 1]
+    if count == 1 or out.shape[x.ndim - 1] == 1 and run > 1 and count * run == length <= RANGE_COST:
+        table.along[<int>x.dtype][<int>op](out.data, x.data, count, run, run * item_size(x.dtype), False)
         return True
     if x.ndim != 2 or out.shape[0] != 1 or x.shape[0] > FAN_IN * LEAF_ACROSS or length > RANGE_COST:
         return False
