@@ -54,7 +54,7 @@ SIMD_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", "-fvisibility=h
 LINK_FLAGS = ["-pthread"] if DEBUG else ["-pthread", "-Wl,-x"]  # local symbols take much room
 if not DEBUG and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
     # Each module has copies of Cython's helpers. Gold keeps one of those that are identical.
-    LINK_FLAGS += ["-s", *(["-fuse-ld=gold", "-Wl,--icf=safe"] if shutil.which("ld.gold") else [])]
+    LINK_FLAGS += ["-s", "-Wl,-O2", *(["-fuse-ld=gold", "-Wl,--icf=safe"] if shutil.which("ld.gold") else [])]
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["baseline"] = ["-Os"]  # few processors lack AVX2

@@ -16,19 +16,30 @@ LR, BETA1, BETA2, EPS, DECAY = 1e-3, 0.9, 0.999, 1e-8, 0.01
 BATCHES = 64  # with random labels; on one batch the loss would vanish, and the gradients turn denormal
 
 
-def problem(sizes: tuple[int, ...], batch: int) -> tuple[list[Any], list[tuple[Any, Any]]]:
+def digit_batches(batch: int) -> list[tuple[Any, Any]]:
+    """Under a third of the activations are zero on these: too few to skip, unlike on random labels."""
+    x, labels = import_module("sklearn.datasets").load_digits(return_X_y=True)
+    x = (x / 16).astype(np.float32)
+    return [(x[end - batch : end], labels[end - batch : end]) for end in range(batch, len(x), batch)]
+
+
+def problem(sizes: tuple[int, ...], batch: int, digits: bool = False) -> tuple[list[Any], list[Any]]:
     """Weights (out, in) and biases in turn, and the batches."""
     params = []
     for seed, (inputs, outputs) in enumerate(pairwise(sizes)):
         params += [random_array(outputs, inputs, seed=seed) * inputs**-0.5, np.zeros(outputs, np.float32)]
+    if digits:
+        return params, digit_batches(batch)
     x = random_array(batch, sizes[0], seed=9)
     labels = np.random.default_rng(0).integers(sizes[-1], size=(BATCHES, batch))
     return params, [(x, row) for row in labels]
 
 
-def modules(library: str, sizes: tuple[int, ...], batch: int, *, compiled: bool = False) -> Callable[[], Any]:
+def modules(
+    library: str, sizes: tuple[int, ...], batch: int, *, compiled: bool = False, digits: bool = False
+) -> Callable[[], Any]:
     torch = import_module(library)
-    params, batches = problem(sizes, batch)
+    params, batches = problem(sizes, batch, digits)
     layers = [layer for pair in pairwise(sizes) for layer in (torch.nn.Linear(*pair), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers[:-1])
     model.load_state_dict(dict(zip(model.state_dict(), map(torch.tensor, params), strict=True)))
@@ -47,7 +58,7 @@ def modules(library: str, sizes: tuple[int, ...], batch: int, *, compiled: bool 
     return lambda: step(*next(stream))
 
 
-def jitted(sizes: tuple[int, ...], batch: int) -> Callable[[], Any]:
+def jitted(sizes: tuple[int, ...], batch: int, *, digits: bool = False) -> Callable[[], Any]:
     import jax
     import jax.numpy as jnp
 
@@ -69,7 +80,7 @@ def jitted(sizes: tuple[int, ...], batch: int) -> Callable[[], Any]:
         ]
         return (params, means, squares, count), loss
 
-    weights, batches = problem(sizes, batch)
+    weights, batches = problem(sizes, batch, digits)
     params = [jnp.array(weight.T) for weight in weights]
     state = params, list(map(jnp.zeros_like, params)), list(map(jnp.zeros_like, params)), jnp.float32(0)
     stream = cycle([(jnp.array(x), jnp.array(labels)) for x, labels in batches])
@@ -137,6 +148,18 @@ ROWS = [
         SMALL.cases,
         {OURS: partial(modules, "lightgrad", compiled=True), "jax.jit": jitted},
         [Target(("jax.jit",), 3.5)],
+        checked_calls=8,
+        rounds=31,
+    ),
+    Row(
+        "digits-compiled",
+        "The same on handwritten digits",
+        SMALL.cases,
+        {
+            OURS: partial(modules, "lightgrad", compiled=True, digits=True),
+            "jax.jit": partial(jitted, digits=True),
+        },
+        [],
         checked_calls=8,
         rounds=31,
     ),

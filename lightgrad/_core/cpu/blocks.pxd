@@ -46,7 +46,8 @@ cdef extern from "cpu/simd/blocks.h" nogil:
     ctypedef void (*ProductKernel)(const Product* product) noexcept nogil
     ctypedef void (*RowKernel "lg_row_kernel")(char* sums, const Matrix* a, const Matrix* b) noexcept nogil
     ctypedef int64_t (*SparseKernel "lg_sparse_kernel")(const Matrix* c, const Matrix* a, const Matrix* b,
-                                                        const Update* update, char* room) noexcept nogil
+                                                        const Update* update, double fetching,
+                                                        char* room) noexcept nogil
 
     ctypedef struct BlockKernels "lg_block_kernels":
         int64_t lanes, panel_columns

@@ -209,7 +209,7 @@ cdef void sum_over_depth(const Job* job, const Gemm* span, char* scratch) noexce
         block.use, column = KEPT_COPY if span.c.columns > job.block_columns else PASSING_COPY, 0
         if job.sparse != NULL:
             block.b = row_range(span.b, k, job.block_depth)
-            column = job.sparse(&span.c, &block.a, &block.b, &update, scratch)
+            column = job.sparse(&span.c, &block.a, &block.b, &update, job.fetching, scratch)
         while column < span.c.columns:
             block.b = block_of_b(job, span, k, column)
             block.c = column_range(span.c, column, job.block_columns)
@@ -303,7 +303,7 @@ cdef void multiply_small_products(const Job* job, int64_t first, int64_t end, ch
     for index in range(first, end):
         seek_member(&product, job, index)
         if job.sparse != NULL:
-            done = job.sparse(&product.c, &product.a, &product.b, &product.update, scratch)
+            done = job.sparse(&product.c, &product.a, &product.b, &product.update, job.fetching, scratch)
         if done == product.c.columns:
             continue
         block.c, block.a, block.b, block.update = product.c, product.a, product.b, product.update

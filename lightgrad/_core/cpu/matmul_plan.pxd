@@ -58,6 +58,7 @@ cdef struct Job:
     bint a_in_place
     RowKernel row_kernel  # unless NULL, c is one row, which needs no blocks
     SparseKernel sparse  # unless NULL, it is offered each block of the depth first
+    double fetching  # for that kernel
     bint single_block  # each product is one piece, and that one block
     bint staged  # c cannot hold running sums, so they gather in scratch memory
     int64_t block_depth, block_columns

@@ -46,9 +46,10 @@ cdef enum:
     FEW_COLUMNS = 96
     LARGE_OPERAND_BYTES = 3 << 20
 
-    # Skipping zeros leaves no arithmetic to hide fetches behind, so a large operand must be used many times.
+    # The kernel that skips zeros waits for an operand that is larger than this.
     CACHED_BYTES = 1 << 20
-    REUSED = 256
+    FETCH_A_WORK = 56  # multiply-adds, for each element
+    FETCH_B_WORK = 20
 
     # A small c with long sums is computed in slices of the depth: that makes work for more threads, and
     # keeps the rounding error from growing with the depth.
@@ -348,17 +349,19 @@ cdef void plan_split(Job* job) noexcept nogil:
     job.span_columns = job.block_columns * (1 if job.staged else SPAN_BLOCKS)
 
 
-cdef inline bint may_skip_zeros(const Job* job) noexcept nogil:
+cdef inline void plan_skipping(Job* job) noexcept nogil:
     cdef const Matrix* a = &job.first.a
     cdef const Matrix* b = &job.first.b
-    cdef double depth_bytes = <double>a.columns * item_size(job.wide)
     if job.access == BY_COLUMNS or job.first.update.alpha != 1:  # these would be rounded otherwise
-        return False
-    if a.rows * depth_bytes > CACHED_BYTES and job.piece_columns < REUSED:
-        return False
-    if b.columns * depth_bytes > CACHED_BYTES and job.piece_rows < REUSED:
-        return False
-    return a.dtype == b.dtype == job.wide and (a.row_stride == 1 or a.column_stride == 1)
+        return
+    if a.dtype != job.wide or b.dtype != job.wide or a.row_stride != 1 and a.column_stride != 1:
+        return
+    cdef double depth_bytes = <double>a.columns * item_size(job.wide)
+    job.sparse, job.fetching = job.table.sparse[<int>job.wide], 0
+    if a.rows * depth_bytes > CACHED_BYTES:
+        job.fetching += <double>FETCH_A_WORK / job.piece_columns
+    if b.columns * depth_bytes > CACHED_BYTES:
+        job.fetching += <double>FETCH_B_WORK / job.piece_rows
 
 
 cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, double alpha, double beta,
@@ -391,8 +394,7 @@ cdef bint plan_job(Job* job, const Array* c, const Array* a, const Array* b, dou
         return True
     plan_blocks(job)
     plan_pieces(job)
-    if may_skip_zeros(job):
-        job.sparse = job.table.sparse[<int>job.wide]
+    plan_skipping(job)
     if job.tasks == job.batch_size and not job.staged and first.a.columns <= job.block_depth:
         job.single_block = first.c.columns <= (SMALL_COLUMNS if job.access == BY_ROWS else job.block_columns)
     return True

@@ -21,7 +21,7 @@ from lightgrad._core.tape.actions cimport GradientHolder
 from lightgrad._core.tape.observers cimport op_started, report
 from lightgrad._core.tensor.base cimport (
     TensorBase, check_same_device, check_writable, expect_tensor, kernels_of, new_filled, new_tensor,
-    raw_copy, raw_operand_on, raw_row_major,
+    raw_operand_on, raw_row_major,
 )
 from lightgrad._core.tensor.shapes cimport same_shape, shape_of
 from lightgrad._core.tensor.storage cimport Buffer

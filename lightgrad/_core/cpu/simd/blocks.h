@@ -57,9 +57,10 @@ typedef void (*lg_row_kernel)(char *sums, const lg_matrix *a, const lg_matrix *b
 
 /* If enough of a is zero, updates c's leading columns with a @ b, and returns how many. All are wide, a is
  * consecutive along one axis and at most LG_SPARSE_MOST_DEPTH deep, alpha is 1, and c and the bias are as in
- * lg_product. `room` has LG_SPARSE_ROOM_BYTES, and starts a cache line. */
+ * lg_product. `fetching` is the wait for memory that this would add, as a share of the usual time. `room` has
+ * LG_SPARSE_ROOM_BYTES, and starts a cache line. */
 typedef int64_t (*lg_sparse_kernel)(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b,
-                                    const lg_update *update, char *room);
+                                    const lg_update *update, double fetching, char *room);
 
 /* The kernels for one element type: that of b, of the source or of c. */
 typedef struct {

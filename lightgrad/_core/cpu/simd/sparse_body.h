@@ -12,7 +12,7 @@ INLINE lg_matrix NAME(part_of)(const lg_matrix *m, int64_t row, int64_t rows, in
 }
 
 /* Judges by vectors from all over `a`. A wrong guess only costs time. */
-INLINE bool NAME(repays_skipping)(const lg_matrix *a, int64_t columns) {
+INLINE bool NAME(repays_skipping)(const lg_matrix *a, int64_t columns, double fetching) {
     enum { SAMPLES = 32 };
     const lg_matrix m = a->column_stride == 1 ? *a : transposed(*a);
     vmask zeros = {0};
@@ -25,7 +25,7 @@ INLINE bool NAME(repays_skipping)(const lg_matrix *a, int64_t columns) {
     const real kept = 1 - vreduce_sum(__builtin_convertvector(zeros, vreal)) / (SAMPLES * LANES);
     /* The time over that of `strip`, as fitted. In long work, that would also get help from idle threads. */
     const bool is_long = (double)a->rows * a->columns * columns >= 1 << 25;
-    return (is_long ? 2.1 : 1.7) * kept + 2.0 / a->columns + 1.0 / a->rows < 1;
+    return (is_long ? 2.1 : 1.7) * kept + 2.0 / a->columns + 1.0 / a->rows + fetching < 1;
 }
 
 /* For each row of a stretch, a word with a bit for each element that is not zero. */
@@ -115,10 +115,10 @@ INLINE void NAME(prepare_stretches)(NAME(SparseRoom) * room, const lg_matrix *a,
 }
 
 static int64_t NAME(sparse)(const lg_matrix *c, const lg_matrix *a, const lg_matrix *b,
-                            const lg_update *update, char *scratch) {
+                            const lg_update *update, double fetching, char *scratch) {
     const int64_t columns = c->columns & -SPARSE_COLUMNS, depth = a->columns;
     if (columns == 0 || smaller(a->rows, depth) < SPARSE_SHORTEST) return 0;
-    if (a->rows * depth < SPARSE_FEWEST || !NAME(repays_skipping)(a, columns)) return 0;
+    if (a->rows * depth < SPARSE_FEWEST || !NAME(repays_skipping)(a, columns, fetching)) return 0;
     NAME(SparseRoom) *room = (NAME(SparseRoom) *)scratch;
     const lg_matrix sums = {(char *)room->sums, .row_stride = SPARSE_COLUMNS};
     const lg_update plain = {1, 0};
