@@ -6,7 +6,7 @@
 # "Rows" are 2-D with any stride between rows and consecutive elements within one. "Wide" is
 # compute_dtype() of the data's type; the 16-bit types are computed in float32 and rounded once.
 # Only the entries in pairs.pxd are given complex arrays, and "any dtypes" means the others.
-# Results do not depend on the number of threads, but for the sign of a gemm's sum that underflows to zero.
+# Results do not depend on the number of threads.
 
 from libc.stdint cimport int64_t, uint64_t
 

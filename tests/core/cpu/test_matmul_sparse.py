@@ -88,6 +88,14 @@ def test_denormals_are_not_taken_for_zeros(dtype):
     assert (product(a, np.full((64, 64), 3, dtype)) == 3 * np.finfo(dtype).smallest_subnormal).all()
 
 
+def test_a_sum_that_underflows_has_the_sign_that_the_zeros_after_it_give(dtype):
+    tiny = np.finfo(dtype).tiny
+    a, b = np.zeros((32, 64), dtype), np.ones((64, 64), dtype)
+    a[:, 5], b[5], b[6:, ::2] = tiny, -tiny, -1
+    full = np.concatenate([a[:1], np.ones((31, 64), dtype)])
+    assert product(a, b)[0].tobytes() == product(full, b)[0].tobytes()
+
+
 def test_each_product_of_a_batch_has_its_own_zeros(rng, dtype):
     a, b = integers(rng, (6, 32, 40), dtype) + 5, integers(rng, (6, 40, 80), dtype)
     a[::2] = thinned(rng, a[::2])

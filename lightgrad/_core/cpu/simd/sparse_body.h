@@ -67,19 +67,25 @@ INLINE bool NAME(is_finite)(const real *panel, int64_t depth) {
 NOINLINE void NAME(add_terms)(const lg_matrix *c, const lg_update *update, const real *before,
                               const lg_matrix *a, const uint64_t *terms, const real *panel) {
     const int64_t rows = a->rows, a_row_stride = a->row_stride, a_depth_stride = a->column_stride;
-    const uint64_t unskipped = NAME(is_finite)(panel, a->columns) ? 0 : UINT64_MAX >> (64 - a->columns);
+    const uint64_t all = UINT64_MAX >> (64 - a->columns);
+    const uint64_t unskipped = NAME(is_finite)(panel, a->columns) ? 0 : all;
     const real beta = update->beta, *bias = (const real *)update->bias, *line = (const real *)a->data;
     const bool keeps_c = beta != 0;
     real *target = (real *)c->data;
     for (int64_t row = 0; row < rows; row++, line += a_row_stride, target += c->row_stride) {
         vreal sums[SPARSE_VECTORS];
-        EACH_VECTOR sums[v] = vconst(0);
-        if (before != NULL) EACH_VECTOR sums[v] = vload(before + row * SPARSE_COLUMNS + v * LANES);
-        for (uint64_t left = terms[row] | unskipped; left != 0; left &= left - 1) {
-            const uint64_t k = (unsigned)__builtin_ctzll(left);
-            const real *b = panel + k * SPARSE_COLUMNS, factor = line[k * a_depth_stride];
-            __asm__("" : "+r"(b)); /* with an indexed address, Intel splits each multiply-add in two */
-            EACH_VECTOR sums[v] += factor * vload(b + v * LANES);
+        for (uint64_t chosen = terms[row] | unskipped;; chosen = all) {
+            EACH_VECTOR sums[v] = vconst(0);
+            if (before != NULL) EACH_VECTOR sums[v] = vload(before + row * SPARSE_COLUMNS + v * LANES);
+            for (uint64_t left = chosen; left != 0; left &= left - 1) {
+                const uint64_t k = (unsigned)__builtin_ctzll(left);
+                const real *b = panel + k * SPARSE_COLUMNS, factor = line[k * a_depth_stride];
+                __asm__("" : "+r"(b)); /* with an indexed address, Intel splits each multiply-add in two */
+                EACH_VECTOR sums[v] += factor * vload(b + v * LANES);
+            }
+            vmask underflowed = {0}; /* to -0, which a skipped term might have turned into +0 */
+            EACH_VECTOR underflowed |= (vmask)sums[v] == (vmask)vconst(-0.0);
+            if (LIKELY(!vany(underflowed)) || chosen == all) break;
         }
         if (keeps_c) EACH_VECTOR sums[v] += beta * vload(target + v * LANES);
         if (bias != NULL) EACH_VECTOR sums[v] += vload(bias + v * LANES);
